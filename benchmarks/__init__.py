@@ -1,0 +1,1 @@
+"""mploader beside other loaders, on the same work. `scripts/bench` runs it."""

@@ -1,0 +1,17 @@
+"""A multiprocess data loader whose output is the same at any worker count."""
+
+from mploader.core.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
+from mploader.dataset import AUTOTUNE, Dataset, sleep
+from mploader.loader import Loader
+
+__all__ = [
+    "AUTOTUNE",
+    "CheckpointError",
+    "Dataset",
+    "Error",
+    "Loader",
+    "SourceError",
+    "WorkerCrashed",
+    "WorkerTimeout",
+    "sleep",
+]

@@ -1,0 +1,3 @@
+from mploader.cli.main import main
+
+main()

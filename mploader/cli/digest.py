@@ -1,0 +1,77 @@
+"""A hash of a stream of elements: their structure, types and values, however they lie in memory."""
+
+from __future__ import annotations
+
+import hashlib
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mploader.core import sparse, tensors
+from mploader.core.structure import layout_of
+
+
+class Digest:
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._open: set[int] = set()
+
+    def hexdigest(self) -> str:
+        return self._hash.hexdigest()
+
+    def _label(self, *parts: object) -> None:
+        self._hash.update(ascii(parts).encode())
+
+    def add(self, value: Any) -> None:
+        kind = type(value)
+        if value is None or kind in (bool, int, float, complex, str):
+            self._label(value)
+        elif isinstance(value, (bytes, bytearray)):
+            self._label(kind.__name__, len(value))
+            self._hash.update(value)
+        elif kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+            self._array(np.asarray(value), isinstance(value, np.generic))
+        elif id(value) in self._open:
+            self._label("cycle")
+        else:
+            self._open.add(id(value))
+            parts = _parts(value)
+            self._label(kind.__name__, len(parts))
+            for part in parts:
+                self.add(part)
+            self._open.remove(id(value))
+
+    def _array(self, array: Any, scalar: bool) -> None:
+        self._label(array.dtype.str, array.dtype.names, array.shape, scalar)
+        if array.dtype.hasobject:
+            self.add(array.ravel().tolist())
+        elif array.dtype.names:  # The padding between fields is not part of the value.
+            self.add([array[name] for name in array.dtype.names])
+        elif array.size:
+            self._hash.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _parts(value: Any) -> list[Any]:
+    if (layout := layout_of(value)) is not None:
+        return [*layout.keys, *layout.children(value)]
+    if isinstance(value, (list, tuple)):
+        return list(value)
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(digest_of, value))
+    if tensors.is_tensor(value):
+        return [tensors.dtype_name(value), tensors.as_array(value.detach().cpu().to_dense())]
+    if sparse.is_sparse(value):
+        coo = value.tocoo()
+        return [coo.shape, coo.data, *(axis.astype(np.int64) for axis in coo.coords)]
+    if isinstance(value, (type, types.FunctionType, types.BuiltinFunctionType)):
+        return [value.__qualname__]
+    reduction = value.__reduce_ex__(2)
+    return [list(part) if isinstance(part, Iterator) else part for part in reduction]
+
+
+def digest_of(value: Any) -> str:
+    digest = Digest()
+    digest.add(value)
+    return digest.hexdigest()

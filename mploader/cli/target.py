@@ -1,0 +1,87 @@
+"""Finding the pipeline that a command's TARGET names."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+import click
+import cloudpickle
+
+from mploader.dataset import Dataset
+from mploader.loader import Loader
+
+
+def load(target: str, workers: int | str | None) -> Loader:
+    """A loader for `target`. `workers` overrides the count that it would have had."""
+    found = _find(target)
+    if not isinstance(found, (Dataset, Loader)) and callable(found):
+        try:
+            inspect.signature(found).bind()
+        except TypeError as error:
+            raise click.UsageError(
+                f"{target} must be callable without arguments: {error}"
+            ) from None
+        found = found()
+    if isinstance(found, Dataset):
+        return Loader(found, workers)
+    if not isinstance(found, Loader):
+        raise click.UsageError(
+            f"{target} is a {type(found).__name__}; name a Dataset, a Loader, or a function "
+            "that returns one"
+        )
+    if workers is not None:
+        found.resize(workers)
+    return found
+
+
+def _find(target: str) -> Any:
+    source, _, name = target.rpartition(":")
+    if not source or not all(part.isidentifier() for part in name.split(".")):
+        raise click.UsageError(f"cannot use {target}; give file.py:name or module:name")
+    found = module = _run_file(source) if source.endswith(".py") else _import(source)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            known = [
+                key for key, value in vars(module).items() if isinstance(value, (Dataset, Loader))
+            ]
+            advice = (
+                f"try {source}:{known[0]}" if known else "name a Dataset, a Loader or a function"
+            )
+            raise click.UsageError(f"{source} has no {name}; {advice}")
+        found = getattr(found, part)
+    return found
+
+
+def _run_file(path: str) -> types.ModuleType:
+    """Runs a file as Python runs a script, but not as `__main__`.
+
+    Its module cannot be imported, so its functions go to workers by value and it runs only once.
+    """
+    if not os.path.isfile(path):
+        raise click.UsageError(f"there is no file {path}; check the path")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    sys.argv = [path]
+    module = sys.modules["mploader_target"] = types.ModuleType("mploader_target")
+    module.__file__ = os.path.abspath(path)
+    cloudpickle.register_pickle_by_value(module)
+    exec(compile(Path(path).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _import(name: str) -> types.ModuleType:
+    sys.path.insert(0, os.getcwd())
+    missing = click.UsageError(f"there is no module {name}; for a file, write file.py:name")
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise missing
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise

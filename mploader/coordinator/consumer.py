@@ -1,0 +1,50 @@
+"""What the consumer has taken, and how long it has had to wait."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+_WAITS_KEPT = 4096
+
+
+class ConsumerRecord:
+    """Only a call that finds no element at hand is timed. The others cost no more than a `pop`."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self.skipped = 0
+        self.wait_seconds = 0.0
+        self.first_wait: float | None = None
+        self.began: float | None = None
+        self.latest = 0.0
+        self.waits: deque[tuple[float, int]] = deque(maxlen=_WAITS_KEPT)
+        """Recent waits, each with the number of elements that it brought."""
+        self._offered = 0
+        self._brought = 0
+        self._rows: deque[Any] = deque()
+
+    @property
+    def elements(self) -> int:
+        return self._offered - len(self._rows)
+
+    def offered(self, rows: deque[Any], nbytes: int) -> None:
+        self._offered += len(rows)
+        self._brought = len(rows)
+        self._rows = rows
+        self.nbytes += nbytes
+
+    def withdrawn(self, rows: deque[Any]) -> None:
+        if rows is self._rows:
+            self._offered -= len(rows)
+            self._rows = deque()
+
+    def waited(self, began: float, ended: float) -> None:
+        self.latest = ended
+        if self.began is None:
+            # The first wait is for the workers to start, which says nothing about their speed.
+            self.began, self.first_wait = began, ended - began
+        else:
+            self.wait_seconds += ended - began
+            self.waits.append((ended - began, max(1, self._brought)))
+        self._brought = 0

@@ -1,0 +1,215 @@
+"""The thread that runs a planned pipeline while the consumer is busy with its training step.
+
+Cursors, the scheduler and the pool belong to this thread alone. So they need no locks, and Ctrl-C,
+which goes to the main thread, never finds them in the middle of a change.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+
+from mploader.coordinator.crew import Crew
+from mploader.coordinator.ledger import Ledger
+from mploader.coordinator.planner import plan
+from mploader.coordinator.scheduler import Scheduler
+from mploader.coordinator.streams import Portion, Reopen, portions
+from mploader.core.chunk import EMPTY, WAITING
+from mploader.core.cursor import Cursor
+from mploader.core.node import Node
+from mploader.core.scope import Run, Scope
+from mploader.core.trail import Position
+from mploader_workers.protocol import Pool
+
+_QUEUE_SHARE = 0.25
+_LISTEN_EVERY_SECONDS = 0.002
+
+# Collecting these would run the clean-up of cursors that a fork has caught in any state.
+_disowned: list[Driver] = []
+
+
+class Epoch:
+    """The queue through which the driver hands one epoch to its consumer. It is a `Stream`."""
+
+    def __init__(self, driver: Driver, number: int, position: Position, claimed: bool) -> None:
+        self.number, self.position, self.claimed = number, position, claimed
+        self.queue: deque[Portion] = deque()
+        self.nbytes = 0
+        self.complete = False
+        self.closed = False
+        self._driver = driver
+
+    def get(self) -> Portion | None:
+        driver = self._driver
+        with driver.changed:
+            while not (self.queue or self.complete or self.closed):
+                if driver.error is not None:
+                    raise driver.error
+                driver.changed.wait()
+            if self.closed:
+                raise Reopen
+            if not self.queue:
+                return None
+            portion = self.queue.popleft()
+            self.nbytes -= portion.nbytes
+            was_full, driver.full = driver.full, False
+        if was_full:
+            driver.pool.wake()
+        return portion
+
+    def close(self) -> None:
+        with self._driver.changed:
+            self.closed, self.nbytes = True, 0
+            self.queue.clear()
+            self._driver.changed.notify_all()
+        self._driver.pool.wake()
+
+
+class Driver:
+    """`size` is asked, again and again, for the number of workers and the memory budget."""
+
+    def __init__(
+        self,
+        root: Node,
+        pool: Pool,
+        ledger: Ledger,
+        size: Callable[[], tuple[int, int]],
+        seed: int,
+        timeout: float | None,
+    ) -> None:
+        self.pool = pool
+        self.changed = threading.Condition()
+        self.error: BaseException | None = None
+        self.full = False
+        self.last_epoch: int | None = None
+        """Epochs after this one are not started early."""
+        self._ledger, self._size, self._seed = ledger, size, seed
+        self._scheduler = Scheduler(0)
+        self._queue_bytes = 0
+        self._crew = Crew(pool, self._scheduler, ledger, timeout)
+        self._plan = plan(root, self._scheduler, ledger.exchanges)
+        self._may_run_early = all(node.may_run_early for node in root.walk())
+        self._wanted: Epoch | None = None
+        self._previous: Epoch | None = None
+        self._running: tuple[Epoch, Cursor, Scope] | None = None
+        self._closing = False
+        self._thread = threading.Thread(target=self._main, name="mploader", daemon=True)
+        self._thread.start()
+
+    def open(self, number: int, position: Position) -> Epoch:
+        with self.changed:
+            epoch = self._wanted
+            if epoch is None or epoch.claimed or (epoch.number, position) != (number, None):
+                epoch = self._wanted = Epoch(self, number, position, True)
+            epoch.claimed = True
+            self._ledger.frozen = None
+        self.pool.wake()
+        return epoch
+
+    def pids(self, expected: Callable[[], int] | None = None) -> list[int]:
+        """The workers' ids; if a count is `expected`, once the pool has reached it."""
+        self.pool.wake()
+        with self.changed:
+            while expected and self._crew.settled_at != expected() and self._thread.is_alive():
+                if self.error is not None:
+                    break
+                self.changed.wait(0.005)
+        return self._crew.pids if self.error is None else []
+
+    def close(self) -> None:
+        self._closing = True
+        self.pool.wake()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def disown(self) -> None:
+        """In a forked child, where the thread is gone: has consumers open their streams again."""
+        self.changed, self.error = threading.Condition(), Reopen()
+        _disowned.append(self)
+
+    def _main(self) -> None:
+        try:
+            while not self._closing:
+                self._step()
+        except BaseException as error:
+            self.error = error
+        finally:
+            try:
+                self.pool.close()
+                self._stop_running()
+            finally:
+                for index in list(self._ledger.workers):
+                    self._ledger.stopped(index)
+                with self.changed:
+                    self.error = self.error or Reopen()
+                    self._wanted = self._previous = None
+                    self.changed.notify_all()
+
+    def _step(self) -> None:
+        workers, budget = self._size()
+        self.pool.hold_bytes = 2 * budget
+        self._queue_bytes = int(budget * _QUEUE_SHARE)
+        self._scheduler.budget = budget - self._queue_bytes
+        self._crew.resize(max(1, workers))
+        blocked = self._produce()
+        failed = self._crew.dispatch()
+        self._crew.listen(wait=blocked and not failed)
+
+    def _produce(self) -> bool:
+        """Moves chunks to the consumer's queue. Returns whether it cannot go on for now."""
+        deadline = perf_counter() + _LISTEN_EVERY_SECONDS
+        while (epoch := self._choose_epoch()) is not None and self._has_room(epoch):
+            if self._running is None:
+                scope = Scope.of_epoch(self._seed, epoch.number, self._ledger.ops, Run())
+                scope.run.chunk_bytes = self._scheduler.chunk_bytes
+                self._running = epoch, self._plan.open(scope, epoch.position), scope
+            _, cursor, scope = self._running
+            chunk = next(cursor, None)
+            if chunk is WAITING:
+                return True
+            ready = list(portions(chunk or EMPTY, scope))
+            if chunk is None:
+                self._stop_running()
+            if ready or chunk is None:
+                self._hand_over(epoch, ready, complete=chunk is None)
+            if perf_counter() > deadline:
+                return False
+        return True
+
+    def _choose_epoch(self) -> Epoch | None:
+        """The epoch to work on: the one asked for or, once that is complete, the one after it."""
+        epoch = self._wanted
+        if self._running is not None and (self._running[0] is not epoch or self._running[0].closed):
+            self._stop_running()
+        if epoch is None or not epoch.complete:
+            return None if epoch is None or epoch.closed else epoch
+        if not (epoch.claimed and self._may_run_early) or epoch.number == self.last_epoch:
+            return None
+        with self.changed:
+            if self._wanted is epoch:
+                self._ledger.frozen = self._ledger.totals()
+                self._previous, self._wanted = epoch, Epoch(self, epoch.number + 1, None, False)
+            return self._wanted
+
+    def _has_room(self, epoch: Epoch) -> bool:
+        """One portion per worker, and one more, lasts until the next epoch's first is ready."""
+        with self.changed:
+            nbytes = epoch.nbytes + (self._previous.nbytes if self._previous else 0)
+            crowded = len(epoch.queue) > self._scheduler.workers or nbytes >= self._queue_bytes
+            self.full = crowded and (bool(epoch.queue) or not epoch.claimed)
+            return not self.full
+
+    def _hand_over(self, epoch: Epoch, ready: list[Portion], complete: bool) -> None:
+        with self.changed:
+            if not epoch.closed:
+                epoch.queue.extend(ready)
+                epoch.nbytes += sum(portion.nbytes for portion in ready)
+            epoch.complete = complete
+            self.changed.notify_all()
+
+    def _stop_running(self) -> None:
+        if self._running is not None:
+            (_, cursor, _), self._running = self._running, None
+            cursor.close()

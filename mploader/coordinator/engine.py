@@ -1,0 +1,105 @@
+"""Runs a pipeline's epochs, inline or on a pool, and moves between the two when resized."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+
+from mploader.coordinator.consumer import ConsumerRecord
+from mploader.coordinator.driver import Driver
+from mploader.coordinator.ledger import Ledger
+from mploader.coordinator.pools import Settings, open_pool
+from mploader.coordinator.sizing import Sizing
+from mploader.coordinator.streams import InlineStream, Stream
+from mploader.core.errors import Error
+from mploader.core.node import Node
+from mploader.core.scope import Run, Scope
+from mploader.core.trail import Position
+
+
+class Engine:
+    """It holds no reference to its loader, so that dropping the loader can close it."""
+
+    def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
+        self.root, self.settings = root, settings
+        self.ledger = Ledger(root)
+        self.consumer = ConsumerRecord()
+        self.sizing = Sizing(workers, settings.memory, self.ledger, self.consumer)
+        self.last_epoch: int | None = None
+        self.closed = False
+        self._driver: Driver | None = None
+        self._stream: Stream | None = None
+        self._lock = threading.RLock()
+        _engines.add(self)
+
+    def open(self, epoch: int, position: Position) -> Stream:
+        with self._lock:
+            driver = self._start()
+            if driver is None:
+                scope = Scope.of_epoch(self.settings.seed, epoch, self.ledger.ops, Run())
+                self._stream = InlineStream(self.root, scope, position)
+            else:
+                driver.last_epoch = self.last_epoch
+                self._stream = driver.open(epoch, position)
+            return self._stream
+
+    def _start(self) -> Driver | None:
+        if self.closed:
+            raise Error("the loader is closed")
+        if self.sizing.workers and (self._driver is None or self._driver.error is not None):
+            settings = self.settings
+            pool = open_pool(self.root, settings)
+            self._driver = Driver(
+                self.root, pool, self.ledger, self.sizing.review, settings.seed, settings.timeout
+            )
+        return self._driver
+
+    def resize(self, workers: int | None) -> None:
+        with self._lock:
+            was_inline = not self.sizing.workers
+            self.sizing.set(workers)
+            if was_inline != (not self.sizing.workers):
+                self._stop()
+            elif self._driver is not None:
+                self._driver.pool.wake()
+
+    def pids(self, *, settled: bool) -> list[int]:
+        """If they need to be `settled`, starts the workers and waits until all are there."""
+        with self._lock:
+            driver = self._start() if settled and not self.closed else self._driver
+        return (
+            []
+            if driver is None
+            else driver.pids((lambda: self.sizing.workers) if settled else None)
+        )
+
+    def _stop(self) -> None:
+        stream, driver, self._stream, self._driver = self._stream, self._driver, None, None
+        if stream is not None:
+            stream.close()
+        if driver is not None:
+            driver.close()
+
+    def close(self) -> None:
+        self.closed = True
+        with self._lock:
+            self._stop()
+
+    def disown(self) -> None:
+        """In a forked child: the pool is the parent's, and the child will start its own."""
+        self._lock = threading.RLock()
+        if self._driver is not None:
+            self._driver.disown()
+        self._driver = self._stream = None
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for engine in _engines:
+        engine.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,221 @@
+"""The exchange: the only cursor that knows of workers.
+
+It cuts its input into splits, has the scheduler find workers for them, and gives back their chunks
+in the order of the splits.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from mploader.coordinator.scheduler import Scheduler, Stage, Task
+from mploader.coordinator.splits import Reply, Split
+from mploader.core import trail
+from mploader.core.chunk import WAITING, Chunk
+from mploader.core.cursor import Cursor, Reader
+from mploader.core.failure import Failure
+from mploader.core.kernel import Kernel, nest, peel
+from mploader.core.meter import Gauge
+from mploader.core.node import Measured, Node
+from mploader.core.scope import Scope
+from mploader.core.trail import Mark, Position, Trail
+
+_LONELY_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all the exchanges of a plan share."""
+
+    scheduler: Scheduler
+    numbers: dict[Node, int]
+    gauge: Gauge
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Exchange(Node):
+    """Runs `kernels` in workers, on ranges of an indexed `base` or else on chunks of its input."""
+
+    kind = "exchange"
+
+    site: Site
+    kernels: tuple[Kernel, ...]
+    base: Node | None = None
+    fallback: Node | None = None
+    """The same stream with a cut after the `flat_map`, for when that expands too far."""
+    stage: Stage = field(default_factory=Stage)
+
+    def open(self, scope: Scope, position: Position = None) -> Cursor:
+        if self.fallback is not None and self.stage.outgrown:
+            return self.fallback.open(scope, position)
+        source = None if self.base else self.input.open(scope, peel(self.kernels, position)[0])
+        return self.run(source, scope, position)
+
+    def run(self, source: Cursor | None, scope: Scope, position: Position) -> Cursor:
+        cursor = ExchangeCursor(self, source, scope, position)
+        return Measured(cursor, self.site.gauge, scope.run.meter)
+
+
+@dataclass
+class Work:
+    """A split as the coordinator tracks it."""
+
+    split: Split
+    kernels: Sequence[Kernel]
+    rows: int
+    seconds: float = 0.0
+    nbytes: int = 0
+    latest: Mark | None = None
+    strikes: list[object] = field(default_factory=list)
+    """Where workers have died on it since it last made progress."""
+
+    def remainder(self) -> Split:
+        """The split from after the last element received, for whichever worker opens it next."""
+        if self.latest is not None:
+            start, inners = peel(self.kernels, self.latest())
+            self.split, self.latest = self.split._replace(start=start, inners=inners), None
+        return self.split
+
+
+def accept(scheduler: Scheduler, task: Task, reply: Reply, size: int, seconds: float) -> None:
+    """Takes in a worker's reply."""
+    work: Work = task.work
+    work.seconds += seconds
+    work.nbytes += size
+    if work.split.careful_turns:
+        work.split = work.split._replace(careful_turns=work.split.careful_turns - 1)
+    if chunk := reply.chunk:
+        work.latest = partial(chunk.trail, len(chunk) - 1, True)
+        work.strikes.clear()
+    scheduler.deliver(task, reply, size, seconds)
+    if reply.finished or any(failure.fatal for failure in chunk.failures().values()):
+        task.stage.pace.record(work.rows, work.seconds, work.nbytes, scheduler.chunk_bytes)
+        scheduler.finish(task)
+
+
+def abort(scheduler: Scheduler, task: Task, failure: Failure) -> None:
+    """Ends a task, and its stream, with a failure after what it has delivered."""
+    accept(scheduler, task, Reply(Chunk.of_failure(failure, None), True, True, [], []), 0, 0.0)
+
+
+class ExchangeCursor:
+    def __init__(
+        self, node: Exchange, source: Cursor | None, scope: Scope, position: Position
+    ) -> None:
+        self._node, self._scope = node, scope
+        self._scheduler = node.site.scheduler
+        self._mark = trail.marked(position)
+        start, self._inners = peel(node.kernels, position)
+        self._next_index = 0 if source else start or 0
+        self._source = Reader(source) if source else None
+        self._tasks: deque[Task] = deque()
+        self._successor: Cursor | None = None
+        self._closed = False
+        self._cut_splits()
+
+    def __iter__(self) -> ExchangeCursor:
+        return self
+
+    def __next__(self) -> Chunk:
+        if self._successor is not None:
+            return next(self._successor)
+        while self._tasks:
+            head = self._tasks[0]
+            reply = self._scheduler.read(head)
+            if head.finished and not head.results:
+                self._scheduler.drop(self._tasks.popleft())
+            if reply is not None:
+                return self._pass_on(head, reply)
+            if not head.finished:
+                break
+        pause = self._cut_splits()
+        if not self._tasks and pause is None:
+            raise StopIteration
+        if self._tasks:
+            self._scheduler.read(self._tasks[0])
+        return WAITING if pause is None else pause
+
+    def _pass_on(self, task: Task, reply: Reply) -> Chunk:
+        node, chunk = self._node, reply.chunk
+        self._scope.run.skipped += reply.skipped
+        if (fed := task.work.split.chunk) is not None:
+            chunk = chunk.along(
+                partial(_translated, node.kernels, chunk.trail, fed.trail, len(fed))
+            )
+        if len(chunk):
+            self._mark = partial(chunk.trail, len(chunk) - 1, True)
+        if reply.stopped or any(failure.fatal for failure in chunk.failures().values()):
+            self.close()
+        elif node.fallback is not None and task.lonely_seconds > _LONELY_SECONDS:
+            self.close()
+            node.stage.outgrown = True
+            self._successor = node.fallback.open(self._scope, self._mark())
+        else:
+            self._cut_splits()
+        return chunk
+
+    def _cut_splits(self) -> Chunk | None:
+        """Cuts the splits that are wanted. Returns the input's empty chunk if that stopped it."""
+        stage, source = self._node.stage, self._source
+        while not self._closed and (not self._tasks or self._scheduler.wants(stage)):
+            size, pause = stage.pace.size, None
+            if source is None:
+                base = self._node.base
+                assert base is not None
+                start, stop = self._next_index, min(base.end, self._next_index + size * base.stride)
+                if start >= stop:
+                    break
+                self._next_index += size * base.stride
+                self._submit(None, start, stop, len(range(start, stop, base.stride)))
+                continue
+            while source.available < size and not source.drained and pause is None:
+                pause = source.poll()
+            if chunk := source.take(size):
+                self._submit(chunk, 0, len(chunk), len(chunk))
+            if pause is not None or source.ended:
+                return pause
+        return None
+
+    def _submit(self, chunk: Chunk | None, start: int, stop: int, rows: int) -> None:
+        node, scope, numbers = self._node, self._scope, self._node.site.numbers
+        split = Split(
+            tuple(numbers[kernel] for kernel in node.kernels),
+            None if node.base is None else numbers[node.base],
+            chunk,
+            start,
+            stop,
+            self._inners,
+            scope.seed,
+            scope.turn,
+            scope.branch,
+            self._scheduler.chunk_bytes,
+        )
+        self._inners = [None] * len(node.kernels)
+        work = Work(split, node.kernels, rows)
+        self._tasks.append(self._scheduler.submit(node.stage, work, chunk.nbytes if chunk else 0))
+
+    def close(self) -> None:
+        self._closed = True
+        while self._tasks:
+            self._scheduler.drop(self._tasks.pop())
+        for cursor in (self._source, self._successor):
+            if cursor is not None:
+                cursor.close()
+
+
+def _translated(
+    kernels: Sequence[Kernel], local: Trail, fed: Trail, fed_rows: int, row: int, after: bool
+) -> Position:
+    """Workers count the rows of the chunk that they were sent. This restores the real positions."""
+    count, inners = peel(kernels, local(row, after))
+    count = count or 0
+    between_elements = after and all(inner is None for inner in inners)
+    outer = (
+        fed(count - 1, True)
+        if count and (between_elements or count == fed_rows)
+        else fed(count, False)
+    )
+    return nest(kernels, outer, inners)

@@ -1,0 +1,64 @@
+"""The planner: one pass that places exchanges. Without them, the same nodes run serially."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from mploader.coordinator.exchange import Exchange, Site
+from mploader.coordinator.scheduler import Scheduler
+from mploader.core.kernel import Delegating, Kernel
+from mploader.core.meter import Gauge
+from mploader.core.node import Node
+
+_FEW_INPUTS = 8
+
+
+def plan(root: Node, scheduler: Scheduler, gauge: Gauge) -> Node:
+    """The pipeline with all costly work behind exchanges, whose own time goes to `gauge`."""
+    site = Site(scheduler, {node: number for number, node in enumerate(root.walk())}, gauge)
+    return _place(root, site)
+
+
+def _place(node: Node, site: Site) -> Node:
+    kernels: list[Kernel] = []
+    while isinstance(node, Kernel) and not node.indexed:
+        kernels.insert(0, node)
+        node = node.input
+    if node.indexed:
+        costly = kernels or any(part.is_costly for part in node.walk())
+        return _on_ranges(kernels, node, site) if costly else node
+    placed = node.over(*(_place(child, site) for child in node.inputs))
+    if isinstance(placed, Delegating):
+        remote = Exchange(site=site, kernels=(placed.kernel,))
+        placed = dataclasses.replace(
+            placed, elsewhere=remote.run, look_ahead=lambda: site.scheduler.workers
+        )
+    return _on_chunks(kernels, placed, site)
+
+
+def _cut(kernels: Sequence[Kernel]) -> int:
+    """How many kernels come up to the first whose output may be too much for one worker."""
+    for count, kernel in enumerate(kernels, 1):
+        if kernel.expands_without_bound and any(later.is_costly for later in kernels[count:]):
+            return count
+    return len(kernels)
+
+
+def _on_ranges(kernels: Sequence[Kernel], base: Node, site: Site) -> Node:
+    count = _cut(kernels)
+    first = Exchange(site=site, kernels=tuple(kernels[:count]), base=base)
+    divided = _on_chunks(kernels[count:], first, site)
+    if divided is first or 0 <= base.cardinality <= _FEW_INPUTS:
+        return divided
+    return Exchange(site=site, kernels=tuple(kernels), base=base, fallback=divided)
+
+
+def _on_chunks(kernels: Sequence[Kernel], source: Node, site: Site) -> Node:
+    if not any(kernel.is_costly for kernel in kernels):
+        for kernel in kernels:
+            source = kernel.over(source)
+        return source
+    count = _cut(kernels)
+    first = Exchange(site=site, kernels=tuple(kernels[:count]), inputs=(source,))
+    return _on_chunks(kernels[count:], first, site)

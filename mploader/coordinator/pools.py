@@ -1,0 +1,52 @@
+"""Making the pool that a loader's settings ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mploader.coordinator.splits import Program
+from mploader.core.errors import PicklingError
+from mploader.core.node import Node
+from mploader_workers.launch import CleanLauncher, ForkLauncher
+from mploader_workers.local import LocalPool
+from mploader_workers.protocol import Pool
+from mploader_workers.shipment import pickle_job
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    memory: int | None = None
+    timeout: float | None = None
+    worker_init: Callable[[int], object] | None = None
+    start_method: str = "forkserver"
+    backend: str = "local"
+
+
+def open_pool(root: Node, settings: Settings) -> Pool:
+    program = Program(root, settings.worker_init)
+    if settings.start_method == "fork":
+        return LocalPool(ForkLauncher(program), program.reduce)
+    try:
+        launcher = CleanLauncher(program)
+    except Exception as error:
+        culprit = _unpicklable_part(root, settings)
+        if culprit is None:
+            raise
+        raise PicklingError(
+            f"{culprit} cannot be sent to workers: {error}. Open files, locks and connections "
+            'inside the function or in worker_init, or pass start_method="fork".'
+        ) from error
+    return LocalPool(launcher, program.reduce)
+
+
+def _unpicklable_part(root: Node, settings: Settings) -> str | None:
+    # Inputs come first in the walk, so the first node that fails is the one to blame.
+    parts = [(f"the op {node.label}", node) for node in root.walk()]
+    for name, part in [*parts, ("worker_init", settings.worker_init)]:
+        try:
+            pickle_job(part, Program.reduce)
+        except Exception:
+            return name
+    return None

@@ -1,0 +1,1 @@
+"""Chunks, columns, keys, cursors and the base classes of ops. Nothing here knows of processes."""

@@ -1,0 +1,416 @@
+"""The fluent interface. Each method checks its arguments and builds one node."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mploader.coordinator import serial
+from mploader.core import arguments
+from mploader.core.node import INFINITE, MAX_LENGTH, Node, Pipeline
+from mploader.core.stacking import Padding
+from mploader.core.structure import leaves, map_leaves
+from mploader.ops.batch import Batch, PaddedBatch
+from mploader.ops.choices import WeightedChoices
+from mploader.ops.choose import choose
+from mploader.ops.filter import Filter
+from mploader.ops.flat_map import FlatMap
+from mploader.ops.from_source import FromSource
+from mploader.ops.from_tensors import FromTensors, FromTensorSlices
+from mploader.ops.map import Map, RandomMap
+from mploader.ops.range import Range
+from mploader.ops.repeat import Repeat
+from mploader.ops.shuffle import Shuffle
+from mploader.ops.sleep import Sleep
+from mploader.ops.slice import Take
+from mploader.ops.unbatch import Unbatch
+from mploader.ops.zip import Zip
+from mploader.sources import paths
+
+AUTOTUNE = -1
+"""Accepted wherever tf.data accepts it. mploader always tunes itself."""
+
+Function = Callable[..., Any]
+
+
+class Dataset(Pipeline):
+    """An immutable description of a sequence of elements.
+
+    Iterating it runs it in this process. A `Loader` runs it on workers, with the same result.
+    Every op takes a `name` for errors and profiles. `num_parallel_calls` and `deterministic` are
+    accepted where tf.data has them, and have no effect.
+
+    >>> for batch in Dataset.range(5).map(lambda x: x * x).batch(3):
+    ...     print(batch)
+    [0 1 4]
+    [ 9 16]
+    """
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("make a Dataset with Dataset.from_source, Dataset.range or the like")
+        if not (node.name is None or isinstance(node.name, str)):
+            raise TypeError(f"name must be a str, not {node.name!r}")
+        node.check()
+        self._node = node
+
+    def _then(self, op: type[Node], name: str | None, **parameters: Any) -> Dataset:
+        return Dataset(op(inputs=(self._node,), name=name, **parameters))
+
+    # Sources
+
+    @staticmethod
+    def range(*args: int, output_type: Any = np.int64, name: str | None = None) -> Dataset:
+        """The numbers of Python's `range`, as NumPy scalars.
+
+        >>> print(*Dataset.range(10, 0, -3))
+        10 7 4 1
+        """
+        span = builtins.range(*(arguments.integer("a bound of range", arg) for arg in args))
+        dtype = np.dtype(output_type)
+        return Dataset(
+            Range(start=span.start, step=span.step, count=len(span), dtype=dtype, name=name)
+        )
+
+    @staticmethod
+    def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
+        """One element. Lists of numbers become arrays.
+
+        >>> list(Dataset.from_tensors({"x": [1, 2]}))
+        [{'x': array([1, 2])}]
+        """
+        return Dataset(FromTensors.of(tensors, name))
+
+    @staticmethod
+    def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
+        """The slices of arrays, tensors or lists along their first axis. Arrays are not copied.
+
+        >>> list(Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"])))
+        [(array([1, 2]), 'a'), (array([3, 4]), 'b')]
+        """
+        return Dataset(FromTensorSlices.of(tensors, name))
+
+    @staticmethod
+    def from_source(obj: Any, *, seed_globals: bool = False, name: str | None = None) -> Dataset:
+        """The items of anything with `__len__` and `__getitem__`, such as a torch dataset.
+
+        `__getitems__` is used if there is one, unless `seed_globals` is set (see `map`).
+
+        >>> list(Dataset.from_source("abc"))
+        ['a', 'b', 'c']
+        """
+        return Dataset(FromSource.of(obj, bool(seed_globals), name))
+
+    @staticmethod
+    def list_files(
+        patterns: Any, shuffle: bool = False, seed: int | None = None, name: str | None = None
+    ) -> Dataset:
+        """The sorted paths of the files that match one glob or several. No match is an error.
+
+        >>> import json, os
+        >>> files = Dataset.list_files(os.path.dirname(json.__file__) + "/*coder.py")
+        >>> list(files.map(os.path.basename))
+        ['decoder.py', 'encoder.py']
+        """
+        files = Dataset.from_tensor_slices(
+            sorted(set(paths.expand(patterns))), name or "list_files"
+        )
+        return files.shuffle(seed=seed) if shuffle else files
+
+    # Combining
+
+    @staticmethod
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
+        """Elements in the structure in which the datasets are given, until the shortest ends.
+
+        >>> letters = Dataset.from_source("ab")
+        >>> list(Dataset.zip({"one": letters, "two": letters.repeat()}))
+        [{'one': 'a', 'two': 'a'}, {'one': 'b', 'two': 'b'}]
+        """
+        if bool(args) == (datasets is not None):
+            raise TypeError("zip takes datasets either as arguments or as datasets=")
+        structure = datasets if not args else args[0] if len(args) == 1 else args
+        nodes = _nodes("zip", [leaf for _, leaf in leaves(structure)])
+        return Dataset(Zip(inputs=nodes, structure=map_leaves(bool, structure), name=name))
+
+    @staticmethod
+    def choose_from_datasets(
+        datasets: Sequence[Dataset],
+        choice_dataset: Dataset,
+        stop_on_empty_dataset: bool = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """For each choice i, the next element of `datasets[i]`.
+
+        Choosing a dataset that has run out ends the result or, if not `stop_on_empty_dataset`,
+        uses the choice up and gives nothing.
+
+        >>> words = [Dataset.from_source("ab"), Dataset.from_source("WXYZ")]
+        >>> print(*Dataset.choose_from_datasets(words, Dataset.range(2).repeat()))
+        a W b X
+        """
+        nodes = _nodes("choose_from_datasets", datasets)
+        (choices,) = _nodes("choice_dataset", [choice_dataset])
+        return Dataset(choose(nodes, choices, bool(stop_on_empty_dataset), name))
+
+    @staticmethod
+    def sample_from_datasets(
+        datasets: Sequence[Dataset],
+        weights: Sequence[float] | None = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """A random mix in proportion to `weights`. A dataset of weight 0 is never read.
+
+        >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("b").repeat()]
+        >>> list(Dataset.sample_from_datasets(both, [3, 1]).take(4096)).count("b")
+        1024
+        """
+        nodes = _nodes("sample_from_datasets", datasets)
+        if isinstance(weights, Dataset):
+            raise TypeError("weights must be numbers; for a changing mix use choose_from_datasets")
+        given = [1.0] * len(nodes) if weights is None else list(weights)
+        shares = [arguments.amount("a weight", weight) for weight in given]
+        if len(shares) != len(nodes) or not any(shares):
+            raise ValueError(f"{len(nodes)} datasets need as many weights, not all 0; got {shares}")
+        choices = WeightedChoices(weights=tuple(filter(None, shares)), seed=arguments.seed(seed))
+        used = [node for node, share in builtins.zip(nodes, shares, strict=True) if share]
+        return Dataset(
+            choose(used, choices, bool(stop_on_empty_dataset), name or "sample_from_datasets")
+        )
+
+    # Per element
+
+    def map(
+        self,
+        fn: Function,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        *,
+        seed_globals: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """What `fn` returns for each element. A tuple is passed as separate arguments.
+
+        `fn` must not change what it returned earlier. With `seed_globals`, the generators of
+        `random`, `numpy.random` and torch are seeded anew for each element.
+
+        >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
+        ['aa', 'bbb']
+        """
+        return self._then(
+            Map, name, fn=arguments.function("fn", fn), seed_globals=bool(seed_globals)
+        )
+
+    def random_map(self, fn: Function, seed: int | None = None, name: str | None = None) -> Dataset:
+        """`map`, with a `numpy.random.Generator` of the element's own as the last argument.
+
+        >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.random())
+        >>> list(noisy) == list(noisy)
+        True
+        """
+        return self._then(
+            RandomMap, name, fn=arguments.function("fn", fn), seed=arguments.seed(seed)
+        )
+
+    def filter(self, predicate: Function, name: str | None = None) -> Dataset:
+        """The elements for which `predicate` is true.
+
+        >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
+        0 3 6
+        """
+        return self._then(Filter, name, predicate=arguments.function("predicate", predicate))
+
+    def flat_map(self, map_func: Function, name: str | None = None) -> Dataset:
+        """The elements of the Dataset or iterable that `map_func` returns for each element.
+
+        >>> list(Dataset.from_source(["a b", "", "c"]).flat_map(str.split))
+        ['a', 'b', 'c']
+        """
+        return self._then(FlatMap, name, fn=arguments.function("map_func", map_func))
+
+    def unbatch(self, name: str | None = None) -> Dataset:
+        """The slices of each element along its first axis.
+
+        >>> print(*Dataset.range(5).batch(2).unbatch())
+        0 1 2 3 4
+        """
+        return self._then(Unbatch, name)
+
+    def sleep(self, microseconds: float, name: str | None = None) -> Dataset:
+        """The same elements, each after a delay.
+
+        >>> print(*Dataset.range(2).sleep(1000))
+        0 1
+        """
+        return self._then(Sleep, name, microseconds=arguments.amount("microseconds", microseconds))
+
+    # Grouping
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        *,
+        name: str | None = None,
+    ) -> Dataset:
+        """Stacks numbers and arrays, field by field. Other values go into an array of objects.
+
+        >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
+        [(array([1, 2]), array(['a', 'b'], dtype=object))]
+        """
+        size = arguments.integer("batch_size", batch_size, least=1)
+        return self._then(Batch, name, size=size, drop_remainder=bool(drop_remainder))
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """`batch`, with each axis padded to its size in `padded_shapes`, or else to the longest.
+
+        >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
+        [array([[ 1, -1],
+               [ 2,  3]])]
+        """
+        return self._then(
+            PaddedBatch,
+            name,
+            size=arguments.integer("batch_size", batch_size, least=1),
+            drop_remainder=bool(drop_remainder),
+            padding=Padding(padded_shapes, padding_values),
+        )
+
+    # Order
+
+    def shuffle(
+        self,
+        buffer_size: int | None = None,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """A full permutation of an indexed dataset, in constant memory.
+
+        With `buffer_size`, draws at random from so many elements, which works on a stream too.
+
+        >>> print(*Dataset.range(6).shuffle(seed=1))
+        0 1 2 3 4 5
+        """
+        order: dict[str, Any] = {
+            "seed": arguments.seed(seed),
+            "reshuffle": bool(reshuffle_each_iteration),
+        }
+        return Dataset(Shuffle(inputs=(self._node.addressable,), name=name, **order))
+
+    def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
+        """So many passes, or endless ones for None or -1. Random ops draw anew in each.
+
+        >>> print(*Dataset.range(3).repeat(2))
+        0 1 2 0 1 2
+        """
+        passes = INFINITE if count is None else max(INFINITE, arguments.integer("count", count))
+        return self._then(Repeat, name, count=passes)
+
+    def take(self, count: int, name: str | None = None) -> Dataset:
+        """The first `count` elements, or all for -1.
+
+        >>> print(*Dataset.range(9).take(2))
+        0 1
+        """
+        count = arguments.integer("count", count)
+        return self._then(Take, name, stop=None if count < 0 else count)
+
+    # Other
+
+    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """`transformation_func(self)`, so that a function of datasets can stand in a chain.
+
+        >>> print(*Dataset.range(2).apply(lambda dataset: dataset.repeat(2)))
+        0 1 0 1
+        """
+        result = transformation_func(self)
+        _nodes("the function given to apply", [result])
+        return result
+
+    @cached_property
+    def element_spec(self) -> Any:
+        """The elements' structure, with the `shape` and `dtype` of each leaf.
+
+        After a user's function it is that of the first element, which is made for the purpose.
+
+        >>> Dataset.range(9).batch(4).element_spec
+        Spec(shape=(None,), dtype=int64)
+        """
+        return serial.element_spec(self._node)
+
+    def cardinality(self) -> int:
+        """The number of elements: -1 if endless, -2 if that takes running the pipeline.
+
+        >>> Dataset.range(9).batch(4).cardinality()
+        3
+        """
+        return self._node.addressable.cardinality
+
+    def __len__(self) -> int:
+        count = self.cardinality()
+        if count < 0:
+            raise TypeError(
+                f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}"
+            )
+        return count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        return serial.iterate(self._node)
+
+    def __getitem__(self, index: int) -> Any:
+        node = self._node.addressable
+        if not node.indexed:
+            raise TypeError("this dataset is a stream, and has no indices; use skip and take")
+        count = MAX_LENGTH if node.cardinality == INFINITE else node.cardinality
+        index = arguments.integer("a dataset's index", index)
+        if not (0 if node.cardinality == INFINITE else -count) <= index < count:
+            raise IndexError(f"index {index} is out of range")
+        return serial.element_at(node, index % count)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Dataset: {' > '.join(node.label for node in self._node.walk())}>"
+
+
+def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:
+    """`Dataset.sleep` as a transformation for `apply`.
+
+    >>> print(*Dataset.range(2).apply(sleep(1000)))
+    0 1
+    """
+    arguments.amount("microseconds", microseconds)
+    return lambda dataset: dataset.sleep(microseconds)
+
+
+def _nodes(what: str, datasets: Any) -> tuple[Node, ...]:
+    if isinstance(datasets, Dataset):
+        raise TypeError(f"{what} needs a list of datasets, not one Dataset")
+    datasets = list(datasets)
+    if not datasets:
+        raise ValueError(f"{what} needs at least one dataset")
+    for dataset in datasets:
+        if not isinstance(dataset, Dataset):
+            hint = "; group datasets in a tuple or a dict" if what == "zip" else ""
+            raise TypeError(f"{what}: expected a Dataset, not {type(dataset).__name__}{hint}")
+    return tuple(dataset._node for dataset in datasets)

@@ -1,0 +1,165 @@
+"""The loader: epochs, checkpoints and the life cycle of the workers."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+from mploader.coordinator.checkpoint import Checkpoints
+from mploader.coordinator.delivery import Delivery, Elements
+from mploader.coordinator.engine import Engine
+from mploader.coordinator.pools import Settings
+from mploader.coordinator.sizing import parse_workers
+from mploader.core import arguments
+from mploader.core.trail import Position
+from mploader.dataset import Dataset
+from mploader.profiling.stats import Stats, take_stats
+
+
+class Loader:
+    """Runs a dataset on worker processes.
+
+    The output depends on the dataset, the seed and the epoch, and on nothing else.
+
+    >>> with Loader(Dataset.range(6).map(lambda x: x * x).batch(3), workers=2) as loader:
+    ...     print(*loader)
+    [0 1 4] [ 9 16 25]
+
+    Args:
+        workers: A count, 0 to run in this process, or "auto" to follow demand. None reads
+            `MPLOADER_WORKERS`, and means "auto" if that is not set.
+        seed: Mixed into every random op.
+        memory: The budget for data in flight, in bytes or as text such as "2GiB".
+        timeout: The seconds that one element may take in a worker.
+        worker_init: Called with the worker's index in each new worker.
+        start_method: "forkserver" for clean workers that never run the main script, or "fork" for
+            pipelines that cannot be pickled.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        workers: int | str | None = None,
+        *,
+        seed: int = 0,
+        memory: int | str | None = None,
+        timeout: float | None = None,
+        worker_init: Callable[[int], object] | None = None,
+        start_method: str = "forkserver",
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise TypeError(
+                f"Loader needs a Dataset, not {type(dataset).__name__}; "
+                "wrap it with Dataset.from_source or Dataset.from_generator"
+            )
+        if timeout is not None and not arguments.amount("timeout", timeout):
+            raise ValueError("timeout must be more than 0, or None for no limit")
+        settings = Settings(
+            seed=arguments.seed(seed) or 0,
+            memory=None if memory is None else arguments.byte_count("memory", memory),
+            timeout=timeout,
+            worker_init=worker_init and arguments.function("worker_init", worker_init),
+            start_method=arguments.one_of("start_method", start_method, ["forkserver", "fork"]),
+        )
+        if workers is None:
+            count = parse_workers(os.environ.get("MPLOADER_WORKERS") or "auto", "MPLOADER_WORKERS")
+        else:
+            count = parse_workers(workers, "workers")
+        self._dataset = dataset
+        self._name = name
+        self._engine = Engine(dataset._node, count, settings)
+        self._next: tuple[int, Position] = 0, None
+        self._current: tuple[int, Delivery] | None = None
+        self._next_was_chosen = True
+        self._lock = threading.RLock()
+        self._finalizer = weakref.finalize(self, self._engine.close)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Starts the next epoch, and ends any earlier iterator. Threads may share the result."""
+        with self._lock:
+            self._end_iterator(None)
+            epoch, position = self._next
+            delivery = Delivery(partial(self._engine.open, epoch), position, self._engine.consumer)
+            self._current, self._next = (epoch, delivery), (epoch + 1, None)
+            self._next_was_chosen = False
+            return Elements(delivery, self)
+
+    def _end_iterator(self, reason: str | None) -> None:
+        if self._current is not None:
+            self._current[1].end(reason)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next `iter` runs."""
+        return self._next[0]
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next epoch. Naming that of a state just loaded keeps its position."""
+        epoch = arguments.integer("epoch", epoch, least=0)
+        with self._lock:
+            if epoch != self._next[0]:
+                self._next = epoch, None
+            self._next_was_chosen = True
+
+    @cached_property
+    def _checkpoints(self) -> Checkpoints:
+        return Checkpoints(self._dataset._node, self._engine.settings.seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last element delivered, as plain JSON data."""
+        with self._lock:
+            if self._current is None or self._next_was_chosen or self._current[1].finished:
+                return self._checkpoints.save(*self._next)
+            epoch, delivery = self._current
+            return self._checkpoints.save(epoch, delivery.position())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
+        with self._lock:
+            self._next, self._next_was_chosen = self._checkpoints.load(state), True
+            self._end_iterator("the loader has loaded a state since this iterator was made")
+
+    @property
+    def workers(self) -> int:
+        """The number of workers that the pool has, or is heading for."""
+        return self._engine.sizing.workers
+
+    @property
+    def worker_pids(self) -> list[int]:
+        """The workers' process ids. This waits until they have all started."""
+        return self._engine.pids(settled=True)
+
+    def resize(self, workers: int | str) -> None:
+        """Changes the pool, to a count or to "auto", even in the middle of an epoch."""
+        self._engine.resize(parse_workers(workers, "workers"))
+
+    def stats(self) -> Stats:
+        """Figures per worker and per op. The result prints as a table, and has `to_dict()`."""
+        return take_stats(self._engine, self._name)
+
+    def close(self) -> None:
+        """Ends the workers. Elements that were delivered stay valid."""
+        self._engine.closed = True
+        self._end_iterator("the loader is closed")
+        self._finalizer()
+
+    def __enter__(self) -> Loader:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()

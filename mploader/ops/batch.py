@@ -1,0 +1,155 @@
+"""`batch` and `padded_batch`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mploader.core import trail
+from mploader.core.calls import failure_at
+from mploader.core.chunk import Chunk
+from mploader.core.columns import Column, Rows
+from mploader.core.cursor import Chunks
+from mploader.core.errors import ElementError
+from mploader.core.failure import Failure
+from mploader.core.node import Node, SpecOf, known_spec, limit_of
+from mploader.core.packing import concat, pack
+from mploader.core.scope import Request, Scope
+from mploader.core.spec import Spec
+from mploader.core.stacking import Mismatch, Padding, stack, stack_all
+from mploader.core.structure import layout_of, map_leaves
+from mploader.core.trail import Position
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Batch(Node):
+    """A batch that a failed element falls into fails as a whole."""
+
+    kind = "batch"
+    shown: ClassVar[tuple[str, ...]] = ("size", "drop_remainder")
+
+    size: int
+    drop_remainder: bool = False
+    padding: Padding | None = None
+
+    @property
+    def is_costly(self) -> bool:
+        return True
+
+    @cached_property
+    def indexed(self) -> bool:
+        return self.input.indexed
+
+    @cached_property
+    def cardinality(self) -> int:
+        count = self.input.cardinality
+        if count < 0:
+            return count
+        return count // self.size if self.drop_remainder else -(-count // self.size)
+
+    def spec(self, of: SpecOf) -> Any:
+        spec = of(self.input)
+        size = self.size if self.drop_remainder else None
+        if spec is None:
+            return None
+        if self.padding is not None and known_spec(self.input) is None:
+            # The first element's sizes say nothing about the others'.
+            spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), spec)
+        return batched_spec(spec, size, self.padding)
+
+    def check(self) -> None:
+        if self.padding is not None:
+            known_spec(self)
+
+    def get(self, request: Request, scope: Scope) -> Chunk:
+        firsts = request.indices * self.size
+        counts = np.minimum(self.size, limit_of(self.input.cardinality) - firsts)
+        ends = np.cumsum(counts)
+        indices = np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1])
+        rows = np.repeat(np.arange(len(counts)), counts)
+        return self._group(self.input.fetch(request.select(rows, indices), scope), counts, scope)
+
+    def stream(self, scope: Scope, position: Position) -> Chunks:
+        with self.input.read(scope, position) as reader:
+            while (available := (yield from reader.fill(self.size))) >= self.size:
+                counts = np.full(available // self.size, self.size)
+                yield self._group(reader.take(int(counts.sum())), counts, scope)
+            rest = reader.take(available)
+            if rest.failures() or (len(rest) and not self.drop_remainder):
+                yield self._group(rest, np.array([available]), scope)
+
+    def _group(self, chunk: Chunk, counts: Any, scope: Scope) -> Chunk:
+        ends = np.cumsum(counts)
+        firsts = ends - counts
+        column = None if chunk.failed else self._stack_many(chunk.column, counts)
+        failed = False
+        if column is None:
+            parts = map(chunk.slice, firsts.tolist(), ends.tolist())
+            batches = [batch_of(self, scope, part, self._stack_one) for part in parts]
+            column, failed = Rows(batches), any(type(batch) is Failure for batch in batches)
+        positions = trail.spanning(chunk.trail, firsts, ends - 1)
+        return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], positions, failed)
+
+    def _stack_one(self, column: Column) -> Any:
+        return stack(column, self.padding)
+
+    def _stack_many(self, column: Column, counts: Any) -> Column | None:
+        """All the batches at once, or None if that fails and the culprit must be found."""
+        cuts = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
+        parts, start = [], 0
+        try:
+            for first, end in pairwise(cuts):
+                size = int(counts[first])
+                stop = start + size * (end - first)
+                part = pack(column.slice(start, stop), keep_order=False)
+                parts.append(stack_all(part, size, self.padding))
+                start = stop
+        except Exception:
+            return None
+        return concat(parts)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PaddedBatch(Batch):
+    kind = "padded_batch"
+    shown = ("size", "drop_remainder", "padding")
+
+
+def batch_of(node: Node, scope: Scope, chunk: Chunk, combine: Any) -> Any:
+    """The one batch that `combine` makes of a chunk's column, or the failure that prevents it."""
+    if failures := list(chunk.failures().values()):
+        failure = next((failure for failure in failures if failure.fatal), failures[0])
+        return failure.sinking(len(chunk))
+    try:
+        return combine(chunk.column)
+    except Mismatch as error:
+        origin, first = chunk.origins[error.row], chunk.origins[0]
+        message = f"{error} (source element {origin}, in the batch that starts with {first})"
+        return failure_at(node, scope, ElementError(message), origin)
+    except Exception as error:
+        return failure_at(node, scope, error, chunk.origins[0])
+
+
+def batched_spec(
+    spec: Any, size: int | None, padding: Padding | None, path: str = "element"
+) -> Any:
+    layout = layout_of(spec)
+    if layout is not None:
+        return layout.build(
+            batched_spec(
+                child, size, padding and padding.field(layout, i, path), layout.path(path, key)
+            )
+            for i, (key, child) in enumerate(zip(layout.keys, layout.children(spec), strict=True))
+        )
+    assert isinstance(spec, Spec)
+    shape = spec.shape
+    if padding is not None:
+        limits = padding.limits(len(shape), path)
+        shape = tuple(
+            own if most is None else most for own, most in zip(shape, limits, strict=True)
+        )
+    return Spec((size, *shape), spec.dtype, spec.sparse)

@@ -1,0 +1,1 @@
+"""Statistics of a running loader, and the profiles that are made from them."""

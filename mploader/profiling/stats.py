@@ -1,0 +1,176 @@
+"""`Loader.stats()`: the ledger's totals, as rates and fractions."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+
+from mploader.coordinator.consumer import ConsumerRecord
+from mploader.coordinator.engine import Engine
+from mploader.coordinator.ledger import Totals, WorkerRecord
+from mploader.core.node import Node
+
+_SLOWEST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class WorkerStats:
+    """Rates and fractions are of the time that the worker has been running."""
+
+    index: int
+    pid: int
+    running: bool
+    seconds: float
+    elements: int
+    bytes: int
+    elements_per_second: float
+    bytes_per_second: float
+    busy_fraction: float
+    idle_fraction: float
+    held_back_fraction: float
+    cpu_fraction: float
+    pss_bytes: int | None
+    restarts: int
+
+
+@dataclass(frozen=True)
+class OpStats:
+    """`seconds` is the op's own time, without that of its inputs, over all processes."""
+
+    name: str
+    seconds: float
+    elements_in: int
+    elements_out: int
+
+
+@dataclass(frozen=True)
+class ConsumerStats:
+    """Waits are times spent in `next()`. The first, for the workers to start, is kept apart."""
+
+    elements: int
+    bytes: int
+    first_wait_seconds: float
+    wait_seconds: float
+    wait_fraction: float
+    wait_p50_seconds: float
+    wait_p90_seconds: float
+    wait_p99_seconds: float
+    wait_max_seconds: float
+
+
+@dataclass(frozen=True)
+class SlowElement:
+    op: str
+    element: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Stats:
+    name: str | None
+    seconds: float
+    elements: int
+    elements_per_second: float
+    skipped: int
+    restarts: int
+    workers: list[WorkerStats]
+    ops: list[OpStats]
+    consumer: ConsumerStats
+    slowest: list[SlowElement]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        from mploader.profiling.tables import as_text, stats_report
+
+        return as_text(stats_report(self.to_dict()))
+
+    __repr__ = __str__
+
+
+def take_stats(engine: Engine, name: str | None) -> Stats:
+    ledger, consumer = engine.ledger, engine.consumer
+    current = ledger.totals()
+    totals = ledger.frozen or current
+    workers = [
+        _worker(index, totals.workers.get(index, WorkerRecord()), record, totals.taken_at)
+        for index, record in sorted(current.workers.items())
+    ]
+    seconds = consumer.latest - (consumer.began or 0.0)
+    nodes = {ledger.ops[node.identity].number: node for node in engine.root.walk()}
+    slow = [
+        SlowElement(nodes[number].label, element, took)
+        for number, tally in enumerate(totals.ops)
+        for took, element in tally.slowest
+    ]
+    return Stats(
+        name=name,
+        seconds=seconds,
+        elements=consumer.elements,
+        elements_per_second=consumer.elements / seconds if seconds else 0.0,
+        skipped=consumer.skipped,
+        restarts=sum(worker.restarts for worker in workers),
+        workers=workers,
+        ops=[_op(node, engine, totals) for node in nodes.values()],
+        consumer=_consumer(consumer, seconds),
+        slowest=heapq.nlargest(_SLOWEST_SHOWN, slow, key=lambda element: element.seconds),
+    )
+
+
+def _worker(index: int, record: WorkerRecord, current: WorkerRecord, now: float) -> WorkerStats:
+    seconds = record.seconds(now)
+    span = max(seconds, record.busy_seconds, 1e-9)
+    busy = record.busy_seconds / span
+    held_back = min(record.held_seconds / span, 1 - busy)
+    running = current.started_at is not None
+    return WorkerStats(
+        index=index,
+        pid=current.pid,
+        running=running,
+        seconds=seconds,
+        elements=record.elements,
+        bytes=record.nbytes,
+        elements_per_second=record.elements / span,
+        bytes_per_second=record.nbytes / span,
+        busy_fraction=busy,
+        idle_fraction=1 - busy - held_back,
+        held_back_fraction=held_back,
+        cpu_fraction=record.cpu_seconds / span,
+        pss_bytes=_pss(current.pid) if running else None,
+        restarts=current.restarts,
+    )
+
+
+def _pss(pid: int) -> int | None:
+    try:
+        memory = psutil.Process(pid).memory_full_info()
+    except psutil.Error:
+        return None
+    return int(getattr(memory, "pss", memory.uss))
+
+
+def _op(node: Node, engine: Engine, totals: Totals) -> OpStats:
+    tally, *inputs = (
+        totals.ops[engine.ledger.ops[n.identity].number] for n in (node, *node.inputs)
+    )
+    return OpStats(node.label, tally.seconds, sum(part.elements for part in inputs), tally.elements)
+
+
+def _consumer(record: ConsumerRecord, seconds: float) -> ConsumerStats:
+    waits = np.array(list(record.waits)).reshape(-1, 2)
+    # One wait brings several elements, and the rest of those were at hand at once.
+    instant = int(waits[:, 1].sum()) - len(waits)
+    ordered = np.sort(waits[:, 0])
+    ranks = [int(share * (instant + len(waits) - 1)) - instant for share in (0.5, 0.9, 0.99, 1.0)]
+    percentiles = [float(ordered[rank]) if rank >= 0 and len(waits) else 0.0 for rank in ranks]
+    first = record.first_wait or 0.0
+    fraction = record.wait_seconds / (seconds - first) if seconds > first else 0.0
+    return ConsumerStats(
+        record.elements, record.nbytes, first, record.wait_seconds, min(1.0, fraction), *percentiles
+    )

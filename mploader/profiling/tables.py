@@ -1,0 +1,102 @@
+"""Statistics as tables for a terminal of 80 columns."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from mploader.profiling.units import duration, percent, printable, rate, size
+
+Figures = dict[str, Any]
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)
+) -> Table:
+    """Cells are plain text, never markup. Columns are right-aligned, apart from those in `left`."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for index, header in enumerate(headers):
+        if index in left:
+            result.add_column(header, overflow="fold")
+        else:
+            result.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result
+
+
+def worker_table(workers: list[Figures]) -> Table:
+    restarts = any(worker["restarts"] for worker in workers)
+    headers = ["worker", "pid", "elements", "per s", "bytes/s", "busy", "held", "CPU", "PSS"]
+    rows = [
+        [
+            f"{worker['index']}{f' ({count}x)' if (count := worker['restarts']) else ''}",
+            worker["pid"],
+            f"{worker['elements']:,}",
+            rate(worker["elements_per_second"]),
+            size(worker["bytes_per_second"]),
+            *(percent(worker[f"{key}_fraction"]) for key in ("busy", "held_back", "cpu")),
+            size(worker["pss_bytes"]),
+        ]
+        for worker in workers
+    ]
+    result = table(headers, rows)
+    if restarts:
+        result.caption, result.caption_justify = "(2x): restarted twice", "left"
+    return result
+
+
+def op_table(ops: list[Figures]) -> Table:
+    total = sum(op["seconds"] for op in ops) or 1.0
+    rows = [
+        [
+            op["name"],
+            duration(op["seconds"]),
+            percent(op["seconds"] / total),
+            f"{op['elements_in']:,}" if op["elements_in"] else "-",
+            f"{op['elements_out']:,}",
+        ]
+        for op in ops
+    ]
+    return table(["op", "own time", "share", "in", "out"], rows)
+
+
+def summary(stats: Figures) -> Text:
+    consumer = stats["consumer"]
+    lines = [
+        f"{stats['elements']:,} elements in {duration(stats['seconds'])}: "
+        f"{rate(stats['elements_per_second'])} a second.",
+        f"The consumer waited {percent(consumer['wait_fraction'])} of the time "
+        f"(median {duration(consumer['wait_p50_seconds'])}, "
+        f"99th percentile {duration(consumer['wait_p99_seconds'])}).",
+    ]
+    if stats["skipped"] or stats["restarts"]:
+        lines.append(
+            f"Skipped elements: {stats['skipped']:,}. Worker restarts: {stats['restarts']:,}."
+        )
+    return Text("\n".join(lines))
+
+
+def stats_report(stats: Figures) -> RenderableType:
+    parts: list[RenderableType] = [summary(stats)]
+    if stats["workers"]:
+        parts += ["", worker_table(stats["workers"])]
+    parts += ["", op_table(stats["ops"])]
+    if stats["slowest"]:
+        rows = [
+            [slow["op"], slow["element"], duration(slow["seconds"])] for slow in stats["slowest"]
+        ]
+        parts += ["", table(["slowest calls", "source element", "time"], rows)]
+    return Group(*parts)
+
+
+def as_text(report: RenderableType) -> str:
+    output = io.StringIO()
+    Console(file=output, width=80, color_system=None, force_jupyter=False).print(report)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

@@ -1,0 +1,109 @@
+"""What a pool runs, and what it reports. Every back end speaks this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from mploader_workers.channel import Parcel, Payload
+
+BOARD_BYTES = 256
+
+Clone = Callable[[Any], Any]
+"""Pickles a value as a reply would be, and unpickles it."""
+
+
+class Cursor(Protocol):
+    """A piece of work that a worker advances one turn at a time."""
+
+    def advance(self, send: Callable[[Payload], None], clone: Clone) -> bool:
+        """Works for a bounded time, sends one reply, and returns whether the work is finished.
+
+        If `send` raises, nothing was sent.
+        """
+
+    def close(self) -> None: ...
+
+
+class Job(Protocol):
+    """What all the workers of a pool have in common. It is sent to them once."""
+
+    def start(self, index: int, board: Any) -> None:
+        """Called in each new worker. `board` is memory that the pool's owner can always read."""
+
+    def open(self, task: int, parcel: Parcel) -> Cursor: ...
+
+    def reduce(self, value: Any) -> Any:
+        """Special ways to pickle values, as in `Pickler.reducer_override`."""
+
+
+class Started(NamedTuple):
+    """A worker is ready for orders."""
+
+    worker: int
+    pid: int
+
+
+class Replied(NamedTuple):
+    """A worker has finished an order. One for a task that was cancelled has an empty parcel."""
+
+    worker: int
+    task: int
+    parcel: Parcel
+    seconds: float
+    cpu_seconds: float
+
+
+@dataclass
+class Died:
+    """`status` is an exit code, or minus a signal. `stack` is what Python was doing, if known."""
+
+    worker: int
+    status: int
+    board: bytes
+    stack: str = ""
+    error: Any = None
+    """If it could not start: a parcel with the exception, and its traceback as text."""
+    out_of_memory: bool = False
+
+
+class Traced(NamedTuple):
+    """The answer to `trace`."""
+
+    worker: int
+    stack: str
+
+
+Event = Started | Replied | Died | Traced
+
+
+class Pool(Protocol):
+    """Workers, known by numbers that are never used twice. One thread calls all but `wake`."""
+
+    hold_bytes: int
+    """Once more shared memory than this is held through replies, later ones are copies."""
+
+    def spawn(self, worker: int, index: int) -> None:
+        """Starts a worker. `Started` or `Died` follows."""
+
+    def order(self, worker: int, task: int, opening: Payload | None) -> None:
+        """Has a task advanced by one turn, after opening it if it is new. `Replied` follows."""
+
+    def cancel(self, worker: int, task: int) -> None: ...
+
+    def kill(self, worker: int) -> None:
+        """`Died` follows."""
+
+    def trace(self, worker: int) -> None:
+        """Asks for a worker's Python stack. `Traced` follows."""
+
+    def board(self, worker: int) -> bytes: ...
+
+    def wait(self, seconds: float) -> list[Event]:
+        """What has happened. Waits up to `seconds` if nothing has, unless woken."""
+
+    def wake(self) -> None: ...
+
+    def close(self) -> None:
+        """Ends all workers, whatever they are doing."""

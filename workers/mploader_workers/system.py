@@ -1,0 +1,120 @@
+"""The system calls that Python lacks, and all that differs between Linux and macOS."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import secrets
+import signal
+import sys
+from pathlib import Path
+
+_LINUX = sys.platform.startswith("linux")
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+_MAP_FAILED = ctypes.c_void_p(-1).value
+_MFD_CLOEXEC = 1
+_MADV_REMOVE = 9
+_PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _failed(call: str) -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, f"{call}: {os.strerror(code)}")
+
+
+def anonymous_memory(size: int) -> int:
+    """A descriptor of zeroed shared memory that has no name and dies with its last holder."""
+    if _LINUX:
+        # Through libc, because many uv and conda builds of Python lack os.memfd_create.
+        fd: int = _libc.memfd_create(b"mploader", _MFD_CLOEXEC)
+        if fd < 0:
+            raise _failed("memfd_create")
+    else:
+        import _posixshmem
+
+        name = f"/mploader-{secrets.token_hex(8)}"
+        fd = _posixshmem.shm_open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+        _posixshmem.shm_unlink(name)
+    try:
+        os.ftruncate(fd, size)  # macOS allows this only once, so memory never grows in place.
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def map_memory(fd: int, size: int, *, private: bool) -> int:
+    """Maps a descriptor and returns the address. Unlike `mmap.mmap`, it keeps no descriptor."""
+    # macOS cannot map shm_open memory privately.
+    flags = mmap.MAP_PRIVATE if private and _LINUX else mmap.MAP_SHARED
+    address: int = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0)
+    if address == _MAP_FAILED:
+        raise _failed("mmap")
+    return address
+
+
+unmap_memory = _libc.munmap
+
+
+def discard_pages(address: int, size: int) -> None:
+    """Gives the whole pages in a range of shared memory back to the system."""
+    start = -(-address // mmap.PAGESIZE) * mmap.PAGESIZE
+    stop = (address + size) // mmap.PAGESIZE * mmap.PAGESIZE
+    if _LINUX and start < stop:
+        _libc.madvise(start, stop - start, _MADV_REMOVE)
+
+
+def die_with_parent() -> None:
+    """Has the kernel kill this process when the thread that forked it ends, where it can."""
+    if _LINUX:
+        _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def keep_freed_memory() -> None:
+    """Has glibc keep large freed blocks, whose pages would else fault in again each batch."""
+    if _LINUX and hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def _cgroup_values(name: str, legacy: str) -> list[list[str]]:
+    """The words of a control file, for this process's cgroup and each one above it."""
+    root = Path("/sys/fs/cgroup")
+    folders = [root]
+    if _LINUX and Path("/proc/self/cgroup").exists():
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                own = Path(line.removeprefix("0::/"))
+                folders += [root / part for part in (own, *own.parents)]
+    groups = [[folder / name] for folder in folders] + [[root / path for path in legacy.split()]]
+    found = [group for group in groups if all(os.access(path, os.R_OK) for path in group)]
+    return [[word for path in group for word in path.read_text().split()] for group in found]
+
+
+def usable_cores() -> float:
+    """The cores that CPU affinity and container limits leave to this process."""
+    cores = float(len(os.sched_getaffinity(0)) if _LINUX else os.cpu_count() or 1)
+    limits = _cgroup_values("cpu.max", "cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us")
+    return min([cores, *(int(quota) / int(period) for quota, period in limits if quota.isdigit())])
+
+
+def memory_limit() -> int:
+    """The bytes of memory that this process's machine or container has."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limits = _cgroup_values("memory.max", "memory/memory.limit_in_bytes")
+    return min([total, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for lack of memory, where it tells."""
+    lines = (
+        Path("/proc/vmstat").read_text().splitlines() if os.access("/proc/vmstat", os.R_OK) else []
+    )
+    return sum(int(line.split()[1]) for line in lines if line.startswith("oom_kill "))

@@ -1,0 +1,134 @@
+"""The life of a worker: hold suspended cursors, and advance one whenever told to."""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+import random
+import sys
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mploader_workers import pickling
+from mploader_workers.channel import Channel, Parcel, Payload
+from mploader_workers.link import Link
+from mploader_workers.protocol import Cursor, Job
+
+Load = Callable[[], tuple[Job, frozenset[str]]]
+"""Gives the job, and the tokens of the classes that came with it."""
+
+
+class Tasks:
+    """The open cursors of one worker, whatever carries its orders."""
+
+    def __init__(self, job: Job, known: frozenset[str]) -> None:
+        self._job = job
+        self._known = known
+        self._cursors: dict[int, Cursor] = {}
+        self._openings: dict[int, Parcel] = {}
+
+    def expect(self, task: int, opening: Parcel) -> None:
+        self._openings[task] = opening
+
+    def cancel(self, task: int) -> None:
+        self._openings.pop(task, None)
+        if (cursor := self._cursors.pop(task, None)) is not None:
+            cursor.close()
+
+    def advance(self, task: int, send: Callable[[Payload | None], None]) -> None:
+        if task in self._openings:
+            self._cursors[task] = self._job.open(task, self._openings.pop(task))
+        cursor = self._cursors.get(task)
+        if cursor is None:
+            send(None)
+        elif cursor.advance(send, self._clone):
+            self.cancel(task)
+
+    def _clone(self, value: Any) -> Any:
+        return pickle.loads(pickling.dumps(value, lambda _: True, self._job.reduce, self._known))
+
+
+def prepare(load: Load, index: int, board: Any) -> tuple[Job, frozenset[str]]:
+    """Sets up a new worker process."""
+    job, known = load()
+    # A forked process starts with its parent's generators, and would repeat its siblings' draws.
+    random.seed()
+    np.random.seed()
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.set_num_threads(1)
+        torch.default_generator.seed()
+    job.start(index, board)
+    gc.freeze()
+    return job, known
+
+
+def describe_failure(error: BaseException) -> tuple[Parcel | None, str]:
+    """Why a worker could not start, in the form of `Died.error`."""
+    text = "".join(traceback.format_exception(error))
+    try:
+        return Parcel(
+            pickling.dumps(error, lambda _: True, lambda _: NotImplemented, frozenset()), []
+        ), text
+    except Exception:
+        return None, text
+
+
+def serve(link: Link, load: Load, index: int, board: Any) -> None:
+    """Runs orders until the other end goes away."""
+    try:
+        job, known = prepare(load, index, board)
+    except BaseException as error:
+        channel = Channel(link, lambda _: NotImplemented, frozenset())
+        channel.send(("failed", describe_failure(error)))
+    else:
+        channel = Channel(link, job.reduce, known)
+        channel.send(("started", os.getpid()))
+        _obey(channel, Tasks(job, known))
+    while link.backlog:
+        link.wait()
+
+
+def _obey(channel: Channel, tasks: Tasks) -> None:
+    link = channel.link
+    orders: deque[int] = deque()
+    while not link.ended:
+        if link.backlog or not orders:
+            link.wait()
+        for (verb, task), parcel in channel.receive():
+            if verb == "cancel":
+                tasks.cancel(task)
+                continue
+            if verb == "open":
+                tasks.expect(task, parcel)
+            orders.append(task)
+        parcel = Parcel(b"", [])  # Let go of the last one's leases.
+        if orders and not link.backlog:
+            _advance(channel, tasks, orders.popleft())
+
+
+def _advance(channel: Channel, tasks: Tasks, task: int) -> None:
+    began, cpu = time.perf_counter(), time.process_time()
+
+    def send(reply: Payload | None) -> None:
+        # What users print must not wait in a buffer for an exit that never flushes it.
+        flush_output()
+        packed = channel.pack(reply)
+        channel.post(
+            ("reply", task, time.perf_counter() - began, time.process_time() - cpu), packed
+        )
+
+    tasks.advance(task, send)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, ValueError):
+            continue
