@@ -10,23 +10,35 @@ from typing import Any
 import numpy as np
 
 from mploader.coordinator import serial
+from mploader.coordinator.explain import explain
 from mploader.core import arguments
-from mploader.core.node import INFINITE, MAX_LENGTH, Node, Pipeline
+from mploader.core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, Pipeline
+from mploader.core.ownership import own
 from mploader.core.stacking import Padding
 from mploader.core.structure import leaves, map_leaves
-from mploader.ops.batch import Batch, PaddedBatch
+from mploader.ops.batch import Batch, Group, PaddedBatch
+from mploader.ops.bucket import AssignBucket, Bucket
+from mploader.ops.buffer_shuffle import BufferShuffle
+from mploader.ops.cache import Cache
 from mploader.ops.choices import WeightedChoices
 from mploader.ops.choose import choose
+from mploader.ops.concatenate import Concatenate
 from mploader.ops.filter import Filter
 from mploader.ops.flat_map import FlatMap
+from mploader.ops.from_generator import FromGenerator
 from mploader.ops.from_source import FromSource
 from mploader.ops.from_tensors import FromTensors, FromTensorSlices
+from mploader.ops.ignore_errors import IgnoreErrors
+from mploader.ops.interleave import Expansion, Interleave
 from mploader.ops.map import Map, RandomMap
+from mploader.ops.pack import pack
 from mploader.ops.range import Range
 from mploader.ops.repeat import Repeat
+from mploader.ops.scan import Scan, ScanSteps
 from mploader.ops.shuffle import Shuffle
 from mploader.ops.sleep import Sleep
-from mploader.ops.slice import Take
+from mploader.ops.slice import Shard, Skip, Take
+from mploader.ops.take_while import TakeWhile
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
 from mploader.sources import paths
@@ -35,6 +47,10 @@ AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""
 
 Function = Callable[..., Any]
+
+# tf.data takes the number of cores, which would make the order depend on the machine.
+_DEFAULT_CYCLE_LENGTH = 16
+_LONGEST_CYCLE = 1 << 16
 
 
 class Dataset(Pipeline):
@@ -104,6 +120,27 @@ class Dataset(Pipeline):
         ['a', 'b', 'c']
         """
         return Dataset(FromSource.of(obj, bool(seed_globals), name))
+
+    @staticmethod
+    def from_generator(
+        factory: Callable[..., Any],
+        *,
+        args: Sequence[Any] = (),
+        output_signature: Any = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """The items of the iterable that `factory(*args)` returns, once per epoch, in one worker.
+
+        A resume, or the death of that worker, calls it again and skips what was delivered, so it
+        must give the same items each time. `output_signature` is accepted and not used.
+
+        >>> list(Dataset.from_generator(lambda: (c * 2 for c in "ab")))
+        ['aa', 'bb']
+        """
+        if isinstance(factory, Iterator):
+            raise TypeError("from_generator needs the function, not the generator that it returned")
+        fn = arguments.function("factory", factory)
+        return Dataset.range(1, name="one call")._then(FromGenerator, name, fn=fn, args=tuple(args))
 
     @staticmethod
     def list_files(
@@ -184,6 +221,39 @@ class Dataset(Pipeline):
             choose(used, choices, bool(stop_on_empty_dataset), name or "sample_from_datasets")
         )
 
+    def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
+        """This dataset's elements, and then the other's.
+
+        >>> print(*Dataset.range(2).concatenate(Dataset.range(7, 9)))
+        0 1 7 8
+        """
+        return Dataset(Concatenate.of(self._node, _nodes("concatenate", [dataset])[0], name))
+
+    def interleave(
+        self,
+        map_func: Function,
+        cycle_length: int | None = None,
+        block_length: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """`flat_map`, taking `block_length` (1) elements in turn from `cycle_length` (16) results.
+
+        >>> print(*Dataset.from_source(["abc", "XY", "12"]).interleave(list, cycle_length=2))
+        a X b Y c 1 2
+        """
+        cycle = _DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length
+        return self._then(
+            Interleave,
+            None,
+            kernel=Expansion(fn=arguments.function("map_func", map_func), name=name),
+            cycle_length=arguments.integer("cycle_length", cycle, least=1, most=_LONGEST_CYCLE),
+            block_length=1
+            if block_length is None
+            else arguments.integer("block_length", block_length, least=1),
+        )
+
     # Per element
 
     def map(
@@ -250,6 +320,17 @@ class Dataset(Pipeline):
         """
         return self._then(Sleep, name, microseconds=arguments.amount("microseconds", microseconds))
 
+    def ignore_errors(self, limit: int | None = None, name: str | None = None) -> Dataset:
+        """Drops, counts and logs the elements that failed in earlier ops, up to `limit` an epoch.
+
+        Put it before `batch`: after it, one bad element costs its whole batch.
+
+        >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
+        [1, 3]
+        """
+        most = None if limit is None else arguments.integer("limit", limit, least=0)
+        return self._then(IgnoreErrors, name, limit=most)
+
     # Grouping
 
     def batch(
@@ -259,15 +340,21 @@ class Dataset(Pipeline):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         *,
+        collate: Callable[[list[Any]], Any] | None = None,
         name: str | None = None,
     ) -> Dataset:
         """Stacks numbers and arrays, field by field. Other values go into an array of objects.
+
+        With `collate`, a batch is instead what that returns for the list of its elements.
 
         >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
         [(array([1, 2]), array(['a', 'b'], dtype=object))]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
-        return self._then(Batch, name, size=size, drop_remainder=bool(drop_remainder))
+        if collate is None:
+            return self._then(Batch, name, size=size, drop_remainder=bool(drop_remainder))
+        groups = self._then(Group, None, size=size, drop_remainder=bool(drop_remainder))
+        return groups.map(arguments.function("collate", collate), name=name or "collate")
 
     def padded_batch(
         self,
@@ -291,6 +378,60 @@ class Dataset(Pipeline):
             padding=Padding(padded_shapes, padding_values),
         )
 
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Function,
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Padded batches of elements of similar length. A boundary is the first length of a bucket.
+
+        >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
+        >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
+        [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
+        """
+        boundaries = tuple(arguments.integer("a boundary", value) for value in bucket_boundaries)
+        sizes = tuple(
+            arguments.integer("a batch size", size, least=1) for size in bucket_batch_sizes
+        )
+        if list(boundaries) != sorted(set(boundaries)) or len(sizes) != len(boundaries) + 1:
+            raise ValueError(
+                "bucket_boundaries must rise, and be one fewer than bucket_batch_sizes"
+            )
+        bounded = bool(pad_to_bucket_boundary) and not no_padding
+        widths = [boundary - 1 if bounded else None for boundary in boundaries] + [None]
+        paddings = [
+            None if no_padding else Padding(padded_shapes, padding_values, w) for w in widths
+        ]
+        length_of = arguments.function("element_length_func", element_length_func)
+        pairs = self._then(
+            AssignBucket, name, length_of=length_of, boundaries=boundaries, bounded=bounded
+        )
+        return pairs._then(
+            Bucket, None, sizes=sizes, paddings=tuple(paddings), drop_remainder=bool(drop_remainder)
+        )
+
+    def pack(self, length: int, name: str | None = None) -> Dataset:
+        """Sequences laid in order into rows of `length`, padded with zeros.
+
+        A row is a dict of `tokens`, `segment_ids` (from 1; 0 is padding) and `positions`. From
+        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`. A sequence is
+        cut only if it is longer than a row, and its pieces then count as sequences.
+
+        >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
+        ...     print(key, row)
+        tokens [7 8 9 0]
+        segment_ids [1 1 2 0]
+        positions [0 1 0 0]
+        """
+        return Dataset(pack(self._node, arguments.integer("length", length, least=1), name))
+
     # Order
 
     def shuffle(
@@ -305,12 +446,17 @@ class Dataset(Pipeline):
         With `buffer_size`, draws at random from so many elements, which works on a stream too.
 
         >>> print(*Dataset.range(6).shuffle(seed=1))
-        0 1 2 3 4 5
+        1 5 3 0 2 4
         """
         order: dict[str, Any] = {
             "seed": arguments.seed(seed),
             "reshuffle": bool(reshuffle_each_iteration),
         }
+        # tf.data spells a buffer of the whole dataset as its cardinality, even an unknown one.
+        if buffer_size is not None:
+            size = MAX_LENGTH // 8 if buffer_size == UNKNOWN else buffer_size
+            size = min(arguments.integer("buffer_size", size, least=1), MAX_LENGTH // 8)
+            return self._then(BufferShuffle, name, size=size, **order)
         return Dataset(Shuffle(inputs=(self._node.addressable,), name=name, **order))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
@@ -331,7 +477,88 @@ class Dataset(Pipeline):
         count = arguments.integer("count", count)
         return self._then(Take, name, stop=None if count < 0 else count)
 
+    def skip(self, count: int, name: str | None = None) -> Dataset:
+        """All but the first `count` elements, or none for -1.
+
+        >>> print(*Dataset.range(4).skip(2))
+        2 3
+        """
+        count = arguments.integer("count", count)
+        return self._then(Skip, name, start=max(0, count), stop=0 if count < 0 else None)
+
+    def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
+        """Every `num_shards`-th element, starting with number `index`.
+
+        >>> print(*Dataset.range(8).shard(3, 1))
+        1 4 7
+        """
+        step = arguments.integer("num_shards", num_shards, least=1)
+        return self._then(
+            Shard, name, start=arguments.integer("index", index, 0, step - 1), step=step
+        )
+
+    def take_while(self, predicate: Function, name: str | None = None) -> Dataset:
+        """The elements before the first for which `predicate` is false.
+
+        >>> list(Dataset.from_source([1, 2, 9, 1]).take_while(lambda x: x < 5))
+        [1, 2]
+        """
+        return self._then(TakeWhile, name, predicate=arguments.function("predicate", predicate))
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
+        """Pairs of a running number and the element.
+
+        >>> list(Dataset.from_source("ab").enumerate(1).map("{}{}".format))
+        ['1a', '2b']
+        """
+        numbers = Range(start=arguments.integer("start", start), count=INFINITE, name="numbers")
+        return Dataset(
+            Zip(inputs=(numbers, self._node), structure=(0, 1), lead=1, name=name or "enumerate")
+        )
+
+    def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> Dataset:
+        """`map` with a state: `scan_func(state, element)` returns `(state, output)`.
+
+        Each call waits for the last, so keep costly work in a `map` before or after it.
+
+        >>> print(*Dataset.range(1, 5).scan(0, lambda total, x: (total + x, total + x)))
+        1 3 6 10
+        """
+        steps = ScanSteps(fn=arguments.function("scan_func", scan_func), name=name)
+        return self._then(Scan, None, kernel=steps, initial=own(initial_state))
+
     # Other
+
+    def cache(self, *, name: str | None = None) -> Dataset:
+        """Keeps the elements in this process's memory. All ops before it stay at epoch 0.
+
+        >>> once = Dataset.range(3).random_map(lambda x, rng: rng.random()).cache()
+        >>> len(set(once.repeat(5)))
+        3
+        """
+        return self._then(Cache, name)
+
+    def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
+        """The same dataset: a `Loader` always reads ahead, within its `memory`.
+
+        >>> print(*Dataset.range(2).prefetch(AUTOTUNE))
+        0 1
+        """
+        if buffer_size is not None:
+            arguments.integer("buffer_size", buffer_size, least=AUTOTUNE)
+        return self
+
+    def explain(self) -> str:
+        """Which ops a `Loader` runs in workers, where it cuts splits, and what it replicates.
+
+        >>> print(Dataset.range(100).filter(bool).batch(8).explain())
+                     -- splits: index ranges of range (100 in all)
+        workers      range  start=0, step=1, count=100
+        workers      filter(bool)
+                     -- back in order
+        coordinator  batch  size=8
+        """
+        return explain(self._node)
 
     def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
         """`transformation_func(self)`, so that a function of datasets can stand in a chain.

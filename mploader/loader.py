@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
@@ -15,6 +16,8 @@ from mploader.coordinator.engine import Engine
 from mploader.coordinator.pools import Settings
 from mploader.coordinator.sizing import parse_workers
 from mploader.core import arguments
+from mploader.core.captures import captured_generator
+from mploader.core.node import Node
 from mploader.core.trail import Position
 from mploader.dataset import Dataset
 from mploader.profiling.stats import Stats, take_stats
@@ -70,6 +73,8 @@ class Loader:
             count = parse_workers(os.environ.get("MPLOADER_WORKERS") or "auto", "MPLOADER_WORKERS")
         else:
             count = parse_workers(workers, "workers")
+        if count != 0:
+            _warn_of_captured_generator(dataset._node)
         self._dataset = dataset
         self._name = name
         self._engine = Engine(dataset._node, count, settings)
@@ -163,3 +168,15 @@ class Loader:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+def _warn_of_captured_generator(root: Node) -> None:
+    for node in root.walk():
+        if (kind := captured_generator(node.function)) is not None:
+            warnings.warn(
+                f"{node.label} captures a random generator ({kind}). Each worker gets a copy, so "
+                "they repeat each other's draws, and the output depends on the worker count. Use "
+                "random_map, or the global generators with seed_globals=True.",
+                stacklevel=3,
+            )
+            return

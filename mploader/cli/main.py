@@ -12,9 +12,10 @@ from mploader.cli.drain import drain
 from mploader.cli.output import json_output, show
 from mploader.coordinator.sizing import parse_workers
 from mploader.core.errors import Error, FunctionError
+from mploader.core.text import printable
 from mploader.loader import Loader
 from mploader.profiling import tables
-from mploader.profiling.units import duration, printable, rate
+from mploader.profiling.units import duration, rate
 
 
 def worker_count(text: str) -> int | str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from mploader.coordinator.scheduler import Scheduler, Stage, Task
 from mploader.coordinator.splits import Reply, Split
@@ -48,10 +48,14 @@ class Exchange(Node):
     """The same stream with a cut after the `flat_map`, for when that expands too far."""
     stage: Stage = field(default_factory=Stage)
 
+    @cached_property
+    def expands(self) -> list[bool]:
+        return [kernel.expands for kernel in self.kernels]
+
     def open(self, scope: Scope, position: Position = None) -> Cursor:
         if self.fallback is not None and self.stage.outgrown:
             return self.fallback.open(scope, position)
-        source = None if self.base else self.input.open(scope, peel(self.kernels, position)[0])
+        source = None if self.base else self.input.open(scope, peel(self.expands, position)[0])
         return self.run(source, scope, position)
 
     def run(self, source: Cursor | None, scope: Scope, position: Position) -> Cursor:
@@ -64,7 +68,7 @@ class Work:
     """A split as the coordinator tracks it."""
 
     split: Split
-    kernels: Sequence[Kernel]
+    expands: Sequence[bool]
     rows: int
     seconds: float = 0.0
     nbytes: int = 0
@@ -75,7 +79,7 @@ class Work:
     def remainder(self) -> Split:
         """The split from after the last element received, for whichever worker opens it next."""
         if self.latest is not None:
-            start, inners = peel(self.kernels, self.latest())
+            start, inners = peel(self.expands, self.latest())
             self.split, self.latest = self.split._replace(start=start, inners=inners), None
         return self.split
 
@@ -108,7 +112,7 @@ class ExchangeCursor:
         self._node, self._scope = node, scope
         self._scheduler = node.site.scheduler
         self._mark = trail.marked(position)
-        start, self._inners = peel(node.kernels, position)
+        start, self._inners = peel(node.expands, position)
         self._next_index = 0 if source else start or 0
         self._source = Reader(source) if source else None
         self._tasks: deque[Task] = deque()
@@ -143,7 +147,7 @@ class ExchangeCursor:
         self._scope.run.skipped += reply.skipped
         if (fed := task.work.split.chunk) is not None:
             chunk = chunk.along(
-                partial(_translated, node.kernels, chunk.trail, fed.trail, len(fed))
+                partial(_translated, node.expands, chunk.trail, fed.trail, len(fed))
             )
         if len(chunk):
             self._mark = partial(chunk.trail, len(chunk) - 1, True)
@@ -194,7 +198,7 @@ class ExchangeCursor:
             self._scheduler.chunk_bytes,
         )
         self._inners = [None] * len(node.kernels)
-        work = Work(split, node.kernels, rows)
+        work = Work(split, node.expands, rows)
         self._tasks.append(self._scheduler.submit(node.stage, work, chunk.nbytes if chunk else 0))
 
     def close(self) -> None:
@@ -207,10 +211,10 @@ class ExchangeCursor:
 
 
 def _translated(
-    kernels: Sequence[Kernel], local: Trail, fed: Trail, fed_rows: int, row: int, after: bool
+    expands: Sequence[bool], local: Trail, fed: Trail, fed_rows: int, row: int, after: bool
 ) -> Position:
     """Workers count the rows of the chunk that they were sent. This restores the real positions."""
-    count, inners = peel(kernels, local(row, after))
+    count, inners = peel(expands, local(row, after))
     count = count or 0
     between_elements = after and all(inner is None for inner in inners)
     outer = (
@@ -218,4 +222,4 @@ def _translated(
         if count and (between_elements or count == fed_rows)
         else fed(count, False)
     )
-    return nest(kernels, outer, inners)
+    return nest(expands, outer, inners)

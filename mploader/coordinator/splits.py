@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from mploader.core import meter, tensors, trail
+from mploader.core.captures import reduce_global_generator
 from mploader.core.chunk import EMPTY, Chunk, join
 from mploader.core.columns import Allocate
 from mploader.core.cursor import Cursor, only
@@ -71,11 +72,14 @@ def for_transport(chunk: Chunk, allocate: Allocate) -> Chunk:
 class Program:
     """The job that workers run: a pipeline, of which they are sent splits."""
 
-    reduce = staticmethod(tensors.reduce_tensor)
-
     def __init__(self, root: Node, worker_init: Callable[[int], object] | None) -> None:
         self._root = root
         self._worker_init = worker_init
+
+    @staticmethod
+    def reduce(value: Any) -> Any:
+        reduction = tensors.reduce_tensor(value)
+        return reduce_global_generator(value) if reduction is NotImplemented else reduction
 
     def start(self, index: int, board: Any) -> None:
         self.nodes: list[Any] = list(self._root.walk())

@@ -41,11 +41,11 @@ class Failure:
         summary = _summary(self.error)
         return f"{summary} ({self.where})" if self.where else summary
 
-    def sinking(self, size: int) -> Failure:
-        """The failure of a batch that this one fell into."""
+    def noting(self, remark: str) -> Failure:
+        """The same failure, with more to say about where it happened."""
         failure = copy.copy(self)
-        failure.where = f"{self.where}, which fails its batch of {size}".lstrip(", ")
-        return self if self.fatal else failure
+        failure.where = f"{self.where}, {remark}".removeprefix(", ")
+        return failure
 
     def exception(self) -> BaseException:
         """The error, annotated for the user."""

@@ -51,7 +51,7 @@ class Kernel(Node):
         return None
 
     def stream(self, scope: Scope, position: Position) -> Cursor:
-        outer, (inner,) = peel([self], position)
+        outer, (inner,) = peel([self.expands], position)
         return self.transform(self.input.open(scope, outer), scope, inner)
 
 
@@ -74,6 +74,8 @@ class Elementwise(Kernel):
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Delegating(Node):
     """An op that keeps order itself and leaves the user's function to an expanding `kernel`."""
+
+    split_is: ClassVar[str]
 
     kernel: Kernel
     elsewhere: Callable[[Cursor, Scope, Position], Cursor] | None = None
@@ -107,19 +109,19 @@ def children(
     )
 
 
-def peel(kernels: Sequence[Kernel], position: Position) -> tuple[Position, list[Position]]:
+def peel(expands: Sequence[bool], position: Position) -> tuple[Position, list[Position]]:
     """Splits the position of a chain of kernels into that of its source and one per kernel."""
     inners = []
-    for kernel in reversed(kernels):
-        position, inner = position if kernel.expands and position else (position, None)
+    for nested in reversed(expands):
+        position, inner = position if nested and position else (position, None)
         inners.append(inner)
     return position, inners[::-1]
 
 
-def nest(kernels: Sequence[Kernel], position: Position, inners: Sequence[Position]) -> Position:
+def nest(expands: Sequence[bool], position: Position, inners: Sequence[Position]) -> Position:
     """The inverse of `peel`."""
-    for kernel, inner in zip(kernels, inners, strict=True):
-        if kernel.expands:
+    for nested, inner in zip(expands, inners, strict=True):
+        if nested:
             position = [position, inner]
     return position
 

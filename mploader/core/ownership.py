@@ -57,6 +57,13 @@ def own_rows(rows: list[Any]) -> list[Any]:
     return rows.copy() if IMMUTABLE.issuperset(map(type, rows)) else list(map(own, rows))
 
 
+def parted_rows(column: Column) -> list[Any]:
+    """The elements, each in memory of its own, so that keeping one does not keep its chunk."""
+    if isinstance(column, Record):
+        return column.map(lambda field: Rows(parted_rows(field)), len(column)).rows()
+    return own_rows(column.rows())
+
+
 def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
     """Copies the objects in a column, which the user's functions and sources may still hold.
 

@@ -33,6 +33,12 @@ class Padding(NamedTuple):
 
     shapes: Any = None
     values: Any = None
+    default: int | None = None
+    """The size for axes that `shapes` leaves open; without `shapes`, for the first axis."""
+
+    @property
+    def to_longest(self) -> bool:
+        return self.shapes is None and self.default is None
 
     def field(self, layout: Layout, index: int, path: str) -> Padding:
         shapes = self.shapes
@@ -40,16 +46,17 @@ class Padding(NamedTuple):
             shapes = tuple(shapes)
         if shapes is not None and layout_of(shapes) is None:
             raise Mismatch(f"{path} is {layout}, but padded_shapes has {shapes!r} there")
-        return Padding(_pick(shapes, layout, index, path), _pick(self.values, layout, index, path))
+        values = _pick(self.values, layout, index, path)
+        return Padding(_pick(shapes, layout, index, path), values, self.default)
 
     def limits(self, rank: int, path: str) -> Shape:
         """The size to pad each axis of a leaf to, or None for the longest in the batch."""
         if self.shapes is None:
-            return (None,) * rank
+            return (self.default, *[None] * (rank - 1))[:rank]
         sizes = [self.shapes] if isinstance(self.shapes, (int, np.integer)) else list(self.shapes)
         if len(sizes) != rank:
             raise Mismatch(f"{path} has {rank} dimensions, but its padded shape is {self.shapes!r}")
-        return tuple(None if size is None or size == -1 else int(size) for size in sizes)
+        return tuple(self.default if size is None or size == -1 else int(size) for size in sizes)
 
     def shape(self, shapes: Sequence[tuple[int, ...]], path: str) -> tuple[int, ...]:
         """The shape that a batch's leaves are padded to."""
@@ -114,7 +121,7 @@ def stack_all(column: Column, size: int, padding: Padding | None, path: str = "e
             for i, (key, field) in enumerate(zip(layout.keys, column.fields, strict=True))
         ]
         return Record(layout, fields, count)
-    if _is_stacked(column) and (padding is None or padding.shapes is None):
+    if _is_stacked(column) and (padding is None or padding.to_longest):
         assert isinstance(column, Dense)
         return column.reshaped((count, size, *column.shape[1:]))
     bounds = pairwise(range(0, len(column) + 1, size))
@@ -129,7 +136,7 @@ def _is_stacked(column: Column) -> bool:
 def stack(column: Column, padding: Padding | None = None, path: str = "element") -> Any:
     """One batch of all the rows."""
     column = pack(column, keep_order=False)
-    whole = _is_stacked(column) and (padding is None or padding.shapes is None)
+    whole = _is_stacked(column) and (padding is None or padding.to_longest)
     if whole or isinstance(column, Record):
         return stack_all(column, len(column), padding, path).rows()[0]
     if padding is not None and isinstance(column, Ragged) and column.as_arrays:

@@ -12,7 +12,7 @@ import numpy as np
 from mploader.core import trail
 from mploader.core.calls import failure_at
 from mploader.core.chunk import Chunk
-from mploader.core.columns import Column, Rows
+from mploader.core.columns import Column, Ragged, Rows, offsets_of
 from mploader.core.cursor import Chunks
 from mploader.core.errors import ElementError
 from mploader.core.failure import Failure
@@ -52,14 +52,7 @@ class Batch(Node):
         return count // self.size if self.drop_remainder else -(-count // self.size)
 
     def spec(self, of: SpecOf) -> Any:
-        spec = of(self.input)
-        size = self.size if self.drop_remainder else None
-        if spec is None:
-            return None
-        if self.padding is not None and known_spec(self.input) is None:
-            # The first element's sizes say nothing about the others'.
-            spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), spec)
-        return batched_spec(spec, size, self.padding)
+        return padded_spec(self.input, of, self.size if self.drop_remainder else None, self.padding)
 
     def check(self) -> None:
         if self.padding is not None:
@@ -119,11 +112,28 @@ class PaddedBatch(Batch):
     shown = ("size", "drop_remainder", "padding")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Group(Batch):
+    """Batches as lists of elements, for the user's own `collate`."""
+
+    kind = "group"
+
+    def spec(self, of: SpecOf) -> Any:
+        return None
+
+    def _stack_one(self, column: Column) -> Any:
+        return list(column.rows())
+
+    def _stack_many(self, column: Column, counts: Any) -> Column | None:
+        return Ragged(column, offsets_of(counts), as_arrays=False)
+
+
 def batch_of(node: Node, scope: Scope, chunk: Chunk, combine: Any) -> Any:
     """The one batch that `combine` makes of a chunk's column, or the failure that prevents it."""
     if failures := list(chunk.failures().values()):
         failure = next((failure for failure in failures if failure.fatal), failures[0])
-        return failure.sinking(len(chunk))
+        sinks_others = len(chunk) > 1 and not failure.fatal
+        return failure.noting(f"which fails its batch of {len(chunk)}") if sinks_others else failure
     try:
         return combine(chunk.column)
     except Mismatch as error:
@@ -134,13 +144,24 @@ def batch_of(node: Node, scope: Scope, chunk: Chunk, combine: Any) -> Any:
         return failure_at(node, scope, error, chunk.origins[0])
 
 
-def batched_spec(
+def padded_spec(node: Node, of: SpecOf, size: int | None, padding: Padding | None) -> Any:
+    """The spec of batches of a node's elements."""
+    spec = of(node)
+    if spec is None:
+        return None
+    if padding is not None and known_spec(node) is None:
+        # The first element's sizes say nothing about the others'.
+        spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), spec)
+    return _batched_spec(spec, size, padding)
+
+
+def _batched_spec(
     spec: Any, size: int | None, padding: Padding | None, path: str = "element"
 ) -> Any:
     layout = layout_of(spec)
     if layout is not None:
         return layout.build(
-            batched_spec(
+            _batched_spec(
                 child, size, padding and padding.field(layout, i, path), layout.path(path, key)
             )
             for i, (key, child) in enumerate(zip(layout.keys, layout.children(spec), strict=True))

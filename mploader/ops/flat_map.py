@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class FlatMap(Kernel):
 
     kind = "flat_map"
     expands = expands_without_bound = True
+    numbers_items: ClassVar[bool] = False
+    """Whether errors should name the item, as the source element, and not the input."""
 
     fn: Function
 
@@ -45,7 +47,7 @@ class FlatMap(Kernel):
     def transform(self, source: Cursor, scope: Scope, inner: Position) -> Transformed:
         with Reader(source) as reader:
             while chunk := (yield from reader.read()):
-                output = _Output(chunk, scope)
+                output = _Output(chunk, scope, self.numbers_items)
                 for row, element in enumerate(chunk.column.rows()):
                     failure = yield from self._expand(output, row, element, scope, inner)
                     if failure is not None:
@@ -74,6 +76,8 @@ class FlatMap(Kernel):
         except GeneratorExit:
             raise
         except BaseException as error:
+            if self.numbers_items:
+                return failure_at(self, scope, error, scope.run.meter.board.read().element)
             return failure_at(self, scope, error, output.source.origins[row], element)
         if isinstance(result, Pipeline):
             yield from output.flush()
@@ -103,8 +107,9 @@ def _iterate(result: Any) -> Iterator[Any]:
 class _Output:
     """Gathers the items of several elements' iterables into chunks of bounded time and size."""
 
-    def __init__(self, source: Chunk, scope: Scope) -> None:
+    def __init__(self, source: Chunk, scope: Scope, numbers_items: bool) -> None:
         self.source = source
+        self._numbers_items = numbers_items
         self._run = scope.run
         self._slots = scope.run.meter.board.slots
         self._tags = meter.tags(source.origins)
@@ -119,8 +124,10 @@ class _Output:
     def _allow_for(self, item: Any) -> None:
         self._room = min(self._room, max(1, self._run.chunk_bytes // size_of(item)))
 
-    def show(self, row: int) -> None:
-        self._slots[meter.ELEMENT] = self._tags[row]
+    def show(self, row: int, item: int = 0) -> None:
+        self._slots[meter.ELEMENT] = (
+            item * meter.NEXT_ORIGIN if self._numbers_items else self._tags[row]
+        )
 
     def due(self) -> bool:
         return len(self._items) >= self._room or perf_counter() > self._deadline
@@ -128,7 +135,10 @@ class _Output:
     def flush(self) -> Chunks:
         if self._items:
             rows, firsts, counts = np.array(self._runs).T
-            yield children(self.source, Rows(self._items), rows, counts, firsts)
+            chunk = children(self.source, Rows(self._items), rows, counts, firsts)
+            if self._numbers_items:
+                chunk.origins = np.arange(firsts[0], firsts[0] + len(chunk))
+            yield chunk
         elif self.due():
             yield EMPTY
         self._restart()
@@ -144,12 +154,13 @@ class _Output:
                 yield from self.flush()
 
     def add_iterator(self, row: int, iterator: Iterator[Any], start: int) -> Chunks:
-        slots, beat = self._slots, meter.BEAT
-        for _ in islice(iterator, start):
-            slots[beat] += 1
+        slots = self._slots
+        slot, step = (meter.ELEMENT, meter.NEXT_ORIGIN) if self._numbers_items else (meter.BEAT, 1)
+        for skipped, _ in enumerate(islice(iterator, start), 1):
+            slots[slot] += step
             if self.due():
                 yield from self.flush()
-                self.show(row)
+                self.show(row, skipped)
         while True:
             items, deadline = self._items, self._deadline
             before = len(items)
@@ -157,7 +168,7 @@ class _Output:
                 for item in iterator:
                     # Generators often fill and yield the same array or dict again and again.
                     items.append(item if type(item) in IMMUTABLE else own(item))
-                    slots[beat] += 1
+                    slots[slot] += step
                     if len(items) & 63 == 1:
                         self._allow_for(item)
                     if len(items) >= self._room or perf_counter() > deadline:
@@ -168,4 +179,4 @@ class _Output:
                 self._runs.append((row, start, len(items) - before))
             start += len(items) - before
             yield from self.flush()
-            self.show(row)
+            self.show(row, start)

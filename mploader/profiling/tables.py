@@ -11,7 +11,8 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mploader.profiling.units import duration, percent, printable, rate, size
+from mploader.core.text import printable
+from mploader.profiling.units import duration, percent, rate, size
 
 Figures = dict[str, Any]
 

@@ -1,11 +1,6 @@
-"""Numbers and users' text, as they are shown to people."""
+"""Numbers, as they are shown to people."""
 
 from __future__ import annotations
-
-
-def printable(text: object) -> str:
-    """With control characters spelled out, so that a name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def rate(value: float) -> str:

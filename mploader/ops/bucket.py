@@ -1,0 +1,148 @@
+"""`bucket_by_sequence_length`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader.core.calls import Function, call_each
+from mploader.core.chunk import EMPTY, Chunk, join
+from mploader.core.columns import Column, Record, Rows
+from mploader.core.cursor import Chunks
+from mploader.core.errors import ElementError
+from mploader.core.failure import Failure
+from mploader.core.kernel import Elementwise
+from mploader.core.keys import Indices
+from mploader.core.node import Node, SpecOf
+from mploader.core.ownership import own_objects
+from mploader.core.packing import pack
+from mploader.core.scope import Scope
+from mploader.core.stacking import Padding, stack
+from mploader.core.structure import Layout
+from mploader.core.trail import Mark, Position
+from mploader.ops.batch import batch_of, padded_spec
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class AssignBucket(Elementwise):
+    """Makes `(bucket, element)` of each element."""
+
+    kind = "bucket_by_sequence_length"
+    shown = ("boundaries",)
+
+    length_of: Function
+    boundaries: tuple[int, ...]
+    bounded: bool
+
+    @property
+    def function(self) -> Any:
+        return self.length_of
+
+    def _bucket(self, *element: Any) -> int:
+        length = operator.index(self.length_of(*element))
+        bucket = sum(length >= boundary for boundary in self.boundaries)
+        if self.bounded and bucket == len(self.boundaries):
+            raise ElementError(
+                f"pad_to_bucket_boundary needs lengths below the last boundary, not {length}"
+            )
+        return bucket
+
+    def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
+        buckets = call_each(self, scope, chunk, lambda _: self._bucket)
+        pairs = Record(Layout(tuple, (0, 1)), [buckets.column, chunk.column], len(chunk))
+        return chunk.holding(pairs).failing(buckets.failures())
+
+
+class _Waiting(NamedTuple):
+    """Elements in a bucket, and the place in the input of the chunk that they came in."""
+
+    chunk: Chunk
+    read: int
+    mark: Mark
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Bucket(Node):
+    """Its position is `[input position, elements before it, done]`, from before all that waits.
+
+    `done` has, for each bucket and then for failures, how far into the input all is delivered.
+    """
+
+    kind = "bucket batches"
+    shown = ("sizes", "paddings", "drop_remainder")
+
+    sizes: tuple[int, ...]
+    paddings: tuple[Padding | None, ...]
+    drop_remainder: bool
+
+    def spec(self, of: SpecOf) -> Any:
+        padding = self.paddings[0] and self.paddings[0]._replace(default=None)
+        return padded_spec(self.input.input, of, None, padding)
+
+    def stream(self, scope: Scope, position: Position) -> Chunks:
+        sizes = [*self.sizes, 1]
+        start, read, done = position or (None, 0, [0] * len(sizes))
+        done = list(done)
+        waiting: list[list[_Waiting]] = [[] for _ in sizes]
+
+        def batch(bucket: int, parts: list[Chunk], end: int, anchor: tuple[int, Mark]) -> Chunk:
+            group, before = join([*(w.chunk for w in waiting[bucket]), *parts]), list(done)
+            waiting[bucket], done[bucket] = [], end
+            if bucket < len(self.sizes):
+                element = batch_of(
+                    self, scope, group, partial(stack, padding=self.paddings[bucket])
+                )
+                group = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
+            return group.along(partial(_position, *anchor, before, list(done)))
+
+        def oldest() -> tuple[int, Mark]:
+            places = [(parts[0].read, parts[0].mark) for parts in waiting if parts]
+            return min([*places, (read, mark)], key=lambda place: place[0])
+
+        with self.input.read(scope, start) as reader:
+            mark = reader.mark
+            while chunk := (yield from reader.read()):
+                chunk, buckets = _unpair(chunk, len(self.sizes))
+                fresh, anchor = read + np.arange(len(chunk)) >= np.array(done)[buckets], oldest()
+                full, rests = [], []
+                for bucket in np.unique(buckets[fresh]).tolist():
+                    rows = np.flatnonzero(fresh & (buckets == bucket))
+                    room = sizes[bucket] - sum(len(part.chunk) for part in waiting[bucket])
+                    *groups, rest = np.split(rows, range(room, len(rows) + 1, sizes[bucket]))
+                    full += [(int(group[-1]), bucket, group) for group in groups]
+                    rests += [(bucket, rest)] if len(rest) else []
+                full.sort(key=lambda item: item[0])
+                batches = [
+                    batch(b, [chunk.take(rows)], read + last + 1, anchor) for last, b, rows in full
+                ]
+                for bucket, rows in rests:
+                    kept = chunk.take(rows)
+                    kept = kept.holding(own_objects(kept.column.placed(np.empty)), kept.failed)
+                    waiting[bucket].append(_Waiting(kept, read, mark))
+                read, mark = read + len(chunk), reader.mark
+                yield join(batches) or EMPTY
+            anchor = oldest()
+            for bucket in range(len(self.sizes)):
+                if waiting[bucket] and not self.drop_remainder:
+                    yield batch(bucket, [], read, anchor)
+
+
+def _unpair(chunk: Chunk, failed_bucket: int) -> tuple[Chunk, Indices]:
+    pairs = pack(chunk.column)
+    elements: Column
+    if isinstance(pairs, Record):
+        buckets, elements = pairs.fields[0].rows(), pairs.fields[1]
+    else:
+        rows = [(failed_bucket, row) if type(row) is Failure else row for row in pairs.rows()]
+        buckets, elements = [row[0] for row in rows], Rows([row[1] for row in rows])
+    return chunk.holding(elements, chunk.failed), np.array(buckets, np.int64)
+
+
+def _position(
+    read: int, mark: Mark, before: list[int], done: list[int], row: int, after: bool
+) -> Position:
+    return [mark(), read, list(done if after else before)]

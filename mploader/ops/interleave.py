@@ -1,0 +1,182 @@
+"""`interleave`."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mploader.core import trail
+from mploader.core.chunk import EMPTY, Chunk, weave
+from mploader.core.cursor import Chunks, Reader, Reading, only
+from mploader.core.kernel import Delegating
+from mploader.core.keys import Indices
+from mploader.core.scope import Scope
+from mploader.core.trail import Mark, Position, Trail
+from mploader.ops.flat_map import FlatMap
+
+# On a resume, reading past this many elements is taken to cost as much as opening a stream again.
+_NEAR = 1024
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Expansion(FlatMap):
+    kind = "interleave"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Interleave(Delegating):
+    """Its position is `[input position, elements read, slot, offset in block, slots]`.
+
+    Each open slot is `[input position before its element, that element's number, inner position]`.
+    """
+
+    kind = "interleave order"
+    split_is = "one for each element, several at once"
+    shown = ("cycle_length", "block_length")
+
+    cycle_length: int
+    block_length: int
+
+    def stream(self, scope: Scope, position: Position) -> Chunks:
+        cycle = _Cycle(self, scope)
+        try:
+            yield from cycle.restore(position)
+            yield from cycle.run()
+        finally:
+            cycle.close()
+
+
+class _Slot(NamedTuple):
+    number: int
+    origin: Trail
+    """The trail of the one input element that it expands."""
+    reader: Reader
+
+
+class _Cycle:
+    def __init__(self, node: Interleave, scope: Scope) -> None:
+        self._node, self._scope = node, scope
+        self._slots: list[_Slot | None] = [None] * node.cycle_length
+        self._ahead: deque[_Slot] = deque()
+        self._input = Reader(only(EMPTY))
+        self._read = 0
+        self._used, self._mark = 0, trail.marked(None)
+        self._current = self._offset = 0
+
+    def close(self) -> None:
+        for slot in filter(None, [*self._slots, *self._ahead]):
+            slot.reader.close()
+        self._input.close()
+
+    def restore(self, position: Position) -> Reading[None]:
+        after, self._used, self._current, self._offset, saved = position or (None, 0, 0, 0, [])
+        self._mark, self._read = trail.marked(after), -2 * _NEAR
+        for number, index in sorted((slot[1], index) for index, slot in enumerate(saved) if slot):
+            before, _, inner = saved[index]
+            yield from self._seek(number, before)
+            self._slots[index] = self._open((yield from self._input.read(1)), inner)
+        yield from self._seek(self._used, after)
+
+    def _seek(self, number: int, position: Position) -> Reading[None]:
+        if number - self._read > (0 if self._node.input.indexed else _NEAR):
+            self._input.close()
+            self._input = self._node.input.read(self._scope, position)
+        else:
+            yield from self._input.discard(number - self._read)
+        self._read = number
+
+    def _open(self, element: Chunk, position: Position = None) -> _Slot:
+        done, inner = position or (False, None)
+        reader = (
+            Reader(only(EMPTY), position)
+            if done
+            else self._node.delegate(element, self._scope, inner)
+        )
+        self._read += 1
+        return _Slot(self._read - 1, element.trail, reader)
+
+    def _next_slot(self) -> Reading[_Slot | None]:
+        source = self._input
+        if not self._ahead and (element := (yield from source.read(1))):
+            self._ahead.append(self._open(element))
+        # Start on the elements after it too, so that workers are not limited by the cycle.
+        while len(self._ahead) <= 2 * self._node.look_ahead() and not source.ended:
+            if source.available:
+                self._ahead.append(self._open(source.take(1)))
+            elif source.poll() is not None:
+                break
+        if not self._ahead:
+            return None
+        slot = self._ahead.popleft()
+        self._used, self._mark = slot.number + 1, partial(slot.origin, 0, True)
+        return slot
+
+    def run(self) -> Chunks:
+        slots = self._slots
+        while True:
+            slot = slots[self._current] = slots[self._current] or (yield from self._next_slot())
+            if slot is not None and (yield from slot.reader.fill()):
+                yield self._rounds()
+                continue
+            # As in tf.data, an input is found empty only on its turn, and then loses that turn.
+            if slot is not None:
+                slot.reader.close()
+                slots[self._current] = None
+                yield EMPTY
+            elif not any(slots):
+                return
+            self._current, self._offset = (self._current + 1) % len(slots), 0
+
+    def _rounds(self) -> Chunk:
+        """Takes elements in turn, for as long as the slot whose turn it is has one ready."""
+        slots, block = self._slots, self._node.block_length
+        order = [*range(self._current, len(slots)), *range(self._current)]
+        if self._input.ended and not self._ahead:
+            order = [index for index in order if slots[index]]
+        ready = [slot.reader.available if (slot := slots[index]) else 0 for index in order]
+        ready[0] += self._offset
+        stop = min(
+            (count // block * len(order) + place) * block + count % block
+            for place, count in enumerate(ready)
+        )
+        turns = np.array(order)[np.arange(self._offset, stop + 1) // block % len(order)]
+        counts = np.bincount(turns[:-1], minlength=len(slots)).tolist()
+        parts: list[Chunk] = []
+        states: list[_SlotState | None] = []
+        for slot, count in zip(slots, counts, strict=True):
+            mark = slot and slot.reader.mark
+            parts.append(slot.reader.take(count) if slot and count else EMPTY)
+            states.append(
+                slot and mark and _SlotState(slot.origin, slot.number, mark, parts[-1].trail)
+            )
+        state = partial(_position, self._mark, self._used, turns, self._offset, block, states)
+        self._current, self._offset = int(turns[-1]), stop % block
+        return weave(parts, turns[:-1]).along(trail.stepped(state))
+
+
+class _SlotState(NamedTuple):
+    origin: Trail
+    number: int
+    start: Mark
+    taken: Trail
+
+
+def _position(
+    mark: Mark,
+    used: int,
+    turns: Indices,
+    offset: int,
+    block: int,
+    slots: list[_SlotState | None],
+    rows: int,
+) -> Position:
+    counts = np.bincount(turns[:rows], minlength=len(slots)).tolist()
+    saved = [
+        slot and [slot.origin(0, False), slot.number, trail.past(slot.taken, slot.start, count)]
+        for slot, count in zip(slots, counts, strict=True)
+    ]
+    return [mark(), used, int(turns[rows]), (offset + rows) % block, saved]
