@@ -102,7 +102,7 @@ class Delivery:
 
     def end(self, reason: str | None) -> None:
         """Makes further calls raise an error with `reason`, or else find the end."""
-        if not self.finished:
+        if self._ending is None:
             self._ending = StopIteration if reason is None else partial(Error, reason)
         rows, self.rows = self.rows, deque()
         self._position = trail.marked(self.position())

@@ -19,7 +19,7 @@ from mploader.core.cursor import Cursor, Reader
 from mploader.core.failure import Failure
 from mploader.core.kernel import Kernel, nest, peel
 from mploader.core.meter import Gauge
-from mploader.core.node import Measured, Node
+from mploader.core.node import MAX_LENGTH, Measured, Node
 from mploader.core.scope import Scope
 from mploader.core.trail import Mark, Position, Trail
 
@@ -46,6 +46,8 @@ class Exchange(Node):
     base: Node | None = None
     fallback: Node | None = None
     """The same stream with a cut after the `flat_map`, for when that expands too far."""
+    undivided: bool = False
+    """Whether all of its input must go into one split."""
     stage: Stage = field(default_factory=Stage)
 
     @cached_property
@@ -165,7 +167,7 @@ class ExchangeCursor:
         """Cuts the splits that are wanted. Returns the input's empty chunk if that stopped it."""
         stage, source = self._node.stage, self._source
         while not self._closed and (not self._tasks or self._scheduler.wants(stage)):
-            size, pause = stage.pace.size, None
+            size, pause = MAX_LENGTH if self._node.undivided else stage.pace.size, None
             if source is None:
                 base = self._node.base
                 assert base is not None

@@ -30,7 +30,7 @@ def _place(node: Node, site: Site) -> Node:
         return _on_ranges(kernels, node, site) if costly else node
     placed = node.over(*(_place(child, site) for child in node.inputs))
     if isinstance(placed, Delegating):
-        remote = Exchange(site=site, kernels=(placed.kernel,))
+        remote = Exchange(site=site, kernels=(placed.kernel,), undivided=True)
         placed = dataclasses.replace(
             placed, elsewhere=remote.run, look_ahead=lambda: site.scheduler.workers
         )

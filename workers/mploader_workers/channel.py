@@ -121,9 +121,7 @@ class Channel:
 
     def close(self) -> None:
         """For when the other side has ended. Views that are held stay valid."""
-        for fd, _ in self._ring.unshared:
-            os.close(fd)
-        self._ring = Ring()
+        self._ring.close()
         self.link.close()
         self.lessor.close()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left
 from typing import NamedTuple
 
@@ -53,3 +54,8 @@ class Ring:
             stop = self._free[last][2]
             last += 1
         self._free[first:last] = [(segment, start, stop)]
+
+    def close(self) -> None:
+        for fd, _ in self.unshared:
+            os.close(fd)
+        self.unshared, self._segments, self._free = [], [], []

@@ -1,0 +1,78 @@
+"""What each op means, written with plain lists and nothing from mploader."""
+
+
+def batch(items, size, drop_remainder=False):
+    groups = [items[start : start + size] for start in range(0, len(items), size)]
+    return [group for group in groups if len(group) == size or not drop_remainder]
+
+
+def pad(rows, value=0, width=None):
+    width = max(map(len, rows)) if width is None else width
+    return [row + [value] * (width - len(row)) for row in rows]
+
+
+def choose(inputs, choices, stop_on_empty):
+    inputs, result = [list(items) for items in inputs], []
+    for choice in choices:
+        if inputs[choice]:
+            result.append(inputs[choice].pop(0))
+        elif stop_on_empty:
+            break
+    return result
+
+
+def interleave(inputs, cycle_length, block_length):
+    waiting, slots, result = [list(items) for items in inputs], [None] * cycle_length, []
+    while waiting or any(slot is not None for slot in slots):
+        for index in range(cycle_length):
+            if slots[index] is None and waiting:
+                slots[index] = waiting.pop(0)
+            if slots[index] is not None:
+                block, slots[index] = slots[index][:block_length], slots[index][block_length:]
+                result += block
+                if len(block) < block_length:
+                    slots[index] = None
+    return result
+
+
+def take_while(items, predicate):
+    stop = next((index for index, item in enumerate(items) if not predicate(item)), None)
+    return items[:stop]
+
+
+def scan(items, state, step):
+    result = []
+    for item in items:
+        state, output = step(state, item)
+        result.append(output)
+    return result
+
+
+def bucket(rows, boundaries, sizes, drop_remainder=False):
+    buckets, result = [[] for _ in sizes], []
+    for row in rows:
+        index = len([boundary for boundary in boundaries if len(row) >= boundary])
+        buckets[index].append(row)
+        if len(buckets[index]) == sizes[index]:
+            result.append(pad(buckets[index]))
+            buckets[index] = []
+    return result + [pad(rest) for rest in buckets if rest and not drop_remainder]
+
+
+def pack(sequences, length):
+    rows = []
+    for piece in (piece for sequence in sequences for piece in batch(sequence, length)):
+        if not rows or sum(map(len, rows[-1])) + len(piece) > length:
+            rows.append([])
+        rows[-1].append(piece)
+    return [
+        {
+            name: pad([values], width=length)[0]
+            for name, values in {
+                "tokens": [token for piece in row for token in piece],
+                "segment_ids": [number for number, piece in enumerate(row, 1) for _ in piece],
+                "positions": [place for piece in row for place in range(len(piece))],
+            }.items()
+        }
+        for row in rows
+    ]

@@ -1,0 +1,68 @@
+"""The scheduler and the ring allocator, driven through any order of events."""
+
+import random
+
+import pytest
+
+from mploader.coordinator.scheduler import ORDERS_PER_WORKER, Scheduler, Stage
+from mploader_workers.ring import Ring
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_task_is_read_whole_and_the_budget_holds(seed):
+    rng = random.Random(seed)
+    size, workers = rng.choice([1, 30, 500]), rng.randint(1, 4)
+    scheduler, stage = Scheduler(budget=200), Stage()
+    scheduler.workers = workers
+    for worker in range(workers):
+        scheduler.seat(worker)
+    turns = {scheduler.submit(stage, None): rng.randint(1, 6) for _ in range(16)}
+    made, taken = dict.fromkeys(turns, 0), dict.fromkeys(turns, 0)
+    wanted, next_worker = rng.choice(list(turns)), workers
+    for _ in range(20_000):
+        scheduler.elapse(1)
+        scheduler.assign()
+        assert all(len(seat.orders) <= ORDERS_PER_WORKER for seat in scheduler.seats.values())
+        assert stage.held_bytes <= 200 + size
+        worker, event = rng.choice(list(scheduler.seats)), rng.random()
+        if event < 0.03:
+            scheduler.unseat(worker)
+            scheduler.seat(next_worker)
+            next_worker += 1
+        elif event < 0.6 and scheduler.seats[worker].orders:
+            task = scheduler.replied(worker)
+            if scheduler.is_live(task):
+                made[task] += 1
+                scheduler.deliver(task, made[task], size, 0.0)
+                if made[task] == turns[task]:
+                    scheduler.finish(task)
+        elif (result := scheduler.read(wanted)) is not None:
+            taken[wanted] += 1
+            assert result == taken[wanted]
+            if not (left := [task for task in turns if taken[task] < turns[task]]):
+                break
+            wanted = rng.choice(left)
+    assert taken == turns
+    assert (stage.held_bytes, stage.unread, stage.unstarted, stage.awaited) == (0, 0, 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ring_blocks_never_overlap_and_all_space_comes_back(seed):
+    rng, ring, held = random.Random(seed), Ring(), []
+    for _ in range(1500):
+        if held and rng.random() < 0.48:
+            ring.free(held.pop(rng.randrange(len(held))))
+        else:
+            block, _ = ring.allocate(rng.choice([1, 100, 1 << 20, 9 << 20]))
+            assert block.offset % 64 == 0
+            for segment, offset, size in held:
+                assert (
+                    segment != block.segment
+                    or offset + size <= block.offset
+                    or offset >= block.offset + block.size
+                )
+            held.append(block)
+    for block in held:
+        ring.free(block)
+    assert ring.allocate(64 << 20)[0] == (0, 0, 64 << 20)
+    ring.close()
