@@ -88,10 +88,8 @@ def main(name, module, variant):
     {"table": workloads.table, "text": workloads.source_files}.get(work.shape, int)()
     began = time.perf_counter()
     start_epoch = loader.build(work, variant)
-    result = None
-    if start_epoch is not None:
-        result, large = first_epoch(work, start_epoch, began)
-        result |= timed_epoch(work, start_epoch, large)
+    result, large = first_epoch(work, start_epoch, began)
+    result |= timed_epoch(work, start_epoch, large)
     print("\n" + json.dumps(result), flush=True)
     # Some loaders hang or complain when left to shut down, which is not what is measured here.
     for child in psutil.Process().children(recursive=True):

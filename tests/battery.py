@@ -266,6 +266,6 @@ def choose_from_datasets(rng):
 
 @op
 def sample_from_datasets(rng):
-    (dataset, items), stop, seed = other(rng), rng.random() < 0.3, rng.randrange(9)
+    (dataset, _), stop, seed = other(rng), rng.random() < 0.3, rng.randrange(9)
     mix = lambda pair: Dataset.sample_from_datasets(pair, [3, 1], seed, stop)
     return lambda d: mix([d, dataset]), None

@@ -72,9 +72,15 @@ def test_every_kind_of_leaf_keeps_its_type_and_is_writable(workers, through):
 
 
 leaf = st.one_of(
-    st.integers(), st.floats(), st.booleans(), st.text(max_size=2), st.none(),
-    arrays.arrays(st.sampled_from(["i4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0, max_side=2)),
-)  # fmt: skip
+    st.integers(),
+    st.floats(),
+    st.booleans(),
+    st.text(max_size=2),
+    st.none(),
+    arrays.arrays(
+        st.sampled_from(["i4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0, max_side=2)
+    ),
+)
 element = st.recursive(
     leaf, lambda x: st.tuples(x) | st.dictionaries(st.sampled_from("ab"), x), max_leaves=3
 )

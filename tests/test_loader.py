@@ -85,13 +85,25 @@ def test_resizing_in_the_middle_of_an_epoch_changes_nothing():
 
 
 PIPELINES = {
-    "after interleave and a buffer": lambda read, decode: Dataset.range(16).interleave(lambda x: map(read, range(9))).shuffle(50).map(decode).batch(8),
-    "after filter and batch": lambda read, decode: Dataset.range(200).filter(read).batch(2).map(decode),
-    "after a generator": lambda read, decode: Dataset.from_generator(lambda: map(read, range(99))).map(decode),
-    "after one input file": lambda read, decode: Dataset.range(1).flat_map(lambda x: map(read, range(99))).map(decode),
-    "after scan": lambda read, decode: Dataset.range(99).scan(0, lambda s, x: (s, read(x))).map(decode),
-    "as collate": lambda read, decode: Dataset.range(200).take_while(lambda x: read(x) + 1).batch(2, collate=decode),
-}  # fmt: skip
+    "after interleave and a buffer": lambda read, decode: (
+        Dataset.range(16).interleave(lambda x: map(read, range(9))).shuffle(50).map(decode).batch(8)
+    ),
+    "after filter and batch": lambda read, decode: (
+        Dataset.range(200).filter(read).batch(2).map(decode)
+    ),
+    "after a generator": lambda read, decode: Dataset.from_generator(
+        lambda: map(read, range(99))
+    ).map(decode),
+    "after one input file": lambda read, decode: (
+        Dataset.range(1).flat_map(lambda x: map(read, range(99))).map(decode)
+    ),
+    "after scan": lambda read, decode: (
+        Dataset.range(99).scan(0, lambda s, x: (s, read(x))).map(decode)
+    ),
+    "as collate": lambda read, decode: (
+        Dataset.range(200).take_while(lambda x: read(x) + 1).batch(2, collate=decode)
+    ),
+}
 
 
 @pytest.mark.parametrize("name", PIPELINES)
@@ -189,5 +201,6 @@ def test_a_script_with_no_main_guard_and_a_module_called_workers(tmp_path):
 
 
 def test_an_interactive_session():
-    source = "from mploader import *\ndef f(x):\n  return k * int(x)\n\nk = 2\nlist(Loader(Dataset.range(3).map(f), 2))\n"
+    lines = ["from mploader import *", "def f(x):", "    return k * int(x)", "", "k = 2"]
+    source = "\n".join([*lines, "list(Loader(Dataset.range(3).map(f), 2))", ""])
     assert "[0, 2, 4]" in python("-i", input=source).stdout

@@ -1,6 +1,19 @@
-"""One module per loader.
+"""One module per loader. Its `build(workload, variant)` returns a function that starts an epoch."""
 
-Each has `VARIANTS`, the settings that are tried, of which the first is its default, and
-`build(workload, variant)`, which returns a function that starts an epoch, or None if the loader
-cannot express the workload.
-"""
+from typing import NamedTuple
+
+
+class Contender(NamedTuple):
+    module: str
+    skips: tuple[str, ...] = ()
+    """The workloads that it cannot express, or that would only measure `sleep`."""
+
+    def variants(self, workload):
+        return [] if workload in self.skips else ["default"]
+
+
+LOADERS = {
+    "mploader": Contender("ours"),
+    "loop": Contender("plain", skips=("skew", "wide")),
+    "torch": Contender("pytorch"),
+}

@@ -3,8 +3,6 @@
 from benchmarks import workloads as w
 from mploader import Dataset, Loader
 
-VARIANTS = ["default"]
-
 
 def dataset(work):
     if work.shape == "text":

@@ -6,8 +6,6 @@ import numpy as np
 
 from benchmarks import workloads as w
 
-VARIANTS = ["default"]
-
 
 def stack(rows):
     if isinstance(rows[0], dict):
@@ -35,8 +33,6 @@ def table_batches(size):
 
 
 def build(work, variant):
-    if work.ideal:
-        return None
     if work.shape == "text":
         paths = w.source_files()
         return lambda: text_batches(paths, work.batch)

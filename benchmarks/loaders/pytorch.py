@@ -6,8 +6,6 @@ from torch.utils import data
 from benchmarks import workloads as w
 from benchmarks.loaders import plain
 
-VARIANTS = ["default"]
-
 
 class Mapped(data.Dataset):
     def __init__(self, work):

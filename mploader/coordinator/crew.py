@@ -133,6 +133,8 @@ class Crew:
 
     def _on_reply(self, event: Replied) -> None:
         scheduler, member = self._scheduler, self._members[event.worker]
+        if member.timed_out:
+            return  # The signal that asks for its stack has cut its wait short.
         task = scheduler.replied(event.worker)
         record = self._ledger.workers[member.index]
         record.busy_seconds += event.seconds
@@ -171,7 +173,7 @@ class Crew:
                 )
             return
         orders = scheduler.seats[event.worker].orders
-        activity = Board(bytearray(event.board)).read()
+        activity = (member.timed_out and member.activity) or Board(bytearray(event.board)).read()
         suspect = orders[0] if orders and orders[0].number == activity.task else None
         scheduler.unseat(event.worker)
         self._ledger.stopped(member.index)

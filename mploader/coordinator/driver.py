@@ -6,6 +6,7 @@ which goes to the main thread, never finds them in the middle of a change.
 
 from __future__ import annotations
 
+import errno
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from mploader.coordinator.scheduler import Scheduler
 from mploader.coordinator.streams import Portion, Reopen, portions
 from mploader.core.chunk import EMPTY, WAITING
 from mploader.core.cursor import Cursor
+from mploader.core.errors import Error
 from mploader.core.node import Node
 from mploader.core.scope import Run, Scope
 from mploader.core.trail import Position
@@ -135,6 +137,8 @@ class Driver:
                 self._step()
         except BaseException as error:
             self.error = error
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                self.error = Error("too many open files; use fewer workers, or raise `ulimit -n`")
         finally:
             try:
                 self.pool.close()

@@ -73,9 +73,9 @@ class FlatMap(Kernel):
                 yield from output.add_list(row, result, inner or 0)
             elif not isinstance(result, Pipeline):
                 yield from output.add_iterator(row, _iterate(result), inner or 0)
-        except GeneratorExit:
-            raise
         except BaseException as error:
+            if output.suspended:  # We are being closed; anything else came from the user's code.
+                raise
             if self.numbers_items:
                 return failure_at(self, scope, error, scope.run.meter.board.read().element)
             return failure_at(self, scope, error, output.source.origins[row], element)
@@ -116,6 +116,7 @@ class _Output:
         self._restart()
 
     def _restart(self) -> None:
+        self.suspended = False
         self._items: list[Any] = []
         self._runs: list[tuple[int, int, int]] = []
         self._room = 1 if self._run.careful else CHUNK_ELEMENTS
@@ -133,6 +134,7 @@ class _Output:
         return len(self._items) >= self._room or perf_counter() > self._deadline
 
     def flush(self) -> Chunks:
+        self.suspended = True
         if self._items:
             rows, firsts, counts = np.array(self._runs).T
             chunk = children(self.source, Rows(self._items), rows, counts, firsts)

@@ -91,7 +91,7 @@ class Link:
                 os.set_inheritable(fd, False)
                 self._descriptors.append(fd)
         if flags & socket.MSG_CTRUNC:
-            raise OSError(errno.EMFILE, "too many open files to share memory; raise `ulimit -n`")
+            raise OSError(errno.EMFILE, "too many open files to receive shared memory")
         self._inbox += data
         self.ended = not data
         return len(data) == 1 << 16

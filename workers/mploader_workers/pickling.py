@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import marshal
 import pickle
 import secrets
 import sys
@@ -72,6 +73,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray:
             return ordinary(value)
+        if type(value) is types.CodeType:
+            # cloudpickle would drop the file name, and tracebacks would show no source.
+            return marshal.loads, (marshal.dumps(value),)
         if not isinstance(value, (type, types.FunctionType)):
             return self._reducer(value)
         if isinstance(value, type) and _tokens.get(value) in self._known:

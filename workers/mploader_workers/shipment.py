@@ -87,11 +87,12 @@ def _by_path(array: Any) -> tuple[Any, ...] | None:
     if root.mode == "c" or root.filename is None or not os.path.exists(root.filename):
         return None
     offset = root.offset + array.ctypes.data - root.ctypes.data
-    return _map_file, (str(root.filename), offset, array.shape, array.dtype, array.strides)
+    mode = "r" if root.mode == "r" else "r+"
+    return _map_file, (str(root.filename), mode, offset, array.shape, array.dtype, array.strides)
 
 
-def _map_file(path: str, offset: int, shape: Any, dtype: Any, strides: Any) -> Any:
-    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
+def _map_file(path: str, mode: Any, offset: int, shape: Any, dtype: Any, strides: Any) -> Any:
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides)
 
 
 def pickle_job(job: Any, reducer: pickling.Reducer, *, by_path: bool = True) -> Pickled:

@@ -1,0 +1,31 @@
+"""Every Python example in the README and the docs runs."""
+
+import re
+
+import pytest
+
+from support import ROOT, python, script
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {
+    f"{page.stem}-{number}": source
+    for page in PAGES
+    for number, source in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example_runs_and_prints_what_it_says(name, tmp_path):
+    output = python(script(tmp_path, EXAMPLES[name]), cwd=tmp_path).stdout
+    for promised in re.findall(r"(?m)^(?:\s*print\(.*\)  )?# (.*)$", EXAMPLES[name]):
+        assert promised in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)$", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
