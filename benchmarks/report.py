@@ -17,7 +17,7 @@ def grouped(runs, *keys):
 
 def tables(runs):
     lines = [
-        "| Workload | Loader | Elements/s | Spread | CPU, us/element | Peak PSS, MB | First batch, s |",
+        "| Workload | Loader | Elements/s | Spread | CPU, us each | PSS, MB | First batch, s |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]
     for group in grouped(runs, "workload", "loader", "variant"):

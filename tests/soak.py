@@ -111,9 +111,7 @@ def main():
         restarts = loader.stats().restarts
     me = psutil.Process(os.getpid())
     print(f"{epochs} epochs with the right digest; {restarts} restarts; {dict(saboteur.faults)}")
-    print(
-        f"left: {len(me.children())} processes, {me.num_fds()} descriptors, {me.memory_info().rss >> 20} MiB"
-    )
+    print(f"left: {len(me.children())} processes and {me.num_fds()} descriptors")
 
 
 if __name__ == "__main__":

@@ -200,6 +200,18 @@ def test_a_script_with_no_main_guard_and_a_module_called_workers(tmp_path):
     assert not any(is_running(int(pid)) for pid in last.split()[2:])
 
 
+def test_cached_functions_of_the_main_script(tmp_path):
+    source = """
+        import functools
+        from mploader import Dataset, Loader
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        print(*Loader(Dataset.from_source([50]).map(fibonacci), 1))
+    """
+    assert python(script(tmp_path, source)).stdout == "12586269025\n"
+
+
 def test_an_interactive_session():
     lines = ["from mploader import *", "def f(x):", "    return k * int(x)", "", "k = 2"]
     source = "\n".join([*lines, "list(Loader(Dataset.range(3).map(f), 2))", ""])

@@ -118,6 +118,8 @@ class Driver:
                 if self.error is not None:
                     break
                 self.changed.wait(0.005)
+        if expected and self.error is not None and not isinstance(self.error, Reopen):
+            raise self.error
         return self._crew.pids if self.error is None else []
 
     def close(self) -> None:

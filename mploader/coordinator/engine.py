@@ -47,7 +47,9 @@ class Engine:
     def _start(self) -> Driver | None:
         if self.closed:
             raise Error("the loader is closed")
-        if self.sizing.workers and (self._driver is None or self._driver.error is not None):
+        if self._driver is not None and self._driver.error is not None:
+            self._stop()
+        if self.sizing.workers and self._driver is None:
             settings = self.settings
             pool = open_pool(self.root, settings)
             self._driver = Driver(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import marshal
 import pickle
@@ -33,6 +34,13 @@ def share_class(cls: type, token: str | None = None) -> str:
 
 def _shared_class(token: str) -> type:
     return _classes[token]
+
+
+_CACHED_FUNCTION: Any = type(functools.cache(int))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def is_importable(definition: Any) -> bool:
@@ -76,6 +84,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is types.CodeType:
             # cloudpickle would drop the file name, and tracebacks would show no source.
             return marshal.loads, (marshal.dumps(value),)
+        if type(value) is functools.cached_property:  # It holds a lock before Python 3.12.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is _CACHED_FUNCTION and not is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if not isinstance(value, (type, types.FunctionType)):
             return self._reducer(value)
         if isinstance(value, type) and _tokens.get(value) in self._known:
