@@ -3,6 +3,7 @@
 from mploader.core.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
 from mploader.dataset import AUTOTUNE, Dataset, sleep
 from mploader.loader import Loader
+from mploader.sources.example import parse_example
 
 __all__ = [
     "AUTOTUNE",
@@ -13,5 +14,6 @@ __all__ = [
     "SourceError",
     "WorkerCrashed",
     "WorkerTimeout",
+    "parse_example",
     "sleep",
 ]

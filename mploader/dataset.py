@@ -12,10 +12,11 @@ import numpy as np
 from mploader.coordinator import serial
 from mploader.coordinator.explain import explain
 from mploader.core import arguments
-from mploader.core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, Pipeline
+from mploader.core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node
 from mploader.core.ownership import own
 from mploader.core.stacking import Padding
 from mploader.core.structure import leaves, map_leaves
+from mploader.file_sources import FileSources
 from mploader.ops.batch import Batch, Group, PaddedBatch
 from mploader.ops.bucket import AssignBucket, Bucket
 from mploader.ops.buffer_shuffle import BufferShuffle
@@ -41,7 +42,7 @@ from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
-from mploader.sources import paths
+from mploader.sources import files
 
 AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""
@@ -53,7 +54,7 @@ _DEFAULT_CYCLE_LENGTH = 16
 _LONGEST_CYCLE = 1 << 16
 
 
-class Dataset(Pipeline):
+class Dataset(FileSources):
     """An immutable description of a sequence of elements.
 
     Iterating it runs it in this process. A `Loader` runs it on workers, with the same result.
@@ -65,14 +66,6 @@ class Dataset(Pipeline):
     [0 1 4]
     [ 9 16]
     """
-
-    def __init__(self, node: Node) -> None:
-        if not isinstance(node, Node):
-            raise TypeError("make a Dataset with Dataset.from_source, Dataset.range or the like")
-        if not (node.name is None or isinstance(node.name, str)):
-            raise TypeError(f"name must be a str, not {node.name!r}")
-        node.check()
-        self._node = node
 
     def _then(self, op: type[Node], name: str | None, **parameters: Any) -> Dataset:
         return Dataset(op(inputs=(self._node,), name=name, **parameters))
@@ -144,7 +137,12 @@ class Dataset(Pipeline):
 
     @staticmethod
     def list_files(
-        patterns: Any, shuffle: bool = False, seed: int | None = None, name: str | None = None
+        patterns: Any,
+        shuffle: bool = False,
+        seed: int | None = None,
+        name: str | None = None,
+        *,
+        storage_options: files.Options = None,
     ) -> Dataset:
         """The sorted paths of the files that match one glob or several. No match is an error.
 
@@ -153,10 +151,11 @@ class Dataset(Pipeline):
         >>> list(files.map(os.path.basename))
         ['decoder.py', 'encoder.py']
         """
-        files = Dataset.from_tensor_slices(
-            sorted(set(paths.expand(patterns))), name or "list_files"
-        )
-        return files.shuffle(seed=seed) if shuffle else files
+        found = {
+            p for each in files.patterns_of(patterns) for p in files.match(each, storage_options)
+        }
+        paths = Dataset.from_tensor_slices(sorted(found), name or "list_files")
+        return paths.shuffle(seed=seed) if shuffle else paths
 
     # Combining
 

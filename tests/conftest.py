@@ -1,4 +1,6 @@
+import fcntl
 import gc
+import os
 
 import psutil
 import pytest
@@ -28,3 +30,18 @@ def no_process_is_left(monkeypatch):
 @pytest.fixture
 def calls(tmp_path):
     return Calls(tmp_path / "calls")
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A folder with every file of `samples`. Test processes share it, since it is slow to write."""
+    import samples
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "samples"
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            folder.mkdir()
+            samples.write_all(folder)
+    return folder

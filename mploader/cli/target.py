@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,16 @@ import cloudpickle
 
 from mploader.dataset import Dataset
 from mploader.loader import Loader
+
+_SOURCES: dict[str, Callable[[str], Dataset]] = {
+    ".txt": Dataset.from_text,
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], Dataset.from_jsonl),
+    **dict.fromkeys([".csv", ".tsv"], Dataset.from_csv),
+    ".parquet": Dataset.from_parquet,
+    **dict.fromkeys([".tfrecord", ".tfrecords"], Dataset.from_tfrecord),
+    **dict.fromkeys([".tar", ".tgz"], Dataset.from_tar),
+    ".npy": Dataset.from_npy,
+}
 
 
 def load(target: str, workers: int | str | None) -> Loader:
@@ -42,8 +53,13 @@ def load(target: str, workers: int | str | None) -> Loader:
 
 def _find(target: str) -> Any:
     source, _, name = target.rpartition(":")
-    if not source or not all(part.isidentifier() for part in name.split(".")):
-        raise click.UsageError(f"cannot use {target}; give file.py:name or module:name")
+    if (
+        not source
+        or "://" in target
+        or os.path.exists(target)
+        or not all(part.isidentifier() for part in name.split("."))
+    ):
+        return _data(target)
     found = module = _run_file(source) if source.endswith(".py") else _import(source)
     for part in name.split("."):
         if not hasattr(found, part):
@@ -56,6 +72,23 @@ def _find(target: str) -> Any:
             raise click.UsageError(f"{source} has no {name}; {advice}")
         found = getattr(found, part)
     return found
+
+
+def _data(path: str) -> Dataset:
+    """The source that reads a path, chosen by its extension."""
+    suffixes = [suffix.lower() for suffix in Path(path).suffixes]
+    if path.endswith(".py"):
+        raise click.UsageError(f"name the pipeline too, as in {path}:dataset")
+    if os.path.isdir(path) or path.endswith("/"):
+        return Dataset.from_image_folder(path)
+    for suffix in reversed(suffixes):
+        # Shards are often named like train.tfrecord-00001-of-00100.
+        if (source := _SOURCES.get(suffix.partition("-")[0])) is not None:
+            return source(path)
+    raise click.UsageError(
+        f"cannot tell what {path} is; give file.py:name, module:name, a folder of images, "
+        f"or a file ending in {' '.join(_SOURCES)}"
+    )
 
 
 def _run_file(path: str) -> types.ModuleType:

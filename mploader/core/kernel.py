@@ -67,6 +67,9 @@ class Elementwise(Kernel):
     def cardinality(self) -> int:
         return self.input.cardinality
 
+    def count_up_to(self, most: int) -> int:
+        return self.input.count_up_to(most)
+
     def get(self, request: Request, scope: Scope) -> Chunk:
         return self.apply(self.input.fetch(request, scope), scope)
 

@@ -19,7 +19,9 @@ BOARD_BYTES = 256
 TASK, BEAT, ELEMENT = range(3)
 NO_ELEMENT = -1
 _LABEL_AT = 32
-_ORDINAL_BITS = 14
+_ORDINAL_BITS = 4
+_OFFSET_BITS = 40
+_IN_FILE = 1 << 58
 NEXT_ORIGIN = 1 << _ORDINAL_BITS
 _SLOWEST_KEPT = 5
 _WORTH_TIMING = 50e-6
@@ -41,8 +43,21 @@ class Activity(NamedTuple):
         return f"in {self.op}" if self.element is None else locate(self.op, self.element)
 
 
+def file_origins(files: Indices | int, offsets: Indices) -> Indices:
+    """The origins of records that are known by file and offset, because none were counted."""
+    origins: Indices = _IN_FILE | ((files << _OFFSET_BITS) + offsets) % _IN_FILE
+    return origins
+
+
+def name_origin(origin: int) -> str:
+    if not _IN_FILE <= origin < 2 * _IN_FILE:
+        return f"source element {origin}"
+    file, offset = divmod(int(origin) - _IN_FILE, 1 << _OFFSET_BITS)
+    return f"byte {offset} of source file {file}"
+
+
 def locate(op: str, origin: int) -> str:
-    return f"in {op}, at source element {origin}"
+    return f"in {op}, at {name_origin(origin)}"
 
 
 class Board:

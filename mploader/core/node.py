@@ -91,6 +91,10 @@ class Node:
     def cardinality(self) -> int:
         return UNKNOWN
 
+    def count_up_to(self, most: int) -> int:
+        """The cardinality, or any number from `most` up if it is at least that. May spare a scan."""
+        return self.cardinality
+
     @property
     def stride(self) -> int:
         """For an indexed node: how far its position moves with each element."""
@@ -166,6 +170,10 @@ class Node:
 
         return visit(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers have no use for an index that was made only to answer `len`."""
+        return {name: value for name, value in vars(self).items() if name != "addressable"}
+
     def over(self: N, *inputs: Node) -> N:
         """The same op on other inputs."""
         return self if inputs == self.inputs else dataclasses.replace(self, inputs=inputs)
@@ -201,7 +209,13 @@ class Measured:
 class Pipeline:
     """What ops need to know of a Dataset."""
 
-    _node: Node
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("make a Dataset with Dataset.from_source, Dataset.range or the like")
+        if not (node.name is None or isinstance(node.name, str)):
+            raise TypeError(f"name must be a str, not {node.name!r}")
+        node.check()
+        self._node = node
 
 
 def known_spec(node: Node) -> Any:

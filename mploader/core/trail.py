@@ -39,6 +39,14 @@ def _numbered(numbers: Indices, row: int, after: bool) -> int:
     return int(numbers[row]) + after
 
 
+def bounded(befores: Indices, afters: Indices) -> Trail:
+    return partial(_bounded, befores, afters)
+
+
+def _bounded(befores: Indices, afters: Indices, row: int, after: bool) -> int:
+    return int((afters if after else befores)[row])
+
+
 def fixed(position: Position) -> Trail:
     return partial(_fixed, position)
 

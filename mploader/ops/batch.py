@@ -16,6 +16,7 @@ from mploader.core.columns import Column, Ragged, Rows, offsets_of
 from mploader.core.cursor import Chunks
 from mploader.core.errors import ElementError
 from mploader.core.failure import Failure
+from mploader.core.meter import name_origin
 from mploader.core.node import Node, SpecOf, known_spec, limit_of
 from mploader.core.packing import concat, pack
 from mploader.core.scope import Request, Scope
@@ -46,7 +47,12 @@ class Batch(Node):
 
     @cached_property
     def cardinality(self) -> int:
-        count = self.input.cardinality
+        return self._batches_of(self.input.cardinality)
+
+    def count_up_to(self, most: int) -> int:
+        return self._batches_of(self.input.count_up_to(most * self.size))
+
+    def _batches_of(self, count: int) -> int:
         if count < 0:
             return count
         return count // self.size if self.drop_remainder else -(-count // self.size)
@@ -137,8 +143,9 @@ def batch_of(node: Node, scope: Scope, chunk: Chunk, combine: Any) -> Any:
     try:
         return combine(chunk.column)
     except Mismatch as error:
-        origin, first = chunk.origins[error.row], chunk.origins[0]
-        message = f"{error} (source element {origin}, in the batch that starts with {first})"
+        origin = chunk.origins[error.row]
+        culprit, first = name_origin(origin), name_origin(chunk.origins[0])
+        message = f"{error} ({culprit}, in the batch that starts with {first})"
         return failure_at(node, scope, ElementError(message), origin)
     except Exception as error:
         return failure_at(node, scope, error, chunk.origins[0])

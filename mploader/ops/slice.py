@@ -34,7 +34,7 @@ class Slice(Node):
 
     @cached_property
     def cardinality(self) -> int:
-        length = self.input.cardinality
+        length = self.input.cardinality if self.stop is None else self.input.count_up_to(self.stop)
         if self.stop == 0:
             return 0
         if length == UNKNOWN or (length == INFINITE and self.stop is None):

@@ -11,6 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from mploader.core.meter import name_origin
 from mploader.core.text import printable
 from mploader.profiling.units import duration, percent, rate, size
 
@@ -91,9 +92,10 @@ def stats_report(stats: Figures) -> RenderableType:
     parts += ["", op_table(stats["ops"])]
     if stats["slowest"]:
         rows = [
-            [slow["op"], slow["element"], duration(slow["seconds"])] for slow in stats["slowest"]
+            [slow["op"], name_origin(slow["element"]), duration(slow["seconds"])]
+            for slow in stats["slowest"]
         ]
-        parts += ["", table(["slowest calls", "source element", "time"], rows)]
+        parts += ["", table(["slowest calls", "on", "time"], rows, left=(0, 1))]
     return Group(*parts)
 
 

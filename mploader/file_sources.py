@@ -1,0 +1,187 @@
+"""The methods of `Dataset` that read files."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from mploader.core import arguments
+from mploader.core.node import Pipeline
+from mploader.sources.csv import Csv
+from mploader.sources.files import Options, find
+from mploader.sources.format import DEFAULT_RECORD_BYTES
+from mploader.sources.image_folder import from_image_folder
+from mploader.sources.lines import JsonLines, Lines
+from mploader.sources.npy import from_npy
+from mploader.sources.parquet import from_parquet
+from mploader.sources.records import from_records
+from mploader.sources.tar import Tar
+from mploader.sources.tfrecord import TfRecord
+
+D = TypeVar("D", bound="FileSources")
+
+
+class FileSources(Pipeline):
+    """`paths` is a path, a URL or a glob, or a list of them.
+
+    `storage_options` go to fsspec. `compression` is inferred from each file's extension unless it
+    is given. A record longer than `max_record_bytes` is an error.
+    """
+
+    @classmethod
+    def from_text(
+        cls: type[D],
+        paths: Any,
+        *,
+        encoding: str = "utf-8",
+        compression: str | None = "infer",
+        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """Each line as a `str`, without its ending."""
+        lines = Lines(encoding=_encoding(encoding), max_record_bytes=_limit(max_record_bytes))
+        return cls(from_records(find(paths, storage_options, compression), lines, name))
+
+    @classmethod
+    def from_jsonl(
+        cls: type[D],
+        paths: Any,
+        *,
+        encoding: str = "utf-8",
+        compression: str | None = "infer",
+        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """The JSON value on each line that is not blank."""
+        lines = JsonLines(encoding=_encoding(encoding), max_record_bytes=_limit(max_record_bytes))
+        return cls(from_records(find(paths, storage_options, compression), lines, name))
+
+    @classmethod
+    def from_csv(
+        cls: type[D],
+        paths: Any,
+        columns: Mapping[str, Callable[[str], Any]] | Sequence[str] | None = None,
+        *,
+        delimiter: str | None = None,
+        decimal: str = ".",
+        quoted: bool = True,
+        skip_rows: int = 0,
+        column_names: Sequence[str] | None = None,
+        encoding: str = "utf-8",
+        compression: str | None = "infer",
+        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """A dict for each row. Values stay text unless `columns={"label": int}` converts them.
+
+        `columns` also picks the columns, whatever their letter case and spacing in the file.
+        `column_names` is for files that have no header.
+        """
+        if delimiter is not None and not (
+            len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'
+        ):
+            raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
+        if columns is not None and not isinstance(columns, Mapping):
+            columns = dict.fromkeys(_names("columns", columns), str)
+        files = find(paths, storage_options, compression)
+        table = Csv(
+            model=files[0],
+            columns=None
+            if columns is None
+            else {
+                key: arguments.function(f"columns[{key!r}]", kind) for key, kind in columns.items()
+            },
+            column_names=None if column_names is None else _names("column_names", column_names),
+            delimiter=delimiter,
+            decimal=arguments.one_of("decimal", decimal, [".", ","]),
+            quoted=bool(quoted),
+            skip_rows=arguments.integer("skip_rows", skip_rows, least=0),
+            encoding=_encoding(encoding),
+            max_record_bytes=_limit(max_record_bytes),
+        )
+        return cls(from_records(files, table, name))
+
+    @classmethod
+    def from_parquet(
+        cls: type[D],
+        paths: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """A dict for each row, of all columns or of those named."""
+        wanted = None if columns is None else _names("columns", columns)
+        return cls(from_parquet(find(paths, storage_options, None), wanted, name))
+
+    @classmethod
+    def from_tfrecord(
+        cls: type[D],
+        paths: Any,
+        *,
+        compression: str | None = "infer",
+        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """The `bytes` of each record, with checksums verified. See `mploader.parse_example`."""
+        records = TfRecord(max_record_bytes=_limit(max_record_bytes))
+        return cls(from_records(find(paths, storage_options, compression), records, name))
+
+    @classmethod
+    def from_tar(
+        cls: type[D],
+        paths: Any,
+        *,
+        compression: str | None = "infer",
+        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """WebDataset samples: dicts of `__key__`, and of `bytes` by extension."""
+        samples = Tar(max_record_bytes=_limit(max_record_bytes))
+        return cls(from_records(find(paths, storage_options, compression), samples, name))
+
+    @classmethod
+    def from_npy(
+        cls: type[D],
+        paths: Any,
+        *,
+        compression: str | None = "infer",
+        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """The rows of arrays that `numpy.save` wrote. Local files are memory-mapped."""
+        return cls(
+            from_npy(find(paths, storage_options, compression), _limit(max_record_bytes), name)
+        )
+
+    @classmethod
+    def from_image_folder(
+        cls: type[D], paths: Any, *, storage_options: Options = None, name: str | None = None
+    ) -> D:
+        """Dicts of an RGB `image` array and a `label`: the place of its folder's name, sorted."""
+        return cls(from_image_folder(paths, storage_options, name))
+
+
+def _limit(value: int | str) -> int:
+    return arguments.byte_count("max_record_bytes", value)
+
+
+def _encoding(name: str) -> str:
+    try:
+        b" ".decode(name, "replace")
+    except LookupError:
+        raise ValueError(f"there is no text encoding called {name!r}") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _names(what: str, names: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(names, str) or not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{what} must be a list of names, not {names!r}")
+    return tuple(names)

@@ -1,0 +1,150 @@
+"""Reading one file of records: from any offset, and with errors that give the line or record."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+from mploader.core.failure import Failure
+from mploader.sources.files import Damage, File, compression_hint, source_error
+from mploader.sources.format import NO_STOP, Decoder, Format, Run
+
+
+class Broken(Exception):
+    """The record of a file that cannot be read any further. Its cause says why."""
+
+
+def _broken(error: Exception, offset: int) -> Run:
+    record = Broken()
+    record.__cause__ = error
+    return Run([record], [offset], [NO_STOP])
+
+
+class FileReader:
+    """One process's knowledge of one file."""
+
+    def __init__(self, file: File, format: Format) -> None:
+        self.file, self.format = file, format
+        # Offsets at which a record starts, and how many lines or records come before each.
+        self._offsets, self._numbers = [0], [0]
+        # A file that cannot seek is always read from its start, and counted along the way.
+        self._latest = Run([], [], []), 0
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return self.format.decoder(self.file)
+
+    def _all_runs(self, start: int, stop: int, skim: bool) -> Generator[Run, None, None]:
+        """Like `Format.runs`, but ending in a Broken record where that would raise."""
+        offset = start
+        try:
+            self._decoder  # noqa: B018
+            with self.format.open(self.file) as data:
+                for run in self.format.runs(self.file, data, start, stop, skim):
+                    yield run
+                    offset = run.ends[-1]
+        except Exception as error:
+            yield _broken(error, offset)
+
+    def runs(
+        self, start: int, stop: int, *, skim: bool = False, exact: bool = False
+    ) -> Iterator[Run]:
+        """The records that are elements. `start` may be anywhere, unless it is `exact`."""
+        if not self.format.can_seek(self.file):
+            begin = 0
+        elif start and not (exact or self.format.finds_start):
+            begin, _ = self._find(start)
+            if isinstance(begin, Exception):
+                yield _broken(begin, start)
+                return
+        else:
+            begin = start
+        if begin >= stop:
+            return
+        number = 0
+        for run in self._all_runs(begin, stop, skim):
+            self._latest = run, number
+            number += sum(run.spans) if run.spans else len(run.starts)
+            if type(run.records[0]) is not Broken:
+                yield self._elements(run, start)
+            elif not self._reported(run, stop):
+                yield run
+
+    def _reported(self, broken: Run, stop: int) -> bool:
+        """Whether another part of the file will meet the same damage, and is the one to say so."""
+        if not isinstance(broken.records[0].__cause__, Damage):
+            return False
+        return broken.starts[0] >= stop or (broken.starts[0] > 0 and "_decoder" not in vars(self))
+
+    def _elements(self, run: Run, start: int) -> Run:
+        _, is_element, header = self._decoder
+        skipped = bisect_left(run.starts, max(start, header))
+        records, starts, ends = (part[skipped:] for part in run[:3])
+        if is_element is not None:
+            keep = [isinstance(record, Exception) or is_element(record) for record in records]
+            if not all(keep):
+                records, starts, ends = (
+                    list(compress(part, keep)) for part in (records, starts, ends)
+                )
+        return Run(records, starts, ends)
+
+    def _find(self, offset: int) -> tuple[Any, int]:
+        """Where the first record from `offset` on starts, and the number of those before it."""
+        known = bisect_right(self._offsets, offset) - 1
+        start, number = self._offsets[known], self._numbers[known]
+        if start == offset:
+            return start, number
+        with closing(self._all_runs(start, offset, skim=True)) as runs:
+            for run in runs:
+                if type(run.records[0]) is Broken:
+                    # The part that holds damage reports it. Trouble in reaching the file is ours too.
+                    error = run.records[0].__cause__
+                    return (NO_STOP if isinstance(error, Damage) else error), number
+                start = run.ends[-1]
+                number += sum(run.spans) if run.spans else len(run.starts)
+                if start > self._offsets[-1]:
+                    self._offsets.append(start)
+                    self._numbers.append(number)
+        return (start if start >= offset else NO_STOP), number
+
+    def _number_at(self, offset: int) -> int:
+        if self.format.can_seek(self.file):
+            return self._find(offset)[1]
+        run, number = self._latest
+        row = bisect_left(run.starts, offset)
+        return number + (sum(run.spans[:row]) if run.spans else row)
+
+    def decode(self, records: list[Any], starts: list[int]) -> tuple[list[Any], bool]:
+        """The elements, and whether some of them are failures."""
+        if not any(issubclass(kind, Exception) for kind in set(map(type, records))):
+            with suppress(Exception):
+                return list(map(self._decoder.decode, records)), False
+        elements = []
+        for record, start in zip(records, starts, strict=True):
+            try:
+                element = record if isinstance(record, Exception) else self._decoder.decode(record)
+            except Exception as error:
+                element = error
+            elements.append(
+                self._failure(element, start) if isinstance(element, Exception) else element
+            )
+        return elements, True
+
+    def _failure(self, error: Exception, offset: int) -> Failure:
+        place = f"{self.file}, {self.format.unit} {self._number_at(offset) + 1}"
+        if not isinstance(error, Broken):
+            return Failure(source_error(place, error))
+        assert error.__cause__ is not None
+        result = source_error(place, error.__cause__)
+        hint = ""
+        if offset == 0 and self.file.compression is None:
+            with suppress(Exception), self.file.open() as data:
+                hint = compression_hint(data.read(16))
+        elif offset == 0 and isinstance(error.__cause__, OSError):
+            hint = f"if it is not {self.file.compression}-compressed, pass compression=None"
+        advice = f"; {hint}" if hint and hint not in str(result) else ""
+        return Failure(type(result)(f"{result}{advice}. The rest of the file cannot be read."))
