@@ -7,9 +7,10 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+from mploader.coordinator import ranks
 from mploader.coordinator.checkpoint import Checkpoints
 from mploader.coordinator.delivery import Delivery, Elements
 from mploader.coordinator.engine import Engine
@@ -18,8 +19,10 @@ from mploader.coordinator.sizing import parse_workers
 from mploader.core import arguments
 from mploader.core.captures import captured_generator
 from mploader.core.node import Node
+from mploader.core.output import Output
 from mploader.core.trail import Position
 from mploader.dataset import Dataset
+from mploader.ops.rank import for_rank
 from mploader.profiling.stats import Stats, take_stats
 
 
@@ -41,6 +44,12 @@ class Loader:
         worker_init: Called with the worker's index in each new worker.
         start_method: "forkserver" for clean workers that never run the main script, or "fork" for
             pipelines that cannot be pickled.
+        output: "numpy", "torch" or "jax".
+        device: Where torch or JAX output goes: a device, or a JAX sharding.
+        rank, world_size: Rank r gets elements r, r + world_size, ... of the one global stream.
+        distributed: Reads those two from torch.distributed, JAX, or `RANK` and `WORLD_SIZE`.
+        remainder: "drop" gives all ranks the same number of steps; "keep" gives every element.
+        name: Shown by `mploader top`.
     """
 
     def __init__(
@@ -53,6 +62,12 @@ class Loader:
         timeout: float | None = None,
         worker_init: Callable[[int], object] | None = None,
         start_method: str = "forkserver",
+        output: str = "numpy",
+        device: Any = None,
+        rank: int = 0,
+        world_size: int = 1,
+        distributed: bool = False,
+        remainder: str = "drop",
         name: str | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
@@ -68,6 +83,8 @@ class Loader:
             timeout=timeout,
             worker_init=worker_init and arguments.function("worker_init", worker_init),
             start_method=arguments.one_of("start_method", start_method, ["forkserver", "fork"]),
+            output=_output(output, device),
+            name=None if name is None else str(name),
         )
         if workers is None:
             count = parse_workers(os.environ.get("MPLOADER_WORKERS") or "auto", "MPLOADER_WORKERS")
@@ -76,8 +93,9 @@ class Loader:
         if count != 0:
             _warn_of_captured_generator(dataset._node)
         self._dataset = dataset
-        self._name = name
-        self._engine = Engine(dataset._node, count, settings)
+        keep = arguments.one_of("remainder", remainder, ["drop", "keep"]) == "keep"
+        self._share = *ranks.resolve(rank, world_size, distributed), keep
+        self._engine = Engine(for_rank(dataset._node, *self._share), count, settings)
         self._next: tuple[int, Position] = 0, None
         self._current: tuple[int, Delivery] | None = None
         self._next_was_chosen = True
@@ -89,7 +107,7 @@ class Loader:
         with self._lock:
             self._end_iterator(None)
             epoch, position = self._next
-            delivery = Delivery(partial(self._engine.open, epoch), position, self._engine.consumer)
+            delivery = self._engine.deliver(epoch, position)
             self._current, self._next = (epoch, delivery), (epoch + 1, None)
             self._next_was_chosen = False
             return Elements(delivery, self)
@@ -99,7 +117,7 @@ class Loader:
             self._current[1].end(reason)
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return len(Dataset(for_rank(self._dataset._node.addressable, *self._share)))
 
     def __bool__(self) -> bool:
         return True
@@ -155,7 +173,7 @@ class Loader:
 
     def stats(self) -> Stats:
         """Figures per worker and per op. The result prints as a table, and has `to_dict()`."""
-        return take_stats(self._engine, self._name)
+        return take_stats(self._engine)
 
     def close(self) -> None:
         """Ends the workers. Elements that were delivered stay valid."""
@@ -168,6 +186,20 @@ class Loader:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+def _output(kind: str, device: Any) -> Output | None:
+    if arguments.one_of("output", kind, ["numpy", "torch", "jax"]) == "torch":
+        from mploader.torch.output import torch_output
+
+        return torch_output(device)
+    if kind == "jax":
+        from mploader.jax.output import JaxOutput
+
+        return JaxOutput(device)
+    if device is not None:
+        raise ValueError('device needs output="torch" or output="jax"')
+    return None
 
 
 def _warn_of_captured_generator(root: Node) -> None:

@@ -1,6 +1,7 @@
 """Workers that die or hang, and parents that do."""
 
 import ctypes
+import itertools
 import os
 import signal
 import time
@@ -13,6 +14,7 @@ import pytest
 import soak
 from mploader import Dataset, Loader, WorkerCrashed, WorkerTimeout
 from mploader.coordinator import crew
+from mploader.coordinator.delivery import Delivery
 from support import eventually, is_running, plain, python, read, script, start_python
 
 
@@ -251,6 +253,21 @@ def test_an_interrupted_iterator_can_go_on(workers):
             assert got + list(elements) == list(range(9))
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def test_an_interrupt_with_a_portion_in_hand_loses_nothing(monkeypatch):
+    accept, calls = Delivery._accept, itertools.count()
+
+    def interrupted(self, portion):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        accept(self, portion)
+
+    monkeypatch.setattr(Delivery, "_accept", interrupted)
+    with Loader(Dataset.range(999).map(int), 2) as loader:
+        elements, got = iter(loader), []
+        pytest.raises(KeyboardInterrupt, got.extend, elements)
+        assert got + list(elements) == list(range(999))
 
 
 def test_the_soak_script():

@@ -97,6 +97,9 @@ PIPELINES = {
     "after one input file": lambda read, decode: (
         Dataset.range(1).flat_map(lambda x: map(read, range(99))).map(decode)
     ),
+    "after unbatch": lambda read, decode: (
+        Dataset.range(1).map(lambda x: read(np.arange(99))).unbatch().map(decode)
+    ),
     "after scan": lambda read, decode: (
         Dataset.range(99).scan(0, lambda s, x: (s, read(x))).map(decode)
     ),
@@ -121,6 +124,19 @@ def test_one_huge_expansion_among_many_is_shared_out(calls):
     dataset = sizes.flat_map(lambda n: [int(n)] * n).map(lambda n: n > 1 and calls(n)).sleep(5000)
     assert read(dataset, 3) == [400] * 400 + [False] * 19
     assert len(calls.pids) == 3
+
+
+def test_a_split_that_turns_out_slow_is_cut_again(calls):
+    dataset = Dataset.range(20_200).filter(lambda x: x >= 20_000).map(calls).sleep(10_000)
+    assert read(dataset, 3) == list(range(20_000, 20_200))
+    assert len(calls.pids) == 3
+
+
+def test_what_a_predicate_changes_stays_changed():
+    dataset = Dataset.from_generator(lambda: ({"a": i} for i in range(99))).filter(
+        lambda row: row.setdefault("n", 1)
+    )
+    assert read(dataset, 2) == list(dataset) == [{"a": i, "n": 1} for i in range(99)]
 
 
 def test_interleaving_many_inputs_larger_than_the_budget():

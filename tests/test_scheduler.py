@@ -15,7 +15,7 @@ def test_every_task_is_read_whole_and_the_budget_holds(seed):
     scheduler, stage = Scheduler(budget=200), Stage()
     scheduler.workers = workers
     for worker in range(workers):
-        scheduler.seat(worker)
+        scheduler.seat(worker, 0)
     turns = {scheduler.submit(stage, None): rng.randint(1, 6) for _ in range(16)}
     made, taken = dict.fromkeys(turns, 0), dict.fromkeys(turns, 0)
     wanted, next_worker = rng.choice(list(turns)), workers
@@ -27,7 +27,7 @@ def test_every_task_is_read_whole_and_the_budget_holds(seed):
         worker, event = rng.choice(list(scheduler.seats)), rng.random()
         if event < 0.03:
             scheduler.unseat(worker)
-            scheduler.seat(next_worker)
+            scheduler.seat(next_worker, 0)
             next_worker += 1
         elif event < 0.6 and scheduler.seats[worker].orders:
             task = scheduler.replied(worker)

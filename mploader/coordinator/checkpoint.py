@@ -15,7 +15,7 @@ from mploader.core.trail import Position
 
 FORMAT = 1
 _OUTLINE_CHARACTERS = 400
-_FIELDS = ("format", "fingerprint", "outline", "seed", "epoch", "position")
+_FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")
 
 
 def _hash(value: Any) -> str:
@@ -56,13 +56,12 @@ class Checkpoints:
 
     def save(self, epoch: int, position: Position) -> dict[str, Any]:
         # The seed is text, because many JSON readers round integers past 2**53.
-        values = FORMAT, self._fingerprint, self._outline, str(self._seed), epoch, position
-        state: dict[str, Any] = json.loads(json.dumps(dict(zip(_FIELDS, values, strict=True))))
-        return state | {"checksum": _hash(state)}
+        values = self._fingerprint, self._outline, str(self._seed), epoch, position
+        return seal(dict(zip(_FIELDS, values, strict=True)))
 
     def load(self, state: Any) -> tuple[int, Position]:
         """The epoch and the position in it."""
-        fields = verified(state)
+        fields = unseal(state, _FIELDS)
         if fields["fingerprint"] != self._fingerprint:
             hint = "\nThey look alike, so compare their data." * (
                 fields["outline"] == self._outline
@@ -76,10 +75,16 @@ class Checkpoints:
                 f"the state is from a loader with a different seed: pass seed={fields['seed']} "
                 f"instead of {self._seed}"
             )
-        return fields["epoch"], json.loads(json.dumps(fields["position"]))
+        return fields["epoch"], fields["position"]
 
 
-def verified(state: Any) -> dict[str, Any]:
+def seal(fields: dict[str, Any]) -> dict[str, Any]:
+    """A state: a copy of the fields, with the format and a checksum."""
+    state: dict[str, Any] = json.loads(json.dumps({"format": FORMAT} | fields))
+    return state | {"checksum": _hash(state)}
+
+
+def unseal(state: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """The fields of a state that is whole and of a format that we can read."""
     if not isinstance(state, Mapping) or not isinstance(state.get("format"), int):
         raise CheckpointError("the state is damaged, or did not come from a loader's state_dict()")
@@ -88,9 +93,9 @@ def verified(state: Any) -> dict[str, Any]:
             f"the state has the newer format {state['format']}, and this mploader reads up to "
             f"{FORMAT}; upgrade mploader"
         )
-    if missing := [name for name in (*_FIELDS, "checksum") if name not in state]:
-        raise CheckpointError(f"the state is damaged: it lacks {', '.join(missing)}")
-    fields = {name: state[name] for name in _FIELDS}
-    if _hash(fields) != state["checksum"]:
+    fields = {name: value for name, value in state.items() if name != "checksum"}
+    if _hash(fields) != state.get("checksum"):
         raise CheckpointError("the state is damaged: its checksum does not match its content")
-    return fields
+    if set(fields) != {"format", *names}:
+        raise CheckpointError("the state is from a different kind of loader")
+    return {name: json.loads(json.dumps(fields[name])) for name in names}

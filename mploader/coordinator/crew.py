@@ -129,7 +129,7 @@ class Crew:
         member.pid, self._changed = event.pid, True
         self._failed_starts.pop(member.index, None)
         self._ledger.started(member.index, event.pid)
-        self._scheduler.seat(event.worker)
+        self._scheduler.seat(event.worker, member.index)
 
     def _on_reply(self, event: Replied) -> None:
         scheduler, member = self._scheduler, self._members[event.worker]

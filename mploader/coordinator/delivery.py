@@ -14,6 +14,7 @@ from mploader.coordinator.consumer import ConsumerRecord
 from mploader.coordinator.streams import Portion, Reopen, Stream
 from mploader.core import trail
 from mploader.core.errors import Error
+from mploader.core.output import Output
 from mploader.core.trail import Mark, Position
 
 log = logging.getLogger("mploader")
@@ -25,8 +26,13 @@ class Delivery:
     """Any number of threads may take from `rows`, and call `refill` when it is empty."""
 
     def __init__(
-        self, open_stream: Callable[[Position], Stream], position: Position, record: ConsumerRecord
+        self,
+        open_stream: Callable[[Position], Stream],
+        position: Position,
+        record: ConsumerRecord,
+        output: Output | None = None,
     ) -> None:
+        self._output = output
         self.rows: deque[Any] = deque()
         self.finished = False
         """Whether the consumer has seen the end."""
@@ -66,16 +72,28 @@ class Delivery:
             self._position, self._after_failure = self._after_failure, None
         try:
             portion = self._stream.get()
+            if portion is None:
+                self.finished, self._ending = True, StopIteration
+                if self._skips > _SKIPS_LOGGED:
+                    log.warning("ignore_errors skipped %d elements in this epoch", self._skips)
+                return
+            if self._ending is None:
+                self._accept(portion)
         except Reopen:
             if self._ending is None:
                 self._stream = self._open(self.position())
             return
-        if portion is None:
-            self.finished, self._ending = True, StopIteration
-            if self._skips > _SKIPS_LOGGED:
-                log.warning("ignore_errors skipped %d elements in this epoch", self._skips)
-        elif self._ending is None:
-            self._accept(portion)
+        except BaseException:
+            # Ctrl-C may have struck with a portion in hand. The next call starts from our position.
+            self._stream.close()
+            raise
+        if (failure := portion.failure) is not None:
+            if failure.fatal:
+                self._ending = failure.exception
+                self._stream.close()
+            else:
+                self._after_failure = partial(portion.trail, 0, True)
+            raise failure.exception()
 
     def _accept(self, portion: Portion) -> None:
         for text in portion.skipped:
@@ -83,19 +101,13 @@ class Delivery:
             self._record.skipped += 1
             level = logging.WARNING if self._skips <= _SKIPS_LOGGED else logging.DEBUG
             log.log(level, "ignore_errors skipped an element: %s", text)
-        if portion.failure is not None:
-            if portion.failure.fatal:
-                self._ending = portion.failure.exception
-                self._stream.close()
-            else:
-                self._after_failure = partial(portion.trail, 0, True)
-            raise portion.failure.exception()
         if rows := portion.rows:
+            if self._output is not None:
+                rows = deque(map(self._output.claim, rows))
             # The chunk's own start would do for the position before it, but would depend on where
             # chunks happen to be cut.
             before = self._position
-            if isinstance(before, _Progress):
-                before = partial(before.trail, before.count - 1, True)
+            before = before.frozen() if isinstance(before, _Progress) else before
             self._position = _Progress(portion.trail, before, rows)
             self._record.offered(rows, portion.nbytes)
             self.rows = rows
@@ -114,11 +126,15 @@ class _Progress:
     """The position within a portion, which follows from how many of its rows are left."""
 
     def __init__(self, positions: trail.Trail, before: Mark, rows: deque[Any]) -> None:
-        self.trail, self.count = positions, len(rows)
+        self._trail, self._count = positions, len(rows)
         self._before, self._rows = before, rows
 
+    def frozen(self) -> Mark:
+        taken = self._count - len(self._rows)
+        return partial(self._trail, taken - 1, True) if taken else self._before
+
     def __call__(self) -> Position:
-        return trail.past(self.trail, self._before, self.count - len(self._rows))
+        return self.frozen()()
 
 
 class Elements:

@@ -15,6 +15,7 @@ from time import perf_counter
 from mploader.coordinator.crew import Crew
 from mploader.coordinator.ledger import Ledger
 from mploader.coordinator.planner import plan
+from mploader.coordinator.pools import Settings
 from mploader.coordinator.scheduler import Scheduler
 from mploader.coordinator.streams import Portion, Reopen, portions
 from mploader.core.chunk import EMPTY, WAITING
@@ -49,6 +50,8 @@ class Epoch:
             while not (self.queue or self.complete or self.closed):
                 if driver.error is not None:
                     raise driver.error
+                if driver.is_idle:  # It may be waiting for a source that this thread feeds.
+                    driver.pool.wake()
                 driver.changed.wait()
             if self.closed:
                 raise Reopen
@@ -78,8 +81,7 @@ class Driver:
         pool: Pool,
         ledger: Ledger,
         size: Callable[[], tuple[int, int]],
-        seed: int,
-        timeout: float | None,
+        settings: Settings,
     ) -> None:
         self.pool = pool
         self.changed = threading.Condition()
@@ -87,10 +89,10 @@ class Driver:
         self.full = False
         self.last_epoch: int | None = None
         """Epochs after this one are not started early."""
-        self._ledger, self._size, self._seed = ledger, size, seed
+        self._ledger, self._size, self._settings = ledger, size, settings
         self._scheduler = Scheduler(0)
         self._queue_bytes = 0
-        self._crew = Crew(pool, self._scheduler, ledger, timeout)
+        self._crew = Crew(pool, self._scheduler, ledger, settings.timeout)
         self._plan = plan(root, self._scheduler, ledger.exchanges)
         self._may_run_early = all(node.may_run_early for node in root.walk())
         self._wanted: Epoch | None = None
@@ -99,6 +101,10 @@ class Driver:
         self._closing = False
         self._thread = threading.Thread(target=self._main, name="mploader", daemon=True)
         self._thread.start()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._scheduler.has_work
 
     def open(self, number: int, position: Position) -> Epoch:
         with self.changed:
@@ -168,14 +174,14 @@ class Driver:
         deadline = perf_counter() + _LISTEN_EVERY_SECONDS
         while (epoch := self._choose_epoch()) is not None and self._has_room(epoch):
             if self._running is None:
-                scope = Scope.of_epoch(self._seed, epoch.number, self._ledger.ops, Run())
+                scope = Scope.of_epoch(self._settings.seed, epoch.number, self._ledger.ops, Run())
                 scope.run.chunk_bytes = self._scheduler.chunk_bytes
                 self._running = epoch, self._plan.open(scope, epoch.position), scope
             _, cursor, scope = self._running
             chunk = next(cursor, None)
             if chunk is WAITING:
                 return True
-            ready = list(portions(chunk or EMPTY, scope))
+            ready = list(portions(chunk or EMPTY, scope, self._settings.output))
             if chunk is None:
                 self._stop_running()
             if ready or chunk is None:

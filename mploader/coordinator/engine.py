@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from functools import partial
 
 from mploader.coordinator.consumer import ConsumerRecord
+from mploader.coordinator.delivery import Delivery
 from mploader.coordinator.driver import Driver
 from mploader.coordinator.ledger import Ledger
 from mploader.coordinator.pools import Settings, open_pool
@@ -33,12 +35,16 @@ class Engine:
         self._lock = threading.RLock()
         _engines.add(self)
 
-    def open(self, epoch: int, position: Position) -> Stream:
+    def deliver(self, epoch: int, position: Position) -> Delivery:
+        return Delivery(partial(self._open, epoch), position, self.consumer, self.settings.output)
+
+    def _open(self, epoch: int, position: Position) -> Stream:
         with self._lock:
-            driver = self._start()
+            driver, settings = self._start(), self.settings
             if driver is None:
-                scope = Scope.of_epoch(self.settings.seed, epoch, self.ledger.ops, Run())
-                self._stream = InlineStream(self.root, scope, position)
+                run = Run(careful=settings.lazy_inline)
+                scope = Scope.of_epoch(settings.seed, epoch, self.ledger.ops, run)
+                self._stream = InlineStream(self.root, scope, position, settings.output)
             else:
                 driver.last_epoch = self.last_epoch
                 self._stream = driver.open(epoch, position)
@@ -50,14 +56,15 @@ class Engine:
         if self._driver is not None and self._driver.error is not None:
             self._stop()
         if self.sizing.workers and self._driver is None:
-            settings = self.settings
-            pool = open_pool(self.root, settings)
-            self._driver = Driver(
-                self.root, pool, self.ledger, self.sizing.review, settings.seed, settings.timeout
-            )
+            pool = open_pool(self.root, self.settings)
+            self._driver = Driver(self.root, pool, self.ledger, self.sizing.review, self.settings)
         return self._driver
 
     def resize(self, workers: int | None) -> None:
+        if not self.settings.resizable:
+            raise Error(
+                "this loader's order depends on its number of workers, so that cannot change"
+            )
         with self._lock:
             was_inline = not self.sizing.workers
             self.sizing.set(workers)
@@ -87,6 +94,8 @@ class Engine:
         self.closed = True
         with self._lock:
             self._stop()
+        if self.settings.output is not None:
+            self.settings.output.close()
 
     def disown(self) -> None:
         """In a forked child: the pool is the parent's, and the child will start its own."""

@@ -20,10 +20,12 @@ from mploader.core.failure import Failure
 from mploader.core.kernel import Kernel, nest, peel
 from mploader.core.meter import Gauge
 from mploader.core.node import MAX_LENGTH, Measured, Node
+from mploader.core.pace import Pace
 from mploader.core.scope import Scope
 from mploader.core.trail import Mark, Position, Trail
 
-_LONELY_SECONDS = 0.25
+_LONELY_SECONDS = 0.2
+_PIECES_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -155,13 +157,31 @@ class ExchangeCursor:
             self._mark = partial(chunk.trail, len(chunk) - 1, True)
         if reply.stopped or any(failure.fatal for failure in chunk.failures().values()):
             self.close()
-        elif node.fallback is not None and task.lonely_seconds > _LONELY_SECONDS:
-            self.close()
-            node.stage.outgrown = True
-            self._successor = node.fallback.open(self._scope, self._mark())
+        elif task.lonely_seconds > _LONELY_SECONDS and not (
+            task.finished or task.results or node.undivided
+        ):
+            self._share_out(task.work)
         else:
             self._cut_splits()
         return chunk
+
+    def _share_out(self, work: Work) -> None:
+        """The first split keeps one worker busy while others idle: cuts it anew, or the plan."""
+        node, split = self._node, work.remainder()
+        rows = range(split.start, split.stop, node.base.stride if node.base else 1)
+        if len(rows) > 1:
+            self._scheduler.drop(self._tasks.popleft())
+            later, self._tasks = self._tasks, deque()
+            # The first row goes alone, since it may be the one that expands too far.
+            size = -(-len(rows) // (_PIECES_PER_WORKER * self._scheduler.workers))
+            self._inners, node.stage.pace = split.inners, Pace()
+            for piece in [rows[:1], *(rows[i : i + size] for i in range(1, len(rows), size))]:
+                self._submit(split.chunk, piece.start, min(piece.stop, split.stop), len(piece))
+            self._tasks += later
+        elif node.fallback is not None:
+            self.close()
+            node.stage.outgrown = True
+            self._successor = node.fallback.open(self._scope, self._mark())
 
     def _cut_splits(self) -> Chunk | None:
         """Cuts the splits that are wanted. Returns the input's empty chunk if that stopped it."""
@@ -201,7 +221,9 @@ class ExchangeCursor:
         )
         self._inners = [None] * len(node.kernels)
         work = Work(split, node.expands, rows)
-        self._tasks.append(self._scheduler.submit(node.stage, work, chunk.nbytes if chunk else 0))
+        size = chunk.nbytes * rows // len(chunk) if chunk else 0
+        home = int(chunk.origins[0]) if chunk and node.kernels[0].pinned else None
+        self._tasks.append(self._scheduler.submit(node.stage, work, size, home))
 
     def close(self) -> None:
         self._closed = True

@@ -67,7 +67,7 @@ def _exchange(node: Exchange, depth: int) -> Iterator[tuple[str, int, str]]:
     for kernel in node.kernels:
         yield from _inputs(kernel, _WORKERS, depth, start=1)
         yield _line(kernel, _WORKERS, depth)
-        if may_cut and kernel.expands_without_bound:
+        if may_cut and kernel.expands:
             may_cut = False
             yield _NOTE, depth, "-- cut here too, if one input proves too much for one worker"
     yield _NOTE, depth, "-- back in order"

@@ -37,16 +37,17 @@ def _place(node: Node, site: Site) -> Node:
     return _on_chunks(kernels, placed, site)
 
 
-def _cut(kernels: Sequence[Kernel]) -> int:
+def _cut(kernels: Sequence[Kernel], any_expansion: bool) -> int:
     """How many kernels come up to the first whose output may be too much for one worker."""
     for count, kernel in enumerate(kernels, 1):
-        if kernel.expands_without_bound and any(later.is_costly for later in kernels[count:]):
+        expands = kernel.expands if any_expansion else kernel.expands_without_bound
+        if expands and any(later.is_costly for later in kernels[count:]):
             return count
     return len(kernels)
 
 
 def _on_ranges(kernels: Sequence[Kernel], base: Node, site: Site) -> Node:
-    count = _cut(kernels)
+    count = _cut(kernels, any_expansion=True)
     first = Exchange(site=site, kernels=tuple(kernels[:count]), base=base)
     divided = _on_chunks(kernels[count:], first, site)
     if divided is first or 0 <= base.cardinality <= _FEW_INPUTS:
@@ -59,6 +60,6 @@ def _on_chunks(kernels: Sequence[Kernel], source: Node, site: Site) -> Node:
         for kernel in kernels:
             source = kernel.over(source)
         return source
-    count = _cut(kernels)
+    count = _cut(kernels, any_expansion=False)
     first = Exchange(site=site, kernels=tuple(kernels[:count]), inputs=(source,))
     return _on_chunks(kernels[count:], first, site)

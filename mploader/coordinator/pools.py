@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mploader.coordinator.splits import Program
 from mploader.core.errors import PicklingError
 from mploader.core.node import Node
+from mploader.core.output import Output
 from mploader_workers.launch import CleanLauncher, ForkLauncher
 from mploader_workers.local import LocalPool
 from mploader_workers.protocol import Pool
@@ -22,6 +23,11 @@ class Settings:
     worker_init: Callable[[int], object] | None = None
     start_method: str = "forkserver"
     backend: str = "local"
+    output: Output | None = None
+    name: str | None = None
+    lazy_inline: bool = False
+    """Whether, with no workers, an element is made only when it is asked for."""
+    resizable: bool = True
 
 
 def open_pool(root: Node, settings: Settings) -> Pool:

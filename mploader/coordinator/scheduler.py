@@ -48,18 +48,32 @@ class Task:
     stage: Stage
     work: Any
     input_bytes: int
+    home: int | None = None
+    """The index of the only worker that may run it."""
     results: deque[tuple[Any, int]] = field(default_factory=deque)
     worker: int | None = None
     orders: int = 0
     streaming: bool = False
     finished: bool = False
     awaited: bool = False
+    in_use: bool = False
+    """Whether its results are being read, as opposed to made for later."""
     lonely_seconds: float = 0.0
     """How long the consumer has waited for it while other workers had nothing to do."""
+
+    @property
+    def ahead(self) -> int:
+        return self.orders + len(self.results)
+
+    @property
+    def is_running_low(self) -> bool:
+        """Such a task ignores the window, which work for later would else keep full."""
+        return self.in_use and self.ahead <= ORDERS_PER_WORKER
 
 
 @dataclass
 class Seat:
+    index: int
     orders: deque[Task] = field(default_factory=deque)
     tasks: set[Task] = field(default_factory=set)
     retiring: bool = False
@@ -106,8 +120,10 @@ class Scheduler:
         free = ORDERS_PER_WORKER * len(self.seats) - self._orders
         return stage.unstarted < free and self._has_room(stage, stage.unstarted)
 
-    def submit(self, stage: Stage, work: Any, input_bytes: int = 0) -> Task:
-        task = Task(next(self._numbers), stage, work, input_bytes)
+    def submit(
+        self, stage: Stage, work: Any, input_bytes: int = 0, home: int | None = None
+    ) -> Task:
+        task = Task(next(self._numbers), stage, work, input_bytes, home)
         self._runnable[task] = None
         self._active.add(stage)
         stage.tasks += 1
@@ -117,6 +133,7 @@ class Scheduler:
 
     def read(self, task: Task) -> Any:
         """The task's next result. If there is none, it is now awaited, and may pass the budget."""
+        task.in_use = True
         if not task.results:
             self._set_awaited(task, not task.finished)
             return None
@@ -169,8 +186,8 @@ class Scheduler:
         else:
             self.seats[task.worker].tasks.remove(task)
 
-    def seat(self, worker: int) -> None:
-        self.seats[worker] = Seat()
+    def seat(self, worker: int, index: int) -> None:
+        self.seats[worker] = Seat(index)
 
     def unseat(self, worker: int) -> None:
         """Takes a worker away. Its tasks will be opened again by others."""
@@ -196,11 +213,13 @@ class Scheduler:
         while self._orders < depth * len(self.seats):
             before = len(orders)
             ready = [task for task in self._runnable if task.streaming or not task.orders]
-            ready.sort(key=lambda task: (not task.awaited, task.orders + len(task.results)))
+            ready.sort(key=lambda task: (not task.awaited, not task.is_running_low, task.ahead))
             for task in ready:
                 worker = self._worker_for(task, depth)
                 urgent = task.awaited and not task.orders
-                if worker is not None and (urgent or self._has_room(task.stage, 0, task.awaited)):
+                if worker is not None and (
+                    urgent or self._has_room(task.stage, 0, task.is_running_low)
+                ):
                     orders.append(self._order(worker, task))
             if len(orders) == before:
                 break
@@ -213,7 +232,7 @@ class Scheduler:
         free = [
             (len(seat.orders), len(seat.tasks), worker)
             for worker, seat in self.seats.items()
-            if len(seat.orders) < depth and not seat.retiring
+            if len(seat.orders) < depth and not seat.retiring and task.home in (None, seat.index)
         ]
         return min(free)[2] if free else None
 

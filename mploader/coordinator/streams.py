@@ -8,8 +8,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from mploader.core.chunk import EMPTY, Chunk
+from mploader.core.columns import Rows
 from mploader.core.failure import Failure
+from mploader.core.meter import locate
 from mploader.core.node import Node
+from mploader.core.output import Output
 from mploader.core.ownership import own_objects
 from mploader.core.scope import Scope
 from mploader.core.trail import Position, Trail
@@ -37,7 +40,20 @@ class Stream(Protocol):
         """From any thread. `get` then raises `Reopen`."""
 
 
-def portions(chunk: Chunk, scope: Scope) -> Iterator[Portion]:
+def _prepared(chunk: Chunk, output: Output) -> Chunk:
+    rows, failed = list(chunk.column.rows()), chunk.failed
+    for index, row in enumerate(rows):
+        try:
+            rows[index] = row if type(row) is Failure else output.prepare(row)
+        except Exception as error:
+            rows[index], failed = Failure(error, locate("the output", chunk.origins[index])), True
+    return chunk.holding(Rows(rows), failed)
+
+
+def portions(chunk: Chunk, scope: Scope, output: Output | None) -> Iterator[Portion]:
+    row_bytes = chunk.nbytes // max(1, len(chunk))
+    if output is not None:
+        chunk = _prepared(chunk, output)
     if scope.run.skipped:
         skipped, scope.run.skipped = scope.run.skipped, []
         yield Portion(deque(), chunk.trail, skipped=skipped)
@@ -45,7 +61,7 @@ def portions(chunk: Chunk, scope: Scope) -> Iterator[Portion]:
     for stop, failure in [*chunk.failures().items(), (len(chunk), None)]:
         if start < stop:
             part = chunk.slice(start, stop)
-            yield Portion(deque(part.column.rows()), part.trail, part.nbytes)
+            yield Portion(deque(part.column.rows()), part.trail, row_bytes * len(part))
         if failure is not None:
             yield Portion(deque(), chunk.slice(stop, stop + 1).trail, failure=failure)
         start = stop + 1
@@ -54,29 +70,31 @@ def portions(chunk: Chunk, scope: Scope) -> Iterator[Portion]:
 class InlineStream:
     """Runs the pipeline in the consumer's own thread."""
 
-    def __init__(self, root: Node, scope: Scope, position: Position) -> None:
-        self._portions = self._run(root, scope, position)
+    def __init__(
+        self, root: Node, scope: Scope, position: Position, output: Output | None = None
+    ) -> None:
+        self._portions = self._run(root, scope, position, output)
         self._superseded = False
 
     @staticmethod
-    def _run(root: Node, scope: Scope, position: Position) -> Generator[Portion, None, None]:
+    def _run(
+        root: Node, scope: Scope, position: Position, output: Output | None
+    ) -> Generator[Portion, None, None]:
         cursor = root.open(scope, position)
         try:
             for chunk in cursor:
-                yield from portions(chunk.holding(own_objects(chunk.column), chunk.failed), scope)
+                yield from portions(
+                    chunk.holding(own_objects(chunk.column), chunk.failed), scope, output
+                )
         finally:
             cursor.close()
-        yield from portions(EMPTY, scope)
+        yield from portions(EMPTY, scope, output)
 
     def get(self) -> Portion | None:
         if self._superseded:
             self.close()
             raise Reopen
-        try:
-            return next(self._portions, None)
-        except BaseException:
-            self._superseded = True  # Ctrl-C has cut through the cursors.
-            raise
+        return next(self._portions, None)
 
     def close(self) -> None:
         self._superseded = True

@@ -59,6 +59,7 @@ def call_each(
 
 def test_each(node: Node, scope: Scope, chunk: Chunk, predicate: Function) -> tuple[Chunk, Array]:
     """The chunk with the predicate's failures in it, and its verdicts. Failures count as true."""
+    chunk = chunk.as_objects()
     verdicts = call_each(node, scope, chunk, lambda _: predicate)
     if not _SURE_TRUTH.issuperset(map(type, verdicts.column.rows())):
         # Asking for the truth of an array raises, which must count against its element.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mploader.core import packing, trail
-from mploader.core.columns import Column, Rows
+from mploader.core.columns import Column, Record, Rows
 from mploader.core.failure import Failure
 from mploader.core.keys import Indices, Keys
 from mploader.core.trail import Trail
@@ -59,6 +59,14 @@ class Chunk:
     def holding(self, column: Column, failed: bool = False) -> Chunk:
         """The chunk with each element replaced."""
         return Chunk(column, self.keys, self.origins, self.trail, failed)
+
+    def as_objects(self) -> Chunk:
+        """With structures built once, so that what a function changes in one stays changed."""
+        return (
+            self.holding(Rows(self.column.rows()), self.failed)
+            if type(self.column) is Record
+            else self
+        )
 
     def along(self, new: Trail) -> Chunk:
         """The chunk with other positions."""

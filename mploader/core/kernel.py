@@ -33,6 +33,8 @@ class Kernel(Node):
 
     expands: ClassVar[bool] = False
     expands_without_bound: ClassVar[bool] = False
+    pinned: ClassVar[bool] = False
+    """Whether an element must go to the worker whose index is its origin."""
 
     def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
         raise NotImplementedError

@@ -13,6 +13,9 @@ from mploader.core.keys import Indices, Keys
 from mploader.core.meter import Gauge, Meter
 from mploader.core.pace import CHUNK_BYTES, Pace
 
+# Time and size are checked only between steps, so this bounds what a sudden change in either costs.
+_STEP_ELEMENTS = 512
+
 
 class Described(Protocol):
     """The part of a node that gives it a place in its pipeline."""
@@ -75,7 +78,7 @@ class Run:
     """The failures that `ignore_errors` dropped, until they are reported."""
 
     def size(self, pace: Pace) -> int:
-        return 1 if self.careful else pace.size
+        return 1 if self.careful else min(pace.size, _STEP_ELEMENTS)
 
 
 class Scope(NamedTuple):

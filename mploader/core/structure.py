@@ -23,6 +23,8 @@ class Layout(NamedTuple):
 
     def build(self, children: Iterable[Any]) -> Any:
         kind: Any = self.kind
+        if kind is list:  # Never an element's structure, but torch collates tuples into lists.
+            return list(children)
         if issubclass(kind, tuple):
             return tuple.__new__(kind, children)
         if issubclass(kind, dict):

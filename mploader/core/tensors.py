@@ -28,6 +28,21 @@ def is_plain_tensor(value: Any) -> bool:
     )
 
 
+def torch_has(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative and dtype.name in _NUMPY_HAS
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether it is a NumPy array or scalar that frameworks can hold. ml_dtypes has bfloat16."""
+    if type(value) is not np.ndarray and not isinstance(value, np.generic):
+        return False
+    return value.dtype.kind in "biufc" or value.dtype.type.__module__ == "ml_dtypes"
+
+
+def in_native_order(value: Any) -> NDArray[Any]:
+    return np.asarray(value, value.dtype if value.dtype.isnative else value.dtype.newbyteorder("="))
+
+
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

@@ -52,6 +52,7 @@ class AssignBucket(Elementwise):
         return bucket
 
     def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
+        chunk = chunk.as_objects()
         buckets = call_each(self, scope, chunk, lambda _: self._bucket)
         pairs = Record(Layout(tuple, (0, 1)), [buckets.column, chunk.column], len(chunk))
         return chunk.holding(pairs).failing(buckets.failures())

@@ -94,7 +94,7 @@ class Stats:
     __repr__ = __str__
 
 
-def take_stats(engine: Engine, name: str | None) -> Stats:
+def take_stats(engine: Engine) -> Stats:
     ledger, consumer = engine.ledger, engine.consumer
     current = ledger.totals()
     totals = ledger.frozen or current
@@ -110,7 +110,7 @@ def take_stats(engine: Engine, name: str | None) -> Stats:
         for took, element in tally.slowest
     ]
     return Stats(
-        name=name,
+        name=engine.settings.name,
         seconds=seconds,
         elements=consumer.elements,
         elements_per_second=consumer.elements / seconds if seconds else 0.0,

@@ -150,7 +150,7 @@ def _refuse_title(chosen: _Reading, readings: list[_Reading]) -> None:
         ):
             above = reading.ends[widths.index(usual)] - 1
             raise Damage(
-                f"line {chosen.ends[0]} has {width} field(s), but most rows have {usual}, separated by "
+                f"the first row has {width} field(s), but most rows have {usual}, separated by "
                 f"{reading.delimiter!r}. If a title stands above the header, pass skip_rows={above} "
                 "or columns=; if the separator is another, pass delimiter="
             )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,9 +44,19 @@ class Mapping(Span):
     """Mapped for as long as anything refers to it."""
 
     _unmap = staticmethod(system.unmap_memory)
+    _live: ClassVar[dict[int, weakref.ref[Mapping]]] = {}
+
+    before_unmap: Callable[[], None] | None = None
 
     def __init__(self, fd: int, size: int, *, private: bool = False) -> None:
         super().__init__(system.map_memory(fd, size, private=private), size)
+        self._live[self.address] = weakref.ref(self)
+
+    @classmethod
+    def containing(cls, address: int) -> Mapping | None:
+        start = max((start for start in list(cls._live) if start <= address), default=0)
+        mapping = cls._live.get(start, lambda: None)()
+        return mapping if mapping is not None and address < start + mapping.size else None
 
     @classmethod
     def create(cls, size: int) -> tuple[Mapping, int]:
@@ -58,4 +70,7 @@ class Mapping(Span):
 
     def __del__(self) -> None:
         if hasattr(self, "address"):
+            del self._live[self.address]
+            if self.before_unmap is not None:
+                self.before_unmap()
             self._unmap(self.address, self.size)

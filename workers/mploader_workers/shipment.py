@@ -88,11 +88,21 @@ def _by_path(array: Any) -> tuple[Any, ...] | None:
         return None
     offset = root.offset + array.ctypes.data - root.ctypes.data
     mode = "r" if root.mode == "r" else "r+"
-    return _map_file, (str(root.filename), mode, offset, array.shape, array.dtype, array.strides)
+    return _map_file, (
+        str(root.filename),
+        mode,
+        offset,
+        array.shape,
+        array.dtype,
+        array.strides,
+        type(array),
+    )
 
 
-def _map_file(path: str, mode: Any, offset: int, shape: Any, dtype: Any, strides: Any) -> Any:
-    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides)
+def _map_file(
+    path: str, mode: Any, offset: int, shape: Any, dtype: Any, strides: Any, kind: type
+) -> Any:
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides).view(kind)
 
 
 def pickle_job(job: Any, reducer: pickling.Reducer, *, by_path: bool = True) -> Pickled:

@@ -1,0 +1,90 @@
+"""Elements as torch tensors, on any device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from mploader.core import tensors
+from mploader.core.output import Output, map_values
+from mploader.torch.cuda import CudaRuntime, Transfers
+
+
+def torch_output(device: Any) -> Output:
+    device = torch.device("cpu" if device is None else device)
+    if device.type != "cuda":
+        return TorchOutput(device)
+    if not torch.cuda.is_available():
+        raise ValueError(f"device is {device}, but torch sees no CUDA device")
+    return CudaOutput(CudaRuntime(device))
+
+
+def as_tensor(leaf: Any) -> Any:
+    """Shares a numeric array's memory. Anything else stays as it is."""
+    if not tensors.is_numeric(leaf):
+        return leaf
+    array = tensors.in_native_order(leaf)
+    if array.dtype.kind in "biufc" and array.dtype.type.__module__ == "numpy":
+        return torch.from_numpy(array)
+    return tensors.as_tensor(array.view(f"i{array.dtype.itemsize}"), array.dtype.name)
+
+
+class TorchOutput(Output):
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def prepare(self, element: Any) -> Any:
+        return map_values(self._convert, element)
+
+    def _convert(self, leaf: Any) -> Any:
+        leaf = as_tensor(leaf)
+        return leaf.to(self._device) if isinstance(leaf, torch.Tensor) else leaf
+
+
+class CudaOutput(Output):
+    """Starts each element's copies when it is prepared, and makes the step's stream wait for them."""
+
+    def __init__(self, runtime: Any) -> None:
+        self._runtime = runtime
+        self._transfers = Transfers(runtime)
+
+    def prepare(self, element: Any) -> Any:
+        copies = []
+
+        def send(leaf: Any) -> Any:
+            leaf = as_tensor(leaf)
+            if isinstance(leaf, torch.Tensor):
+                copies.append(leaf := self._transfers.start(leaf))
+            return leaf
+
+        try:
+            moved = map_values(send, element)
+        finally:
+            event = self._transfers.seal()
+        return moved, copies, event
+
+    def claim(self, element: Any) -> Any:
+        moved, copies, event = element
+        self._runtime.hand_over(copies, event)
+        self._transfers.release()
+        return moved
+
+    def close(self) -> None:
+        self._transfers.close()
+
+
+class PinnedOutput(Output):
+    """Copies into torch's own pinned memory, as `pin_memory=True` does.
+
+    The rings would do as pinned memory, but we could not know when the user's own asynchronous
+    copy from them has ended. torch's allocator does know.
+    """
+
+    def __init__(self) -> None:
+        self._device = torch.accelerator.current_device_index()
+
+    def prepare(self, element: Any) -> Any:
+        torch.accelerator.set_device_index(self._device)
+        return pin_memory(element)

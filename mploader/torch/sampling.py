@@ -1,0 +1,66 @@
+"""Running a sampler in the consumer's thread, a fixed distance ahead.
+
+Samplers draw from generators that the training step uses too. When they draw must therefore depend
+on the step alone, and not on the workers or the clock.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mploader.torch.pipeline import Orders
+
+_INDICES_AHEAD = 1 << 18
+_LEAST_AHEAD, _MOST_AHEAD = 128, 1024
+
+
+class Sampling:
+    def __init__(self, sampler: Iterable[Any]) -> None:
+        self.orders = Orders()
+        self.delivered = 0
+        self.error: Exception | None = None
+        """What the sampler raised, which is due after the batches before it."""
+        self._latest: Any = None
+        self._sampler = iter(sampler)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.orders.complete and 0 < self.delivered >= self.orders.count
+
+    def fill(self) -> None:
+        self._pull()
+        first = self.orders.items.get(0)
+        size = len(first) if isinstance(first, list) else 1
+        for _ in range(min(_MOST_AHEAD, max(_LEAST_AHEAD, _INDICES_AHEAD // max(1, size)))):
+            self._pull()
+
+    def _pull(self) -> None:
+        orders = self.orders
+        if orders.complete:
+            return
+        try:
+            order = next(self._sampler)
+        except Exception as error:
+            self.error = None if isinstance(error, StopIteration) else error
+            orders.complete = True
+        else:
+            # A batch sampler may clear and fill the same list again.
+            orders.items[orders.count] = order.copy() if type(order) is list else order
+            orders.count += 1
+
+    def advance(self) -> None:
+        """Notes that a batch has been delivered."""
+        self._latest = self.orders.items.pop(self.delivered, None)
+        self.delivered += 1
+        self._pull()
+
+    def witness(self) -> int:
+        """A checksum of the last indices delivered, to tell whether a replay has met them again."""
+        try:
+            return zlib.crc32(np.asarray(self._latest, np.int64).tobytes())
+        except (TypeError, ValueError, OverflowError):
+            return 0

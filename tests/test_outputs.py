@@ -1,0 +1,187 @@
+"""Tensors through the rings, `output=` and `device=`."""
+
+import ctypes
+import gc
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from mploader import Dataset, Loader
+from mploader.torch import DataLoader
+from mploader.torch import output as torch_output
+from mploader_workers.memory import Mapping
+from support import exact, python, read, script
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+class OwnBatch:
+    def __init__(self, rows):
+        self.tensor = torch.stack(rows)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.bool, torch.complex64, torch.uint16]
+)
+def test_tensors_of_any_dtype_arrive_as_views_of_the_rings(dtype):
+    rows = Dataset.range(8).map(lambda i: torch.full((200, 200), float(i % 2)).to(dtype))
+    both = Dataset.zip(rows.batch(4), rows.batch(4, collate=OwnBatch), rows)
+    for (batch, own, row), (expected, _, first) in zip(read(both, 1), both, strict=True):
+        for got, want in [(batch, expected), (own.tensor, expected), (row, first)]:
+            assert got.dtype == dtype and torch.equal(got.view(torch.uint8), want.view(torch.uint8))
+            assert Mapping.containing(got.data_ptr())
+
+
+def test_unusual_tensors_survive():
+    make = lambda i: [
+        torch.ones(2, requires_grad=True),
+        torch.eye(3)[:, 1:].T,
+        torch.tensor(1j).conj(),
+        torch.empty(0, 2),
+        torch.eye(2).to_sparse(),
+    ]
+    (got,) = read(Dataset.range(1).map(make), 1)
+    assert got[0].requires_grad and exact(got[:4]) == exact(make(0)[:4])
+    assert torch.equal(got[4].to_dense(), torch.eye(2))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_torch_output(workers):
+    element = {
+        "x": np.ones(2, ">f4"),
+        "n": np.int8(3),
+        "list": [np.zeros(1)],
+        "text": np.array(["a"]),
+        "int": 4,
+    }
+    expected = {
+        "x": torch.ones(2),
+        "n": torch.tensor(3, dtype=torch.int8),
+        "list": [torch.zeros(1).double()],
+    }
+    assert exact(read(Dataset.from_source([element]), workers, output="torch")) == exact(
+        [element | expected]
+    )
+
+
+def test_devices_that_make_no_sense_are_refused():
+    with pytest.raises(ValueError, match="device needs output"):
+        Loader(Dataset.range(1), device="cpu")
+    with pytest.raises(ValueError, match="output must be"):
+        Loader(Dataset.range(1), output="tensorflow")
+
+
+def test_jax_output_on_a_sharding(tmp_path):
+    source = """
+        import jax, numpy as np
+        from mploader import Dataset, Loader
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "d")
+        sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec("d"))
+        rows = Dataset.range(400).map(lambda i: (np.full(30_000, i, np.float32), i, "name")).batch(4)
+        kept = list(Loader(rows, 2, output="jax", device=sharding, memory="4MiB"))
+        intact = all(x.sharding == sharding and (x == n[:, None]).all() for x, n, _ in kept)
+        print(intact, kept[9][1], kept[0][2][0])
+        print(next(iter(Loader(rows, 0, output="jax", device="cpu:1")))[0].device.id)
+        try:
+            list(Loader(Dataset.range(2**40, 2**40 + 1), 0, output="jax"))
+        except ValueError as error:
+            print(error)
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    output = python(script(tmp_path, source), env=os.environ | flags).stdout.splitlines()
+    assert output[:2] == ["True [36 37 38 39] name", "1"] and "jax_enable_x64" in output[2]
+
+
+class LateDevice:
+    """A stand-in for CUDA whose copies read their source's address only `lag` events later."""
+
+    def __init__(self, lag, can_register=True):
+        self.lag, self.can_register = lag, can_register
+        self.registered, self.staged, self.queue, self.events = set(), 0, [], []
+
+    def register(self, address, size):
+        if not self.can_register:
+            raise RuntimeError("not supported")
+        assert address not in self.registered
+        self.registered.add(address)
+
+    def unregister(self, address):
+        self.registered.remove(address)
+
+    def stage(self, tensor):
+        self.staged += 1
+        return tensor.clone()
+
+    def copy(self, tensor):
+        target = torch.full_like(tensor, -1)
+        self.queue.append((target, tensor.data_ptr()))
+        return target
+
+    def event(self):
+        event, self.queue = LateEvent(self.queue), []
+        self.events.append(event)
+        if len(self.events) > self.lag:
+            self.events.pop(0).synchronize()
+        return event
+
+    def hand_over(self, copies, event):
+        pass
+
+
+class LateEvent:
+    def __init__(self, copies):
+        self.copies = copies
+
+    def query(self):
+        return not self.copies
+
+    def synchronize(self):
+        for target, address in self.copies:
+            ctypes.memmove(target.data_ptr(), address, target.nbytes)
+        self.copies = []
+
+
+IMAGES = Dataset.range(400).map(lambda i: np.full(1 << 16, i, np.int32)).batch(4)
+
+
+def is_intact(batches):
+    numbers = torch.cat([torch.stack([batch.amin(1), batch.amax(1)], 1) for batch in batches])
+    return numbers.tolist() == [[i, i] for i in range(400)]
+
+
+@pytest.mark.parametrize("can_register", [True, False])
+def test_a_lease_is_held_until_its_copy_has_passed(can_register, monkeypatch, caplog):
+    device = LateDevice(lag=7, can_register=can_register)
+    monkeypatch.setattr(torch_output, "torch_output", lambda _: torch_output.CudaOutput(device))
+    with Loader(IMAGES, 2, output="torch", device="cuda") as loader:
+        batches = list(loader)
+        assert bool(device.registered) == can_register
+    assert is_intact(batches)
+    assert (device.staged == 0) == can_register
+    assert caplog.text.count("cannot be pinned") == (not can_register)
+    del loader
+    gc.collect()
+    assert not device.registered
+
+
+@needs_cuda
+def test_checksums_on_the_gpu_while_the_copy_stream_is_delayed():
+    with Loader(IMAGES, 2, output="torch", device="cuda", memory="16MiB") as loader:
+        stream, seen = loader._engine.settings.output._runtime.stream, []
+        for batch in loader:
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(20_000_000)
+            assert batch.is_cuda
+            seen.append(torch.stack([batch.amin(1), batch.amax(1)], 1))
+    assert is_intact(seen)
+
+
+@needs_cuda
+def test_workers_never_open_the_gpu_and_pin_memory_pins():
+    torch.zeros(1, device="cuda")
+    assert read(Dataset.range(1).map(lambda _: torch.cuda.is_available()), 1) == [False]
+    assert all(
+        batch.is_pinned() for batch in DataLoader(range(8), 2, num_workers=1, pin_memory=True)
+    )
