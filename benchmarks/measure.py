@@ -15,23 +15,26 @@ import psutil
 from benchmarks import workloads
 
 PAGE = 4096
-SLOW_SINGLES = 10_000
-"""For loaders that send a message per element, an epoch of the full length would take minutes."""
 
 
 def arrays(batch):
     if isinstance(batch, dict):
         batch = [batch[key] for key in sorted(batch)]
-    return [np.asarray(part) for part in (batch if isinstance(batch, (tuple, list)) else [batch])]
+    parts = batch if isinstance(batch, (tuple, list)) else [batch]
+    return [np.asarray(part.cpu() if hasattr(part, "cpu") else part) for part in parts]
 
 
 def checksums(work, batch):
     """One for each element, whatever its batch and padding."""
-    parts = arrays(batch) if work.batch else [part[None] for part in arrays(batch)]
+    if not work.batch:
+        return [zlib.crc32(np.asarray(batch["x"]).tobytes(), int(batch["y"]))]
+    parts = arrays(batch)
     if work.shape == "text":
         return [zlib.crc32(row[row > 0].tobytes()) for row in parts[0]]
     parts = [part.astype(np.int64) if part.dtype.kind == "i" else part for part in parts]
-    return [zlib.crc32(b"".join(p.tobytes() for p in row)) for row in zip(*parts, strict=True)]
+    # Of a large element, every 61st value.
+    rows = [part.reshape(len(part), -1)[:, :: 61 if part[0].size > PAGE else 1] for part in parts]
+    return list(map(zlib.crc32, np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in rows])))
 
 
 def over_family(read):
@@ -53,13 +56,12 @@ def first_epoch(work, start_epoch, began):
     for batch in start_epoch():
         first = first or time.perf_counter() - began
         sums += checksums(work, batch)
-        large = large or arrays(batch)[0].nbytes > 1 << 20
+        large = large or (bool(work.batch) and arrays(batch)[0].nbytes > 1 << 20)
         if (now := time.perf_counter()) > next_sample:
             peak = max(peak, over_family(lambda process: process.memory_full_info().pss))
             next_sample = now + max(0.1, 10 * (time.perf_counter() - now))
     # Loaders shuffle and split files in their own ways, so those orders cannot be compared.
-    compared = sums[:SLOW_SINGLES] if work.batch is None else sums
-    compared = compared if work.shape == "map" else sorted(compared)
+    compared = sums if work.shape == "map" else sorted(sums)
     checksum = zlib.crc32(np.array(compared).tobytes())
     return {"first_batch": first, "elements": len(sums), "checksum": checksum, "pss": peak}, large
 
@@ -68,28 +70,31 @@ def timed_epoch(work, start_epoch, large):
     steps, stepping = 0, 0.0
     cpu, began = cpu_seconds(), time.perf_counter()
     for batch in start_epoch():
-        if large:
+        if large and not work.on_gpu:
             np.asarray(batch).reshape(-1).view(np.uint8)[::PAGE].sum()
         if work.step_seconds:
             step_began = time.perf_counter()
             while time.perf_counter() < step_began + work.step_seconds:
                 pass
             steps, stepping = steps + 1, stepping + time.perf_counter() - step_began
+    if work.on_gpu:
+        batch.sum().item()
     seconds = time.perf_counter() - began
     wait = (seconds - stepping) / steps if steps else None
     return {"seconds": seconds, "cpu": cpu_seconds() - cpu, "wait": wait}
 
 
-def main(name, module, variant):
-    work = workloads.WORKLOADS[name]
-    if work.batch is None and module not in ("ours", "plain"):
-        work = dataclasses.replace(work, count=SLOW_SINGLES)
+def main(name, module, variant, share="1"):
+    work = workloads.WORKLOADS[name].part(float(share))
     loader = importlib.import_module(f"benchmarks.loaders.{module}")
-    {"table": workloads.table, "text": workloads.source_files}.get(work.shape, int)()
+    {"table": workloads.table, "text": workloads.source_files}.get(work.shape, id)(work)
+    if variant == "reference" and work.ideal:
+        work = dataclasses.replace(work, fn=int)  # The same values, without the minute of sleep.
     began = time.perf_counter()
     start_epoch = loader.build(work, variant)
     result, large = first_epoch(work, start_epoch, began)
-    result |= timed_epoch(work, start_epoch, large)
+    if variant != "reference":
+        result |= timed_epoch(work, start_epoch, large)
     print("\n" + json.dumps(result), flush=True)
     # Some loaders hang or complain when left to shut down, which is not what is measured here.
     for child in psutil.Process().children(recursive=True):

@@ -1,35 +1,114 @@
-"""Runs as Markdown tables."""
+"""Runs as Markdown tables and as a chart."""
 
-from itertools import groupby
 from statistics import median
+from typing import NamedTuple
+
+from benchmarks.loaders import BASIC, LOADERS
+from benchmarks.workloads import WORKLOADS
 
 
-def rate(run):
-    return run["elements"] / run["seconds"]
+class Row(NamedTuple):
+    workload: str
+    loader: str
+    variant: str
+    runs: list
+
+    @property
+    def name(self):
+        return self.loader if self.variant == "default" else f"{self.loader}, {self.variant}"
+
+    @property
+    def rates(self):
+        return [run["elements"] / run["seconds"] for run in self.runs]
+
+    @property
+    def rate(self):
+        return median(self.rates)
+
+    def middle(self, key):
+        return median(run[key] for run in self.runs)
 
 
-def grouped(runs, *keys):
-    key = lambda run: [run[name] for name in keys]  # noqa: E731
-    order = list(map(key, runs))
-    ranked = sorted(runs, key=lambda run: order.index(key(run)))
-    return [list(group) for _, group in groupby(ranked, key)]
+def rows_by_workload(runs):
+    groups = {}
+    for run in runs:
+        key = run["workload"], run["loader"], run["variant"]
+        groups.setdefault(key[0], {}).setdefault(key, Row(*key, [])).runs.append(run)
+    return {workload: list(rows.values()) for workload, rows in groups.items()}
+
+
+def markdown(headers, rows, left):
+    rule = ["---"] * left + ["--:"] * (len(headers) - left)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headers, rule, *rows])
+
+
+def _details(row):
+    rate = f"{row.rate:,.0f}"
+    if row.runs[0]["wait"] is not None:
+        rate += f" (waits {row.middle('wait') * 1000:.2f} ms)"
+    return [
+        row.workload,
+        row.name,
+        rate,
+        f"{(max(row.rates) - min(row.rates)) / row.rate:.0%}",
+        f"{row.middle('cpu') / row.middle('elements') * 1e6:,.2f}",
+        f"{row.middle('pss') / 1e6:,.0f}",
+        f"{row.middle('first_batch'):.2f}",
+    ]
+
+
+def _comparison(rows):
+    ours = next(row for row in rows if row.loader == "mploader")
+    peers = [row for row in rows if LOADERS[row.loader].is_peer]
+
+    def against(rivals):
+        best = max(rivals, key=lambda row: row.rate, default=None)
+        return f"{ours.rate / best.rate:.2f}x {best.name}" if best else "-"
+
+    ideal = WORKLOADS[ours.workload].ideal
+    return [
+        ours.workload,
+        f"{ours.rate:,.0f}",
+        against([row for row in peers if row.name == "torch"]),
+        against([row for row in peers if row.variant == "default"]),
+        against(peers),
+        f"{ours.rate / ideal:.0%} of ideal" if ideal else against([r for r in rows if r.loader == "loop"]),
+    ]
 
 
 def tables(runs):
-    lines = [
-        "| Workload | Loader | Elements/s | Spread | CPU, us each | PSS, MB | First batch, s |",
-        "|---|---|--:|--:|--:|--:|--:|",
-    ]
-    for group in grouped(runs, "workload", "loader", "variant"):
-        rates, first = list(map(rate, group)), group[0]
-        cells = [
-            first["workload"],
-            first["loader"],
-            f"{median(rates):,.0f}",
-            f"{(max(rates) - min(rates)) / median(rates):.0%}",
-            f"{median(run['cpu'] / run['elements'] for run in group) * 1e6:,.2f}",
-            f"{median(run['pss'] for run in group) / 1e6:,.0f}",
-            f"{median(run['first_batch'] for run in group):.2f}",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    groups = rows_by_workload(runs).values()
+    ratios = [_comparison(rows) for rows in groups if any(row.loader == "mploader" for row in rows)]
+    summary = ["Workload", "mploader, per s", "torch", "Fastest peer", "Fastest, tuned too", "Baseline"]
+    details = ["Workload", "Loader", "Per s", "Spread", "CPU, us each", "PSS, MB", "First batch, s"]
+    all_rows = [_details(row) for rows in groups for row in rows]
+    return f"{markdown(summary, ratios, 1)}\n\n{markdown(details, all_rows, 2)}"
+
+
+def chart(runs):
+    """For each workload, mploader and the best setting of each peer, as a share of the fastest."""
+    groups = {name: rows for name, rows in rows_by_workload(runs).items() if name in BASIC}
+    parts = []
+    for index, (workload, rows) in enumerate(groups.items()):
+        x, y = 15 + index % 4 * 220, 52 + index // 4 * 125
+        best = {}
+        for row in rows:
+            if row.loader == "mploader" or LOADERS[row.loader].is_peer:
+                best[row.loader] = max(row.rate, best.get(row.loader, 0))
+        parts.append(f'<text x="{x}" y="{y}" font-weight="700">{workload}</text>')
+        for line, (loader, rate) in enumerate(best.items(), 1):
+            width, top = max(1, 80 * rate / max(best.values())), y + 18 * line
+            colour = "#2a6fb0" if loader == "mploader" else "#aab3bc"
+            parts.append(
+                f'<text x="{x}" y="{top}">{loader}</text>'
+                f'<rect x="{x + 62}" y="{top - 11}" width="{width:.0f}" height="13" fill="{colour}"/>'
+                f'<text x="{x + 66 + width:.0f}" y="{top}">{rate:,.0f}</text>'
+            )
+    height = 45 + 125 * -(-len(groups) // 4)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" font-family="sans-serif" '
+        f'font-size="12" fill="#1d262e">\n<rect width="900" height="{height}" fill="#fff"/>\n'
+        '<text x="15" y="22" font-size="14">Elements a second; each peer at the best of its settings</text>\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )

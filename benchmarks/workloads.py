@@ -7,11 +7,10 @@ import sysconfig
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 DATA = Path(__file__).parent.parent / "build" / "benchmark-data"
 PHOTOS = 256
@@ -31,6 +30,15 @@ class Workload:
     """How long the consumer holds the GIL after each batch."""
     ideal: float | None = None
     """Elements a second, if no time were lost."""
+    look_ahead: int = 8
+    """Batches a worker, for the peers' tuned runs."""
+    on_gpu: bool = False
+    share: float = 1.0
+
+    def part(self, share):
+        unit = self.batch or 1
+        count = self.count if share == 1 else int(self.count * share) // unit * unit
+        return replace(self, count=count, share=share)
 
 
 IMAGES = list(np.random.default_rng(0).random((4, 3, 224, 224), np.float32))
@@ -47,6 +55,7 @@ def small(index):
 
 def make_photos():
     """Cuts 500x375 JPEG files from the two photographs that come with scikit-learn."""
+    from PIL import Image
     from sklearn.datasets import load_sample_images
 
     DATA.mkdir(parents=True, exist_ok=True)
@@ -58,6 +67,8 @@ def make_photos():
 
 
 def jpeg(index):
+    from PIL import Image
+
     image = Image.open(io.BytesIO((DATA / f"{index % PHOTOS}.jpg").read_bytes())).convert("RGB")
     left = int(index) * 7 % 125
     image = image.crop((left, 0, left + 375, 375)).resize((224, 224), Image.Resampling.BILINEAR)
@@ -65,10 +76,11 @@ def jpeg(index):
 
 
 @functools.cache
-def source_files():
+def source_files(work):
     root = Path(sysconfig.get_path("stdlib"))
-    paths = [path for path in root.rglob("*.py") if "site-packages" not in path.parts]
-    return sorted(map(str, paths))
+    tops = [top for top in root.iterdir() if top.name != "site-packages"]
+    paths = [*root.glob("*.py"), *(path for top in tops for path in top.rglob("*.py"))]
+    return sorted(map(str, paths))[:: round(1 / work.share)]
 
 
 def lines(path):
@@ -93,12 +105,12 @@ def pad(rows):
 
 
 @functools.cache
-def table():
+def table(work):
     rng = np.random.default_rng(2)
-    return rng.random((1_000_000, 64), np.float32), rng.integers(0, 10, 1_000_000)
+    return rng.random((work.count, 64), np.float32), rng.integers(0, 10, work.count)
 
 
-SKEW = np.where(np.random.default_rng(3).random(32_000) < 0.01, 0.2, 0.002)
+SKEW = np.where(np.random.default_rng(3).random(16_000) < 0.01, 0.2, 0.002)
 
 
 def skew(index):
@@ -111,16 +123,40 @@ def wide(index):
     return int(index)
 
 
+def is_kept(row):
+    return row["y"] % 10 != 0
+
+
+def scale(batch):
+    return batch | {"x": batch["x"] - 1}
+
+
+SHARD, BUFFER = 1000, 10_000
+
+
+def read_shard(number):
+    for row in range(SHARD):
+        yield np.full((224, 224, 3), (number * 7 + row) % 256, np.uint8)
+
+
+def flip(image):
+    return image[::-1]
+
+
 WORKLOADS = {
     workload.name: workload
     for workload in [
-        Workload("big", "map", 64 * 300, 64, big),
+        Workload("big", "map", 64 * 200, 64, big),
         Workload("small", "map", 256 * 2000, 256, small),
         Workload("single", "map", 500_000, None, small),
-        Workload("jpeg", "map", 64 * 40, 64, jpeg),
+        Workload("jpeg", "map", 64 * 20, 64, jpeg),
         Workload("text", "text", 0, 256),
         Workload("table", "table", 1_000_000, 1024),
-        Workload("skew", "map", len(SKEW), 8, skew, workers=16, ideal=16 / SKEW.mean()),
-        Workload("wide", "map", 64_000, 8, wide, workers=64, ideal=64 / 0.005),
+        Workload("skew", "map", len(SKEW), 8, skew, workers=16, ideal=16 / SKEW.mean(), look_ahead=32),
+        Workload("wide", "map", 8 * 64 * 60, 8, wide, workers=64, ideal=64 / 0.005),
+        Workload("regroup", "regroup", 256 * 2000, 256, small),
+        Workload("shuffled", "shuffled", 16 * SHARD, 64, flip),
+        Workload("step", "map", 256 * 150, 256, small, step_seconds=0.01),
+        Workload("cuda", "map", 64 * 200, 64, big, on_gpu=True),
     ]
 }

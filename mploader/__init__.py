@@ -3,6 +3,7 @@
 from mploader.core.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
 from mploader.dataset import AUTOTUNE, Dataset, sleep
 from mploader.loader import Loader
+from mploader.sharing.client import connect
 from mploader.sources.example import parse_example
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "SourceError",
     "WorkerCrashed",
     "WorkerTimeout",
+    "connect",
     "parse_example",
     "sleep",
 ]

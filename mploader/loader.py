@@ -24,6 +24,8 @@ from mploader.core.trail import Position
 from mploader.dataset import Dataset
 from mploader.ops.rank import for_rank
 from mploader.profiling.stats import Stats, take_stats
+from mploader.sharing import control
+from mploader.sharing.server import Server
 
 
 class Loader:
@@ -49,6 +51,7 @@ class Loader:
         rank, world_size: Rank r gets elements r, r + world_size, ... of the one global stream.
         distributed: Reads those two from torch.distributed, JAX, or `RANK` and `WORLD_SIZE`.
         remainder: "drop" gives all ranks the same number of steps; "keep" gives every element.
+        backend: "local", or "ray" for workers anywhere in a Ray cluster.
         name: Shown by `mploader top`.
     """
 
@@ -68,6 +71,7 @@ class Loader:
         world_size: int = 1,
         distributed: bool = False,
         remainder: str = "drop",
+        backend: str = "local",
         name: str | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
@@ -83,6 +87,7 @@ class Loader:
             timeout=timeout,
             worker_init=worker_init and arguments.function("worker_init", worker_init),
             start_method=arguments.one_of("start_method", start_method, ["forkserver", "fork"]),
+            backend=arguments.one_of("backend", backend, ["local", "ray"]),
             output=_output(output, device),
             name=None if name is None else str(name),
         )
@@ -108,6 +113,7 @@ class Loader:
             self._end_iterator(None)
             epoch, position = self._next
             delivery = self._engine.deliver(epoch, position)
+            control.announce(self._engine)
             self._current, self._next = (epoch, delivery), (epoch + 1, None)
             self._next_was_chosen = False
             return Elements(delivery, self)
@@ -165,7 +171,7 @@ class Loader:
     @property
     def worker_pids(self) -> list[int]:
         """The workers' process ids. This waits until they have all started."""
-        return self._engine.pids(settled=True)
+        return self._engine.pids()
 
     def resize(self, workers: int | str) -> None:
         """Changes the pool, to a count or to "auto", even in the middle of an epoch."""
@@ -174,6 +180,14 @@ class Loader:
     def stats(self) -> Stats:
         """Figures per worker and per op. The result prints as a table, and has `to_dict()`."""
         return take_stats(self._engine)
+
+    def share(self, name: str) -> None:
+        """Serves the next epoch, in the background, to the processes that `mploader.connect(name)`.
+
+        Each element goes to one of them. It lasts until the loader is closed or the program ends.
+        """
+        server = Server(name, self.__iter__)
+        self._engine.on_close.append(server.close)
 
     def close(self) -> None:
         """Ends the workers. Elements that were delivered stay valid."""

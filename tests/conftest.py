@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import tempfile
 
 import psutil
 import pytest
@@ -10,6 +11,14 @@ from support import Calls, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_sockets():
+    """Keeps the tests from seeing, or resizing, the user's real jobs."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPLOADER_RUNTIME_DIR", folder)
+        yield
 
 
 @pytest.fixture(autouse=True)

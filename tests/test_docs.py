@@ -1,6 +1,7 @@
 """Every Python example in the README and the docs runs."""
 
 import re
+import shlex
 
 import pytest
 
@@ -19,6 +20,19 @@ def test_example_runs_and_prints_what_it_says(name, tmp_path):
     output = python(script(tmp_path, EXAMPLES[name]), cwd=tmp_path).stdout
     for promised in re.findall(r"(?m)^(?:\s*print\(.*\)  )?# (.*)$", EXAMPLES[name]):
         assert promised in output
+
+
+COMMANDS = [
+    command
+    for page in PAGES
+    for block in re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text())
+    for command in re.findall(r"(?m)^mploader (.*)$", block)
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_command_runs(command, tmp_path):
+    assert python("-m", "mploader", *shlex.split(command, comments=True), cwd=tmp_path).stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

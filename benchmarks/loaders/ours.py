@@ -1,18 +1,33 @@
 """mploader, with default settings apart from the worker count."""
 
+from itertools import count
+
 from benchmarks import workloads as w
 from mploader import Dataset, Loader
 
 
 def dataset(work):
     if work.shape == "text":
-        files = Dataset.from_tensor_slices(w.source_files())
+        files = Dataset.from_tensor_slices(w.source_files(work))
         return files.flat_map(w.lines).filter(w.not_blank).map(w.words).padded_batch(work.batch)
     if work.shape == "table":
-        return Dataset.from_tensor_slices(w.table()).shuffle().batch(work.batch)
+        return Dataset.from_tensor_slices(w.table(work)).shuffle().batch(work.batch)
+    if work.shape == "shuffled":
+        shards = Dataset.range(work.count // w.SHARD).interleave(w.read_shard)
+        return shards.shuffle(w.BUFFER).map(work.fn).batch(work.batch)
     elements = Dataset.range(work.count).map(work.fn)
+    if work.shape == "regroup":
+        return elements.filter(w.is_kept).batch(work.batch).map(w.scale)
     return elements.batch(work.batch) if work.batch else elements
 
 
-def build(work, variant):
-    return Loader(dataset(work), work.workers).__iter__
+def build(work, variant, **options):
+    options |= {"output": "torch", "device": "cuda"} if work.on_gpu else {}
+    loader, epochs = Loader(dataset(work), work.workers, **options), count(0, 2)
+
+    def start_epoch():
+        # Passing over an epoch throws away the start that the loader has made on it untimed.
+        loader.set_epoch(next(epochs))
+        return loader
+
+    return start_epoch

@@ -1,6 +1,7 @@
-"""A plain loop in the consumer's process."""
+"""A plain loop in the consumer's process, and the pieces that peers are given by hand."""
 
-from itertools import islice
+import random
+from itertools import count, islice
 
 import numpy as np
 
@@ -13,31 +14,66 @@ def stack(rows):
     return np.array(rows)
 
 
-def batches(elements, size, combine):
+def batches(elements, size, combine=list):
     elements = iter(elements)
     while rows := list(islice(elements, size)):
         yield combine(rows)
 
 
-def text_batches(paths, size):
-    rows = (w.words(line) for path in paths for line in w.lines(path) if w.not_blank(line))
-    return batches(rows, size, w.pad)
+def make_batch(work, indices):
+    return stack(list(map(work.fn, indices))) if work.batch else work.fn(indices[0])
 
 
-def table_batches(size):
-    features, labels = w.table()
-    order = np.random.default_rng().permutation(len(labels))
-    for start in range(0, len(order), size):
-        rows = order[start : start + size]
-        yield features.take(rows, axis=0), labels.take(rows)
+def text_rows(path):
+    return [w.words(line) for line in w.lines(path) if w.not_blank(line)]
+
+
+def buffered(elements, size):
+    held = list(islice(elements, size))
+    for element in elements:
+        place = random.randrange(size)
+        yield held[place]
+        held[place] = element
+    yield from random.sample(held, len(held))
+
+
+def table_batches(work):
+    order = np.random.default_rng().permutation(work.count)
+    return [order[start : start + work.batch] for start in range(0, work.count, work.batch)]
+
+
+def take(work, rows):
+    features, labels = w.table(work)
+    return features.take(rows, axis=0), labels.take(rows)
+
+
+def share(work, index=0, shares=1):
+    """The batches of one of several workers, each with its own part of the input."""
+    if work.shape == "text":
+        rows = (row for path in w.source_files(work)[index::shares] for row in text_rows(path))
+        return batches(rows, work.batch, w.pad)
+    if work.shape == "regroup":
+        rows = filter(w.is_kept, map(work.fn, range(index, work.count, shares)))
+        return map(w.scale, batches(rows, work.batch, stack))
+    if work.shape == "shuffled":
+        shards = map(w.read_shard, range(index, work.count // w.SHARD, shares))
+        rows = (row for turn in zip(*shards, strict=True) for row in turn)
+        return batches(map(work.fn, buffered(rows, w.BUFFER // shares)), work.batch, stack)
+    if work.shape == "table":
+        return (take(work, rows) for rows in table_batches(work))
+    elements = map(work.fn, range(work.count))
+    return batches(elements, work.batch, stack) if work.batch else elements
+
+
+def in_epochs(endless, work):
+    """For loaders that keep their workers only within one endless iteration."""
+    steps = sum(1 for _ in share(work)) if work.shape == "text" else -(-work.count // (work.batch or 1))
+    return lambda: islice(endless, steps)
+
+
+def forever(make):
+    return (item for _ in count() for item in make())
 
 
 def build(work, variant):
-    if work.shape == "text":
-        paths = w.source_files()
-        return lambda: text_batches(paths, work.batch)
-    if work.shape == "table":
-        return lambda: table_batches(work.batch)
-    if work.batch is None:
-        return lambda: map(work.fn, range(work.count))
-    return lambda: batches(map(work.fn, range(work.count)), work.batch, stack)
+    return lambda: share(work)

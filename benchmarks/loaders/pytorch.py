@@ -8,8 +8,8 @@ from benchmarks.loaders import plain
 
 
 class Mapped(data.Dataset):
-    def __init__(self, work):
-        self.fn, self.count = work.fn, work.count
+    def __init__(self, fn, count):
+        self.fn, self.count = fn, count
 
     def __len__(self):
         return self.count
@@ -19,22 +19,28 @@ class Mapped(data.Dataset):
 
 
 class SplitByHand(data.IterableDataset):
-    """Each worker makes batches from its own share of the files."""
-
-    def __init__(self, paths, make_batches):
-        self.paths, self.make_batches = paths, make_batches
+    def __init__(self, work):
+        self.work = work
 
     def __iter__(self):
         worker = data.get_worker_info()
-        return self.make_batches(self.paths[worker.id :: worker.num_workers])
+        return plain.share(self.work, worker.id, worker.num_workers)
 
 
-def build(work, variant, loader=data.DataLoader):
-    options = {"num_workers": work.workers, "persistent_workers": True}
-    if work.shape == "text":
-        files = SplitByHand(w.source_files(), lambda paths: plain.text_batches(paths, work.batch))
-        return loader(files, batch_size=None, **options).__iter__
-    if work.shape == "table":
-        rows = data.TensorDataset(*map(torch.from_numpy, w.table()))
-        return loader(rows, batch_size=work.batch, shuffle=True, **options).__iter__
-    return loader(Mapped(work), batch_size=work.batch, **options).__iter__
+def build(work, variant, kind=data.DataLoader):
+    options = {"num_workers": work.workers, "persistent_workers": True, "pin_memory": work.on_gpu}
+    if variant == "look-ahead":
+        options["prefetch_factor"] = work.look_ahead
+    if variant == "batch sampler":
+        rows = Mapped(lambda indices: plain.take(work, indices), work.count)
+        loader = kind(rows, batch_size=None, sampler=plain.table_batches(work), **options)
+    elif work.shape == "table":
+        rows = data.TensorDataset(*map(torch.from_numpy, w.table(work)))
+        loader = kind(rows, batch_size=work.batch, shuffle=True, **options)
+    elif work.shape == "map":
+        loader = kind(Mapped(work.fn, work.count), batch_size=work.batch, **options)
+    else:
+        loader = kind(SplitByHand(work), batch_size=None, **options)
+    if work.on_gpu:
+        return lambda: (batch.cuda(non_blocking=True) for batch in loader)
+    return lambda: loader

@@ -45,5 +45,5 @@ def drain(loader: Loader, epochs: int = 1, limit: int | None = None) -> dict[str
                     progress.update(bar, completed=count, description=speed, refresh=True)
         seconds = time.perf_counter() - began
         totals = {"seconds": seconds, "elements": count, "elements_per_second": count / seconds}
-        loader._engine.pids(settled=True)
+        loader._engine.pids()
         return loader.stats().to_dict() | totals | {"digest": digest.hexdigest()}

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import os
+import signal
 import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -10,12 +16,19 @@ from mploader.cli import demo as demo_pipeline
 from mploader.cli import target as targets
 from mploader.cli.drain import drain
 from mploader.cli.output import json_output, show
+from mploader.cli.profile import profile as run_profile
+from mploader.cli.top import watch
+from mploader.coordinator.explain import explain as explain_plan
 from mploader.coordinator.sizing import parse_workers
+from mploader.core import arguments
 from mploader.core.errors import Error, FunctionError
 from mploader.core.text import printable
 from mploader.loader import Loader
 from mploader.profiling import tables
+from mploader.profiling.page import page
+from mploader.profiling.trace import trace as trace_events
 from mploader.profiling.units import duration, rate
+from mploader.sharing import control
 
 
 def worker_count(text: str) -> int | str:
@@ -38,7 +51,7 @@ def cli(context: click.Context) -> None:
     """Run, profile and resize mploader pipelines.
 
     TARGET is file.py:name or module:name, naming a Dataset, a Loader or a function that returns
-    one.
+    one; or the path of data that a file source reads.
     """
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
@@ -86,6 +99,121 @@ def run(
             emit(result)
         else:
             show(tables.stats_report(result), f"\ndigest {result['digest']}")
+
+
+@cli.command()
+@click.argument("target")
+def explain(target: str) -> None:
+    """Show what runs in workers, and where splits are cut."""
+    click.echo(explain_plan(targets.load(target, None)._engine.root))
+
+
+def worker_counts(text: str) -> list[int]:
+    counts = [worker_count(part) for part in text.split(",")]
+    if "auto" in counts:
+        raise click.UsageError("give --workers as counts, such as 0,2,4")
+    return sorted(set(map(int, counts)))
+
+
+def amount(text: str) -> float:
+    return arguments.amount("it", float(text))
+
+
+def new_file(text: str) -> Path:
+    """Checked before the measuring, which takes a while."""
+    path = Path(text)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise click.UsageError(f"cannot write {text}; name a file in a folder that exists")
+    return path
+
+
+@cli.command()
+@click.argument("target")
+@click.option(
+    "--workers", type=worker_counts, metavar="N,N", help="Default: 0,1,2,4,... while it helps."
+)
+@click.option(
+    "--step-ms", type=amount, default="0", metavar="MS", help="Stands in for a training step."
+)
+@click.option(
+    "--seconds", type=amount, default="2", metavar="S", help="For each count. Default: 2."
+)
+@json_option
+@click.option("--html", type=new_file, metavar="FILE", help="Write a self-contained page.")
+@click.option("--trace", type=new_file, metavar="FILE", help="Write a trace for Perfetto.")
+def profile(
+    target: str,
+    workers: list[int] | None,
+    step_ms: float,
+    seconds: float,
+    as_json: bool,
+    html: Path | None,
+    trace: Path | None,
+) -> None:
+    """Compare worker counts, and name the bottleneck."""
+    with json_output(as_json) as emit:
+        result = run_profile(targets.load(target, None), workers, seconds, step_ms / 1000)
+        if html is not None:
+            html.write_text(page(f"mploader profile {target}", result), encoding="utf-8")
+        if trace is not None:
+            trace.write_text(json.dumps(trace_events(result["runs"])), encoding="utf-8")
+        for each in result["runs"]:
+            del each["timeline"], each["began"]
+        if as_json:
+            emit(result)
+        else:
+            show(tables.profile_report(result))
+
+
+@cli.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option("--workers", type=worker_count, metavar="N", required=True, help=WORKERS_HELP)
+@click.argument("command", nargs=-1, required=True)
+def execute(workers: int | str, command: tuple[str, ...]) -> None:
+    """Run COMMAND with MPLOADER_WORKERS set."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(
+            number, signal.SIG_DFL
+        )  # Python ignores these, and COMMAND would inherit that.
+    try:
+        os.execvpe(command[0], command, os.environ | {"MPLOADER_WORKERS": str(workers)})
+    except (OSError, ValueError) as error:
+        raise click.UsageError(f"cannot run {command[0]}: {error}; check the command") from None
+
+
+@cli.command()
+@click.argument("pid", type=int, required=False)
+@click.option("--once", is_flag=True, help="Print one table and exit, as when piped.")
+def top(pid: int | None, once: bool) -> None:
+    """Watch the loaders of a running job, or of all of yours."""
+    watch(pid, once)
+
+
+@cli.command(context_settings={"ignore_unknown_options": True})
+@click.argument("pid", type=int)
+@click.argument("workers", type=worker_count, metavar="N")
+@click.option("--name", help="Only the loaders with this name.")
+def resize(pid: int, workers: int | str, name: str | None) -> None:
+    """Set the worker count of a running job's loaders."""
+    loaders = control.ask(pid, resize=workers, name=name)
+    if not loaders:
+        raise click.ClickException(f"process {pid} has no loader called {name}; see `mploader top`")
+    click.echo(
+        f"Resized {len(loaders)} loader{'s' * (len(loaders) > 1)} of process {pid} to {workers}."
+    )
+
+
+@cli.command()
+@click.argument("target")
+@click.option("--name", required=True, help="What consumers pass to mploader.connect.")
+@workers_option
+def serve(target: str, name: str, workers: int | str | None) -> None:
+    """Share TARGET by name, until interrupted."""
+    with targets.load(target, workers) as loader:
+        loader.share(name)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            click.echo(f"Serving; draw from it with mploader.connect({name!r}). Ctrl-C stops it.")
+            threading.Event().wait()
 
 
 def main() -> None:

@@ -40,7 +40,10 @@ def load(target: str, workers: int | str | None) -> Loader:
             ) from None
         found = found()
     if isinstance(found, Dataset):
-        return Loader(found, workers)
+        try:
+            return Loader(found, workers)
+        except ValueError as error:  # From MPLOADER_WORKERS.
+            raise click.UsageError(str(error)) from None
     if not isinstance(found, Loader):
         raise click.UsageError(
             f"{target} is a {type(found).__name__}; name a Dataset, a Loader, or a function "

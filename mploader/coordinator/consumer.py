@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from time import perf_counter
 from typing import Any
 
 _WAITS_KEPT = 4096
@@ -18,6 +19,7 @@ class ConsumerRecord:
         self.first_wait: float | None = None
         self.began: float | None = None
         self.latest = 0.0
+        self.waiting_since: float | None = None
         self.waits: deque[tuple[float, int]] = deque(maxlen=_WAITS_KEPT)
         """Recent waits, each with the number of elements that it brought."""
         self._offered = 0
@@ -27,6 +29,11 @@ class ConsumerRecord:
     @property
     def elements(self) -> int:
         return self._offered - len(self._rows)
+
+    def waited_so_far(self) -> float:
+        """With the wait that is going on."""
+        since = self.waiting_since if self.began is not None else None
+        return self.wait_seconds + (0.0 if since is None else perf_counter() - since)
 
     def offered(self, rows: deque[Any], nbytes: int) -> None:
         self._offered += len(rows)
@@ -40,7 +47,7 @@ class ConsumerRecord:
             self._rows = deque()
 
     def waited(self, began: float, ended: float) -> None:
-        self.latest = ended
+        self.latest, self.waiting_since = ended, None
         if self.began is None:
             # The first wait is for the workers to start, which says nothing about their speed.
             self.began, self.first_wait = began, ended - began

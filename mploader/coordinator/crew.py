@@ -13,14 +13,15 @@ from mploader.coordinator.exchange import Work, abort, accept
 from mploader.coordinator.ledger import Ledger
 from mploader.coordinator.scheduler import Scheduler, Task
 from mploader.coordinator.splits import Reply
-from mploader.core.errors import PicklingError
+from mploader.core.errors import Error, PicklingError
 from mploader.core.failure import Failure
 from mploader.core.meter import Activity, Board
-from mploader_workers.protocol import Died, Pool, Replied, Started, Traced
+from mploader_workers.protocol import Delayed, Died, Pool, Replied, Started, Traced
 
 log = logging.getLogger("mploader")
 
 STALL_WARNING_SECONDS = 30.0
+NO_WORKERS_SECONDS = 60.0
 _ABANDONED_SECONDS = 1.0
 _WATCH_SECONDS = 0.1
 
@@ -33,6 +34,7 @@ class _Member:
     pid: int | None = None
     activity: Activity | None = None
     warnings: int = 0
+    delayed: bool = False
     dismissed: bool = False
     timed_out: bool = False
     stack: str = ""
@@ -47,8 +49,9 @@ class Crew:
         self._members: dict[int, _Member] = {}
         self._numbers = count()
         self._failed_starts: dict[int, int] = {}
-        self._watched = time.monotonic()
+        self._watched = self._listened = time.monotonic()
         self._changed = True
+        self._delay = ""
         self.pids: list[int] = []
         self.settled_at: int | None = None
         """The size that was asked for, while the pool has exactly that."""
@@ -57,6 +60,14 @@ class Crew:
         if workers != self._scheduler.workers or self._changed:
             self._scheduler.workers = workers
             self._staff()
+
+    def least(self) -> int:
+        """The fewest workers that can be left without having to run a generator again."""
+        seats = self._scheduler.seats.values()
+        return max(
+            (seat.index + 1 for seat in seats if any(t.stage.runs_once for t in seat.tasks)),
+            default=1,
+        )
 
     def _staff(self) -> None:
         wanted, seats = self._scheduler.workers, self._scheduler.seats
@@ -72,8 +83,10 @@ class Crew:
                 self._dismiss(number)
         members = sorted(self._members.values(), key=lambda member: member.index)
         self.pids = [m.pid for m in members if m.pid is not None and not m.dismissed]
-        settled = len(self.pids) == len(members) == wanted
+        delayed = sum(m.delayed and m.pid is None for m in members)
+        settled = len(self.pids) + delayed == len(members) == wanted and bool(self.pids)
         self.settled_at, self._changed = wanted if settled else None, not settled
+        self._scheduler.starting = len(self.pids) + delayed < wanted
 
     def _dismiss(self, number: int) -> None:
         """Ends a worker that has done nothing wrong."""
@@ -104,19 +117,22 @@ class Crew:
         interval = min(_WATCH_SECONDS, (self._timeout or 1) / 4)
         held_back, self._scheduler.over_budget = self._scheduler.over_budget, False
         began = time.monotonic()
-        idle = (
-            [n for n, seat in self._scheduler.seats.items() if not seat.orders] if held_back else []
-        )
+        idle = [number for number, seat in self._scheduler.seats.items() if not seat.orders]
+        self._ledger.occupied = len(self._scheduler.seats) - len(idle)
         events = self._pool.wait((interval if watching else 5 * _WATCH_SECONDS) * wait)
         now = time.monotonic()
         self._scheduler.elapse(now - began)
-        for number in idle:
+        self._ledger.occupied_seconds += self._ledger.occupied * (now - self._listened)
+        self._listened = now
+        for number in idle * held_back:
             self._ledger.workers[self._members[number].index].held_seconds += now - began
         for event in events:
             if isinstance(event, Replied):
                 self._on_reply(event)
             elif isinstance(event, Started):
                 self._on_start(event)
+            elif isinstance(event, Delayed):
+                self._on_delay(event)
             elif isinstance(event, Died):
                 self._on_death(event)
             else:
@@ -130,6 +146,13 @@ class Crew:
         self._failed_starts.pop(member.index, None)
         self._ledger.started(member.index, event.pid)
         self._scheduler.seat(event.worker, member.index)
+
+    def _on_delay(self, event: Delayed) -> None:
+        members = self._members.values()
+        if not any(member.delayed and member.pid is None for member in members):
+            log.warning("Not all %d workers can start: %s", self._scheduler.workers, event.reason)
+        self._members[event.worker].delayed = self._changed = True
+        self._delay = event.reason
 
     def _on_reply(self, event: Replied) -> None:
         scheduler, member = self._scheduler, self._members[event.worker]
@@ -148,7 +171,7 @@ class Crew:
         except Exception as error:
             self._fail(task, _lost_in_transit("received from", error))
             return
-        self._ledger.replied(member.index, reply, size, event.seconds)
+        self._ledger.replied(member.index, event, reply, size)
         accept(scheduler, task, reply, size, event.seconds)
         if task.finished and not reply.finished:
             scheduler.cancelled.append((event.worker, task.number))
@@ -215,6 +238,12 @@ class Crew:
         suspended, self._watched = now - self._watched > 20 * _WATCH_SECONDS, now
         for number, member in self._members.items():
             seat = self._scheduler.seats.get(number)
+            if member.delayed and member.pid is None:
+                alone = all(other.delayed and other.pid is None for other in self._members.values())
+                member.since = member.since if alone else now
+                if now - member.since > NO_WORKERS_SECONDS:
+                    raise Error(f"no worker could start in {NO_WORKERS_SECONDS:g} s: {self._delay}")
+                continue
             if member.timed_out or member.dismissed or (seat and not seat.orders):
                 continue
             activity: Any = seat and Board(bytearray(self._pool.board(number))).read()

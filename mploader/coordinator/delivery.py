@@ -51,8 +51,8 @@ class Delivery:
 
     def refill(self) -> Any:
         """The next element, waiting for it if need be."""
-        began = perf_counter()
         with self._lock:
+            began = self._record.waiting_since = perf_counter()
             try:
                 while True:
                     if self._ending is not None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import errno
 import threading
 from collections import deque
-from collections.abc import Callable
 from time import perf_counter
 
 from mploader.coordinator.crew import Crew
@@ -17,6 +16,7 @@ from mploader.coordinator.ledger import Ledger
 from mploader.coordinator.planner import plan
 from mploader.coordinator.pools import Settings
 from mploader.coordinator.scheduler import Scheduler
+from mploader.coordinator.sizing import Sizing
 from mploader.coordinator.streams import Portion, Reopen, portions
 from mploader.core.chunk import EMPTY, WAITING
 from mploader.core.cursor import Cursor
@@ -73,14 +73,12 @@ class Epoch:
 
 
 class Driver:
-    """`size` is asked, again and again, for the number of workers and the memory budget."""
-
     def __init__(
         self,
         root: Node,
         pool: Pool,
         ledger: Ledger,
-        size: Callable[[], tuple[int, int]],
+        sizing: Sizing,
         settings: Settings,
     ) -> None:
         self.pool = pool
@@ -89,7 +87,7 @@ class Driver:
         self.full = False
         self.last_epoch: int | None = None
         """Epochs after this one are not started early."""
-        self._ledger, self._size, self._settings = ledger, size, settings
+        self._ledger, self._sizing, self._settings = ledger, sizing, settings
         self._scheduler = Scheduler(0)
         self._queue_bytes = 0
         self._crew = Crew(pool, self._scheduler, ledger, settings.timeout)
@@ -116,15 +114,13 @@ class Driver:
         self.pool.wake()
         return epoch
 
-    def pids(self, expected: Callable[[], int] | None = None) -> list[int]:
-        """The workers' ids; if a count is `expected`, once the pool has reached it."""
+    def pids(self) -> list[int]:
+        """The workers' ids, once all that can start have done so."""
         self.pool.wake()
         with self.changed:
-            while expected and self._crew.settled_at != expected() and self._thread.is_alive():
-                if self.error is not None:
-                    break
+            while self.error is None and self._sizing.workers not in (0, self._crew.settled_at):
                 self.changed.wait(0.005)
-        if expected and self.error is not None and not isinstance(self.error, Reopen):
+        if self.error is not None and not isinstance(self.error, Reopen):
             raise self.error
         return self._crew.pids if self.error is None else []
 
@@ -160,7 +156,7 @@ class Driver:
                     self.changed.notify_all()
 
     def _step(self) -> None:
-        workers, budget = self._size()
+        workers, budget = self._sizing.review(self._crew)
         self.pool.hold_bytes = 2 * budget
         self._queue_bytes = int(budget * _QUEUE_SHARE)
         self._scheduler.budget = budget - self._queue_bytes
@@ -201,7 +197,7 @@ class Driver:
             return None
         with self.changed:
             if self._wanted is epoch:
-                self._ledger.frozen = self._ledger.totals()
+                self._ledger.freeze()
                 self._previous, self._wanted = epoch, Epoch(self, epoch.number + 1, None, False)
             return self._wanted
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from functools import partial
 
 from mploader.coordinator.consumer import ConsumerRecord
 from mploader.coordinator.delivery import Delivery
 from mploader.coordinator.driver import Driver
 from mploader.coordinator.ledger import Ledger
-from mploader.coordinator.pools import Settings, open_pool
+from mploader.coordinator.pools import Settings, cluster_cores, open_pool
 from mploader.coordinator.sizing import Sizing
 from mploader.coordinator.streams import InlineStream, Stream
 from mploader.core.errors import Error
@@ -25,9 +26,11 @@ class Engine:
 
     def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
         self.root, self.settings = root, settings
-        self.ledger = Ledger(root)
+        self.ledger = Ledger(root, remote=settings.backend != "local")
         self.consumer = ConsumerRecord()
-        self.sizing = Sizing(workers, settings.memory, self.ledger, self.consumer)
+        self.sizing = Sizing(settings.memory, self.ledger, self.consumer, cluster_cores(settings))
+        self.sizing.set(workers)
+        self.on_close: list[Callable[[], None]] = []
         self.last_epoch: int | None = None
         self.closed = False
         self._driver: Driver | None = None
@@ -57,7 +60,7 @@ class Engine:
             self._stop()
         if self.sizing.workers and self._driver is None:
             pool = open_pool(self.root, self.settings)
-            self._driver = Driver(self.root, pool, self.ledger, self.sizing.review, self.settings)
+            self._driver = Driver(self.root, pool, self.ledger, self.sizing, self.settings)
         return self._driver
 
     def resize(self, workers: int | None) -> None:
@@ -68,20 +71,24 @@ class Engine:
         with self._lock:
             was_inline = not self.sizing.workers
             self.sizing.set(workers)
-            if was_inline != (not self.sizing.workers):
+            if was_inline and self._stream is not None:
+                try:
+                    self._start()
+                except BaseException:
+                    self.sizing.set(0)  # A running job must survive a resize that cannot be done.
+                    raise
+            if not (was_inline or self.sizing.workers):
                 self._stop()
+            elif was_inline and self.sizing.workers and self._stream is not None:
+                self._stream.close()
             elif self._driver is not None:
                 self._driver.pool.wake()
 
-    def pids(self, *, settled: bool) -> list[int]:
-        """If they need to be `settled`, starts the workers and waits until all are there."""
+    def pids(self) -> list[int]:
+        """Starts the workers, and waits until they are there."""
         with self._lock:
-            driver = self._start() if settled and not self.closed else self._driver
-        return (
-            []
-            if driver is None
-            else driver.pids((lambda: self.sizing.workers) if settled else None)
-        )
+            driver = None if self.closed else self._start()
+        return [] if driver is None else driver.pids()
 
     def _stop(self) -> None:
         stream, driver, self._stream, self._driver = self._stream, self._driver, None, None
@@ -92,6 +99,8 @@ class Engine:
 
     def close(self) -> None:
         self.closed = True
+        while self.on_close:
+            self.on_close.pop()()
         with self._lock:
             self._stop()
         if self.settings.output is not None:
@@ -103,6 +112,7 @@ class Engine:
         if self._driver is not None:
             self._driver.disown()
         self._driver = self._stream = None
+        self.on_close = []
 
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()

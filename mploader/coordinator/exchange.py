@@ -50,7 +50,10 @@ class Exchange(Node):
     """The same stream with a cut after the `flat_map`, for when that expands too far."""
     undivided: bool = False
     """Whether all of its input must go into one split."""
-    stage: Stage = field(default_factory=Stage)
+
+    @cached_property
+    def stage(self) -> Stage:
+        return Stage(runs_once=not all(kernel.may_run_early for kernel in self.kernels))
 
     @cached_property
     def expands(self) -> list[bool]:

@@ -31,6 +31,8 @@ def _from_outside(death: Died) -> bool:
 
 
 def cause(death: Died) -> str:
+    if death.reason:
+        return death.reason
     if death.status >= 0:
         return f"exited with code {death.status}"
     names = {number.value: number.name for number in signal.Signals}
@@ -79,7 +81,7 @@ def judge_crash(work: Work, activity: Activity, death: Died) -> Failure | None:
             _take_care(work)
         return None
     message = f"a worker {cause(death)} {activity}, on each of {len(work.strikes)} tries."
-    if death.status == -signal.SIGKILL:
+    if death.status == -signal.SIGKILL and not death.reason:
         guess = "" if death.out_of_memory else " That usually means that it ran out of memory."
         message += f"{guess} Use fewer workers or a smaller `memory`, or leave the element out."
     return Failure(WorkerCrashed(f"{message}\n{stack(death.stack)}"), fatal=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from mploader.coordinator.splits import Program
-from mploader.core.errors import PicklingError
+from mploader.core.errors import Error, PicklingError
 from mploader.core.node import Node
 from mploader.core.output import Output
 from mploader_workers.launch import CleanLauncher, ForkLauncher
@@ -30,12 +31,33 @@ class Settings:
     resizable: bool = True
 
 
+def cluster_cores(settings: Settings) -> float | None:
+    """Connects to the cluster, if workers are to run in one, and counts its CPUs."""
+    if settings.backend == "local":
+        return None
+    if settings.start_method == "fork":
+        raise ValueError('start_method="fork" cannot reach a Ray cluster')
+    if importlib.util.find_spec("ray") is None:
+        raise Error('backend="ray" needs Ray; run `pip install ray`')
+    from mploader_workers import ray_pool
+
+    try:
+        return max(1.0, ray_pool.connect())
+    except ConnectionError:
+        raise Error("found no Ray cluster; call ray.init() first, or set RAY_ADDRESS") from None
+
+
 def open_pool(root: Node, settings: Settings) -> Pool:
     program = Program(root, settings.worker_init)
-    if settings.start_method == "fork":
-        return LocalPool(ForkLauncher(program), program.reduce)
     try:
-        launcher = CleanLauncher(program)
+        if settings.backend == "ray":
+            from mploader_workers.ray_pool import RayPool
+
+            return RayPool(program)
+        launcher = ForkLauncher if settings.start_method == "fork" else CleanLauncher
+        return LocalPool(launcher(program), program.reduce)
+    except OSError:
+        raise
     except Exception as error:
         culprit = _unpicklable_part(root, settings)
         if culprit is None:
@@ -44,7 +66,6 @@ def open_pool(root: Node, settings: Settings) -> Pool:
             f"{culprit} cannot be sent to workers: {error}. Open files, locks and connections "
             'inside the function or in worker_init, or pass start_method="fork".'
         ) from error
-    return LocalPool(launcher, program.reduce)
 
 
 def _unpicklable_part(root: Node, settings: Settings) -> str | None:

@@ -24,6 +24,8 @@ _FRESH_SECONDS_PER_BYTE = 3e-9
 class Stage:
     """One exchange of the plan. Its tasks share a window and a part of the memory budget."""
 
+    runs_once: bool = False
+    """Whether opening one of its splits again would call a generator a second time."""
     pace: Pace = field(default_factory=Pace)
     window: int = 0
     """How many turns may be under way or unread. It widens when it is what keeps workers idle."""
@@ -90,6 +92,7 @@ class Scheduler:
         self.budget = budget
         self.workers = 1
         """How many there should be. Some may not have a seat yet."""
+        self.starting = False
         self.seats: dict[int, Seat] = {}
         self.cancelled: list[tuple[int, int]] = []
         """Workers and the tasks that they should be told to drop."""
@@ -209,7 +212,7 @@ class Scheduler:
         """The orders to send now: the awaited tasks first, then those with the least to show."""
         orders: list[Order] = []
         # While workers are still starting, the first ones must not claim work meant for the rest.
-        depth = ORDERS_PER_WORKER if len(self.seats) >= self.workers else 1
+        depth = 1 if self.starting else ORDERS_PER_WORKER
         while self._orders < depth * len(self.seats):
             before = len(orders)
             ready = [task for task in self._runnable if task.streaming or not task.orders]

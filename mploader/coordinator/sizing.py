@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import math
 import os
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
 
 from mploader.coordinator.consumer import ConsumerRecord
+from mploader.coordinator.crew import Crew
 from mploader.coordinator.ledger import Ledger
 from mploader_workers import system
 
 MOST_WORKERS = 1024
 _LEAST_BUDGET = 1 << 30
 _BUDGET_PER_WORKER = 128 << 20
+
+_FIRST_WORKERS = 4
+_MOST_WAITING_WORKERS = 64
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.4, 5.0
+_PATIENCE_SECONDS = 3.0
+_RETRY_SECONDS = 30.0
 
 
 def parse_workers(value: object, name: str) -> int | None:
@@ -34,20 +46,116 @@ def ranks_on_this_machine() -> int:
     return 1
 
 
+class Look(NamedTuple):
+    """What happened over a stretch of time, each as an amount per second."""
+
+    waiting: float
+    """The consumer's time in `next()`."""
+    occupied: float
+    """Workers that had work."""
+    cores: float
+    """The CPU time of the workers."""
+    elements: float
+
+
+class Governor:
+    """Decides the count for "auto". Plain logic, with no clock of its own."""
+
+    def __init__(self, cores: float) -> None:
+        self.workers = min(_FIRST_WORKERS, math.ceil(cores))
+        self._cores = cores
+        self._trial: tuple[int, float] | None = None
+        self._ceiling = (MOST_WORKERS, 0.0)
+        self._needed_at = 0.0
+
+    def decide(self, look: Look, now: float, most: int) -> int:
+        count, trial, self._trial = self.workers, self._trial, None
+        starved = look.waiting > 0.03 and look.occupied > 0.75 * count
+        if starved or look.occupied > 0.7 * (count - 1) or not self._needed_at:
+            self._needed_at = now
+        if trial and starved and look.elements < trial[1] * (1 + 0.25 * (count / trial[0] - 1)):
+            # The last step up brought less than a quarter of what it should have.
+            self.workers, self._ceiling = trial[0], (trial[0], now + _RETRY_SECONDS)
+        elif starved:
+            ceiling, until = self._ceiling
+            # As many as would fill the cores, if the new ones use as much CPU as the others.
+            affordable = max(
+                math.ceil(self._cores), int(count * self._cores * 0.9 / max(look.cores, 1e-3))
+            )
+            wanted = math.ceil(count / max(0.5, 1 - look.waiting))
+            self.workers = max(
+                count, min(wanted, affordable, most, ceiling if now < until else most)
+            )
+            self._trial = (count, look.elements) if self.workers > count else None
+        elif now > self._needed_at + _PATIENCE_SECONDS:
+            self.workers, self._needed_at = max(1, count // 2, math.ceil(look.occupied / 0.7)), now
+        return self.workers
+
+
 class Sizing:
+    """`cores` are those of a cluster. Without them, workers share this machine with other ranks."""
+
     def __init__(
-        self, workers: int | None, memory: int | None, ledger: Ledger, consumer: ConsumerRecord
+        self, memory: int | None, ledger: Ledger, consumer: ConsumerRecord, cores: float | None
     ) -> None:
-        self._memory = memory
+        self.workers = 0
+        self._memory, self._ledger, self._consumer = memory, ledger, consumer
+        self.cores = cores or system.usable_cores() / ranks_on_this_machine()
         self._our_memory = system.memory_limit() // ranks_on_this_machine()
-        self.set(workers)
+        self._governor: Governor | None = None
+        self._start: tuple[float, int, Look] | None = None
+
+    @property
+    def is_auto(self) -> bool:
+        return self._governor is not None
 
     def set(self, workers: int | None) -> None:
         """None leaves the count to us."""
-        cores = system.usable_cores() / ranks_on_this_machine()
-        self.workers = math.ceil(cores) if workers is None else workers
+        governor = Governor(self.cores)
+        governor.workers = self.workers or governor.workers
+        self._governor, self._start = governor if workers is None else None, None
+        self.workers = governor.workers if workers is None else workers
 
-    def review(self) -> tuple[int, int]:
+    def review(self, crew: Crew) -> tuple[int, int]:
         """The number of workers and the budget, as of now."""
+        if (governor := self._governor) is not None:
+            if crew.settled_at != self.workers:
+                self._start = None
+            elif look := self._look():
+                count = max(crew.least(), governor.decide(look, time.monotonic(), self._most()))
+                if governor is self._governor:
+                    self.workers = governor.workers = count
         default = min(max(_LEAST_BUDGET, _BUDGET_PER_WORKER * self.workers), self._our_memory // 4)
         return self.workers, self._memory or default
+
+    def _look(self) -> Look | None:
+        """The rates since the last look, once there is enough to go by."""
+        now, ledger, start = time.monotonic(), self._ledger, self._start
+        if start is not None:
+            enough = ledger.replies - start[1] >= 3 * self.workers or not ledger.occupied
+            if now - start[0] < (_SHORTEST_LOOK if enough else _LONGEST_LOOK):
+                return None
+        records = list(ledger.workers.values())
+        totals = Look(
+            self._consumer.waited_so_far(),
+            ledger.occupied_seconds,
+            sum(record.cpu_seconds for record in records),
+            sum(record.elements for record in records),
+        )
+        self._start = now, ledger.replies, totals
+        if start is None or (ledger.occupied and ledger.replies == start[1]):
+            return None
+        return Look(
+            *((new - old) / (now - start[0]) for new, old in zip(totals, start[2], strict=True))
+        )
+
+    def _most(self) -> int:
+        """A further worker may take only what half of the free memory can pay for."""
+        most = max(_MOST_WAITING_WORKERS, math.ceil(self.cores))
+        if not self._ledger.remote:
+            with suppress(psutil.Error):
+                memory = psutil.Process(self._ledger.workers[0].pid).memory_info()
+                each = max(1, memory.rss - getattr(memory, "shared", 0))
+                free = psutil.virtual_memory().available // ranks_on_this_machine()
+                most = min(most, self.workers + free // 2 // each, self._our_memory // 2 // each)
+        return min(most, MOST_WORKERS)

@@ -40,6 +40,8 @@ class Activity(NamedTuple):
         return None if self.tag == NO_ELEMENT else self.tag >> _ORDINAL_BITS
 
     def __str__(self) -> str:
+        if not self.op:
+            return "on the next element"
         return f"in {self.op}" if self.element is None else locate(self.op, self.element)
 
 

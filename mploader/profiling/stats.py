@@ -36,6 +36,9 @@ class WorkerStats:
     cpu_fraction: float
     pss_bytes: int | None
     restarts: int
+    op_seconds: list[float]
+    op_elements: list[float]
+    """Its part of each op's time and output, in the order of `Stats.ops`."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,10 @@ class Stats:
     restarts: int
     workers: list[WorkerStats]
     ops: list[OpStats]
+    transport_seconds: float
+    """Workers' time outside ops: mostly copying results into shared memory."""
+    exchange_seconds: float
+    """The coordinator's time in cutting splits and ordering their results."""
     consumer: ConsumerStats
     slowest: list[SlowElement]
 
@@ -99,7 +106,7 @@ def take_stats(engine: Engine) -> Stats:
     current = ledger.totals()
     totals = ledger.frozen or current
     workers = [
-        _worker(index, totals.workers.get(index, WorkerRecord()), record, totals.taken_at)
+        _worker(index, totals.workers.get(index, WorkerRecord()), record, totals, ledger.remote)
         for index, record in sorted(current.workers.items())
     ]
     seconds = consumer.latest - (consumer.began or 0.0)
@@ -118,13 +125,17 @@ def take_stats(engine: Engine) -> Stats:
         restarts=sum(worker.restarts for worker in workers),
         workers=workers,
         ops=[_op(node, engine, totals) for node in nodes.values()],
+        transport_seconds=totals.transport_seconds,
+        exchange_seconds=totals.exchange_seconds,
         consumer=_consumer(consumer, seconds),
         slowest=heapq.nlargest(_SLOWEST_SHOWN, slow, key=lambda element: element.seconds),
     )
 
 
-def _worker(index: int, record: WorkerRecord, current: WorkerRecord, now: float) -> WorkerStats:
-    seconds = record.seconds(now)
+def _worker(
+    index: int, record: WorkerRecord, current: WorkerRecord, totals: Totals, remote: bool
+) -> WorkerStats:
+    seconds = record.seconds(totals.taken_at)
     span = max(seconds, record.busy_seconds, 1e-9)
     busy = record.busy_seconds / span
     held_back = min(record.held_seconds / span, 1 - busy)
@@ -142,8 +153,10 @@ def _worker(index: int, record: WorkerRecord, current: WorkerRecord, now: float)
         idle_fraction=1 - busy - held_back,
         held_back_fraction=held_back,
         cpu_fraction=record.cpu_seconds / span,
-        pss_bytes=_pss(current.pid) if running else None,
+        pss_bytes=_pss(current.pid) if running and not remote else None,
         restarts=current.restarts,
+        op_seconds=[record.op_seconds.get(op, 0.0) for op in range(len(totals.ops))],
+        op_elements=[record.op_elements.get(op, 0) for op in range(len(totals.ops))],
     )
 
 

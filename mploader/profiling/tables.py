@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any
+from statistics import mean
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -13,9 +13,8 @@ from rich.text import Text
 
 from mploader.core.meter import name_origin
 from mploader.core.text import printable
+from mploader.profiling.interval import Figures
 from mploader.profiling.units import duration, percent, rate, size
-
-Figures = dict[str, Any]
 
 
 def table(
@@ -54,19 +53,45 @@ def worker_table(workers: list[Figures]) -> Table:
     return result
 
 
-def op_table(ops: list[Figures]) -> Table:
+def op_table(stats: Figures) -> Table:
+    sending = {"name": "(sending results)", "seconds": stats["transport_seconds"]}
+    ops = [*stats["ops"], *[sending] * bool(stats["workers"])]
     total = sum(op["seconds"] for op in ops) or 1.0
     rows = [
         [
             op["name"],
             duration(op["seconds"]),
             percent(op["seconds"] / total),
-            f"{op['elements_in']:,}" if op["elements_in"] else "-",
-            f"{op['elements_out']:,}",
+            *(f"{op[key]:,}" if op.get(key) else "-" for key in ("elements_in", "elements_out")),
         ]
         for op in ops
     ]
     return table(["op", "own time", "share", "in", "out"], rows)
+
+
+def profile_report(profile: Figures) -> RenderableType:
+    best = max(run["elements_per_second"] for run in profile["runs"])
+    runs = [
+        [
+            f"{run['worker_count']}{' *' * (run['worker_count'] == profile['recommended_workers'])}",
+            rate(run["elements_per_second"]),
+            "\N{FULL BLOCK}" * round(24 * run["elements_per_second"] / best),
+            percent(run["consumer"]["wait_fraction"]),
+            percent(mean(w["busy_fraction"] for w in run["workers"])) if run["workers"] else "-",
+        ]
+        for run in profile["runs"]
+    ]
+    ops = [
+        [op["name"], duration(op["seconds_per_element"]), percent(op["share"])]
+        for op in profile["ops"]
+    ]
+    return Group(
+        table(["workers", "per s", "", "consumer waits", "workers busy"], runs, left=(0, 2)),
+        "",
+        table(["op", "per element", "share"], ops),
+        "",
+        *(Text(printable(line)) for line in profile["verdict"]),
+    )
 
 
 def summary(stats: Figures) -> Text:
@@ -89,7 +114,7 @@ def stats_report(stats: Figures) -> RenderableType:
     parts: list[RenderableType] = [summary(stats)]
     if stats["workers"]:
         parts += ["", worker_table(stats["workers"])]
-    parts += ["", op_table(stats["ops"])]
+    parts += ["", op_table(stats)]
     if stats["slowest"]:
         rows = [
             [slow["op"], name_origin(slow["element"]), duration(slow["seconds"])]

@@ -17,6 +17,7 @@ from mploader.coordinator.engine import Engine
 from mploader.coordinator.pools import Settings
 from mploader.core.errors import CheckpointError, Error
 from mploader.core.output import Output
+from mploader.sharing import control
 from mploader.torch.generators import Generators, States, samplers
 from mploader.torch.output import PinnedOutput
 from mploader.torch.pipeline import Desk, WorkerStart, pipeline
@@ -36,7 +37,8 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     def __iter__(self) -> _Batches:
         generators = Generators(self)
         # Lightning may make an iterator, drop it unread, and make another.
-        loaded, self._loaded = self._loaded or (self._progress and self._progress.unspent), None
+        unspent = None if self._progress is None else self._progress.unspent
+        loaded, self._loaded = self._loaded or unspent, None
         if loaded is not None and loaded["epoch"] is not None:
             progress = _Progress.resumed(self, generators, loaded["epoch"])
             generators.write(loaded["generators"])
@@ -121,6 +123,7 @@ class _Workers:
             name=type(loader.dataset).__name__,
         )
         self.engine = Engine(pipeline(loader, self.desk, start), self.count, settings)
+        control.announce(self.engine)
         self.close = weakref.finalize(self, self.engine.close)
 
 

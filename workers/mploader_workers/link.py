@@ -96,12 +96,13 @@ class Link:
         self.ended = not data
         return len(data) == 1 << 16
 
-    def wait(self, seconds: float | None = None) -> None:
-        """Blocks until there is something to read, or room for the backlog."""
+    def wait(self, seconds: float | None = None) -> bool:
+        """Blocks until there is something to read, or room for the backlog. False if time ran out."""
         poller = select.poll()
         poller.register(self, select.POLLIN | (select.POLLOUT if self._outbox else 0))
-        poller.poll(None if seconds is None else seconds * 1000)
+        ready = poller.poll(None if seconds is None else seconds * 1000)
         self.flush()
+        return bool(ready)
 
     def close(self) -> None:
         for fd in [*self._descriptors, *(fd for _, fds in self._outbox for fd in fds)]:

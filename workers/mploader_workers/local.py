@@ -132,8 +132,8 @@ class LocalPool:
         link = worker.channel.link
         for (verb, *details), parcel in worker.channel.receive(self._too_much_held):
             if verb == "reply":
-                task, seconds, cpu_seconds = details
-                events.append(Replied(number, task, parcel, seconds, cpu_seconds))
+                task, *times = details
+                events.append(Replied(number, task, parcel, *times))
             elif verb == "started":
                 events.append(Started(number, details[0]))
             else:

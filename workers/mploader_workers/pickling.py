@@ -104,3 +104,9 @@ def dumps(
     file = io.BytesIO()
     Pickler(file, on_buffer, reducer, known).dump(value)
     return file.getvalue()
+
+
+def clone(value: Any, reducer: Reducer) -> Any:
+    """Pickles a value and unpickles it, to see whether it survives. Its classes are left alone."""
+    data = dumps(value, lambda _: True, reducer, frozenset(_classes))
+    return pickle.loads(data)

@@ -51,6 +51,8 @@ class Replied(NamedTuple):
     worker: int
     task: int
     parcel: Parcel
+    began: float
+    """By `time.perf_counter`, which the processes of one machine share."""
     seconds: float
     cpu_seconds: float
 
@@ -66,6 +68,15 @@ class Died:
     error: Any = None
     """If it could not start: a parcel with the exception, and its traceback as text."""
     out_of_memory: bool = False
+    reason: str = ""
+    """How it ended, from a back end that knows no exit status."""
+
+
+class Delayed(NamedTuple):
+    """There is no room for a worker at present. It may still start."""
+
+    worker: int
+    reason: str
 
 
 class Traced(NamedTuple):
@@ -75,7 +86,7 @@ class Traced(NamedTuple):
     stack: str
 
 
-Event = Started | Replied | Died | Traced
+Event = Started | Delayed | Replied | Died | Traced
 
 
 class Pool(Protocol):

@@ -7,6 +7,8 @@ import mmap
 import os
 import secrets
 import signal
+import socket
+import struct
 import sys
 from pathlib import Path
 
@@ -21,6 +23,7 @@ _MAP_FAILED = ctypes.c_void_p(-1).value
 _MFD_CLOEXEC = 1
 _MADV_REMOVE = 9
 _PR_SET_PDEATHSIG = 1
+_SOL_LOCAL, _LOCAL_PEERPID = 0, 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -82,6 +85,19 @@ def keep_freed_memory() -> None:
     if _LINUX and hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def peer_of(sock: socket.socket) -> tuple[int, int]:
+    """The process id and user id at the other end of a local socket."""
+    if _LINUX:
+        pid, uid, _ = struct.unpack(
+            "iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
+        return pid, uid
+    user, group = ctypes.c_uint32(), ctypes.c_uint32()
+    if _libc.getpeereid(sock.fileno(), ctypes.byref(user), ctypes.byref(group)):
+        raise _failed("getpeereid")
+    return sock.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), user.value
 
 
 def _cgroup_values(name: str, legacy: str) -> list[list[str]]:

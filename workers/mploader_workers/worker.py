@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import gc
 import os
-import pickle
 import random
 import sys
 import time
 import traceback
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,8 @@ Load = Callable[[], tuple[Job, frozenset[str]]]
 class Tasks:
     """The open cursors of one worker, whatever carries its orders."""
 
-    def __init__(self, job: Job, known: frozenset[str]) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
-        self._known = known
         self._cursors: dict[int, Cursor] = {}
         self._openings: dict[int, Parcel] = {}
 
@@ -47,11 +46,8 @@ class Tasks:
         cursor = self._cursors.get(task)
         if cursor is None:
             send(None)
-        elif cursor.advance(send, self._clone):
+        elif cursor.advance(send, partial(pickling.clone, reducer=self._job.reduce)):
             self.cancel(task)
-
-    def _clone(self, value: Any) -> Any:
-        return pickle.loads(pickling.dumps(value, lambda _: True, self._job.reduce, self._known))
 
 
 def prepare(load: Load, index: int, board: Any) -> tuple[Job, frozenset[str]]:
@@ -89,7 +85,7 @@ def serve(link: Link, load: Load, index: int, board: Any) -> None:
     else:
         channel = Channel(link, job.reduce, known)
         channel.send(("started", os.getpid()))
-        _obey(channel, Tasks(job, known))
+        _obey(channel, Tasks(job))
     while link.backlog:
         link.wait()
 
@@ -120,7 +116,7 @@ def _advance(channel: Channel, tasks: Tasks, task: int) -> None:
         flush_output()
         packed = channel.pack(reply)
         channel.post(
-            ("reply", task, time.perf_counter() - began, time.process_time() - cpu), packed
+            ("reply", task, began, time.perf_counter() - began, time.process_time() - cpu), packed
         )
 
     tasks.advance(task, send)

@@ -1,0 +1,1 @@
+"""What other processes of the same user can do with a loader: watch it, resize it, draw from it."""

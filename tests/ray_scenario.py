@@ -1,0 +1,99 @@
+"""Run by test_ray.py, without a network: the Ray back end on a cluster of two nodes."""
+
+import logging
+import os
+import time
+from itertools import islice
+
+import numpy as np
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+import mploader
+from mploader import Dataset, Loader
+from mploader.coordinator import crew
+from support import eventually, exact, through_json
+
+
+def pipeline():
+    shards = Dataset.range(8).shuffle().interleave(lambda n: range(n * 99, n * 99 + 99), 3)
+    rows = (
+        shards.filter(lambda x: x % 5).sleep(2000).random_map(lambda x, rng: rng.random(3000) + x)
+    )
+    return rows.batch(8).map(np.negative)
+
+
+def same_bytes_and_checkpoints():
+    with Loader(pipeline(), 2, backend="ray") as remote, Loader(pipeline(), 1) as local:
+        got = list(remote)
+        assert exact(got) == exact(SERIAL) and all(batch.flags.writeable for batch in got)
+        for saver, resumer in [(remote, local), (local, remote)]:
+            saver.set_epoch(0)
+            assert len(list(islice(saver, 31))) == 31
+            resumer.load_state_dict(through_json(saver.state_dict()))
+            assert exact(list(resumer)) == exact(SERIAL[31:])
+        stats = remote.stats()
+        assert len(stats.workers) == 2 and all(worker.elements for worker in stats.workers)
+
+
+def resizing_and_losing_a_node():
+    with Loader(pipeline(), 1, backend="ray") as loader:
+        batches = iter(loader)
+        got = list(islice(batches, 5))
+        loader.resize(4)
+        assert len(loader.worker_pids) == 4
+        got += islice(batches, 10)
+        cluster.remove_node(second)
+        got += batches
+        assert exact(got) == exact(SERIAL)
+        loader.resize(2)
+        eventually(lambda: len(loader.worker_pids) == 2)
+
+
+def errors_and_timeouts():
+    def faulty(x):
+        time.sleep(600 * (x == 3))
+        return 1 // (int(x) - 1)
+
+    with Loader(Dataset.range(9).map(faulty), 1, backend="ray", timeout=1) as loader:
+        elements = iter(loader)
+        next(elements)
+        pytest.raises(ZeroDivisionError, next, elements)
+        assert next(elements) == 1
+        with pytest.raises(mploader.WorkerTimeout, match=r"(?s)source element 3.*in faulty"):
+            next(elements)
+
+
+def too_few_cpus():
+    messages = []
+    logging.getLogger("mploader").addFilter(lambda record: messages.append(record.getMessage()))
+    crew.NO_WORKERS_SECONDS = 5
+    with Loader(Dataset.range(9).map(int), 3, backend="ray") as loader:
+        assert len(loader.worker_pids) == 2 and list(loader) == list(range(9))
+        assert "none of the Ray cluster's 2 is free" in messages[0]
+        with pytest.raises(mploader.Error, match="no worker could start"):
+            list(Loader(Dataset.range(9).map(int), 1, backend="ray"))
+
+
+if __name__ == "__main__":
+    assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", (
+        "run this through scripts/offline"
+    )
+    SERIAL = list(pipeline())
+    node = {"num_cpus": 2, "object_store_memory": 100 << 20}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        second = cluster.add_node(**node)
+        ray.init(address=cluster.address)
+        for check in [
+            same_bytes_and_checkpoints,
+            resizing_and_losing_a_node,
+            errors_and_timeouts,
+            too_few_cpus,
+        ]:
+            check()
+            print("passed", check.__name__, flush=True)
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
