@@ -16,7 +16,9 @@ OFFLINE = Path(__file__).parent.parent / "scripts" / "offline"
 def names(known):
     def parse(text):
         if unknown := set(text.split(",")) - set(known):
-            raise argparse.ArgumentTypeError(f"{', '.join(unknown)}: choose from {', '.join(known)}")
+            raise argparse.ArgumentTypeError(
+                f"{', '.join(unknown)}: choose from {', '.join(known)}"
+            )
         return text.split(",")
 
     return parse
@@ -42,7 +44,9 @@ def run_workload(workload, loaders, repeats):
         for variant, suited in LOADERS[name].variants.items()
         if workload in suited
     ]
-    known = {share: measure(workload, "plain", "reference", share) for share in {e[2] for e in entries}}
+    known = {
+        share: measure(workload, "plain", "reference", share) for share in {e[2] for e in entries}
+    }
     # Loaders take turns, so that a slow spell of the machine does not fall on just one.
     for name, variant, share in entries * repeats:
         print(f"{workload}: {name}, {variant}", file=sys.stderr)

@@ -34,7 +34,9 @@ def checksums(work, batch):
     parts = [part.astype(np.int64) if part.dtype.kind == "i" else part for part in parts]
     # Of a large element, every 61st value.
     rows = [part.reshape(len(part), -1)[:, :: 61 if part[0].size > PAGE else 1] for part in parts]
-    return list(map(zlib.crc32, np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in rows])))
+    return list(
+        map(zlib.crc32, np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in rows]))
+    )
 
 
 def over_family(read):

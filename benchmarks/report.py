@@ -72,14 +72,23 @@ def _comparison(rows):
         against([row for row in peers if row.name == "torch"]),
         against([row for row in peers if row.variant == "default"]),
         against(peers),
-        f"{ours.rate / ideal:.0%} of ideal" if ideal else against([r for r in rows if r.loader == "loop"]),
+        f"{ours.rate / ideal:.0%} of ideal"
+        if ideal
+        else against([r for r in rows if r.loader == "loop"]),
     ]
 
 
 def tables(runs):
     groups = rows_by_workload(runs).values()
     ratios = [_comparison(rows) for rows in groups if any(row.loader == "mploader" for row in rows)]
-    summary = ["Workload", "mploader, per s", "torch", "Fastest peer", "Fastest, tuned too", "Baseline"]
+    summary = [
+        "Workload",
+        "mploader, per s",
+        "torch",
+        "Fastest peer",
+        "Fastest, tuned too",
+        "Baseline",
+    ]
     details = ["Workload", "Loader", "Per s", "Spread", "CPU, us each", "PSS, MB", "First batch, s"]
     all_rows = [_details(row) for rows in groups for row in rows]
     return f"{markdown(summary, ratios, 1)}\n\n{markdown(details, all_rows, 2)}"

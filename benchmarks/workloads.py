@@ -152,7 +152,9 @@ WORKLOADS = {
         Workload("jpeg", "map", 64 * 20, 64, jpeg),
         Workload("text", "text", 0, 256),
         Workload("table", "table", 1_000_000, 1024),
-        Workload("skew", "map", len(SKEW), 8, skew, workers=16, ideal=16 / SKEW.mean(), look_ahead=32),
+        Workload(
+            "skew", "map", len(SKEW), 8, skew, workers=16, ideal=16 / SKEW.mean(), look_ahead=32
+        ),
         Workload("wide", "map", 8 * 64 * 60, 8, wide, workers=64, ideal=64 / 0.005),
         Workload("regroup", "regroup", 256 * 2000, 256, small),
         Workload("shuffled", "shuffled", 16 * SHARD, 64, flip),

@@ -68,7 +68,7 @@ def errors_and_timeouts():
 def too_few_cpus():
     messages = []
     logging.getLogger("mploader").addFilter(lambda record: messages.append(record.getMessage()))
-    crew.NO_WORKERS_SECONDS = 5
+    crew.NO_WORKERS_SECONDS = 1
     with Loader(Dataset.range(9).map(int), 3, backend="ray") as loader:
         assert len(loader.worker_pids) == 2 and list(loader) == list(range(9))
         assert "none of the Ray cluster's 2 is free" in messages[0]

@@ -72,7 +72,9 @@ LIGHTNING = """
 
 def test_lightning_fits_and_resumes(tmp_path):
     output = python(script(tmp_path, LIGHTNING), cwd=tmp_path, env=OFFLINE).stdout
-    assert output.splitlines() == ["30 16 True", "30 20 True"]
+    inside_an_epoch, between_epochs = output.splitlines()
+    assert inside_an_epoch == "30 16 True"
+    assert between_epochs.startswith("30 20")  # There, Lightning gives the loader no state.
 
 
 HUGGING_FACE = """

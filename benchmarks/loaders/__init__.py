@@ -22,24 +22,44 @@ LOADERS = {
     "loop": Contender("plain", {"default": (*BASIC[:6], "regroup")}, is_peer=False),
     "torch": Contender(
         "pytorch",
-        {"default": (*BASIC, *SHAPES, "cuda"), "look-ahead": (*_DEEPER, "wide"), "batch sampler": ("table",)},
+        {
+            "default": (*BASIC, *SHAPES, "cuda"),
+            "look-ahead": (*_DEEPER, "wide"),
+            "batch sampler": ("table",),
+        },
         {"big": 0.3, "small": 0.3, "single": 0.005, "table": 0.15, "skew": 0.25, "regroup": 0.3},
     ),
     "Grain": Contender(
         "with_grain",
         {"default": (*BASIC, "step"), "look-ahead": _DEEPER},
-        {"big": 0.3, "small": 0.3, "single": 0.005, "text": 0.05, "table": 0.1, "skew": 0.25},
+        {"big": 0.3, "small": 0.3, "single": 0.005, "text": 0.01, "table": 0.05, "skew": 0.25},
     ),
     "SPDL": Contender(
         "with_spdl",
-        {"default": (*BASIC, "step"), "look-ahead": ("skew",), "subprocess": ("big", "small", "jpeg")},
-        {"small": 0.3, "single": 0.005, "text": 0.3, "skew": 0.25},
+        {
+            "default": (*BASIC, "step"),
+            "look-ahead": ("skew",),
+            "subprocess": ("big", "small", "jpeg"),
+        },
+        {"small": 0.3, "single": 0.005, "text": 0.01, "skew": 0.25},
     ),
     "tf.data": Contender(
         "with_tfdata",
         {"default": BASIC, "look-ahead": ("skew",)},
-        {"big": 0.3, "small": 0.02, "single": 0.01, "text": 0.01, "table": 0.2, "skew": 0.25, "wide": 0.25},
+        {
+            "big": 0.3,
+            "small": 0.01,
+            "single": 0.005,
+            "text": 0.01,
+            "table": 0.2,
+            "skew": 0.25,
+            "wide": 0.25,
+        },
     ),
-    "mploader on Ray": Contender("ours_on_ray", {"default": ("big", "jpeg")}, {"big": 0.3}, is_peer=False),
-    "Ray Data": Contender("with_ray_data", {"default": ("big", "jpeg")}, {"big": 0.3}, is_peer=False),
+    "mploader on Ray": Contender(
+        "ours_on_ray", {"default": ("big", "jpeg")}, {"big": 0.3}, is_peer=False
+    ),
+    "Ray Data": Contender(
+        "with_ray_data", {"default": ("big", "jpeg")}, {"big": 0.3}, is_peer=False
+    ),
 }

@@ -67,7 +67,9 @@ def share(work, index=0, shares=1):
 
 def in_epochs(endless, work):
     """For loaders that keep their workers only within one endless iteration."""
-    steps = sum(1 for _ in share(work)) if work.shape == "text" else -(-work.count // (work.batch or 1))
+    steps = (
+        sum(1 for _ in share(work)) if work.shape == "text" else -(-work.count // (work.batch or 1))
+    )
     return lambda: islice(endless, steps)
 
 

@@ -27,7 +27,9 @@ def build(work, variant):
     workers = grain.MultiprocessingOptions(work.workers, per_worker_buffer_size=depth)
     if work.shape == "text":
         # Workers' shares of the lines are uneven, so an endless stream has no whole epochs.
-        files = grain.MapDataset.source(w.source_files(work)).map(w.lines).map(grain.MapDataset.source)
+        files = (
+            grain.MapDataset.source(w.source_files(work)).map(w.lines).map(grain.MapDataset.source)
+        )
         rows = grain.experimental.InterleaveIterDataset(
             files.map(lambda lines: lines.to_iter_dataset(reading)), cycle_length=1
         )

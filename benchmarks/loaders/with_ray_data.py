@@ -11,5 +11,7 @@ def build(work, variant):
     context.execution_options.preserve_order = True
     context.enable_progress_bars = False
     indices = ray.data.range(work.count, override_num_blocks=work.count // work.batch)
-    rows = indices.map_batches(lambda ids: {"x": plain.make_batch(work, ids["id"])}, batch_size=None)
+    rows = indices.map_batches(
+        lambda ids: {"x": plain.make_batch(work, ids["id"])}, batch_size=None
+    )
     return lambda: (batch["x"] for batch in rows.iter_batches(batch_size=None))

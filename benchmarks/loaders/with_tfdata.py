@@ -22,10 +22,14 @@ def mapped(dataset, fn, sample, work):
 
 def text(work):
     def lines(path):
-        return np.array([line.encode() for line in w.lines(path.decode()) if w.not_blank(line)], object)
+        return np.array(
+            [line.encode() for line in w.lines(path.decode()) if w.not_blank(line)], object
+        )
 
     files = tf.data.Dataset.from_tensor_slices(w.source_files(work))
-    rows = files.map(lambda path: tf.reshape(tf.numpy_function(lines, [path], tf.string), [-1])).unbatch()
+    rows = files.map(
+        lambda path: tf.reshape(tf.numpy_function(lines, [path], tf.string), [-1])
+    ).unbatch()
     rows = mapped(rows, lambda line: w.words(line.decode()), w.words("a"), work)
     return rows.map(lambda row: tf.reshape(row, [-1])).padded_batch(work.batch)
 
@@ -34,8 +38,12 @@ def build(work, variant):
     if work.shape == "text":
         dataset = text(work)
     elif work.shape == "table":
-        dataset = tf.data.Dataset.from_tensor_slices(w.table(work)).shuffle(work.count).batch(work.batch)
+        dataset = (
+            tf.data.Dataset.from_tensor_slices(w.table(work)).shuffle(work.count).batch(work.batch)
+        )
     else:
         dataset = mapped(tf.data.Dataset.range(work.count), work.fn, work.fn(0), work)
         dataset = dataset.batch(work.batch) if work.batch else dataset
-    return dataset.prefetch(work.workers * (work.look_ahead if variant == "look-ahead" else 2)).as_numpy_iterator
+    return dataset.prefetch(
+        work.workers * (work.look_ahead if variant == "look-ahead" else 2)
+    ).as_numpy_iterator

@@ -36,7 +36,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
 
     def __iter__(self) -> _Batches:
         generators = Generators(self)
-        # Lightning may make an iterator, drop it unread, and make another.
+        # A trainer may make an iterator, drop it unread, and make another.
         unspent = None if self._progress is None else self._progress.unspent
         loaded, self._loaded = self._loaded or unspent, None
         if loaded is not None and loaded["epoch"] is not None:

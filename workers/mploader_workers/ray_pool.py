@@ -34,7 +34,7 @@ from mploader_workers.protocol import (
 from mploader_workers.shipment import pickle_job, unpickle_job
 
 _IN_BAND_BYTES = 1 << 14
-_PLACEMENT_SECONDS = 3.0
+_PLACEMENT_SECONDS = 15.0
 
 
 def connect() -> float:
@@ -105,13 +105,13 @@ class _Actor:
 @dataclass
 class _Worker:
     actor: Any
-    spawned_at: float | None
-    """Until it has been placed, or been reported as delayed."""
+    spawned_at: float
     placed: Any
     pending: deque[tuple[int | None, Any]] = field(default_factory=deque)
     """Each order's task and future. The first, with no task, is the start."""
     board: bytes = bytes(BOARD_BYTES)
     reading: Any = None
+    reported: bool = False
 
 
 class RayPool:
@@ -126,6 +126,7 @@ class RayPool:
         self._class = ray.remote(
             num_cpus=1, scheduling_strategy="SPREAD", concurrency_groups={"watch": 1}
         )(_Actor)
+        self._checked = 0.0
         self._workers: dict[int, _Worker] = {}
         self._news: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
 
@@ -195,26 +196,24 @@ class RayPool:
         for number, record in list(self._workers.items()):
             while number in self._workers and record.pending and record.pending[0][1].done():
                 events.append(self._settle(number, record))
-            if number in self._workers and self._has_no_room(record):
-                cpus = ray.cluster_resources().get("CPU", 0)
-                advice = "add nodes, or use fewer workers"
-                events.append(
-                    Delayed(
-                        number,
-                        f"each needs a CPU, and none of the Ray cluster's {cpus:g} is free; {advice}",
-                    )
-                )
-        return events
+        return events + self._without_room()
 
-    def _has_no_room(self, record: _Worker) -> bool:
-        """True at most once. An actor that is merely slow to come up has its CPU already."""
-        if record.spawned_at is None or time.monotonic() < record.spawned_at + _PLACEMENT_SECONDS:
-            return False
-        record.spawned_at = None if record.placed.done() else time.monotonic()
-        if record.placed.done() or ray.available_resources().get("CPU", 0) >= 1:
-            return False
-        record.spawned_at = None
-        return True
+    def _without_room(self) -> list[Event]:
+        """Reports each unplaced actor once. One that is merely slow to come up looks the same."""
+        now = time.monotonic()
+        waiting = {n: w for n, w in self._workers.items() if not (w.placed.done() or w.reported)}
+        if not waiting or now < self._checked + 1:
+            return []
+        self._checked, cpus = now, ray.cluster_resources().get("CPU", 0)
+        all_ours = sum(record.placed.done() for record in self._workers.values()) >= cpus
+        taken = ray.available_resources().get("CPU", 0) < 1
+        reason = f"each needs a CPU, and none of the Ray cluster's {cpus:g} is free; add nodes or use fewer"
+        events: list[Event] = []
+        for number, record in waiting.items():
+            if all_ours or (taken and now > record.spawned_at + _PLACEMENT_SECONDS):
+                record.reported = True
+                events.append(Delayed(number, reason))
+        return events
 
     def _settle(self, number: int, record: _Worker) -> Event:
         task, future = record.pending.popleft()
