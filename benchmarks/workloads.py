@@ -110,7 +110,7 @@ def table(work):
     return rng.random((work.count, 64), np.float32), rng.integers(0, 10, work.count)
 
 
-SKEW = np.where(np.random.default_rng(3).random(16_000) < 0.01, 0.2, 0.002)
+SKEW = np.where(np.random.default_rng(3).random(32_000) < 0.01, 0.2, 0.002)
 
 
 def skew(index):
@@ -155,7 +155,7 @@ WORKLOADS = {
         Workload(
             "skew", "map", len(SKEW), 8, skew, workers=16, ideal=16 / SKEW.mean(), look_ahead=32
         ),
-        Workload("wide", "map", 8 * 64 * 60, 8, wide, workers=64, ideal=64 / 0.005),
+        Workload("wide", "map", 8 * 64 * 120, 8, wide, workers=64, ideal=64 / 0.005),
         Workload("regroup", "regroup", 256 * 2000, 256, small),
         Workload("shuffled", "shuffled", 16 * SHARD, 64, flip),
         Workload("step", "map", 256 * 150, 256, small, step_seconds=0.01),

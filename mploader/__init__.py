@@ -1,10 +1,15 @@
 """A multiprocess data loader whose output is the same at any worker count."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from mploader.core.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
-from mploader.dataset import AUTOTUNE, Dataset, sleep
-from mploader.loader import Loader
-from mploader.sharing.client import connect
-from mploader.sources.example import parse_example
+
+if TYPE_CHECKING:
+    from mploader.dataset import AUTOTUNE, Dataset, sleep
+    from mploader.loader import Loader
+    from mploader.sharing.client import connect
+    from mploader.sources.example import parse_example
 
 __all__ = [
     "AUTOTUNE",
@@ -19,3 +24,16 @@ __all__ = [
     "parse_example",
     "sleep",
 ]
+
+_HOMES = {"Loader": "loader", "connect": "sharing.client", "parse_example": "sources.example"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, since a worker needs few of these and must start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'mploader' has no attribute {name!r}")
+    return getattr(import_module(f"mploader.{_HOMES.get(name, 'dataset')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,5 @@
 """mploader, with default settings apart from the worker count."""
 
-from itertools import count
-
 from benchmarks import workloads as w
 from mploader import Dataset, Loader
 
@@ -23,11 +21,11 @@ def dataset(work):
 
 def build(work, variant, **options):
     options |= {"output": "torch", "device": "cuda"} if work.on_gpu else {}
-    loader, epochs = Loader(dataset(work), work.workers, **options), count(0, 2)
+    loader = Loader(dataset(work), work.workers, **options)
 
     def start_epoch():
-        # Passing over an epoch throws away the start that the loader has made on it untimed.
-        loader.set_epoch(next(epochs))
+        # As `mploader run` does: no early start on the next epoch, which would not be timed.
+        loader._engine.last_epoch = loader.epoch
         return loader
 
     return start_epoch

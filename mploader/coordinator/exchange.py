@@ -56,6 +56,11 @@ class Exchange(Node):
         return Stage(runs_once=not all(kernel.may_run_early for kernel in self.kernels))
 
     @cached_property
+    def stride(self) -> int:
+        """Splits start at multiples of this."""
+        return self.base.stride if self.base else max(kernel.granule for kernel in self.kernels)
+
+    @cached_property
     def expands(self) -> list[bool]:
         return [kernel.expands for kernel in self.kernels]
 
@@ -103,7 +108,9 @@ def accept(scheduler: Scheduler, task: Task, reply: Reply, size: int, seconds: f
         work.strikes.clear()
     scheduler.deliver(task, reply, size, seconds)
     if reply.finished or any(failure.fatal for failure in chunk.failures().values()):
-        task.stage.pace.record(work.rows, work.seconds, work.nbytes, scheduler.chunk_bytes)
+        task.stage.pace.record(
+            work.rows, work.seconds, work.nbytes, scheduler.chunk_bytes, scheduler.turn_seconds
+        )
         scheduler.finish(task)
 
 
@@ -171,7 +178,7 @@ class ExchangeCursor:
     def _share_out(self, work: Work) -> None:
         """The first split keeps one worker busy while others idle: cuts it anew, or the plan."""
         node, split = self._node, work.remainder()
-        rows = range(split.start, split.stop, node.base.stride if node.base else 1)
+        rows = range(split.start, split.stop, node.stride)
         if len(rows) > 1:
             self._scheduler.drop(self._tasks.popleft())
             later, self._tasks = self._tasks, deque()
@@ -188,22 +195,24 @@ class ExchangeCursor:
 
     def _cut_splits(self) -> Chunk | None:
         """Cuts the splits that are wanted. Returns the input's empty chunk if that stopped it."""
-        stage, source = self._node.stage, self._source
-        while not self._closed and (not self._tasks or self._scheduler.wants(stage)):
-            size, pause = MAX_LENGTH if self._node.undivided else stage.pace.size, None
+        node, source = self._node, self._source
+        while not self._closed and (not self._tasks or self._scheduler.wants(node.stage)):
+            size, pause = MAX_LENGTH if node.undivided else node.stage.pace.size * node.stride, None
             if source is None:
-                base = self._node.base
-                assert base is not None
-                start, stop = self._next_index, min(base.end, self._next_index + size * base.stride)
-                if start >= stop:
+                assert node.base is not None
+                rest = range(self._next_index, node.base.end, node.stride)
+                if not rest:
                     break
-                self._next_index += size * base.stride
-                self._submit(None, start, stop, len(range(start, stop, base.stride)))
+                # Splits shrink towards the end, so that all workers finish together.
+                rows = rest[: min(node.stage.pace.size, -(-len(rest) // self._scheduler.workers))]
+                self._next_index = rows.stop
+                self._submit(None, rows.start, min(rows.stop, rest.stop), len(rows))
                 continue
             while source.available < size and not source.drained and pause is None:
                 pause = source.poll()
-            if chunk := source.take(size):
-                self._submit(chunk, 0, len(chunk), len(chunk))
+            whole = source.available - source.available % node.stride * (not source.drained)
+            if chunk := source.take(min(size, whole)):
+                self._submit(chunk, 0, len(chunk), -(-len(chunk) // node.stride))
             if pause is not None or source.ended:
                 return pause
         return None
@@ -221,10 +230,11 @@ class ExchangeCursor:
             scope.turn,
             scope.branch,
             self._scheduler.chunk_bytes,
+            self._scheduler.turn_seconds,
         )
         self._inners = [None] * len(node.kernels)
         work = Work(split, node.expands, rows)
-        size = chunk.nbytes * rows // len(chunk) if chunk else 0
+        size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0
         home = int(chunk.origins[0]) if chunk and node.kernels[0].pinned else None
         self._tasks.append(self._scheduler.submit(node.stage, work, size, home))
 

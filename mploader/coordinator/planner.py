@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mploader.coordinator.exchange import Exchange, Site
 from mploader.coordinator.scheduler import Scheduler
-from mploader.core.kernel import Delegating, Kernel
+from mploader.core.kernel import Delegating, Elementwise, Kernel
 from mploader.core.meter import Gauge
 from mploader.core.node import Node
 
@@ -20,11 +20,22 @@ def plan(root: Node, scheduler: Scheduler, gauge: Gauge) -> Node:
     return _place(root, site)
 
 
-def _place(node: Node, site: Site) -> Node:
+def _chain(node: Node, kind: type[Kernel]) -> tuple[list[Kernel], Node]:
+    """The kernels of a kind that end in `node` and can be cut anywhere, and what they stand on."""
     kernels: list[Kernel] = []
-    while isinstance(node, Kernel) and not node.indexed:
+    while isinstance(node, kind) and not node.indexed and node.granule == 1:
         kernels.insert(0, node)
         node = node.input
+    return kernels, node
+
+
+def _place(node: Node, site: Site) -> Node:
+    kernels, node = _chain(node, Kernel)
+    if isinstance(node, Kernel) and not node.indexed:
+        # Where chunks are sent out for a map anyway, whole batches can be, and come back stacked.
+        maps, source = _chain(node.input, Elementwise)
+        if any(kernel.is_costly for kernel in maps) and not _chain(source, Kernel)[0]:
+            return _on_chunks([*maps, node, *kernels], _place(source, site), site)
     if node.indexed:
         costly = kernels or any(part.is_costly for part in node.walk())
         return _on_ranges(kernels, node, site) if costly else node

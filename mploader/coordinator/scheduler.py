@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from mploader.core.pace import CHUNK_BYTES, Pace
+from mploader.core.pace import CHUNK_BYTES, TURN_SECONDS, Pace
 
 ORDERS_PER_WORKER = 2
+_LONGEST_TURN_SECONDS = 0.2
 _MOST_TURNS_PER_WORKER = 64
 _UNSEEN_REPLY_BYTES = 32 << 20
 # A wider window means touching fresh pages, which only pays for a wait longer than that takes.
@@ -88,7 +89,8 @@ class Order(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, cores: float = 1) -> None:
+        self._cores = cores
         self.budget = budget
         self.workers = 1
         """How many there should be. Some may not have a seat yet."""
@@ -106,6 +108,11 @@ class Scheduler:
     @property
     def chunk_bytes(self) -> int:
         return max(1, min(CHUNK_BYTES, self.budget // (8 * max(1, self.workers))))
+
+    @property
+    def turn_seconds(self) -> float:
+        """Longer where many workers share a core, or their messages alone would fill it."""
+        return min(_LONGEST_TURN_SECONDS, TURN_SECONDS * max(1, self.workers / self._cores / 4))
 
     @property
     def has_work(self) -> bool:

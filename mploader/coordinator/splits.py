@@ -18,7 +18,6 @@ from mploader.core.kernel import Chain
 from mploader.core.meter import Board, Gauge, Meter, Tally
 from mploader.core.node import Node
 from mploader.core.ownership import own_objects
-from mploader.core.pace import CHUNK_SECONDS
 from mploader.core.packing import pack
 from mploader.core.scope import Run, Scope, number_ops
 from mploader.core.trail import Position
@@ -44,6 +43,7 @@ class Split(NamedTuple):
     turn: int
     branch: int
     chunk_bytes: int
+    turn_seconds: float
     careful_turns: int = 0
 
     def payload(self, allocate: Allocate) -> tuple[Any, ...]:
@@ -124,6 +124,7 @@ class SplitCursor:
         program = self._program
         self._run.chunk_bytes = split.chunk_bytes
         self._careful_turns = split.careful_turns
+        self._run.turn_seconds = split.turn_seconds
         scope = Scope(split.seed, split.turn, split.branch, program.ops, self._run)
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.expands for kernel in kernels) else split.stop
@@ -163,7 +164,7 @@ class SplitCursor:
         assert self._chain is not None
         run, size = self._run, 0
         run.careful, self._careful_turns = self._careful_turns > 0, self._careful_turns - 1
-        deadline = perf_counter() + 2 * CHUNK_SECONDS
+        deadline = perf_counter() + 2 * run.turn_seconds  # A split may run a little over.
         for chunk in self._chain.cursor:
             if len(chunk):
                 parts.append(chunk)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from time import perf_counter
 from typing import ClassVar
 
 import numpy as np
@@ -36,6 +35,11 @@ class Kernel(Node):
     pinned: ClassVar[bool] = False
     """Whether an element must go to the worker whose index is its origin."""
 
+    @property
+    def granule(self) -> int:
+        """If more than 1, its input may be cut only at multiples of this."""
+        return 1
+
     def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
         raise NotImplementedError
 
@@ -44,9 +48,9 @@ class Kernel(Node):
         run, pace = scope.run, scope.op(self).gauge.pace
         with Reader(source) as reader:
             while chunk := (yield from reader.read(run.size(pace))):
-                began, count = perf_counter(), len(chunk)
+                began, count = run.clock(), len(chunk)
                 chunk = self.apply(chunk, scope)
-                pace.record(count, perf_counter() - began, chunk.nbytes, run.chunk_bytes)
+                pace.record(count, run.clock() - began, chunk.nbytes, run.chunk_bytes)
                 if inner:
                     chunk, inner = chunk.slice(min(inner, len(chunk)), len(chunk)), None
                 yield chunk

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from time import perf_counter
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -149,11 +148,11 @@ class Node:
         """A cursor over a range of an indexed node."""
         run, pace, stride = scope.run, scope.op(self).gauge.pace, self.stride
         while start < stop:
-            began = perf_counter()
+            began = run.clock()
             count = min(run.size(pace), len(range(start, stop, stride)))
             request = Request(np.arange(count, dtype=np.int64) * stride + start, scope.turn)
             chunk = self.fetch(request, scope).along(trail.counted(start, stride))
-            pace.record(count, perf_counter() - began, chunk.nbytes, run.chunk_bytes)
+            pace.record(count, run.clock() - began, chunk.nbytes, run.chunk_bytes)
             start += count * stride
             yield chunk
 

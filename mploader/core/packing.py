@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -28,13 +29,14 @@ from mploader.core.structure import layout_of, rebuilds_exactly
 
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _LARGE_ROW_BYTES = 1 << 14
-_shape, _dtype, _contiguous = map(attrgetter, ("shape", "dtype", "flags.c_contiguous"))
+_SMALL_ROW_BYTES = 1 << 10
+_shape, _ndim, _dtype, _fortran = map(attrgetter, ("shape", "ndim", "dtype", "flags.fnc"))
 
 
 def pack(column: Column, *, keep_order: bool = True) -> Column:
     """The same elements, as columnar as they allow.
 
-    Without `keep_order`, arrays that are not in C order in memory may come back in it.
+    Without `keep_order`, arrays in Fortran order may come back in C order.
     """
     if isinstance(column, Record):
         return column.map(partial(pack, keep_order=keep_order), len(column))
@@ -49,7 +51,7 @@ def _pack_alike(items: list[Any], keep_order: bool) -> Column | None:
     first = items[0]
     kind = type(first)
     if kind is np.ndarray:
-        if keep_order and first.ndim > 1 and not all(map(_contiguous, items)):
+        if keep_order and first.ndim > 1 and any(map(_fortran, items)):
             return None
         return _pack_arrays(items, ARRAYS)
     if kind in _PYTHON_DTYPES:
@@ -93,20 +95,37 @@ def _pack_arrays(arrays: list[Array], form: str) -> Column | None:
     dtype = first.dtype
     if dtype.hasobject or list(map(_dtype, arrays)).count(dtype) != len(arrays):
         return None
-    shapes = set(map(_shape, arrays))
-    if len(shapes) == 1:
-        fill = partial(_concatenate, arrays if first.ndim else [array[None] for array in arrays])
-        return Dense.filled((len(arrays), *first.shape), dtype, form, fill)
-    if form != ARRAYS or () in shapes or len({shape[1:] for shape in shapes}) > 1:
+    if first.ndim == 1 and set(map(_ndim, arrays)) == {1}:
+        lengths = list(map(len, arrays))
+        even = lengths.count(len(first)) == len(arrays)
+    else:
+        shapes = set(map(_shape, arrays))
+        even = len(shapes) == 1
+        if not even and (() in shapes or len({shape[1:] for shape in shapes}) > 1):
+            return None
+        lengths = [] if even else list(map(len, arrays))
+    if even:
+        return _joined(arrays, (len(arrays), *first.shape), form)
+    if form != ARRAYS:
         return None
-    offsets = offsets_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
-    shape = (int(offsets[-1]), *first.shape[1:])
-    return Ragged(Dense.filled(shape, dtype, ARRAYS, partial(_concatenate, arrays)), offsets)
+    offsets = offsets_of(lengths)
+    return Ragged(_joined(arrays, (int(offsets[-1]), *first.shape[1:]), ARRAYS), offsets)
+
+
+def _joined(arrays: list[Array], shape: tuple[int, ...], form: str) -> Dense:
+    dtype = arrays[0].dtype
+    if math.prod(shape) * dtype.itemsize <= _SMALL_ROW_BYTES * len(arrays):
+        # Twice as fast as np.concatenate. Doing it now frees the pieces while they are in cache.
+        return Dense(
+            np.ndarray(shape, dtype, bytearray().join(map(np.ndarray.tobytes, arrays))), form
+        )
+    return Dense.filled(shape, dtype, form, partial(_concatenate, arrays))
 
 
 def _concatenate(arrays: list[Array], out: Array) -> None:
-    if out.size:
-        np.concatenate(arrays, out=out.reshape(-1, *arrays[0].shape[1:]))
+    if not arrays[0].ndim:
+        arrays = [array[None] for array in arrays]
+    np.concatenate(arrays, out=out.reshape(-1, *arrays[0].shape[1:]))
 
 
 def concat(columns: Sequence[Column]) -> Column:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +12,7 @@ import numpy as np
 from mploader.core import keys
 from mploader.core.keys import Indices, Keys
 from mploader.core.meter import Gauge, Meter
-from mploader.core.pace import CHUNK_BYTES, Pace
+from mploader.core.pace import CHUNK_BYTES, STEP_SECONDS, TURN_SECONDS, Pace
 
 # Time and size are checked only between steps, so this bounds what a sudden change in either costs.
 _STEP_ELEMENTS = 512
@@ -72,10 +73,15 @@ class Run:
 
     meter: Meter = field(default_factory=Meter)
     chunk_bytes: int = CHUNK_BYTES
+    turn_seconds: float = TURN_SECONDS
     careful: bool = False
     """Work on one element at a time, to find the one that kills the process."""
     skipped: list[str] = field(default_factory=list)
     """The failures that `ignore_errors` dropped, until they are reported."""
+
+    def clock(self) -> float:
+        """What steps are sized by. Waiting evicts nothing, so a step may wait for a whole turn."""
+        return time.thread_time() + time.perf_counter() * STEP_SECONDS / self.turn_seconds / 2
 
     def size(self, pace: Pace) -> int:
         return 1 if self.careful else min(pace.size, _STEP_ELEMENTS)

@@ -13,9 +13,10 @@ from mploader.core import trail
 from mploader.core.calls import failure_at
 from mploader.core.chunk import Chunk
 from mploader.core.columns import Column, Ragged, Rows, offsets_of
-from mploader.core.cursor import Chunks
+from mploader.core.cursor import Cursor, Reader
 from mploader.core.errors import ElementError
 from mploader.core.failure import Failure
+from mploader.core.kernel import Kernel, Transformed
 from mploader.core.meter import name_origin
 from mploader.core.node import Node, SpecOf, known_spec, limit_of
 from mploader.core.packing import concat, pack
@@ -27,7 +28,7 @@ from mploader.core.trail import Position
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Batch(Node):
+class Batch(Kernel):
     """A batch that a failed element falls into fails as a whole."""
 
     kind = "batch"
@@ -40,6 +41,10 @@ class Batch(Node):
     @property
     def is_costly(self) -> bool:
         return True
+
+    @property
+    def granule(self) -> int:
+        return self.size
 
     @cached_property
     def indexed(self) -> bool:
@@ -72,14 +77,15 @@ class Batch(Node):
         rows = np.repeat(np.arange(len(counts)), counts)
         return self._group(self.input.fetch(request.select(rows, indices), scope), counts, scope)
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
-        with self.input.read(scope, position) as reader:
+    def transform(self, source: Cursor, scope: Scope, inner: Position) -> Transformed:
+        with Reader(source) as reader:
             while (available := (yield from reader.fill(self.size))) >= self.size:
                 counts = np.full(available // self.size, self.size)
                 yield self._group(reader.take(int(counts.sum())), counts, scope)
             rest = reader.take(available)
             if rest.failures() or (len(rest) and not self.drop_remainder):
                 yield self._group(rest, np.array([available]), scope)
+        return None
 
     def _group(self, chunk: Chunk, counts: Any, scope: Scope) -> Chunk:
         ends = np.cumsum(counts)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -113,7 +112,7 @@ class ReplicatedChoose(Kernel):
         replica = self._replica(scope, scope.turn)
         with Reader(source) as reader:
             while chunk := (yield from reader.read(run.size(pace))):
-                began = perf_counter()
+                began = run.clock()
                 assert isinstance(chunk.column, Dense)
                 ordinals = chunk.column.array
                 choices, offsets, failures = replica.look_up(ordinals, scope)
@@ -127,7 +126,7 @@ class ReplicatedChoose(Kernel):
                 picked = self._pick(
                     Request(offsets[rows], scope.turn), choices[rows], failures, scope
                 )
-                pace.record(len(chunk), perf_counter() - began, picked.nbytes, run.chunk_bytes)
+                pace.record(len(chunk), run.clock() - began, picked.nbytes, run.chunk_bytes)
                 yield picked.along(trail.spanning(chunk.trail, rows, rows))
                 if end < len(chunk):
                     return True

@@ -21,7 +21,7 @@ from mploader.core.failure import Failure
 from mploader.core.kernel import Kernel, Transformed, children
 from mploader.core.node import Node, Pipeline
 from mploader.core.ownership import IMMUTABLE, own, own_rows
-from mploader.core.pace import CHUNK_ELEMENTS, CHUNK_SECONDS
+from mploader.core.pace import CHUNK_ELEMENTS, STEP_SECONDS
 from mploader.core.scope import Scope
 from mploader.core.trail import Position
 
@@ -120,7 +120,7 @@ class _Output:
         self._items: list[Any] = []
         self._runs: list[tuple[int, int, int]] = []
         self._room = 1 if self._run.careful else CHUNK_ELEMENTS
-        self._deadline = perf_counter() + CHUNK_SECONDS
+        self._deadline = perf_counter() + STEP_SECONDS
 
     def _allow_for(self, item: Any) -> None:
         self._room = min(self._room, max(1, self._run.chunk_bytes // size_of(item)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from time import perf_counter
 from typing import Any
 
 from mploader.core import trail
@@ -49,9 +48,9 @@ class ScanSteps(Kernel):
 
         with Reader(source) as reader:
             while chunk := (yield from reader.read(run.size(pace))):
-                began = perf_counter()
+                began = run.clock()
                 chunk = call_each(self, scope, chunk, lambda _: step, unpack=False)
-                pace.record(len(chunk), perf_counter() - began, chunk.nbytes, run.chunk_bytes)
+                pace.record(len(chunk), run.clock() - began, chunk.nbytes, run.chunk_bytes)
                 yield chunk.along(trail.listed(chunk.trail, trail.fixed([own(carry)])))
         return None
 

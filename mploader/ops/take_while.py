@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any
 
 from mploader.core.calls import Function, test_each
@@ -33,9 +32,9 @@ class TakeWhile(Kernel):
         run, pace = scope.run, scope.op(self).gauge.pace
         with Reader(source) as reader:
             while chunk := (yield from reader.read(run.size(pace))):
-                began = perf_counter()
+                began = run.clock()
                 chunk, verdicts = test_each(self, scope, chunk, self.predicate)
-                pace.record(len(chunk), perf_counter() - began, 0, run.chunk_bytes)
+                pace.record(len(chunk), run.clock() - began, 0, run.chunk_bytes)
                 if not verdicts.all():
                     yield chunk.slice(0, int(verdicts.argmin()))
                     return True

@@ -29,6 +29,9 @@ WORKER_ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "JAX_PLATFORMS": "cpu",
 }
+# A copy too large for a core's own cache is mostly on its way to another process. Having glibc write
+# it past the cache saves reading the destination first. The user's own setting comes later, and wins.
+_STREAMING_COPIES = "glibc.cpu.x86_non_temporal_threshold=0x80000"
 _BOOTSTRAP = (
     "import sys; _, control, parent, *sys.path[:] = sys.argv; del sys.argv[1:]; "
     "from mploader_workers.template import main; main(int(control), int(parent))"
@@ -90,7 +93,8 @@ class CleanLauncher:
         self._shipment = Shipment(pickled)
         self._directory = os.getcwd()
         self._path = [entry for entry in sys.path if isinstance(entry, str)]
-        self._environment = os.environ | WORKER_ENVIRONMENT
+        tunables = ":".join(filter(None, [_STREAMING_COPIES, os.environ.get("GLIBC_TUNABLES")]))
+        self._environment = os.environ | WORKER_ENVIRONMENT | {"GLIBC_TUNABLES": tunables}
 
     def launch(self) -> Template:
         ours, theirs = socket.socketpair()

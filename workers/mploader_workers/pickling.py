@@ -24,6 +24,9 @@ Reducer = Callable[[Any], Any]
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
+# Classes and functions that go by name. Every message has several, and finding out is slow.
+_by_name: dict[int, Any] = {}
+
 
 def share_class(cls: type, token: str | None = None) -> str:
     """Gives a class the name by which other processes will know it."""
@@ -79,6 +82,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._known = known
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in _by_name:
+            return NotImplemented
         if type(value) is np.ndarray:
             return ordinary(value)
         if type(value) is types.CodeType:
@@ -92,7 +97,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reducer(value)
         if isinstance(value, type) and _tokens.get(value) in self._known:
             return _shared_class, (_tokens[value],)
-        return super().reducer_override(value)
+        reduction = super().reducer_override(value)
+        if reduction is NotImplemented and is_importable(value):
+            _by_name[id(value)] = value
+        return reduction
 
 
 def dumps(
