@@ -42,7 +42,7 @@ from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
-from mploader.sources import files
+from mploader.sources.patterns import match, patterns_of
 
 AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""
@@ -151,9 +151,7 @@ class Dataset(FileSources):
         >>> list(files.map(os.path.basename))
         ['decoder.py', 'encoder.py']
         """
-        found = {
-            p for each in files.patterns_of(patterns) for p in files.match(each, storage_options)
-        }
+        found = {p for each in patterns_of(patterns) for p in match(each, storage_options)}
         paths = Dataset.from_tensor_slices(sorted(found), name or "list_files")
         return paths.shuffle(seed=seed) if shuffle else paths
 

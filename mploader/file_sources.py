@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from mploader.core import arguments
 from mploader.core.node import Pipeline
 from mploader.sources.csv import Csv
-from mploader.sources.files import Options, find
+from mploader.sources.files import Options
 from mploader.sources.format import DEFAULT_RECORD_BYTES
 from mploader.sources.image_folder import from_image_folder
 from mploader.sources.lines import JsonLines, Lines
 from mploader.sources.npy import from_npy
 from mploader.sources.parquet import from_parquet
+from mploader.sources.patterns import find
 from mploader.sources.records import from_records
 from mploader.sources.tar import Tar
 from mploader.sources.tfrecord import TfRecord

@@ -13,8 +13,9 @@ import torch
 from torch.utils import data
 
 import mploader
+from mploader.sharing import control
 from mploader.torch import DataLoader
-from support import exact, through_json
+from support import eventually, exact, through_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 Pair = collections.namedtuple("Pair", "a b")
@@ -193,6 +194,65 @@ def test_a_sampler_that_cannot_be_replayed_is_refused():
     loader.load_state_dict(loader.state_dict())
     with pytest.raises(mploader.CheckpointError, match="does not give the order"):
         iter(loader)
+
+
+def test_a_sampler_that_shares_a_generator_with_the_step_is_never_resumed_wrongly():
+    class Lazy:
+        def __iter__(self):
+            return (random.randrange(30) for _ in range(5000))
+
+    def stopped(step):
+        loader = DataLoader(range(30), sampler=Lazy())
+        batches = iter(loader)
+        for _ in islice(batches, 10):
+            step()
+        state = loader.state_dict()
+        rest = list(batches)
+        loader.load_state_dict(state)
+        return loader, rest
+
+    loader, rest = stopped(int)
+    assert list(loader) == rest
+    with pytest.raises(mploader.CheckpointError, match="does not give the order"):
+        iter(stopped(random.random)[0])
+
+
+def test_persistent_workers_start_each_pass_from_its_seed():
+    class Draws(data.IterableDataset):
+        def __iter__(self):
+            yield random.random()
+
+    loader = DataLoader(Draws(), None, num_workers=2, persistent_workers=True)
+    passes = [(torch.manual_seed(seed), list(loader))[1] for seed in (1, 1, 2, 1)]
+    assert passes[0] == passes[1] == passes[3] != passes[2]
+
+
+def test_a_state_saved_after_a_failure_tries_that_batch_again():
+    class Crashing(Noisy):
+        def __getitem__(self, i):
+            return os.kill(os.getpid(), signal.SIGABRT) if i == 10 else i
+
+    loader = DataLoader(Crashing(), 10, num_workers=1)
+    batches = iter(loader)
+    next(batches)
+    for _ in range(2):
+        pytest.raises(mploader.WorkerCrashed, next, batches)
+    mended = DataLoader(range(30), 10)
+    mended.load_state_dict(loader.state_dict())
+    assert [batch[0] for batch in mended] == [10, 20]
+
+
+def test_a_resize_lasts_beyond_the_epoch_and_is_for_all_loaders_or_none():
+    loader = DataLoader(range(30), 10, num_workers=1)
+    batches, fixed = iter(loader), iter(DataLoader(Shares(), num_workers=1))
+    with pytest.raises(mploader.Error, match="cannot change"):
+        control.ask(os.getpid(), resize=2)
+    assert loader._sized[1].workers == 1
+    list(fixed)
+    control.ask(os.getpid(), resize=3, name="range")
+    list(batches)
+    batches = iter(loader)
+    eventually(lambda: len(control.ask(os.getpid(), name="range")[0]["workers"]) == 3)
 
 
 def test_endless_and_failing_samplers():

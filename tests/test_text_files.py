@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from mploader import Dataset, SourceError
 from mploader.sources import records
+from support import read
 
 COLUMNS = {"item name": str, "price": float}
 CLEAN = [{"item name": "NA", "price": 1.5}, {"item name": "007", "price": 20.0}]
@@ -99,8 +101,46 @@ def test_csv_options(file, tmp_path):
     assert list(Dataset.from_csv(file('a\tb\n"x\ty'), quoted=False)) == [{"a": '"x', "b": "y"}]
     with pytest.raises(SourceError, match="could be ',' or ';'"):
         list(Dataset.from_csv(file("a;b,c\n1;2,3")))
+    with pytest.raises(SourceError, match="could be ',' or ';'"):
+        list(Dataset.from_csv(file("1,5;2\n3,5;4"), column_names=["x", "y"]))
+    with pytest.raises(SourceError, match="could be ',' or ';'"):
+        list(Dataset.from_csv(file("x,y;x\n1,5;2"), {"x": str}))
     (tmp_path / "other").write_text("B;A\n4;3")
     assert list(Dataset.from_csv([file("a,b\n1,2"), tmp_path / "other"]))[1] == {"a": "3", "b": "4"}
+
+
+def test_text_that_grows_when_recoded(file):
+    lines = [f"{'漢字' * 50}{number}" for number in range(3000)]
+    assert list(Dataset.from_text(file("\n".join(lines), "utf-16"), encoding="utf-16")) == lines
+
+
+@pytest.mark.parametrize("source", [Dataset.from_csv, Dataset.from_text])
+def test_a_line_past_the_limit_costs_one_element_even_across_parts(file, source, monkeypatch):
+    monkeypatch.setattr(records, "PART_BYTES", 100_000)
+    rows = [f"{number},x" for number in range(30_000)]
+    expected = list(source(file("\n".join(["a,b", *rows]))))
+    path = file("\n".join(["a,b", *rows[:9], "y" * 450_000, *rows[9:]]))
+    assert [*source(path, max_record_bytes=1000).ignore_errors(1)] == expected
+
+
+def test_zip_archives(tmp_path):
+    path = tmp_path / "data.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("folder/", "")
+        archive.writestr("__MACOSX/folder/._a.txt", "junk")
+        archive.writestr("folder/a.txt", "1\n2")
+    assert list(Dataset.from_text(path)) == ["1", "2"]
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("folder/b.txt", "3")
+    with pytest.raises(SourceError, match="holds 2 files"):
+        list(Dataset.from_text(path))
+    chosen = Dataset.from_text(f"zip://folder/*.txt::{path}")
+    assert read(chosen, 2) == sorted(chosen.shuffle()) == ["1", "2", "3"]
+
+
+def test_a_file_that_cannot_be_read_at_all_keeps_its_reason_in_workers(file):
+    with pytest.raises(SourceError, match="pass encoding="):
+        read(Dataset.from_text(file("a\nb", "utf-16")).shuffle(), 1)
 
 
 cell = st.text('a ,;\t"\r\n', max_size=5)

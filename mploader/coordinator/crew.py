@@ -9,10 +9,10 @@ from itertools import count
 from typing import Any
 
 from mploader.coordinator import faults
-from mploader.coordinator.exchange import Work, abort, accept
 from mploader.coordinator.ledger import Ledger
 from mploader.coordinator.scheduler import Scheduler, Task
 from mploader.coordinator.splits import Reply
+from mploader.coordinator.work import Work, abort, accept
 from mploader.core.errors import Error, PicklingError
 from mploader.core.failure import Failure
 from mploader.core.meter import Activity, Board

@@ -63,11 +63,14 @@ class Engine:
             self._driver = Driver(self.root, pool, self.ledger, self.sizing, self.settings)
         return self._driver
 
-    def resize(self, workers: int | None) -> None:
+    def check_resizable(self) -> None:
         if not self.settings.resizable:
             raise Error(
                 "this loader's order depends on its number of workers, so that cannot change"
             )
+
+    def resize(self, workers: int | None) -> None:
+        self.check_resizable()
         with self._lock:
             was_inline = not self.sizing.workers
             self.sizing.set(workers)

@@ -8,21 +8,21 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 from mploader.coordinator.scheduler import Scheduler, Stage, Task
 from mploader.coordinator.splits import Reply, Split
+from mploader.coordinator.work import Work
 from mploader.core import trail
 from mploader.core.chunk import WAITING, Chunk
 from mploader.core.cursor import Cursor, Reader
-from mploader.core.failure import Failure
 from mploader.core.kernel import Kernel, nest, peel
 from mploader.core.meter import Gauge
 from mploader.core.node import MAX_LENGTH, Measured, Node
 from mploader.core.pace import Pace
 from mploader.core.scope import Scope
-from mploader.core.trail import Mark, Position, Trail
+from mploader.core.trail import Position, Trail
 
 _LONELY_SECONDS = 0.2
 _PIECES_PER_WORKER = 4
@@ -73,50 +73,6 @@ class Exchange(Node):
     def run(self, source: Cursor | None, scope: Scope, position: Position) -> Cursor:
         cursor = ExchangeCursor(self, source, scope, position)
         return Measured(cursor, self.site.gauge, scope.run.meter)
-
-
-@dataclass
-class Work:
-    """A split as the coordinator tracks it."""
-
-    split: Split
-    expands: Sequence[bool]
-    rows: int
-    seconds: float = 0.0
-    nbytes: int = 0
-    latest: Mark | None = None
-    strikes: list[object] = field(default_factory=list)
-    """Where workers have died on it since it last made progress."""
-
-    def remainder(self) -> Split:
-        """The split from after the last element received, for whichever worker opens it next."""
-        if self.latest is not None:
-            start, inners = peel(self.expands, self.latest())
-            self.split, self.latest = self.split._replace(start=start, inners=inners), None
-        return self.split
-
-
-def accept(scheduler: Scheduler, task: Task, reply: Reply, size: int, seconds: float) -> None:
-    """Takes in a worker's reply."""
-    work: Work = task.work
-    work.seconds += seconds
-    work.nbytes += size
-    if work.split.careful_turns:
-        work.split = work.split._replace(careful_turns=work.split.careful_turns - 1)
-    if chunk := reply.chunk:
-        work.latest = partial(chunk.trail, len(chunk) - 1, True)
-        work.strikes.clear()
-    scheduler.deliver(task, reply, size, seconds)
-    if reply.finished or any(failure.fatal for failure in chunk.failures().values()):
-        task.stage.pace.record(
-            work.rows, work.seconds, work.nbytes, scheduler.chunk_bytes, scheduler.turn_seconds
-        )
-        scheduler.finish(task)
-
-
-def abort(scheduler: Scheduler, task: Task, failure: Failure) -> None:
-    """Ends a task, and its stream, with a failure after what it has delivered."""
-    accept(scheduler, task, Reply(Chunk.of_failure(failure, None), True, True, [], []), 0, 0.0)
 
 
 class ExchangeCursor:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 import signal
 
-from mploader.coordinator.exchange import Work
+from mploader.coordinator.work import Work
 from mploader.core.errors import WorkerCrashed, WorkerTimeout
 from mploader.core.failure import Failure, Origin
 from mploader.core.meter import Activity

@@ -100,7 +100,7 @@ class Sizing:
     ) -> None:
         self.workers = 0
         self._memory, self._ledger, self._consumer = memory, ledger, consumer
-        self.cores = cores or system.usable_cores() / ranks_on_this_machine()
+        self.cores = cores or system.usable_cores(ranks_on_this_machine())
         self._our_memory = system.memory_limit() // ranks_on_this_machine()
         self._governor: Governor | None = None
         self._start: tuple[float, int, Look] | None = None
@@ -108,6 +108,11 @@ class Sizing:
     @property
     def is_auto(self) -> bool:
         return self._governor is not None
+
+    @property
+    def choice(self) -> int | None:
+        """What `set` was last given."""
+        return None if self.is_auto else self.workers
 
     def set(self, workers: int | None) -> None:
         """None leaves the count to us."""

@@ -91,10 +91,12 @@ class InlineStream:
         yield from portions(EMPTY, scope, output)
 
     def get(self) -> Portion | None:
-        if self._superseded:
+        portion = None if self._superseded else next(self._portions, None)
+        # Another thread may close the generator at any moment, which looks like its end.
+        if portion is None and self._superseded:
             self.close()
             raise Reopen
-        return next(self._portions, None)
+        return portion
 
     def close(self) -> None:
         self._superseded = True

@@ -9,7 +9,7 @@ from mploader.core.structure import map_leaves
 
 
 class Output:
-    """This base class leaves elements as they are."""
+    """Subclasses override the steps that they need."""
 
     def prepare(self, element: Any) -> Any:
         """Called ahead of time, in the thread that runs the pipeline."""

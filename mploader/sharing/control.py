@@ -65,6 +65,8 @@ class _Job:
     def _answer(self, request: dict[str, Any]) -> list[dict[str, Any]]:
         engines = [e for e in self._engines if request.get("name") in (None, e.settings.name)]
         if "resize" in request:
+            for engine in engines:  # All of them, or none.
+                engine.check_resizable()
             for engine in engines:
                 engine.resize(parse_workers(request["resize"], "the worker count"))
         return [

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from mploader.core.failure import preview
-from mploader.sources.csv_header import Header, find_header, normal, split_row
-from mploader.sources.files import Bytes, Damage, File
+from mploader.sources.column_names import column_index, normal
+from mploader.sources.csv_header import Header, find_header, split_row
+from mploader.sources.damage import Damage
+from mploader.sources.files import Bytes, File
 from mploader.sources.format import NO_STOP, Decoder, Run
 from mploader.sources.lines import Lines
 
@@ -138,7 +140,7 @@ class Csv(Lines):
     def _fields(self, file: File, header: Header) -> list[tuple[str, int, Callable[[str], Any]]]:
         if self.columns is not None:
             return [
-                (name, header.index(name), _converter(name, kind, self.decimal))
+                (name, column_index(header.names, name), _converter(name, kind, self.decimal))
                 for name, kind in self.columns.items()
             ]
         try:
@@ -147,7 +149,7 @@ class Csv(Lines):
             model = header.names  # That file reports its own trouble.
         if sorted(map(normal, model)) != sorted(map(normal, header.names)):
             model = header.names
-        return [(name, header.index(name), str) for name in model]
+        return [(name, column_index(header.names, name), str) for name in model]
 
 
 def _closed_row(delimiter: str) -> Callable[[bytes], object]:

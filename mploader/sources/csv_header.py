@@ -9,14 +9,10 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from mploader.sources.files import Damage
+from mploader.sources.column_names import normal
+from mploader.sources.damage import Damage
 
 _DELIMITERS = ",;\t|"
-
-
-def normal(name: str) -> str:
-    """A name without the differences of letter case and spacing that people do not notice."""
-    return "_".join(name.replace("_", " ").split()).casefold()
 
 
 class Header(NamedTuple):
@@ -24,17 +20,6 @@ class Header(NamedTuple):
     delimiter: str
     lines: int
     """How many lines come before the rows."""
-
-    def index(self, name: str) -> int:  # type: ignore[override]
-        same = [i for i, own in enumerate(self.names) if own == name]
-        alike = same or [i for i, own in enumerate(self.names) if normal(own) == normal(name)]
-        if not alike:
-            raise Damage(f"there is no column {name!r}; the header has {self.names}")
-        if len(alike) > 1:
-            raise Damage(
-                f"the header on line {self.lines} has {len(alike)} columns called {name!r}"
-            )
-        return alike[0]
 
 
 def split_row(row: str, delimiter: str, quoted: bool) -> list[str]:
@@ -95,7 +80,9 @@ def find_header(
     readings = [reading for reading in readings if reading.rows]
     if names is not None:
         fitting = [r for r in readings if len(r.rows[0]) == len(names)]
-        return Header(list(names), (fitting[0].delimiter if fitting else delimiter or ","), start)
+        return Header(
+            list(names), _best(fitting, 0).delimiter if fitting else delimiter or ",", start
+        )
     if not readings:
         raise Damage("the file has no header")
     if wanted and (header := _header_with(readings, wanted)):
@@ -119,8 +106,9 @@ def _header_with(readings: list[_Reading], wanted: Collection[str]) -> Header | 
     found = wide if wide and found and wide[0][1].agreement(wide[0][2]) > 0.5 else found
     if not found:
         return None
-    _, reading, row = min(found, key=lambda item: (item[0], -item[1].agreement(item[2])))
-    return reading.header(row)
+    line = min(item[0] for item in found)
+    row = next(item[2] for item in found if item[0] == line)
+    return _best([item[1] for item in found if item[::2] == (line, row)], row).header(row)
 
 
 def _best(readings: list[_Reading], row: int) -> _Reading:

@@ -27,8 +27,8 @@ def parse_example(record: bytes) -> dict[str, NDArray[Any]]:
     """
     try:
         result = {}
-        for features in _messages(memoryview(record), only=1):
-            for entry in _messages(features, only=1):
+        for features in _messages(memoryview(record), 1, alone=True):
+            for entry in _messages(features, 1, alone=True):
                 name = b"".join(list(_messages(entry, 1))[-1:]).decode()
                 result[name] = _feature(b"".join(_messages(entry, 2)))
         return result
@@ -66,12 +66,12 @@ def _fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
         at += length
 
 
-def _messages(data: memoryview, number: int = 0, only: int = 0) -> Iterator[memoryview]:
-    """The fields of that `number`; or of number `only`, when there must be no others."""
+def _messages(data: memoryview, number: int, *, alone: bool = False) -> Iterator[memoryview]:
+    """The fields of that `number`. If they are `alone`, any other is an error."""
     for found, wire, value in _fields(data):
-        if found == (only or number) and wire == _DELIMITED:
+        if found == number and wire == _DELIMITED:
             yield value
-        elif only:
+        elif alone:
             raise ValueError(f"it has a field {found} that an Example does not")
 
 

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from mploader.sources.files import Bytes, Damage, File
+from mploader.sources.damage import Damage
+from mploader.sources.files import Bytes, File
 
 DEFAULT_RECORD_BYTES = 64 << 20
 NO_STOP = 1 << 62

@@ -19,8 +19,9 @@ from mploader.core.errors import SourceError
 from mploader.core.node import Node, SpecOf
 from mploader.core.scope import Request, Scope
 from mploader.core.spec import INT64, Spec
-from mploader.sources import files
-from mploader.sources.files import Options, Store
+from mploader.sources.damage import reaching, require
+from mploader.sources.files import File, Options, Store
+from mploader.sources.patterns import match, patterns_of
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 
@@ -57,16 +58,14 @@ def _is_image(name: str) -> bool:
 
 
 def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
-    image = files.require("PIL.Image", "pillow", "from_image_folder")
-    urls = [
-        url for root in files.patterns_of(roots) for url in files.match(root, options, "directory")
-    ]
+    image = require("PIL.Image", "pillow", "from_image_folder")
+    urls = [url for root in patterns_of(roots) for url in match(root, options, "directory")]
     classes: dict[str, list[tuple[int, str, int]]] = {}
     stores = []
     for url in urls:
         store, root = Store.of(url, options)
         stores.append(store)
-        with files.reaching(url):
+        with reaching(url):
             folders = sorted(_walk(store, root), key=lambda item: item[0])
         for folder, images in folders:
             found = [(len(stores) - 1, f"{folder}/{file}", images[file]) for file in sorted(images)]
@@ -124,7 +123,7 @@ class ImageFolder(Node):
     def _load(self, index: int) -> dict[str, Any]:
         store, path = self.stores[self.owners[index]], self.paths[index]
         with (
-            files.reaching(files.File(store, path, 0)),
+            reaching(File(store, path, 0)),
             self.open_image(io.BytesIO(store.fs.cat_file(path))) as image,
         ):
             return {"image": np.array(image.convert("RGB")), "label": self.labels[index]}

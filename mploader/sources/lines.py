@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, ClassVar
 
-from mploader.sources.files import Bytes, Damage, File, compression_hint
+from mploader.sources.compression import compression_hint
+from mploader.sources.damage import Damage
+from mploader.sources.files import Bytes, File
 from mploader.sources.format import Decoder, Format, Run
 
 _BLOCK_BYTES = 1 << 17

@@ -18,7 +18,9 @@ from mploader.core.keys import Indices
 from mploader.core.node import Node, SpecOf
 from mploader.core.scope import Request, Scope
 from mploader.core.spec import Spec, common
-from mploader.sources.files import Bytes, Damage, File, compression_hint, fingerprint, source_error
+from mploader.sources.compression import compression_hint
+from mploader.sources.damage import Damage, source_error
+from mploader.sources.files import Bytes, File, fingerprint
 from mploader.sources.format import Decoder, Format, Run, in_runs
 from mploader.sources.records import from_records
 

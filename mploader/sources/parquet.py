@@ -21,8 +21,9 @@ from mploader.core.node import Node
 from mploader.core.pace import CHUNK_ELEMENTS
 from mploader.core.scope import Request, Scope
 from mploader.core.structure import Layout
-from mploader.sources.csv_header import Header
-from mploader.sources.files import Damage, File, require, source_error
+from mploader.sources.column_names import column_index
+from mploader.sources.damage import require, source_error
+from mploader.sources.files import File
 from mploader.sources.parts import PartReader, over_parts
 
 _READ_BUFFER_BYTES = 1 << 20
@@ -38,10 +39,6 @@ def from_parquet(files: tuple[File, ...], columns: Sequence[str] | None, name: s
 
     def groups_of(file: File) -> list[int] | SourceError:
         try:
-            if file.compression:
-                raise Damage(
-                    "Parquet compresses itself, and cannot be read inside another compressor"
-                )
             with file.raw() as stream:
                 footer = opener(stream).metadata
                 return [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
@@ -126,9 +123,9 @@ class Parquet(PartReader):
             )
             footers.clear()
             footers[index] = parquet.metadata
-            header = Header(parquet.schema_arrow.names, "", 0)
-            keys = tuple(header.names if self.columns is None else self.columns)
-            names = [header.names[header.index(key)] for key in keys]
+            own = parquet.schema_arrow.names
+            keys = tuple(own if self.columns is None else self.columns)
+            names = [own[column_index(own, key)] for key in keys]
             info = parquet.metadata.row_group(group)
             row_bytes = max(1, info.total_byte_size // max(1, info.num_rows))
             # Fixed by the file, so that damage costs the same rows whatever the budget.

@@ -10,18 +10,22 @@ from itertools import compress
 from typing import Any
 
 from mploader.core.failure import Failure
-from mploader.sources.files import Damage, File, compression_hint, source_error
+from mploader.sources.compression import compression_hint
+from mploader.sources.damage import Damage, source_error
+from mploader.sources.files import File
 from mploader.sources.format import NO_STOP, Decoder, Format, Run
 
 
 class Broken(Exception):
-    """The record of a file that cannot be read any further. Its cause says why."""
+    """The record of a file that cannot be read any further."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)  # In `args`, since pickling drops a `__cause__`.
+        self.error = error
 
 
 def _broken(error: Exception, offset: int) -> Run:
-    record = Broken()
-    record.__cause__ = error
-    return Run([record], [offset], [NO_STOP])
+    return Run([Broken(error)], [offset], [NO_STOP])
 
 
 class FileReader:
@@ -54,6 +58,8 @@ class FileReader:
         self, start: int, stop: int, *, skim: bool = False, exact: bool = False
     ) -> Iterator[Run]:
         """The records that are elements. `start` may be anywhere, unless it is `exact`."""
+        if start >= NO_STOP:  # A resume from after a Broken record.
+            return
         if not self.format.can_seek(self.file):
             begin = 0
         elif start and not (exact or self.format.finds_start):
@@ -76,7 +82,7 @@ class FileReader:
 
     def _reported(self, broken: Run, stop: int) -> bool:
         """Whether another part of the file will meet the same damage, and is the one to say so."""
-        if not isinstance(broken.records[0].__cause__, Damage):
+        if not isinstance(broken.records[0].error, Damage):
             return False
         return broken.starts[0] >= stop or (broken.starts[0] > 0 and "_decoder" not in vars(self))
 
@@ -93,7 +99,10 @@ class FileReader:
         return Run(records, starts, ends)
 
     def _find(self, offset: int) -> tuple[Any, int]:
-        """Where the first record from `offset` on starts, and the number of those before it."""
+        """Where to read from for the first record from `offset` on, and the number before it.
+
+        That is short of `offset` only after the last record, or one too long to have a known end.
+        """
         known = bisect_right(self._offsets, offset) - 1
         start, number = self._offsets[known], self._numbers[known]
         if start == offset:
@@ -102,14 +111,14 @@ class FileReader:
             for run in runs:
                 if type(run.records[0]) is Broken:
                     # The part that holds damage reports it. Trouble in reaching the file is ours too.
-                    error = run.records[0].__cause__
+                    error = run.records[0].error
                     return (NO_STOP if isinstance(error, Damage) else error), number
                 start = run.ends[-1]
                 number += sum(run.spans) if run.spans else len(run.starts)
                 if start > self._offsets[-1]:
                     self._offsets.append(start)
                     self._numbers.append(number)
-        return (start if start >= offset else NO_STOP), number
+        return start, number
 
     def _number_at(self, offset: int) -> int:
         if self.format.can_seek(self.file):
@@ -138,13 +147,12 @@ class FileReader:
         place = f"{self.file}, {self.format.unit} {self._number_at(offset) + 1}"
         if not isinstance(error, Broken):
             return Failure(source_error(place, error))
-        assert error.__cause__ is not None
-        result = source_error(place, error.__cause__)
+        result = source_error(place, error.error)
         hint = ""
         if offset == 0 and self.file.compression is None:
             with suppress(Exception), self.file.open() as data:
                 hint = compression_hint(data.read(16))
-        elif offset == 0 and isinstance(error.__cause__, OSError):
+        elif offset == 0 and isinstance(error.error, OSError):
             hint = f"if it is not {self.file.compression}-compressed, pass compression=None"
         advice = f"; {hint}" if hint and hint not in str(result) else ""
         return Failure(type(result)(f"{result}{advice}. The rest of the file cannot be read."))

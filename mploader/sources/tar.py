@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mploader.sources.files import Bytes, Damage, File
+from mploader.sources.damage import Damage
+from mploader.sources.files import Bytes, File
 from mploader.sources.format import NO_STOP, Decoder, Format, Run, in_runs
 
 _BLOCK = tarfile.BLOCKSIZE

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mploader.sources.files import Bytes, Damage, File
+from mploader.sources.damage import Damage
+from mploader.sources.files import Bytes, File
 from mploader.sources.format import Decoder, Format, Run, in_runs
 
 _HEAD = struct.Struct("<QI")

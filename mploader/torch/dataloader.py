@@ -15,13 +15,14 @@ from mploader.coordinator import checkpoint
 from mploader.coordinator.delivery import Delivery, Elements
 from mploader.coordinator.engine import Engine
 from mploader.coordinator.pools import Settings
+from mploader.coordinator.sizing import Sizing
 from mploader.core.errors import CheckpointError, Error
 from mploader.core.output import Output
 from mploader.sharing import control
-from mploader.torch.generators import Generators, States, samplers
+from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput
 from mploader.torch.pipeline import Desk, WorkerStart, pipeline
-from mploader.torch.sampling import Sampling
+from mploader.torch.progress import Progress
 
 
 class DataLoader(data.DataLoader):  # type: ignore[misc]
@@ -31,8 +32,10 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     """
 
     _workers: _Workers | None = None
-    _progress: _Progress | None = None
+    _progress: Progress | None = None
     _loaded: dict[str, Any] | None = None
+    _sized: tuple[int, Sizing] | None = None
+    """The last `num_workers`, and what `mploader resize` has made of it."""
 
     def __iter__(self) -> _Batches:
         generators = Generators(self)
@@ -40,17 +43,21 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         unspent = None if self._progress is None else self._progress.unspent
         loaded, self._loaded = self._loaded or unspent, None
         if loaded is not None and loaded["epoch"] is not None:
-            progress = _Progress.resumed(self, generators, loaded["epoch"])
+            progress = Progress.resumed(self, generators, loaded["epoch"])
             generators.write(loaded["generators"])
         else:
             generators.write(loaded["generators"] if loaded else {})
-            progress = _Progress(self, generators)
+            progress = Progress(self, generators)
         progress.unspent = loaded and loaded | (
             {"epoch": None} if progress.sampling.is_spent else {}
         )
         workers = self._workers
         if workers is None or workers.count != self.num_workers:
-            workers = _Workers(self, progress.sampling.orders.seed)
+            count: int | None = self.num_workers
+            if self._sized is not None and self._sized[0] == count:
+                count = self._sized[1].choice
+            workers = _Workers(self, count, progress.sampling.orders.seed)
+            self._sized = self.num_workers, workers.engine.sizing
         self._workers = workers if self.persistent_workers else None
         self._progress = progress
         return _Batches(self, workers, progress)
@@ -91,9 +98,8 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         return f"{sizes[0]} samples in {sizes[1]} batches, {text}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_workers", "_progress")
-        }
+        running = ("_workers", "_progress", "_sized")
+        return {key: value for key, value in vars(self).items() if key not in running}
 
 
 def _length(sized: Any) -> int | str:
@@ -106,7 +112,7 @@ def _length(sized: Any) -> int | str:
 class _Workers:
     """An engine, which ends when the last holder of this lets go."""
 
-    def __init__(self, loader: DataLoader, seed: int) -> None:
+    def __init__(self, loader: DataLoader, count: int | None, seed: int) -> None:
         self.count = loader.num_workers
         self.desk = Desk()
         self.delivery: Delivery | None = None
@@ -122,7 +128,7 @@ class _Workers:
             resizable=not isinstance(loader.dataset, data.IterableDataset),
             name=type(loader.dataset).__name__,
         )
-        self.engine = Engine(pipeline(loader, self.desk, start), self.count, settings)
+        self.engine = Engine(pipeline(loader, self.desk, start), count, settings)
         control.announce(self.engine)
         self.close = weakref.finalize(self, self.engine.close)
 
@@ -135,74 +141,17 @@ def _output(loader: DataLoader) -> Output | None:
     return None
 
 
-class _Progress:
-    """How an epoch began and how far it has come: enough to begin it again and skip to here."""
-
-    def __init__(self, loader: DataLoader, generators: Generators) -> None:
-        self.finished = self.stale = False
-        self.is_iterable = isinstance(loader.dataset, data.IterableDataset)
-        self.unspent: dict[str, Any] | None = None
-        """The state that it was loaded from, until a batch is asked for."""
-        self.position: Any = None
-        self._epochs = [getattr(sampler, "epoch", None) for sampler in _with_epochs(loader)]
-        before = generators.read()
-        # The same draws in the same order as torch makes, so that a seed gives torch's order.
-        replicas = range(max(1, loader.num_workers))
-        self.sampling = Sampling(replicas if self.is_iterable else loader._index_sampler)
-        seed = torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
-        self.sampling.orders.seed = int(seed)
-        self.sampling.fill()
-        after = generators.read()
-        self.start: States = {name: state for name, state in before.items() if state != after[name]}
-
-    def save(self) -> dict[str, Any]:
-        sampling = self.sampling
-        position = self.position() if self.is_iterable and callable(self.position) else None
-        return {
-            "start": self.start,
-            "sampler epochs": [epoch if type(epoch) is int else None for epoch in self._epochs],
-            "delivered": sampling.delivered,
-            "witness": sampling.witness(),
-            "position": position,
-        }
-
-    @classmethod
-    def resumed(
-        cls, loader: DataLoader, generators: Generators, saved: dict[str, Any]
-    ) -> _Progress:
-        for sampler, epoch in zip(_with_epochs(loader), saved["sampler epochs"], strict=False):
-            if epoch is not None:
-                sampler.set_epoch(epoch)
-        generators.write(saved["start"])
-        progress = cls(loader, generators)
-        progress.position = saved["position"] if progress.is_iterable else saved["delivered"]
-        for _ in range(saved["delivered"]):
-            progress.sampling.advance()
-        # Ranks commonly all load the state that one of them saved.
-        sharded = any(
-            getattr(s, "num_replicas", getattr(s, "num_processes", 1)) > 1 for s in samplers(loader)
-        )
-        if progress.sampling.witness() != saved["witness"] and not sharded:
-            raise CheckpointError(
-                "the sampler does not give the order that it gave when the state was saved; have "
-                "it draw from a torch.Generator in its `generator` attribute, or follow `set_epoch`"
-            )
-        return progress
-
-
-def _with_epochs(loader: DataLoader) -> list[Any]:
-    return [sampler for sampler in samplers(loader) if hasattr(sampler, "set_epoch")]
-
-
 class _Batches:
-    def __init__(self, loader: DataLoader, workers: _Workers, progress: _Progress) -> None:
+    def __init__(self, loader: DataLoader, workers: _Workers, progress: Progress) -> None:
         self._loader, self._workers, self._progress = loader, workers, progress
         if workers.delivery is not None:
             workers.delivery.end(None)
         workers.desk.orders = progress.sampling.orders
+        workers.desk.orders.is_first = workers.delivery is None
         engine = workers.engine
         delivery = workers.delivery = engine.deliver(0, progress.position)
         progress.position = delivery.position
+        self._delivery = delivery
         self._elements = Elements(delivery, workers)
 
     def __iter__(self) -> _Batches:
@@ -217,7 +166,7 @@ class _Batches:
         if progress.stale:
             raise Error("the DataLoader has loaded a state since this iterator was made")
         try:
-            batch = next(self._elements)
+            return next(self._elements)
         except StopIteration:
             progress.finished = True
             if not self._loader.persistent_workers:
@@ -226,12 +175,8 @@ class _Batches:
             if error is not None:
                 raise error from error.__cause__
             raise
-        except Exception:
-            self._advance()
-            raise
-        self._advance()
-        return batch
-
-    def _advance(self) -> None:
-        if not self._progress.is_iterable:
-            self._progress.sampling.advance()
+        finally:
+            # By the position, which passes a failed batch only if the consumer reads on.
+            done = 0 if progress.is_iterable else self._delivery.position() or 0
+            while progress.sampling.delivered < done:
+                progress.sampling.advance()

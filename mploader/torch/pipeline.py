@@ -34,6 +34,8 @@ class Orders:
     """One epoch's work by number, which the consumer's thread adds to and takes from."""
 
     seed: int = 0
+    is_first: bool = True
+    """Whether the workers were started for this epoch, and so with its seed."""
     items: dict[int, Any] = field(default_factory=dict)
     count: int = 0
     complete: bool = False
@@ -50,7 +52,7 @@ class Desk:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class FromDesk(Node):
-    """Gives `(seed, order)` pairs."""
+    """Gives `(seed, is_first, order)` for each order."""
 
     kind = "sampler"
     may_run_early = False
@@ -64,7 +66,7 @@ class FromDesk(Node):
             if start >= stop:
                 yield WAITING
                 continue
-            rows = [(orders.seed, orders.items.get(number)) for number in range(start, stop)]
+            rows = [(orders.seed, orders.is_first, orders.items.get(n)) for n in range(start, stop)]
             numbers = np.arange(start, stop)
             yield Chunk(Rows(rows), numbers.view(np.uint64), numbers, trail.counted(start))
             start = stop
@@ -87,7 +89,7 @@ class Fetch(Elementwise):
     def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
         with randomness.globals_kept():
             rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
-            batches = [self._batch(number, seed, order, scope) for number, (seed, order) in rows]
+            batches = [self._batch(number, seed, order, scope) for number, (seed, _, order) in rows]
         failed = any(
             isinstance(batch, Rows) and type(batch.items[0]) is Failure for batch in batches
         )
@@ -156,8 +158,8 @@ class Replica:
     drop_last: bool
     collate_fn: Any
 
-    def __call__(self, seed: int, index: int) -> Iterator[Any]:
-        if self.start.count and seed != self.start.seed:  # A later epoch of a persistent worker.
+    def __call__(self, seed: int, is_first: bool, index: int) -> Iterator[Any]:
+        if self.start.count and not is_first:
             self.start.reseed(seed, index)
         samples = iter(self.start.dataset)
         if self.batch_size is None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,9 @@ class Sampling:
         self._pull()
 
     def witness(self) -> int:
-        """A checksum of the last indices delivered, to tell whether a replay has met them again."""
-        try:
-            return zlib.crc32(np.asarray(self._latest, np.int64).tobytes())
-        except (TypeError, ValueError, OverflowError):
-            return 0
+        """A checksum of the last batch delivered and all that wait, for a replay to meet again."""
+        checksum = 0
+        for order in [self._latest, *self.orders.items.values()]:
+            with suppress(TypeError, ValueError, OverflowError):
+                checksum = zlib.crc32(np.asarray(order, np.int64).tobytes(), checksum)
+        return checksum

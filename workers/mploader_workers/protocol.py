@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +13,11 @@ BOARD_BYTES = 256
 
 Clone = Callable[[Any], Any]
 """Pickles a value as a reply would be, and unpickles it."""
+
+
+def board_of(task: int) -> bytes:
+    """A board that tells only the task, which stands in its first eight bytes."""
+    return task.to_bytes(8, sys.byteorder).ljust(BOARD_BYTES, b"\0")
 
 
 class Cursor(Protocol):

@@ -30,6 +30,7 @@ from mploader_workers.protocol import (
     Replied,
     Started,
     Traced,
+    board_of,
 )
 from mploader_workers.shipment import pickle_job, unpickle_job
 
@@ -53,9 +54,8 @@ def _pack(payload: Payload | None, reducer: pickling.Reducer, known: frozenset[s
             buffers.append(np.frombuffer(buffer.raw(), np.uint8))
         return len(buffer.raw()) < _IN_BAND_BYTES
 
-    return b"" if payload is None else pickling.dumps(
-        payload(np.empty), in_band, reducer, known
-    ), buffers
+    body = b"" if payload is None else pickling.dumps(payload(np.empty), in_band, reducer, known)
+    return body, buffers
 
 
 def _unpack(body: bytes, buffers: list[Any]) -> Parcel:
@@ -153,7 +153,8 @@ class RayPool:
         self._workers[worker].actor.cancel.remote(task)
 
     def kill(self, worker: int) -> None:
-        record = self._workers[worker]
+        if (record := self._workers.get(worker)) is None:
+            return  # Its `Died` is among the events being handled.
         failed: Future[Any] = Future()
         failed.set_exception(RuntimeError("stopped"))
         record.pending.appendleft((record.pending[0][0] if record.pending else 0, failed))
@@ -239,8 +240,3 @@ class RayPool:
             with suppress(Exception):
                 ray.kill(record.actor)
         self._workers = {}
-
-
-def board_of(task: int) -> bytes:
-    """A board that tells only the task, which stands in its first eight bytes."""
-    return task.to_bytes(8, sys.byteorder).ljust(BOARD_BYTES, b"\0")

@@ -10,6 +10,7 @@ import signal
 import socket
 import struct
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _LINUX = sys.platform.startswith("linux")
@@ -114,11 +115,16 @@ def _cgroup_values(name: str, legacy: str) -> list[list[str]]:
     return [[word for path in group for word in path.read_text().split()] for group in found]
 
 
-def usable_cores() -> float:
-    """The cores that CPU affinity and container limits leave to this process."""
-    cores = float(len(os.sched_getaffinity(0)) if _LINUX else os.cpu_count() or 1)
+def usable_cores(ranks: int = 1) -> float:
+    """The cores that CPU affinity and container limits leave to this one of so many `ranks`."""
+    own = shared = len(os.sched_getaffinity(0)) if _LINUX else os.cpu_count() or 1
+    if _LINUX:
+        # A launcher that has bound each rank to its own cores has already divided them.
+        with suppress(OSError):
+            shared = max(own, len(os.sched_getaffinity(os.getppid())))
     limits = _cgroup_values("cpu.max", "cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us")
-    return min([cores, *(int(quota) / int(period) for quota, period in limits if quota.isdigit())])
+    quotas = [int(quota) / int(period) for quota, period in limits if quota.isdigit()]
+    return min(float(own), min([shared, *quotas]) / ranks)
 
 
 def memory_limit() -> int:
