@@ -42,6 +42,7 @@ from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
+from mploader.sources.files import Options
 from mploader.sources.patterns import match, patterns_of
 
 AUTOTUNE = -1
@@ -142,7 +143,7 @@ class Dataset(FileSources):
         seed: int | None = None,
         name: str | None = None,
         *,
-        storage_options: files.Options = None,
+        storage_options: Options = None,
     ) -> Dataset:
         """The sorted paths of the files that match one glob or several. No match is an error.
 

@@ -20,7 +20,7 @@ from mploader.core.node import Node, SpecOf
 from mploader.core.scope import Request, Scope
 from mploader.core.spec import INT64, Spec
 from mploader.sources.damage import reaching, require
-from mploader.sources.files import File, Options, Store
+from mploader.sources.files import File, Options, Store, fingerprint
 from mploader.sources.patterns import match, patterns_of
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
@@ -87,7 +87,7 @@ def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
         labels=np.array(labels),
         owners=np.array(owners, np.int32),
         paths=list(paths),
-        files=files.fingerprint(sizes),
+        files=fingerprint(sizes),
         open_image=image.open,
         name=name,
     )
