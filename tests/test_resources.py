@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import textwrap
 import threading
 from itertools import islice
 
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from mploader import Dataset, Loader
+from mploader_workers import system
 from support import Calls, python, read, script
 
 BIG_BATCHES = """
@@ -188,3 +190,19 @@ def test_nothing_grows_over_five_hundred_epochs(early_exit):
     (pids, fds, memory), (later_pids, later_fds, later_memory) = readings
     assert (later_pids, later_fds) == (pids, fds)
     assert later_memory - memory < 25e6
+
+
+def test_cores_are_divided_between_ranks_once(monkeypatch):
+    cores = len(os.sched_getaffinity(0))
+    monkeypatch.setattr(system, "_cgroup_values", lambda *_: [["max", "100000"]])
+    assert system.usable_cores(4) == cores / 4
+    monkeypatch.setattr(system, "_cgroup_values", lambda *_: [["50000", "100000"]])
+    assert (system.usable_cores(), system.usable_cores(2)) == (0.5, 0.25)
+    bound_to_one_core = """
+        import os
+        from mploader_workers import system
+        system._cgroup_values = lambda *_: []
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(system.usable_cores(len(os.sched_getaffinity(os.getppid()))))
+    """
+    assert python("-c", textwrap.dedent(bound_to_one_core)).stdout == "1.0\n"

@@ -126,7 +126,7 @@ def test_serve_and_its_death(tmp_path, ending):
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs the right to act as another user")
 def test_another_user_cannot_connect():
-    source = "import os, mploader\nos.setuid(65534)\nmploader.connect('mine')"
+    source = "import os\nfrom mploader import connect\nos.setuid(65534)\nconnect('mine')"
     with Loader(nested(), 0) as loader:
         loader.share("mine")
         assert "must be a folder of your own" in python("-c", source, check=False).stderr

@@ -79,10 +79,9 @@ def test_auto_on_real_workers():
 
         def step():
             assert len(set(next(elements))) == 1
-            time.sleep(0.01)
             return loader.workers >= 3
 
-        eventually(step, 60)
+        eventually(step, 60)  # Its pause of 10 ms is the training step.
         eventually(lambda: loader.workers == 1, 60)
 
 

@@ -52,7 +52,7 @@ class Server:
 
     def _serve(self, sock: socket.socket) -> None:
         with Peer(sock) as peer:
-            while (request := peer.receive(lambda: self._closed)) is not None:
+            while (request := peer.receive(lambda: self._closed)) and not self._closed:
                 try:
                     if request[0] == "reset":
                         self._reset()

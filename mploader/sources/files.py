@@ -62,7 +62,8 @@ class File:
     @contextmanager
     def raw(self) -> Iterator[Any]:
         """The file as it is stored. Raises if its size is no longer what it was."""
-        with self.store.fs.open(self.path, "rb", block_size=_REMOTE_BLOCK_BYTES) as stream:
+        fs = self.store.fs  # That of an archive closes it when it is collected.
+        with fs.open(self.path, "rb", block_size=_REMOTE_BLOCK_BYTES) as stream:
             if stream.size != self.size:
                 raise OSError(f"its size has changed from {self.size:,} to {stream.size:,} bytes")
             yield stream

@@ -111,9 +111,8 @@ def pickle_job(job: Any, reducer: pickling.Reducer, *, by_path: bool = True) -> 
     pickler.dump(job)
     classes = {pickling.share_class(cls): cls for cls in pickler.classes}
     pickler.dump(classes)
-    return Pickled(
-        [file.getbuffer(), *pickler.buffers], frozenset(classes), _installed(pickler.modules)
-    )
+    modules = _installed(pickler.modules, {__package__, type(job).__module__.partition(".")[0]})
+    return Pickled([file.getbuffer(), *pickler.buffers], frozenset(classes), modules)
 
 
 def unpickle_job(parts: list[Any]) -> tuple[Job, frozenset[str]]:
@@ -124,10 +123,11 @@ def unpickle_job(parts: list[Any]) -> tuple[Job, frozenset[str]]:
     return job, frozenset(classes)
 
 
-def _installed(names: dict[str, None]) -> list[str]:
+def _installed(names: dict[str, None], packages: set[str]) -> list[str]:
     """The installed modules among `names`, and those that the user's modules among them use.
 
     The user's own wait until after the fork: importing them may open files or start threads.
+    Our `packages` count as installed even where they run from a checkout.
     """
     stdlib = sysconfig.get_path("stdlib")
     installed: dict[str, None] = {}
@@ -139,7 +139,7 @@ def _installed(names: dict[str, None]) -> list[str]:
         path = getattr(module, "__dict__", {}).get("__file__")
         if path is None:
             continue
-        ours = name.partition(".")[0] == __package__
+        ours = name.partition(".")[0] in packages
         if ours or "-packages" + os.sep in path or path.startswith(stdlib):
             installed[name] = None
             continue
