@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import json
 import os
+import signal
 import sys
 import time
 import zlib
@@ -99,6 +100,7 @@ def main(name, module, variant, share="1"):
         result |= timed_epoch(work, start_epoch, large)
     print("\n" + json.dumps(result), flush=True)
     # Some loaders hang or complain when left to shut down, which is not what is measured here.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises when a worker dies.
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()
