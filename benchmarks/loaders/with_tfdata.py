@@ -1,5 +1,7 @@
 """tf.data through `numpy_function`, and with its own ops for the table."""
 
+import os
+
 import numpy as np
 import tensorflow as tf
 
@@ -44,6 +46,8 @@ def build(work, variant):
     else:
         dataset = mapped(tf.data.Dataset.range(work.count), work.fn, work.fn(0), work)
         dataset = dataset.batch(work.batch) if work.batch else dataset
-    return dataset.prefetch(
-        work.workers * (work.look_ahead if variant == "look-ahead" else 2)
-    ).as_numpy_iterator
+    options = tf.data.Options()
+    # Its own pool has a thread a core, which would leave it fewer workers than the others have.
+    options.threading.private_threadpool_size = max(work.workers, os.cpu_count())
+    ahead = work.workers * (work.look_ahead if variant == "look-ahead" else 2)
+    return dataset.prefetch(ahead).with_options(options).as_numpy_iterator

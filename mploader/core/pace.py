@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-STEP_SECONDS = 0.003
-"""How long an op works on one chunk. Short, so that the chunk stays in the processor's cache."""
+STEP_SECONDS = 0.01
+"""How long an op works on one chunk: enough to hide the fixed cost of a chunk, about 0.2 ms."""
 TURN_SECONDS = 0.02
 """How long a worker works between two messages."""
 CHUNK_BYTES = 4 << 20

@@ -80,7 +80,7 @@ class Run:
     """The failures that `ignore_errors` dropped, until they are reported."""
 
     def clock(self) -> float:
-        """What steps are sized by. Waiting evicts nothing, so a step may wait for a whole turn."""
+        """What steps are sized by. Waiting counts for less, so a step may wait for a whole turn."""
         return time.thread_time() + time.perf_counter() * STEP_SECONDS / self.turn_seconds / 2
 
     def size(self, pace: Pace) -> int:
