@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import signal
 import tempfile
 
 import psutil
@@ -11,6 +12,8 @@ from support import Calls, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell starts background jobs with Ctrl-C ignored, and the scripts under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -21,13 +24,19 @@ def own_sockets():
         yield
 
 
+def is_template(process):
+    try:
+        return "mploader_workers" in " ".join(process.cmdline())
+    except psutil.NoSuchProcess:  # It has just ended, or is a zombie.
+        return False
+
+
 @pytest.fixture(autouse=True)
 def no_process_is_left(monkeypatch):
     monkeypatch.delenv("MPLOADER_WORKERS", raising=False)
 
     def templates():
-        children = psutil.Process().children()
-        return [child for child in children if "mploader_workers" in " ".join(child.cmdline())]
+        return list(filter(is_template, psutil.Process().children()))
 
     before = templates()
     yield
