@@ -5,7 +5,17 @@ import random
 import pytest
 
 from mploader.coordinator.scheduler import ORDERS_PER_WORKER, Scheduler, Stage
+from mploader.core.pace import TURN_SECONDS
 from mploader_workers.ring import Ring
+
+
+@pytest.mark.parametrize(("turn_cost", "workers"), [(0.0002, 128), (0.0015, 32)])
+def test_many_workers_take_longer_turns_however_many_cores_there_are(turn_cost, workers):
+    scheduler = Scheduler(budget=200, cores=256, turn_cost=turn_cost)
+    scheduler.workers = 2
+    assert scheduler.turn_seconds == TURN_SECONDS
+    scheduler.workers = workers
+    assert workers / scheduler.turn_seconds * turn_cost == pytest.approx(0.25)
 
 
 @pytest.mark.parametrize("seed", range(60))

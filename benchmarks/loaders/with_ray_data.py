@@ -6,7 +6,7 @@ from benchmarks.loaders import ours_on_ray, plain
 
 
 def build(work, variant):
-    ours_on_ray.start_ray(work)
+    ours_on_ray.start_ray(work.workers)
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order = True
     context.enable_progress_bars = False

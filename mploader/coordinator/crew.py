@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 from itertools import count
@@ -24,6 +25,8 @@ STALL_WARNING_SECONDS = 30.0
 NO_WORKERS_SECONDS = 60.0
 _ABANDONED_SECONDS = 1.0
 _WATCH_SECONDS = 0.1
+_TRUSTED_SECONDS = 0.5
+"""A worker that replied this recently is not asked what it does: on Ray, asking costs a message."""
 
 
 @dataclass
@@ -31,6 +34,7 @@ class _Member:
     index: int
     since: float
     """When its board last changed."""
+    replied: float = -math.inf
     pid: int | None = None
     activity: Activity | None = None
     warnings: int = 0
@@ -162,7 +166,7 @@ class Crew:
         record = self._ledger.workers[member.index]
         record.busy_seconds += event.seconds
         record.cpu_seconds += event.cpu_seconds
-        member.activity = None
+        member.activity, member.replied = None, self._listened
         if not scheduler.is_live(task):
             return
         size = len(event.parcel.body) + sum(map(len, event.parcel.buffers))
@@ -236,6 +240,7 @@ class Crew:
         """Looks at every busy worker's board, to find those that have stopped moving."""
         # If this process was suspended, workers may have been too, through no fault of theirs.
         suspended, self._watched = now - self._watched > 20 * _WATCH_SECONDS, now
+        trusted = min(_TRUSTED_SECONDS, (self._timeout or math.inf) / 4)
         for number, member in self._members.items():
             seat = self._scheduler.seats.get(number)
             if member.delayed and member.pid is None:
@@ -245,6 +250,8 @@ class Crew:
                     raise Error(f"no worker could start in {NO_WORKERS_SECONDS:g} s: {self._delay}")
                 continue
             if member.timed_out or member.dismissed or (seat and not seat.orders):
+                continue
+            if now - member.replied < trusted:
                 continue
             activity: Any = seat and Board(bytearray(self._pool.board(number))).read()
             if suspended or activity != member.activity:

@@ -88,7 +88,7 @@ class Driver:
         self.last_epoch: int | None = None
         """Epochs after this one are not started early."""
         self._ledger, self._sizing, self._settings = ledger, sizing, settings
-        self._scheduler = Scheduler(0, sizing.cores)
+        self._scheduler = Scheduler(0, sizing.cores, pool.turn_cost)
         self._queue_bytes = 0
         self._crew = Crew(pool, self._scheduler, ledger, settings.timeout)
         self._plan = plan(root, self._scheduler, ledger.exchanges)

@@ -15,6 +15,8 @@ from mploader.core.pace import CHUNK_BYTES, TURN_SECONDS, Pace
 
 ORDERS_PER_WORKER = 2
 _LONGEST_TURN_SECONDS = 0.2
+_MESSAGE_SHARE = 0.25
+"""Of the coordinator's one thread, which shares the GIL with the training step."""
 _MOST_TURNS_PER_WORKER = 64
 _UNSEEN_REPLY_BYTES = 32 << 20
 # A wider window means touching fresh pages, which only pays for a wait longer than that takes.
@@ -89,8 +91,8 @@ class Order(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, budget: int, cores: float = 1) -> None:
-        self._cores = cores
+    def __init__(self, budget: int, cores: float = 1, turn_cost: float = 0.0) -> None:
+        self._cores, self._turn_cost = cores, turn_cost
         self.budget = budget
         self.workers = 1
         """How many there should be. Some may not have a seat yet."""
@@ -111,8 +113,10 @@ class Scheduler:
 
     @property
     def turn_seconds(self) -> float:
-        """Longer where many workers share a core, or their messages alone would fill it."""
-        return min(_LONGEST_TURN_SECONDS, TURN_SECONDS * max(1, self.workers / self._cores / 4))
+        """Longer where the workers' messages would else fill their cores, or the coordinator's."""
+        for_cores = TURN_SECONDS * self.workers / self._cores / 4
+        for_coordinator = self.workers * self._turn_cost / _MESSAGE_SHARE
+        return min(_LONGEST_TURN_SECONDS, max(TURN_SECONDS, for_cores, for_coordinator))
 
     @property
     def has_work(self) -> bool:

@@ -31,6 +31,8 @@ class _Worker:
 class LocalPool:
     """Implements `Pool`."""
 
+    turn_cost = 0.0002
+
     def __init__(self, launcher: Launcher, reducer: pickling.Reducer) -> None:
         self.hold_bytes = 0
         self._launcher = launcher

@@ -100,6 +100,8 @@ class Pool(Protocol):
 
     hold_bytes: int
     """Once more shared memory than this is held through replies, later ones are copies."""
+    turn_cost: float
+    """Roughly the seconds of CPU that one order and its reply take in this process."""
 
     def spawn(self, worker: int, index: int) -> None:
         """Starts a worker. `Started` or `Died` follows."""

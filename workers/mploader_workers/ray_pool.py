@@ -118,6 +118,7 @@ class RayPool:
     """Implements `Pool`."""
 
     hold_bytes = 0
+    turn_cost = 0.0015
 
     def __init__(self, job: Job) -> None:
         pickled = pickle_job(job, job.reduce, by_path=False)
