@@ -20,6 +20,22 @@ def op(build):
     return build
 
 
+class FixedDraws:
+    """Stands in for `random.Random` where a row's parameters must never change."""
+
+    def random(self):
+        return 0.45
+
+    def randint(self, low, high):
+        return high
+
+    def randrange(self, *bounds):
+        return bounds[-1] - 1
+
+    def choice(self, options):
+        return options[1]
+
+
 def fold(*element):
     """Any element as one integer that depends on all of it."""
     return zlib.crc32(repr(plain(element)).encode()) % 1000

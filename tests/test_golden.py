@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from battery import OPS
+from battery import OPS, FixedDraws
 from mploader import Dataset, Loader
 from support import plain
 
@@ -42,20 +42,6 @@ def pipelines():
     yield "keys of passes", Dataset.range(3).filter(bool).repeat(3).cache().repeat().random_map(raw)
     endless = [Dataset.range(start, start + 5).shuffle().repeat() for start in (0, 10, 20)]
     yield "endless mix", Dataset.sample_from_datasets(endless, [0.5, 0.2, 0.3]).skip(10**10)
-
-
-class FixedDraws:
-    def random(self):
-        return 0.45
-
-    def randint(self, low, high):
-        return high
-
-    def randrange(self, *bounds):
-        return bounds[-1] - 1
-
-    def choice(self, options):
-        return options[1]
 
 
 PIPELINES = dict(pipelines())

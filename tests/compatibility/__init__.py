@@ -1,0 +1,1 @@
+"""What users have stored or written against a release, which every later release must honour."""

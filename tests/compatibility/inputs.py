@@ -1,0 +1,130 @@
+"""The files that the golden pipelines read. Changing a byte here invalidates recorded states.
+
+A state's fingerprint covers the sizes of the files. So plain files are laid out by the code below,
+and those whose bytes a library decides are committed in `fixtures/`; see make_fixtures.py.
+"""
+
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import google_crc32c
+
+FIXTURES = Path(__file__).with_name("fixtures")
+LARGE_WIDTH = 5200
+
+# The numbers of each file's records, and their width. Large files are of three and two parts.
+SMALL = {f"small-{i:02}": (range(1000 * i, 1000 * i + 100 + 3 * i), 8) for i in range(12)}
+MEDIUM = {f"medium-{i}": (range(20_000 + 1000 * i, 20_590 + 1010 * i), 8) for i in range(3)}
+LARGE = {
+    "large-0": (range(30_000, 30_900), LARGE_WIDTH),
+    "large-1": (range(31_000, 31_450), LARGE_WIDTH),
+}
+
+
+def filler(number, width):
+    """Of uneven lengths, so that records straddle the ends of parts."""
+    return "abcdefg"[number % 7] * (width + number % 5)
+
+
+def text(numbers, width):
+    return "".join(f"{n} é {filler(n, width)}\n" for n in numbers).encode()
+
+
+def jsonl(numbers, width):
+    lines = (
+        f'{{"n": {n}, "text": "{filler(n, width)}"}}\n' + "\n" * (n % 50 == 9) for n in numbers
+    )
+    return "".join(lines).encode()
+
+
+def csv(numbers, width):
+    cells = (f'"{filler(n, width)},\n""{n}"""' if n % 3 else filler(n, width) for n in numbers)
+    return ("n,text\r\n" + "".join(f"{n},{cell}\r\n" for n, cell in zip(numbers, cells))).encode()
+
+
+def tfrecord(numbers, width):
+    def checked(data):
+        crc = google_crc32c.value(data)
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    records = (f"{n} {filler(n, width)}".encode() for n in numbers)
+    return b"".join(checked(struct.pack("<Q", len(data))) + checked(data) for data in records)
+
+
+def tar(numbers, width):
+    def member(name, content):
+        before = name.encode().ljust(100, b"\0") + b"0000644\0" + b"0000000\0" * 2
+        before += b"%011o\0%011o\0" % (len(content), 0)
+        after = (b"0" + bytes(100) + b"ustar\x0000").ljust(356, b"\0")
+        checksum = b"%06o\0 " % (sum(before + after) + sum(b" " * 8))
+        return before + checksum + after + content.encode() + bytes(-len(content) % 512)
+
+    # Headers and padding make up the rest of a large sample's width.
+    width = min(width, 3500)
+    samples = (member(f"{n}.cls", str(n)) + member(f"{n}.txt", filler(n, width)) for n in numbers)
+    return b"".join(samples) + bytes(1024)
+
+
+def npy(numbers, width):
+    shape = len(numbers), width // 4
+    header = f"{{'descr': '<i4', 'fortran_order': False, 'shape': {shape}, }}".ljust(117) + "\n"
+    rows = (struct.pack("<i", n) * shape[1] for n in numbers)
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode() + b"".join(rows)
+
+
+def ppm(number):
+    return b"P6 2 1 255\n" + struct.pack("<HI", number, number * 7919)
+
+
+def stored_gzip(data):
+    """A gzip file of blocks that are not compressed, so that it can be large and yet be made here."""
+    starts = range(0, len(data), 0xFFFF)
+    parts = [b"\x1f\x8b\x08" + bytes(6) + b"\xff"]
+    for start in starts:
+        block = data[start : start + 0xFFFF]
+        parts += [struct.pack("<BHH", start == starts[-1], len(block), len(block) ^ 0xFFFF), block]
+    return b"".join(parts) + struct.pack("<II", zlib.crc32(data), len(data))
+
+
+def utf16(data):
+    return ("\ufeff" + data.decode()).encode("utf-16-le")
+
+
+WRITERS = {"txt": text, "jsonl": jsonl, "csv": csv, "tfrecord": tfrecord, "tar": tar, "npy": npy}
+
+
+def write_all(folder):
+    shutil.copytree(FIXTURES, folder, dirs_exist_ok=True)
+
+    def write(name, data):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+    def read(name):
+        return (folder / name).read_bytes()
+
+    for suffix, writer in WRITERS.items():
+        for stem, shape in (SMALL | MEDIUM | LARGE).items():
+            data = writer(*shape)
+            write(f"{stem}.{suffix}", data)
+            if stem in SMALL or stem == "large-1":
+                write(f"{stem}.{suffix}.gz", stored_gzip(data))
+    for stem in [*MEDIUM, "large-1"]:
+        write(f"{stem}.utf16", utf16(read(f"{stem}.txt")))
+    for number in range(1750):
+        write(f"many-images/class-{number % 11}/{number:04}.ppm", ppm(number))
+
+    write("damaged.txt", read("medium-1.txt").replace(b"00 \xc3", b"00 \xff"))
+    write("damaged.jsonl", read("medium-1.jsonl").replace(b'00, "', b'00; "'))
+    write("damaged.csv", read("medium-1.csv").replace(b"00,", b"00,,"))
+    write("damaged.tfrecord", read("medium-1.tfrecord").replace(b"00 ", b"00!")[:-999])
+    write("damaged.txt.gz", stored_gzip(read("medium-1.txt"))[:-999])
+    for suffix in ["tar", "npy", "parquet"]:
+        data = read(f"medium-1.{suffix}")
+        write(f"damaged.{suffix}", data[: len(data) * 2 // 3])
+    for number in range(60):
+        write(
+            f"damaged-images/{number % 2}/{number:02}.ppm", ppm(number) if number % 7 else b"junk"
+        )
