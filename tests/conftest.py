@@ -53,7 +53,7 @@ def calls(tmp_path):
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """A folder with every file of `samples`. Test processes share it, since it is slow to write."""
-    import samples
+    from support import samples
 
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "samples"

@@ -4,15 +4,10 @@ import random
 
 import pytest
 
-from battery import OPS
-from mploader import Dataset, Loader
+from mploader import Loader
 from mploader.core.pace import Pace
 from support import exact, plain, through_json
-
-SOURCES = {
-    "indexed": (Dataset.range(3, 33), list(range(3, 33))),
-    "stream": (Dataset.range(3, 40).filter(lambda x: x % 7), [x for x in range(3, 40) if x % 7]),
-}
+from support.battery import OPS, SOURCES, random_pipeline
 
 
 @pytest.fixture
@@ -53,15 +48,6 @@ def test_op_matches_the_model_and_resumes_at_every_step(name, source, erratic_si
             for step, state in enumerate(states):
                 resumer.load_state_dict(state)
                 assert exact(list(resumer)) == exact(serial[step:]), step
-
-
-def random_pipeline(rng):
-    (dataset, items), names = rng.choice(list(SOURCES.values())), []
-    for name in rng.choices(list(OPS), k=rng.randint(2, 6)):
-        apply, expect = OPS[name](rng)
-        dataset, items = apply(dataset), expect(items) if expect and items is not None else None
-        names.append(name)
-    return dataset.take(400), items if items is None else items[:400], names
 
 
 @pytest.mark.parametrize("seed", range(150))

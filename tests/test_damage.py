@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from mploader import Dataset, Loader, SourceError, parse_example
 from mploader.sources import lines, records
-from samples import BY_NAME
 from support import plain, read
+from support.samples import BY_NAME
 
 
 def until_error(dataset, workers=0):

@@ -11,11 +11,10 @@ import numpy as np
 import psutil
 import pytest
 
-import soak
 from mploader import Dataset, Loader, WorkerCrashed, WorkerTimeout
 from mploader.coordinator import crew
 from mploader.coordinator.delivery import Delivery
-from support import eventually, is_running, plain, python, read, script, start_python
+from support import eventually, is_running, plain, python, read, script, soak, start_python
 
 
 def test_two_hundred_kills_change_no_byte(caplog):

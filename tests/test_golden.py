@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from battery import OPS, FixedDraws
 from mploader import Dataset, Loader
 from support import plain
+from support.battery import OPS, FixedDraws
 
 PATH = Path(__file__).with_name("golden.json")
 SEED, EPOCH, STEP, LENGTH = 7, 3, 4, 24

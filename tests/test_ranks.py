@@ -9,7 +9,7 @@ import pytest
 
 from mploader import Dataset, Loader
 from support import exact, python, read, script, through_json
-from test_battery import random_pipeline
+from support.battery import random_pipeline
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -11,8 +11,8 @@ import pytest
 
 from mploader import CheckpointError, Dataset, Loader, SourceError
 from mploader.sources import reading, records
-from samples import BY_NAME, SAMPLES
 from support import exact, plain, python, read, through_json
+from support.samples import BY_NAME, SAMPLES
 
 PLAIN = list(BY_NAME)
 GZIPPED = [f"a.{kind}.gz" for kind in ["txt", "jsonl", "csv", "tfrecord", "tar", "npy"]]

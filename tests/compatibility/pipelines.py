@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from battery import OPS, FixedDraws, array_of, run_of
 from compatibility.inputs import MEDIUM, SMALL
 from mploader import Dataset
+from support.battery import OPS, FixedDraws, array_of, run_of
 
 
 class Case(NamedTuple):

@@ -8,11 +8,23 @@ import zlib
 
 import numpy as np
 
-import model
 from mploader import Dataset, sleep
-from support import plain
+from support import model, plain
 
 OPS = {}
+SOURCES = {
+    "indexed": (Dataset.range(3, 33), list(range(3, 33))),
+    "stream": (Dataset.range(3, 40).filter(lambda x: x % 7), [x for x in range(3, 40) if x % 7]),
+}
+
+
+def random_pipeline(rng):
+    (dataset, items), names = rng.choice(list(SOURCES.values())), []
+    for name in rng.choices(list(OPS), k=rng.randint(2, 6)):
+        apply, expect = OPS[name](rng)
+        dataset, items = apply(dataset), expect(items) if expect and items is not None else None
+        names.append(name)
+    return dataset.take(400), items if items is None else items[:400], names
 
 
 def op(build):
