@@ -4,11 +4,16 @@ Running this file as a script records the pipelines that have no entry yet.
 """
 
 import json
+import sys
 from itertools import islice
 from pathlib import Path
 
 import pytest
 
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
+from compatibility.recording import output_folder
 from mploader import Dataset, Loader
 from support import plain
 from support.battery import OPS, FixedDraws
@@ -66,7 +71,8 @@ def test_orders_and_states_are_as_recorded(name):
 
 
 if __name__ == "__main__":
-    known = json.loads(PATH.read_text()) if PATH.exists() else {}
+    path = output_folder(__doc__) / PATH.name
+    known = json.loads(path.read_text()) if path.exists() else {}
     entries = {name: known.get(name) or record(dataset) for name, dataset in PIPELINES.items()}
     lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items()]
-    PATH.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -2,13 +2,18 @@
 
 import logging
 import os
+import sys
 import time
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
 import ray
 from ray.cluster_utils import Cluster
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
 
 import mploader
 from mploader import Dataset, Loader

@@ -1,0 +1,1 @@
+"""Running a pipeline: workers, failures, checkpoints and ranks."""

@@ -1,0 +1,1 @@
+"""Keys, draws and orders."""

@@ -1,0 +1,1 @@
+"""How elements are held and moved."""

@@ -1,0 +1,1 @@
+"""PyTorch, JAX, and the trainers built on them."""

@@ -1,0 +1,1 @@
+"""The ops, alone and chained."""
