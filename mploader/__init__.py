@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mploader.core.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
+from mploader.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
 
 if TYPE_CHECKING:
     from mploader.dataset import AUTOTUNE, Dataset, sleep
     from mploader.loader import Loader
     from mploader.sharing.client import connect
-    from mploader.sources.example import parse_example
+    from mploader.sources.formats.example import parse_example
 
 __all__ = [
     "AUTOTUNE",
@@ -25,7 +25,11 @@ __all__ = [
     "sleep",
 ]
 
-_HOMES = {"Loader": "loader", "connect": "sharing.client", "parse_example": "sources.example"}
+_HOMES = {
+    "Loader": "loader",
+    "connect": "sharing.client",
+    "parse_example": "sources.formats.example",
+}
 
 
 def __getattr__(name: str) -> Any:

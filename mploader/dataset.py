@@ -9,31 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from mploader.coordinator import serial
-from mploader.coordinator.explain import explain
-from mploader.core import arguments
-from mploader.core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node
-from mploader.core.ownership import own
-from mploader.core.stacking import Padding
-from mploader.core.structure import leaves, map_leaves
+from mploader import arguments
+from mploader.columns.stack import Padding
+from mploader.delivery import inline
+from mploader.elements.copying import own
+from mploader.elements.structure import leaves, map_leaves
 from mploader.file_sources import FileSources
+from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, walk
 from mploader.ops.batch import Batch, Group, PaddedBatch
 from mploader.ops.bucket import AssignBucket, Bucket
 from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.cache import Cache
-from mploader.ops.choices import WeightedChoices
-from mploader.ops.choose import choose
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.filter import Filter
 from mploader.ops.flat_map import FlatMap
-from mploader.ops.from_generator import FromGenerator
-from mploader.ops.from_source import FromSource
-from mploader.ops.from_tensors import FromTensors, FromTensorSlices
 from mploader.ops.ignore_errors import IgnoreErrors
-from mploader.ops.interleave import Expansion, Interleave
+from mploader.ops.interleave import Interleave, InterleaveCalls
 from mploader.ops.map import Map, RandomMap
+from mploader.ops.mix import mix_of
+from mploader.ops.mix_choices import WeightedChoices
 from mploader.ops.pack import pack
-from mploader.ops.range import Range
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
 from mploader.ops.shuffle import Shuffle
@@ -42,8 +37,14 @@ from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
-from mploader.sources.files import Options
-from mploader.sources.patterns import match, patterns_of
+from mploader.planning.explain import explain
+from mploader.planning.record_indexing import length_of, with_record_indexes
+from mploader.sources.io.files import Options
+from mploader.sources.io.globbing import match, patterns_of
+from mploader.sources.memory.from_generator import FromGenerator
+from mploader.sources.memory.from_source import FromSource
+from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
+from mploader.sources.memory.range import Range
 
 AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""
@@ -190,7 +191,7 @@ class Dataset(FileSources):
         """
         nodes = _nodes("choose_from_datasets", datasets)
         (choices,) = _nodes("choice_dataset", [choice_dataset])
-        return Dataset(choose(nodes, choices, bool(stop_on_empty_dataset), name))
+        return Dataset(mix_of(nodes, choices, bool(stop_on_empty_dataset), name))
 
     @staticmethod
     def sample_from_datasets(
@@ -216,7 +217,7 @@ class Dataset(FileSources):
         choices = WeightedChoices(weights=tuple(filter(None, shares)), seed=arguments.seed(seed))
         used = [node for node, share in builtins.zip(nodes, shares, strict=True) if share]
         return Dataset(
-            choose(used, choices, bool(stop_on_empty_dataset), name or "sample_from_datasets")
+            mix_of(used, choices, bool(stop_on_empty_dataset), name or "sample_from_datasets")
         )
 
     def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
@@ -242,15 +243,10 @@ class Dataset(FileSources):
         a X b Y c 1 2
         """
         cycle = _DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length
-        return self._then(
-            Interleave,
-            None,
-            kernel=Expansion(fn=arguments.function("map_func", map_func), name=name),
-            cycle_length=arguments.integer("cycle_length", cycle, least=1, most=_LONGEST_CYCLE),
-            block_length=1
-            if block_length is None
-            else arguments.integer("block_length", block_length, least=1),
-        )
+        calls = InterleaveCalls(fn=arguments.function("map_func", map_func), name=name)
+        cycle = arguments.integer("cycle_length", cycle, least=1, most=_LONGEST_CYCLE)
+        block = arguments.integer("block_length", 1 if block_length is None else block_length, 1)
+        return self._then(Interleave, None, kernel=calls, cycle_length=cycle, block_length=block)
 
     # Per element
 
@@ -292,7 +288,7 @@ class Dataset(FileSources):
         >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
         0 3 6
         """
-        return self._then(Filter, name, predicate=arguments.function("predicate", predicate))
+        return self._then(Filter, name, fn=arguments.function("predicate", predicate))
 
     def flat_map(self, map_func: Function, name: str | None = None) -> Dataset:
         """The elements of the Dataset or iterable that `map_func` returns for each element.
@@ -368,13 +364,9 @@ class Dataset(FileSources):
         [array([[ 1, -1],
                [ 2,  3]])]
         """
-        return self._then(
-            PaddedBatch,
-            name,
-            size=arguments.integer("batch_size", batch_size, least=1),
-            drop_remainder=bool(drop_remainder),
-            padding=Padding(padded_shapes, padding_values),
-        )
+        size = arguments.integer("batch_size", batch_size, least=1)
+        padding, drop = Padding(padded_shapes, padding_values), bool(drop_remainder)
+        return self._then(PaddedBatch, name, size=size, drop_remainder=drop, padding=padding)
 
     def bucket_by_sequence_length(
         self,
@@ -407,10 +399,8 @@ class Dataset(FileSources):
         paddings = [
             None if no_padding else Padding(padded_shapes, padding_values, w) for w in widths
         ]
-        length_of = arguments.function("element_length_func", element_length_func)
-        pairs = self._then(
-            AssignBucket, name, length_of=length_of, boundaries=boundaries, bounded=bounded
-        )
+        fn = arguments.function("element_length_func", element_length_func)
+        pairs = self._then(AssignBucket, name, fn=fn, boundaries=boundaries, bounded=bounded)
         return pairs._then(
             Bucket, None, sizes=sizes, paddings=tuple(paddings), drop_remainder=bool(drop_remainder)
         )
@@ -446,16 +436,13 @@ class Dataset(FileSources):
         >>> print(*Dataset.range(6).shuffle(seed=1))
         1 5 3 0 2 4
         """
-        order: dict[str, Any] = {
-            "seed": arguments.seed(seed),
-            "reshuffle": bool(reshuffle_each_iteration),
-        }
+        order: Any = {"seed": arguments.seed(seed), "reshuffle": bool(reshuffle_each_iteration)}
         # tf.data spells a buffer of the whole dataset as its cardinality, even an unknown one.
         if buffer_size is not None:
             size = MAX_LENGTH // 8 if buffer_size == UNKNOWN else buffer_size
             size = min(arguments.integer("buffer_size", size, least=1), MAX_LENGTH // 8)
             return self._then(BufferShuffle, name, size=size, **order)
-        return Dataset(Shuffle(inputs=(self._node.addressable,), name=name, **order))
+        return Dataset(Shuffle(inputs=(with_record_indexes(self._node),), name=name, **order))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """So many passes, or endless ones for None or -1. Random ops draw anew in each.
@@ -501,7 +488,7 @@ class Dataset(FileSources):
         >>> list(Dataset.from_source([1, 2, 9, 1]).take_while(lambda x: x < 5))
         [1, 2]
         """
-        return self._then(TakeWhile, name, predicate=arguments.function("predicate", predicate))
+        return self._then(TakeWhile, name, fn=arguments.function("predicate", predicate))
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a running number and the element.
@@ -577,7 +564,7 @@ class Dataset(FileSources):
         >>> Dataset.range(9).batch(4).element_spec
         Spec(shape=(None,), dtype=int64)
         """
-        return serial.element_spec(self._node)
+        return inline.element_spec(self._node)
 
     def cardinality(self) -> int:
         """The number of elements: -1 if endless, -2 if that takes running the pipeline.
@@ -585,7 +572,7 @@ class Dataset(FileSources):
         >>> Dataset.range(9).batch(4).cardinality()
         3
         """
-        return self._node.addressable.cardinality
+        return length_of(self._node)
 
     def __len__(self) -> int:
         count = self.cardinality()
@@ -599,23 +586,23 @@ class Dataset(FileSources):
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        return serial.iterate(self._node)
+        return inline.iterate(self._node)
 
     def __getitem__(self, index: int) -> Any:
-        node = self._node.addressable
+        node = with_record_indexes(self._node)
         if not node.indexed:
             raise TypeError("this dataset is a stream, and has no indices; use skip and take")
         count = MAX_LENGTH if node.cardinality == INFINITE else node.cardinality
         index = arguments.integer("a dataset's index", index)
         if not (0 if node.cardinality == INFINITE else -count) <= index < count:
             raise IndexError(f"index {index} is out of range")
-        return serial.element_at(node, index % count)
+        return inline.element_at(node, index % count)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
         return self
 
     def __repr__(self) -> str:
-        return f"<Dataset: {' > '.join(node.label for node in self._node.walk())}>"
+        return f"<Dataset: {' > '.join(node.label for node in walk(self._node))}>"
 
 
 def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:

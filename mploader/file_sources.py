@@ -1,24 +1,22 @@
 """The methods of `Dataset` that read files."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from mploader.core import arguments
-from mploader.core.node import Pipeline
-from mploader.sources.csv import Csv
-from mploader.sources.files import Options
-from mploader.sources.format import DEFAULT_RECORD_BYTES
-from mploader.sources.image_folder import from_image_folder
-from mploader.sources.lines import JsonLines, Lines
-from mploader.sources.npy import from_npy
-from mploader.sources.parquet import from_parquet
-from mploader.sources.patterns import find
-from mploader.sources.records import from_records
-from mploader.sources.tar import Tar
-from mploader.sources.tfrecord import TfRecord
+from mploader import arguments
+from mploader.graph.node import Pipeline
+from mploader.sources.formats.csv import Csv
+from mploader.sources.formats.image_folder import from_image_folder
+from mploader.sources.formats.npy import from_npy
+from mploader.sources.formats.parquet import from_parquet
+from mploader.sources.formats.tar import Tar
+from mploader.sources.formats.text import JsonLines, Lines
+from mploader.sources.formats.tfrecord import TfRecord
+from mploader.sources.io.files import Options
+from mploader.sources.io.globbing import find
+from mploader.sources.records.format import DEFAULT_RECORD_BYTES
+from mploader.sources.records.stream import from_records
 
 D = TypeVar("D", bound="FileSources")
 
@@ -88,14 +86,12 @@ class FileSources(Pipeline):
             raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
         if columns is not None and not isinstance(columns, Mapping):
             columns = dict.fromkeys(_names("columns", columns), str)
+        if columns is not None:
+            columns = {k: arguments.function(f"columns[{k!r}]", fn) for k, fn in columns.items()}
         files = find(paths, storage_options, compression)
         table = Csv(
             model=files[0],
-            columns=None
-            if columns is None
-            else {
-                key: arguments.function(f"columns[{key!r}]", kind) for key, kind in columns.items()
-            },
+            columns=columns,
             column_names=None if column_names is None else _names("column_names", column_names),
             delimiter=delimiter,
             decimal=arguments.one_of("decimal", decimal, [".", ","]),

@@ -5,26 +5,24 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from mploader.coordinator import ranks
-from mploader.coordinator.checkpoint import Checkpoints
-from mploader.coordinator.delivery import Delivery, Elements
-from mploader.coordinator.engine import Engine
+from mploader import arguments, ranks
+from mploader.coordinator.autoscaler import parse_workers
 from mploader.coordinator.pools import Settings
-from mploader.coordinator.sizing import parse_workers
-from mploader.core import arguments
-from mploader.core.captures import captured_generator
-from mploader.core.node import Node
-from mploader.core.output import Output
-from mploader.core.trail import Position
 from mploader.dataset import Dataset
-from mploader.ops.rank import for_rank
-from mploader.profiling.stats import Stats, take_stats
-from mploader.sharing import control
+from mploader.delivery.iterator import Delivery, Elements
+from mploader.delivery.output import Output
+from mploader.determinism.captured_generators import captured_generator
+from mploader.determinism.checkpoint import Checkpoints
+from mploader.graph import Position
+from mploader.graph.fingerprint import identify
+from mploader.graph.node import Node, walk
+from mploader.planning.rank_pushdown import for_rank
+from mploader.profiling.stats import Stats
+from mploader.session import Session
 from mploader.sharing.server import Server
 
 
@@ -99,31 +97,24 @@ class Loader:
             _warn_of_captured_generator(dataset._node)
         self._dataset = dataset
         keep = arguments.one_of("remainder", remainder, ["drop", "keep"]) == "keep"
-        self._share = *ranks.resolve(rank, world_size, distributed), keep
-        self._engine = Engine(for_rank(dataset._node, *self._share), count, settings)
+        root = for_rank(dataset._node, *ranks.resolve(rank, world_size, distributed), keep)
+        self._session = Session(root, count, settings)
         self._next: tuple[int, Position] = 0, None
         self._current: tuple[int, Delivery] | None = None
         self._next_was_chosen = True
         self._lock = threading.RLock()
-        self._finalizer = weakref.finalize(self, self._engine.close)
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, and ends any earlier iterator. Threads may share the result."""
         with self._lock:
-            self._end_iterator(None)
             epoch, position = self._next
-            delivery = self._engine.deliver(epoch, position)
-            control.announce(self._engine)
+            delivery = self._session.start_epoch(epoch, position)
             self._current, self._next = (epoch, delivery), (epoch + 1, None)
             self._next_was_chosen = False
             return Elements(delivery, self)
 
-    def _end_iterator(self, reason: str | None) -> None:
-        if self._current is not None:
-            self._current[1].end(reason)
-
     def __len__(self) -> int:
-        return len(Dataset(for_rank(self._dataset._node.addressable, *self._share)))
+        return len(Dataset(self._session.root))
 
     def __bool__(self) -> bool:
         return True
@@ -147,7 +138,7 @@ class Loader:
 
     @cached_property
     def _checkpoints(self) -> Checkpoints:
-        return Checkpoints(self._dataset._node, self._engine.settings.seed)
+        return Checkpoints(*identify(self._dataset._node), self._session.settings.seed)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last element delivered, as plain JSON data."""
@@ -161,25 +152,25 @@ class Loader:
         """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
         with self._lock:
             self._next, self._next_was_chosen = self._checkpoints.load(state), True
-            self._end_iterator("the loader has loaded a state since this iterator was made")
+            self._session.end_epoch("the loader has loaded a state since this iterator was made")
 
     @property
     def workers(self) -> int:
         """The number of workers that the pool has, or is heading for."""
-        return self._engine.sizing.workers
+        return self._session.size.workers
 
     @property
     def worker_pids(self) -> list[int]:
         """The workers' process ids. This waits until they have all started."""
-        return self._engine.pids()
+        return self._session.start_workers()
 
     def resize(self, workers: int | str) -> None:
         """Changes the pool, to a count or to "auto", even in the middle of an epoch."""
-        self._engine.resize(parse_workers(workers, "workers"))
+        self._session.resize(parse_workers(workers, "workers"))
 
     def stats(self) -> Stats:
         """Figures per worker and per op. The result prints as a table, and has `to_dict()`."""
-        return take_stats(self._engine)
+        return self._session.stats()
 
     def share(self, name: str) -> None:
         """Serves the next epoch, in the background, to the processes that `mploader.connect(name)`.
@@ -187,19 +178,22 @@ class Loader:
         Each element goes to one of them. It lasts until the loader is closed or the program ends.
         """
         server = Server(name, self.__iter__)
-        self._engine.on_close.append(server.close)
+        self._session.on_close(server.close)
 
     def close(self) -> None:
         """Ends the workers. Elements that were delivered stay valid."""
-        self._engine.closed = True
-        self._end_iterator("the loader is closed")
-        self._finalizer()
+        self._session.close()
 
     def __enter__(self) -> Loader:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+def session_of(loader: Loader) -> Session:
+    """For our own tools. It is no part of the public interface."""
+    return loader._session
 
 
 def _output(kind: str, device: Any) -> Output | None:
@@ -217,8 +211,8 @@ def _output(kind: str, device: Any) -> Output | None:
 
 
 def _warn_of_captured_generator(root: Node) -> None:
-    for node in root.walk():
-        if (kind := captured_generator(node.function)) is not None:
+    for node in walk(root):
+        if (kind := captured_generator(node.fn)) is not None:
             warnings.warn(
                 f"{node.label} captures a random generator ({kind}). Each worker gets a copy, so "
                 "they repeat each other's draws, and the output depends on the worker count. Use "

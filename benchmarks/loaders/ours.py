@@ -2,6 +2,7 @@
 
 from benchmarks import workloads as w
 from mploader import Dataset, Loader
+from mploader.loader import session_of
 
 
 def dataset(work):
@@ -25,7 +26,7 @@ def build(work, variant, **options):
 
     def start_epoch():
         # As `mploader run` does: no early start on the next epoch, which would not be timed.
-        loader._engine.last_epoch = loader.epoch
+        session_of(loader).stop_after(loader.epoch)
         return loader
 
     return start_epoch

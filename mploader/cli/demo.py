@@ -1,7 +1,5 @@
 """The built-in pipeline: the standard library's code and prose, as batches of tokens."""
 
-from __future__ import annotations
-
 import ast
 import re
 import sysconfig
@@ -24,11 +22,8 @@ def code_lines(path: str) -> list[str]:
 
 
 def docstring_lines(path: str) -> list[str]:
-    nodes = [
-        node
-        for node in ast.walk(ast.parse(Path(path).read_bytes()))
-        if isinstance(node, _DOCUMENTED)
-    ]
+    tree = ast.parse(Path(path).read_bytes())
+    nodes = [node for node in ast.walk(tree) if isinstance(node, _DOCUMENTED)]
     return [line for node in nodes for line in (ast.get_docstring(node) or "").splitlines()]
 
 

@@ -1,7 +1,5 @@
 """A hash of a stream of elements: their structure, types and values, however they lie in memory."""
 
-from __future__ import annotations
-
 import hashlib
 import types
 from collections.abc import Iterator
@@ -9,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.core import sparse, tensors
-from mploader.core.structure import layout_of
+from mploader.elements import sparse, tensors
+from mploader.elements.structure import layout_of
 
 
 class Digest:

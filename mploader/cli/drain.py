@@ -1,7 +1,5 @@
 """Reading a loader to its end, for `run` and `demo`."""
 
-from __future__ import annotations
-
 import time
 from itertools import islice
 from typing import Any
@@ -10,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mploader.cli.digest import Digest
-from mploader.loader import Loader
+from mploader.loader import Loader, session_of
 
 _REFRESH_SECONDS = 0.1
 
@@ -18,7 +16,8 @@ _REFRESH_SECONDS = 0.1
 def drain(loader: Loader, epochs: int = 1, limit: int | None = None) -> dict[str, Any]:
     """The loader's statistics and its output's digest. `limit` applies to each epoch."""
     digest, count = Digest(), 0
-    length = loader._engine.root.cardinality
+    session = session_of(loader)
+    length = session.root.cardinality
     known = [bound for bound in (length, limit) if bound is not None and bound >= 0]
     console = Console(stderr=True)
     progress = Progress(
@@ -32,7 +31,7 @@ def drain(loader: Loader, epochs: int = 1, limit: int | None = None) -> dict[str
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
-    loader._engine.last_epoch = loader.epoch + epochs - 1
+    session.stop_after(loader.epoch + epochs - 1)
     began = shown = time.perf_counter()
     with loader, progress:
         bar = progress.add_task("starting", total=min(known) * epochs if known else None)
@@ -45,5 +44,5 @@ def drain(loader: Loader, epochs: int = 1, limit: int | None = None) -> dict[str
                     progress.update(bar, completed=count, description=speed, refresh=True)
         seconds = time.perf_counter() - began
         totals = {"seconds": seconds, "elements": count, "elements_per_second": count / seconds}
-        loader._engine.pids()
+        session.start_workers()
         return loader.stats().to_dict() | totals | {"digest": digest.hexdigest()}

@@ -1,7 +1,5 @@
 """The commands, and how their errors are shown."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal
@@ -12,23 +10,23 @@ from pathlib import Path
 
 import click
 
+from mploader import arguments
 from mploader.cli import demo as demo_pipeline
 from mploader.cli import target as targets
 from mploader.cli.drain import drain
 from mploader.cli.output import json_output, show
 from mploader.cli.profile import profile as run_profile
 from mploader.cli.top import watch
-from mploader.coordinator.explain import explain as explain_plan
-from mploader.coordinator.sizing import parse_workers
-from mploader.core import arguments
-from mploader.core.errors import Error, FunctionError
-from mploader.core.text import printable
-from mploader.loader import Loader
+from mploader.coordinator.autoscaler import parse_workers
+from mploader.errors import Error, FunctionError
+from mploader.loader import Loader, session_of
+from mploader.planning.explain import explain as explain_plan
 from mploader.profiling import tables
 from mploader.profiling.page import page
 from mploader.profiling.trace import trace as trace_events
 from mploader.profiling.units import duration, rate
 from mploader.sharing import control
+from mploader.terminal import printable
 
 
 def worker_count(text: str) -> int | str:
@@ -105,7 +103,7 @@ def run(
 @click.argument("target")
 def explain(target: str) -> None:
     """Show what runs in workers, and where splits are cut."""
-    click.echo(explain_plan(targets.load(target, None)._engine.root))
+    click.echo(explain_plan(session_of(targets.load(target, None)).root))
 
 
 def worker_counts(text: str) -> list[int]:
@@ -171,9 +169,8 @@ def profile(
 def execute(workers: int | str, command: tuple[str, ...]) -> None:
     """Run COMMAND with MPLOADER_WORKERS set."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(
-            number, signal.SIG_DFL
-        )  # Python ignores these, and COMMAND would inherit that.
+        # Python ignores these, and COMMAND would inherit that.
+        signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, os.environ | {"MPLOADER_WORKERS": str(workers)})
     except (OSError, ValueError) as error:

@@ -1,7 +1,5 @@
 """Writing to the terminal, or to a program that reads JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

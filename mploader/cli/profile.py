@@ -1,7 +1,5 @@
 """`mploader profile`: measuring a loader at several worker counts."""
 
-from __future__ import annotations
-
 import signal
 import time
 from collections import deque
@@ -11,8 +9,8 @@ from typing import Any
 
 import click
 
-from mploader.coordinator.ledger import Span
-from mploader.loader import Loader
+from mploader.coordinator.counters import Span
+from mploader.loader import Loader, session_of
 from mploader.profiling import interval, verdict
 from mploader.profiling.interval import Figures
 
@@ -31,7 +29,7 @@ def profile(
     loader: Loader, counts: list[int] | None, seconds: float, step_seconds: float
 ) -> Figures:
     """Without `counts`, doubles the workers for as long as that helps."""
-    cores, runs = loader._engine.sizing.cores, list[Figures]()
+    cores, runs = session_of(loader).size.cores, list[Figures]()
     with loader:
         for count in counts or [0, *(1 << power for power in range(11))]:
             runs.append(_measure(loader, count, seconds, step_seconds))
@@ -57,17 +55,17 @@ def _endlessly(loader: Loader) -> Iterator[Any]:
 
 def _measure(loader: Loader, count: int, seconds: float, step_seconds: float) -> Figures:
     loader.resize(count)
-    ledger, elements = loader._engine.ledger, _endlessly(loader)
-    ledger.timeline, ledger.freezes = None, False
+    session, elements = session_of(loader), _endlessly(loader)
+    session.record_timeline(None)
     with _time_limit(max(_LEAST_PATIENCE_SECONDS, 10 * seconds), count):
-        loader._engine.pids()
+        session.start_workers()
         _consume(elements, seconds * _WARM_UP_SHARE, step_seconds, deque(maxlen=0))
-        spans = ledger.timeline = deque[Span]()
+        session.record_timeline(spans := deque[Span]())
         earlier, began, cpu = loader.stats().to_dict(), time.perf_counter(), time.process_time()
         waits = deque[Span]()
         step = _consume(elements, seconds, step_seconds, waits)
         took, cpu = time.perf_counter() - began, time.process_time() - cpu
-        ledger.timeline = None
+        session.record_timeline(None)
     return interval.between(earlier, loader.stats().to_dict(), took) | {
         "worker_count": count,
         "coordinator_cpu_fraction": cpu / took,

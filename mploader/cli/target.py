@@ -1,7 +1,5 @@
 """Finding the pipeline that a command's TARGET names."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import os

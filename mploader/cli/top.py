@@ -1,7 +1,5 @@
 """`mploader top`: the loaders of running jobs, as they are doing now."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
@@ -10,12 +8,12 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from mploader.core.errors import Error
-from mploader.core.text import printable
+from mploader.errors import Error
 from mploader.profiling import interval, tables
 from mploader.profiling.interval import Figures
 from mploader.profiling.units import percent, rate
 from mploader.sharing import control
+from mploader.terminal import printable
 
 _INTERVAL_SECONDS = 1.0
 

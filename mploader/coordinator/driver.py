@@ -11,19 +11,22 @@ import threading
 from collections import deque
 from time import perf_counter
 
-from mploader.coordinator.crew import Crew
-from mploader.coordinator.ledger import Ledger
-from mploader.coordinator.planner import plan
+from mploader.coordinator.autoscaler import PoolSize
+from mploader.coordinator.counters import Counters
+from mploader.coordinator.exchange import Exchanges
 from mploader.coordinator.pools import Settings
 from mploader.coordinator.scheduler import Scheduler
-from mploader.coordinator.sizing import Sizing
-from mploader.coordinator.streams import Portion, Reopen, portions
-from mploader.core.chunk import EMPTY, WAITING
-from mploader.core.cursor import Cursor
-from mploader.core.errors import Error
-from mploader.core.node import Node
-from mploader.core.scope import Run, Scope
-from mploader.core.trail import Position
+from mploader.coordinator.supervisor import Supervisor
+from mploader.delivery.feed import ReadyChunk, Reopen, ready_chunks
+from mploader.errors import Error
+from mploader.graph import Chunk, Context, Position
+from mploader.graph.chunk import EMPTY
+from mploader.graph.chunk_sizing import Limits
+from mploader.graph.context import Execution, Op
+from mploader.graph.cursor import Cursor, Pause
+from mploader.graph.node import Node, walk
+from mploader.planning.exchange import EXCHANGES
+from mploader.planning.planner import plan
 from mploader_workers.protocol import Pool
 
 _QUEUE_SHARE = 0.25
@@ -33,18 +36,18 @@ _LISTEN_EVERY_SECONDS = 0.002
 _disowned: list[Driver] = []
 
 
-class Epoch:
-    """The queue through which the driver hands one epoch to its consumer. It is a `Stream`."""
+class EpochQueue:
+    """The queue through which the driver hands one epoch to its consumer. It is a `Feed`."""
 
     def __init__(self, driver: Driver, number: int, position: Position, claimed: bool) -> None:
         self.number, self.position, self.claimed = number, position, claimed
-        self.queue: deque[Portion] = deque()
+        self.queue: deque[ReadyChunk] = deque()
         self.nbytes = 0
         self.complete = False
         self.closed = False
         self._driver = driver
 
-    def get(self) -> Portion | None:
+    def get(self) -> ReadyChunk | None:
         driver = self._driver
         with driver.changed:
             while not (self.queue or self.complete or self.closed):
@@ -57,12 +60,12 @@ class Epoch:
                 raise Reopen
             if not self.queue:
                 return None
-            portion = self.queue.popleft()
-            self.nbytes -= portion.nbytes
+            ready = self.queue.popleft()
+            self.nbytes -= ready.nbytes
             was_full, driver.full = driver.full, False
         if was_full:
             driver.pool.wake()
-        return portion
+        return ready
 
     def close(self) -> None:
         with self._driver.changed:
@@ -77,8 +80,8 @@ class Driver:
         self,
         root: Node,
         pool: Pool,
-        ledger: Ledger,
-        sizing: Sizing,
+        counters: Counters,
+        size: PoolSize,
         settings: Settings,
     ) -> None:
         self.pool = pool
@@ -87,15 +90,16 @@ class Driver:
         self.full = False
         self.last_epoch: int | None = None
         """Epochs after this one are not started early."""
-        self._ledger, self._sizing, self._settings = ledger, sizing, settings
-        self._scheduler = Scheduler(0, sizing.cores, pool.turn_cost)
+        self._counters, self._size, self._settings = counters, size, settings
+        self._scheduler = Scheduler(0, size.cores, pool.turn_cost)
         self._queue_bytes = 0
-        self._crew = Crew(pool, self._scheduler, ledger, settings.timeout)
-        self._plan = plan(root, self._scheduler, ledger.exchanges)
-        self._may_run_early = all(node.may_run_early for node in root.walk())
-        self._wanted: Epoch | None = None
-        self._previous: Epoch | None = None
-        self._running: tuple[Epoch, Cursor, Scope] | None = None
+        self._supervisor = Supervisor(pool, self._scheduler, counters, settings.timeout)
+        self._plan, self._exchanges = plan(root), Exchanges(root, self._scheduler)
+        self._ops = counters.ops | {EXCHANGES: Op(-1, 0, counters.exchanges)}
+        self._may_run_early = all(node.traits.may_run_early for node in walk(root))
+        self._wanted: EpochQueue | None = None
+        self._previous: EpochQueue | None = None
+        self._running: tuple[EpochQueue, Cursor, Context] | None = None
         self._closing = False
         self._thread = threading.Thread(target=self._main, name="mploader", daemon=True)
         self._thread.start()
@@ -104,13 +108,13 @@ class Driver:
     def is_idle(self) -> bool:
         return not self._scheduler.has_work
 
-    def open(self, number: int, position: Position) -> Epoch:
+    def open(self, number: int, position: Position) -> EpochQueue:
         with self.changed:
             epoch = self._wanted
             if epoch is None or epoch.claimed or (epoch.number, position) != (number, None):
-                epoch = self._wanted = Epoch(self, number, position, True)
+                epoch = self._wanted = EpochQueue(self, number, position, True)
             epoch.claimed = True
-            self._ledger.frozen = None
+            self._counters.thaw()
         self.pool.wake()
         return epoch
 
@@ -118,11 +122,11 @@ class Driver:
         """The workers' ids, once all that can start have done so."""
         self.pool.wake()
         with self.changed:
-            while self.error is None and self._sizing.workers not in (0, self._crew.settled_at):
+            while self.error is None and self._size.workers not in (0, self._supervisor.settled_at):
                 self.changed.wait(0.005)
         if self.error is not None and not isinstance(self.error, Reopen):
             raise self.error
-        return self._crew.pids if self.error is None else []
+        return self._supervisor.pids if self.error is None else []
 
     def close(self) -> None:
         self._closing = True
@@ -131,7 +135,7 @@ class Driver:
             self._thread.join()
 
     def disown(self) -> None:
-        """In a forked child, where the thread is gone: has consumers open their streams again."""
+        """In a forked child, where the thread is gone: has consumers open their feeds again."""
         self.changed, self.error = threading.Condition(), Reopen()
         _disowned.append(self)
 
@@ -148,45 +152,48 @@ class Driver:
                 self.pool.close()
                 self._stop_running()
             finally:
-                for index in list(self._ledger.workers):
-                    self._ledger.stopped(index)
+                for index in list(self._counters.workers):
+                    self._counters.stopped(index)
                 with self.changed:
                     self.error = self.error or Reopen()
                     self._wanted = self._previous = None
                     self.changed.notify_all()
 
     def _step(self) -> None:
-        workers, budget = self._sizing.review(self._crew)
+        workers, budget = self._size.review(self._supervisor)
         self.pool.hold_bytes = 2 * budget
         self._queue_bytes = int(budget * _QUEUE_SHARE)
-        self._scheduler.budget = budget - self._queue_bytes
-        self._crew.resize(max(1, workers))
+        self._scheduler.set_budget(budget - self._queue_bytes)
+        self._supervisor.resize(max(1, workers))
         blocked = self._produce()
-        failed = self._crew.dispatch()
-        self._crew.listen(wait=blocked and not failed)
+        failed = self._supervisor.dispatch()
+        self._supervisor.listen(wait=blocked and not failed)
 
     def _produce(self) -> bool:
         """Moves chunks to the consumer's queue. Returns whether it cannot go on for now."""
         deadline = perf_counter() + _LISTEN_EVERY_SECONDS
         while (epoch := self._choose_epoch()) is not None and self._has_room(epoch):
             if self._running is None:
-                scope = Scope.of_epoch(self._settings.seed, epoch.number, self._ledger.ops, Run())
-                scope.run.chunk_bytes = self._scheduler.chunk_bytes
-                self._running = epoch, self._plan.open(scope, epoch.position), scope
-            _, cursor, scope = self._running
-            chunk = next(cursor, None)
-            if chunk is WAITING:
+                execution = Execution(
+                    limits=Limits(self._scheduler.chunk_bytes), workers=self._exchanges
+                )
+                context = Context.of_epoch(self._settings.seed, epoch.number, self._ops, execution)
+                self._running = epoch, context.open(self._plan, epoch.position), context
+            _, cursor, context = self._running
+            item = next(cursor, None)
+            if item is Pause.WAITING:
                 return True
-            ready = list(portions(chunk or EMPTY, scope, self._settings.output))
-            if chunk is None:
+            chunk = item if isinstance(item, Chunk) else EMPTY
+            ready = list(ready_chunks(chunk, context, self._settings.output))
+            if item is None:
                 self._stop_running()
-            if ready or chunk is None:
-                self._hand_over(epoch, ready, complete=chunk is None)
+            if ready or item is None:
+                self._hand_over(epoch, ready, complete=item is None)
             if perf_counter() > deadline:
                 return False
         return True
 
-    def _choose_epoch(self) -> Epoch | None:
+    def _choose_epoch(self) -> EpochQueue | None:
         """The epoch to work on: the one asked for or, once that is complete, the one after it."""
         epoch = self._wanted
         if self._running is not None and (self._running[0] is not epoch or self._running[0].closed):
@@ -197,23 +204,26 @@ class Driver:
             return None
         with self.changed:
             if self._wanted is epoch:
-                self._ledger.freeze()
-                self._previous, self._wanted = epoch, Epoch(self, epoch.number + 1, None, False)
+                self._counters.freeze()
+                self._previous, self._wanted = (
+                    epoch,
+                    EpochQueue(self, epoch.number + 1, None, False),
+                )
             return self._wanted
 
-    def _has_room(self, epoch: Epoch) -> bool:
-        """One portion per worker, and one more, lasts until the next epoch's first is ready."""
+    def _has_room(self, epoch: EpochQueue) -> bool:
+        """One chunk per worker, and one more, lasts until the next epoch's first is ready."""
         with self.changed:
             nbytes = epoch.nbytes + (self._previous.nbytes if self._previous else 0)
-            crowded = len(epoch.queue) > self._scheduler.workers or nbytes >= self._queue_bytes
+            crowded = len(epoch.queue) > self._scheduler.pool_size or nbytes >= self._queue_bytes
             self.full = crowded and (bool(epoch.queue) or not epoch.claimed)
             return not self.full
 
-    def _hand_over(self, epoch: Epoch, ready: list[Portion], complete: bool) -> None:
+    def _hand_over(self, epoch: EpochQueue, ready: list[ReadyChunk], complete: bool) -> None:
         with self.changed:
             if not epoch.closed:
                 epoch.queue.extend(ready)
-                epoch.nbytes += sum(portion.nbytes for portion in ready)
+                epoch.nbytes += sum(chunk.nbytes for chunk in ready)
             epoch.complete = complete
             self.changed.notify_all()
 

@@ -8,80 +8,69 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
-from mploader.coordinator.scheduler import Scheduler, Stage, Task
-from mploader.coordinator.splits import Reply, Split
-from mploader.coordinator.work import Work
-from mploader.core import trail
-from mploader.core.chunk import WAITING, Chunk
-from mploader.core.cursor import Cursor, Reader
-from mploader.core.kernel import Kernel, nest, peel
-from mploader.core.meter import Gauge
-from mploader.core.node import MAX_LENGTH, Measured, Node
-from mploader.core.pace import Pace
-from mploader.core.scope import Scope
-from mploader.core.trail import Position, Trail
+from mploader.coordinator.scheduler import Scheduler
+from mploader.coordinator.task import Stage, Task
+from mploader.coordinator.worker_program import Reply, Split
+from mploader.graph import Chunk, Context, Position, Reader, positions
+from mploader.graph.cursor import Cursor, Pause
+from mploader.graph.kernel import nest, peel
+from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
+from mploader.graph.positions import Positions
+from mploader.planning.exchange import Exchange
 
-_LONELY_SECONDS = 0.2
+_STRAGGLING_SECONDS = 0.2
 _PIECES_PER_WORKER = 4
 
 
-@dataclass(frozen=True)
-class Site:
-    """What all the exchanges of a plan share."""
+class Exchanges:
+    """Runs the exchanges of a plan of `root`. Implements `Workers`."""
 
-    scheduler: Scheduler
-    numbers: dict[Node, int]
-    gauge: Gauge
+    def __init__(self, root: Node, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.numbers = {node: number for number, node in enumerate(walk(root))}
+        self._stages: dict[Exchange, Stage] = {}
+        self._given_up: set[Exchange] = set()
 
+    @property
+    def count(self) -> int:
+        return self.scheduler.pool_size
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Exchange(Node):
-    """Runs `kernels` in workers, on ranges of an indexed `base` or else on chunks of its input."""
+    def stage(self, node: Exchange) -> Stage:
+        if node not in self._stages:
+            runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
+            self._stages[node] = Stage(node.expands, runs_once)
+        return self._stages[node]
 
-    kind = "exchange"
+    def open(
+        self, exchange: Exchange, context: Context, position: Position, source: Cursor | None = None
+    ) -> Cursor:
+        if exchange in self._given_up:
+            return self.fall_back(exchange, context, position)
+        if exchange.inputs:
+            source = context.open(exchange.input, peel(exchange.expands, position)[0])
+        return ExchangeCursor(self, exchange, source, context, position)
 
-    site: Site
-    kernels: tuple[Kernel, ...]
-    base: Node | None = None
-    fallback: Node | None = None
-    """The same stream with a cut after the `flat_map`, for when that expands too far."""
-    undivided: bool = False
-    """Whether all of its input must go into one split."""
-
-    @cached_property
-    def stage(self) -> Stage:
-        return Stage(runs_once=not all(kernel.may_run_early for kernel in self.kernels))
-
-    @cached_property
-    def stride(self) -> int:
-        """Splits start at multiples of this."""
-        return self.base.stride if self.base else max(kernel.granule for kernel in self.kernels)
-
-    @cached_property
-    def expands(self) -> list[bool]:
-        return [kernel.expands for kernel in self.kernels]
-
-    def open(self, scope: Scope, position: Position = None) -> Cursor:
-        if self.fallback is not None and self.stage.outgrown:
-            return self.fallback.open(scope, position)
-        source = None if self.base else self.input.open(scope, peel(self.expands, position)[0])
-        return self.run(source, scope, position)
-
-    def run(self, source: Cursor | None, scope: Scope, position: Position) -> Cursor:
-        cursor = ExchangeCursor(self, source, scope, position)
-        return Measured(cursor, self.site.gauge, scope.run.meter)
+    def fall_back(self, node: Exchange, context: Context, position: Position) -> Cursor:
+        """Gives up, for good, on an exchange one of whose rows is too much for a single worker."""
+        assert node.fallback is not None
+        self._given_up.add(node)
+        return context.open(node.fallback, position)
 
 
 class ExchangeCursor:
     def __init__(
-        self, node: Exchange, source: Cursor | None, scope: Scope, position: Position
+        self,
+        owner: Exchanges,
+        node: Exchange,
+        source: Cursor | None,
+        context: Context,
+        position: Position,
     ) -> None:
-        self._node, self._scope = node, scope
-        self._scheduler = node.site.scheduler
-        self._mark = trail.marked(position)
+        self._owner, self._node, self._context = owner, node, context
+        self._scheduler, self._stage = owner.scheduler, owner.stage(node)
+        self._mark = positions.lazy(position)
         start, self._inners = peel(node.expands, position)
         self._next_index = 0 if source else start or 0
         self._source = Reader(source) if source else None
@@ -93,7 +82,7 @@ class ExchangeCursor:
     def __iter__(self) -> ExchangeCursor:
         return self
 
-    def __next__(self) -> Chunk:
+    def __next__(self) -> Chunk | Pause:
         if self._successor is not None:
             return next(self._successor)
         while self._tasks:
@@ -110,63 +99,68 @@ class ExchangeCursor:
             raise StopIteration
         if self._tasks:
             self._scheduler.read(self._tasks[0])
-        return WAITING if pause is None else pause
+        return Pause.WAITING if pause is None else pause
 
     def _pass_on(self, task: Task, reply: Reply) -> Chunk:
         node, chunk = self._node, reply.chunk
-        self._scope.run.skipped += reply.skipped
-        if (fed := task.work.split.chunk) is not None:
-            chunk = chunk.along(
-                partial(_translated, node.expands, chunk.trail, fed.trail, len(fed))
+        self._context.execution.notices += reply.notices
+        if (fed := task.split.chunk) is not None:
+            chunk = chunk.at(
+                partial(_translated, node.expands, chunk.positions, fed.positions, len(fed))
             )
         if len(chunk):
-            self._mark = partial(chunk.trail, len(chunk) - 1, True)
-        if reply.stopped or any(failure.fatal for failure in chunk.failures().values()):
+            self._mark = chunk.end()
+        if reply.stopped or reply.is_fatal:
             self.close()
-        elif task.lonely_seconds > _LONELY_SECONDS and not (
+        elif task.straggled_seconds > _STRAGGLING_SECONDS and not (
             task.finished or task.results or node.undivided
         ):
-            self._share_out(task.work)
+            self._share_out(task)
         else:
             self._cut_splits()
         return chunk
 
-    def _share_out(self, work: Work) -> None:
+    def _share_out(self, task: Task) -> None:
         """The first split keeps one worker busy while others idle: cuts it anew, or the plan."""
-        node, split = self._node, work.remainder()
+        node, split = self._node, task.remainder()
         rows = range(split.start, split.stop, node.stride)
         if len(rows) > 1:
             self._scheduler.drop(self._tasks.popleft())
             later, self._tasks = self._tasks, deque()
             # The first row goes alone, since it may be the one that expands too far.
-            size = -(-len(rows) // (_PIECES_PER_WORKER * self._scheduler.workers))
-            self._inners, node.stage.pace = split.inners, Pace()
+            size = -(-len(rows) // (_PIECES_PER_WORKER * self._scheduler.pool_size))
+            self._inners = split.inners
+            self._stage.forget_costs()
             for piece in [rows[:1], *(rows[i : i + size] for i in range(1, len(rows), size))]:
                 self._submit(split.chunk, piece.start, min(piece.stop, split.stop), len(piece))
             self._tasks += later
         elif node.fallback is not None:
             self.close()
-            node.stage.outgrown = True
-            self._successor = node.fallback.open(self._scope, self._mark())
+            self._successor = self._owner.fall_back(node, self._context, self._mark())
 
-    def _cut_splits(self) -> Chunk | None:
-        """Cuts the splits that are wanted. Returns the input's empty chunk if that stopped it."""
+    def _cut_splits(self) -> Pause | None:
+        """Cuts the splits that are wanted. Returns the input's pause if that stopped it."""
         node, source = self._node, self._source
-        while not self._closed and (not self._tasks or self._scheduler.wants(node.stage)):
-            size, pause = MAX_LENGTH if node.undivided else node.stage.pace.size * node.stride, None
+        while not self._closed and (not self._tasks or self._scheduler.wants(self._stage)):
+            size, pause = (
+                MAX_LENGTH if node.undivided else self._stage.sizer.size * node.stride,
+                None,
+            )
             if source is None:
                 assert node.base is not None
-                rest = range(self._next_index, node.base.end, node.stride)
+                rest = indices_of(node.base, self._next_index)
                 if not rest:
                     break
                 # Splits shrink towards the end, so that all workers finish together.
-                rows = rest[: min(node.stage.pace.size, -(-len(rest) // self._scheduler.workers))]
+                rows = rest[
+                    : min(self._stage.sizer.size, -(-len(rest) // self._scheduler.pool_size))
+                ]
                 self._next_index = rows.stop
                 self._submit(None, rows.start, min(rows.stop, rest.stop), len(rows))
                 continue
             while source.available < size and not source.drained and pause is None:
                 pause = source.poll()
-            whole = source.available - source.available % node.stride * (not source.drained)
+            whole = source.available - (0 if source.drained else source.available % node.stride)
             if chunk := source.take(min(size, whole)):
                 self._submit(chunk, 0, len(chunk), -(-len(chunk) // node.stride))
             if pause is not None or source.ended:
@@ -174,7 +168,7 @@ class ExchangeCursor:
         return None
 
     def _submit(self, chunk: Chunk | None, start: int, stop: int, rows: int) -> None:
-        node, scope, numbers = self._node, self._scope, self._node.site.numbers
+        node, context, numbers = self._node, self._context, self._owner.numbers
         split = Split(
             tuple(numbers[kernel] for kernel in node.kernels),
             None if node.base is None else numbers[node.base],
@@ -182,17 +176,17 @@ class ExchangeCursor:
             start,
             stop,
             self._inners,
-            scope.seed,
-            scope.turn,
-            scope.branch,
+            context.seed,
+            context.pass_key,
+            context.branch,
             self._scheduler.chunk_bytes,
             self._scheduler.turn_seconds,
         )
         self._inners = [None] * len(node.kernels)
-        work = Work(split, node.expands, rows)
         size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0
-        home = int(chunk.origins[0]) if chunk and node.kernels[0].pinned else None
-        self._tasks.append(self._scheduler.submit(node.stage, work, size, home))
+        home = int(chunk.origins[0]) if chunk and node.kernels[0].traits.pinned else None
+        self._tasks.append(Task(self._stage, split, rows, size, home))
+        self._scheduler.submit(self._tasks[-1])
 
     def close(self) -> None:
         self._closed = True
@@ -204,15 +198,12 @@ class ExchangeCursor:
 
 
 def _translated(
-    expands: Sequence[bool], local: Trail, fed: Trail, fed_rows: int, row: int, after: bool
+    expands: Sequence[bool], local: Positions, fed: Positions, fed_rows: int, row: int, after: bool
 ) -> Position:
     """Workers count the rows of the chunk that they were sent. This restores the real positions."""
     count, inners = peel(expands, local(row, after))
     count = count or 0
     between_elements = after and all(inner is None for inner in inners)
-    outer = (
-        fed(count - 1, True)
-        if count and (between_elements or count == fed_rows)
-        else fed(count, False)
-    )
-    return nest(expands, outer, inners)
+    if count and (between_elements or count == fed_rows):
+        return nest(expands, fed(count - 1, True), inners)
+    return nest(expands, fed(count, False), inners)

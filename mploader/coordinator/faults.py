@@ -5,23 +5,20 @@ one element to a reply, so that everything before the culprit is delivered. Only
 the same element, with no progress between them, become an error.
 """
 
-from __future__ import annotations
-
 import re
 import signal
 
-from mploader.coordinator.work import Work
-from mploader.core.errors import WorkerCrashed, WorkerTimeout
-from mploader.core.failure import Failure, Origin
-from mploader.core.meter import Activity
-from mploader.core.pace import CHUNK_ELEMENTS
+from mploader.coordinator.task import Task
+from mploader.errors import WorkerCrashed, WorkerTimeout
+from mploader.graph import Failure
+from mploader.graph.failure import RaisedAt
+from mploader.graph.heartbeat import Activity
 from mploader_workers.protocol import Died
 
-_CAREFUL_TURNS = 4 * CHUNK_ELEMENTS
-_STRIKES = 3
+_DEATHS = 3
 # SIGKILL and SIGTERM mostly come from outside, where they have nothing to do with the element.
-_STRIKES_FROM_OUTSIDE = 8
-_STRIKES_ANYWHERE = 100
+_DEATHS_FROM_OUTSIDE = 8
+_DEATHS_ANYWHERE = 100
 _STARTS_FROM_OUTSIDE = 30
 _OUR_FRAME = re.compile(r'File ".*/mploader(_workers)?/[^"]*"')
 
@@ -52,35 +49,32 @@ def stack(dump: str) -> str:
 def judge_start(death: Died, index: int, tries: int) -> None:
     """Raises unless another try at starting this worker may succeed."""
     if death.error is not None:
-        parcel, trace = death.error
+        serialized, trace = death.error
         try:
-            error = parcel.open()
+            error = serialized.open()
         except Exception:
             error = None
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
             raise WorkerCrashed(
                 f"worker {index} could not start: {trace.splitlines()[-1]}"
-            ) from Origin(trace)
+            ) from RaisedAt(trace)
         raise Failure(error, f"while worker {index} was starting", trace=trace).exception()
-    if tries >= (_STARTS_FROM_OUTSIDE if _from_outside(death) else _STRIKES):
+    if tries >= (_STARTS_FROM_OUTSIDE if _from_outside(death) else _DEATHS):
         raise WorkerCrashed(
             f"worker {index} could not start: {tries} times in a row it {cause(death)}. Check "
             f"worker_init, and what importing your modules does.\n{stack(death.stack)}"
         )
 
 
-def judge_crash(work: Work, activity: Activity, death: Died) -> Failure | None:
+def judge_crash(task: Task, activity: Activity, death: Died) -> Failure | None:
     """The failure with which a split ends, or None if it should be tried again."""
-    work.strikes.append((activity.op, activity.element))
-    strikes = work.strikes.count(work.strikes[-1])
-    limit = _STRIKES_FROM_OUTSIDE if _from_outside(death) else _STRIKES
-    if not (
-        work.split.careful_turns and (strikes >= limit or len(work.strikes) >= _STRIKES_ANYWHERE)
-    ):
-        if len(work.strikes) > 1:
-            _take_care(work)
+    here, in_all = task.note_death((activity.op, activity.element))
+    limit = _DEATHS_FROM_OUTSIDE if _from_outside(death) else _DEATHS
+    if not (task.goes_one_at_a_time and (here >= limit or in_all >= _DEATHS_ANYWHERE)):
+        if in_all > 1:
+            task.go_one_at_a_time()
         return None
-    message = f"a worker {cause(death)} {activity}, on each of {len(work.strikes)} tries."
+    message = f"a worker {cause(death)} {activity}, on each of {in_all} tries."
     if death.status == -signal.SIGKILL and not death.reason:
         guess = "" if death.out_of_memory else " That usually means that it ran out of memory."
         message += f"{guess} Use fewer workers or a smaller `memory`, or leave the element out."
@@ -88,14 +82,10 @@ def judge_crash(work: Work, activity: Activity, death: Died) -> Failure | None:
 
 
 def judge_timeout(
-    work: Work, activity: Activity, timeout: float | None, dump: str
+    task: Task, activity: Activity, timeout: float | None, dump: str
 ) -> Failure | None:
-    if not work.split.careful_turns:
-        _take_care(work)
+    if not task.goes_one_at_a_time:
+        task.go_one_at_a_time()
         return None
     message = f"a worker spent more than {timeout:g} s {activity}.\n{stack(dump)}"
     return Failure(WorkerTimeout(message), fatal=True)
-
-
-def _take_care(work: Work) -> None:
-    work.split = work.split._replace(careful_turns=_CAREFUL_TURNS)

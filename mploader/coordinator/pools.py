@@ -1,19 +1,17 @@
 """Making the pool that a loader's settings ask for."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mploader.coordinator.splits import Program
-from mploader.core.errors import Error, PicklingError
-from mploader.core.node import Node
-from mploader.core.output import Output
-from mploader_workers.launch import CleanLauncher, ForkLauncher
-from mploader_workers.local import LocalPool
+from mploader.coordinator.worker_program import Program
+from mploader.delivery.output import Output
+from mploader.errors import Error, PicklingError
+from mploader.graph.node import Node, walk
+from mploader_workers.pools.local import LocalPool
+from mploader_workers.processes.launch import CleanLauncher, ForkLauncher
 from mploader_workers.protocol import Pool
-from mploader_workers.shipment import pickle_job
+from mploader_workers.serialization.job import pickle_job
 
 
 @dataclass(frozen=True)
@@ -39,10 +37,10 @@ def cluster_cores(settings: Settings) -> float | None:
         raise ValueError('start_method="fork" cannot reach a Ray cluster')
     if importlib.util.find_spec("ray") is None:
         raise Error('backend="ray" needs Ray; run `pip install ray`')
-    from mploader_workers import ray_pool
+    from mploader_workers.pools import ray_actors
 
     try:
-        return max(1.0, ray_pool.connect())
+        return max(1.0, ray_actors.connect())
     except ConnectionError:
         raise Error("found no Ray cluster; call ray.init() first, or set RAY_ADDRESS") from None
 
@@ -51,7 +49,7 @@ def open_pool(root: Node, settings: Settings) -> Pool:
     program = Program(root, settings.worker_init)
     try:
         if settings.backend == "ray":
-            from mploader_workers.ray_pool import RayPool
+            from mploader_workers.pools.ray_actors import RayPool
 
             return RayPool(program)
         launcher = ForkLauncher if settings.start_method == "fork" else CleanLauncher
@@ -70,7 +68,7 @@ def open_pool(root: Node, settings: Settings) -> Pool:
 
 def _unpicklable_part(root: Node, settings: Settings) -> str | None:
     # Inputs come first in the walk, so the first node that fails is the one to blame.
-    parts = [(f"the op {node.label}", node) for node in root.walk()]
+    parts = [(f"the op {node.label}", node) for node in walk(root)]
     for name, part in [*parts, ("worker_init", settings.worker_init)]:
         try:
             pickle_job(part, Program.reduce)

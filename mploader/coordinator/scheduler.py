@@ -1,91 +1,26 @@
 """Decides which worker advances which split next. Plain logic, with no sockets and no clock.
 
-An *order* has a worker advance one task by one turn, and is answered by one reply. A worker has at
-most two orders: one to work on, and one so that it need not wait for the next.
+A *turn* has a worker advance one task for a bounded time, and is answered by one reply. A worker is
+given at most two: one to work on, and one so that it need not wait for the next.
 """
 
-from __future__ import annotations
-
-from collections import deque
-from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, NamedTuple
 
-from mploader.core.pace import CHUNK_BYTES, TURN_SECONDS, Pace
+from mploader.coordinator.task import Stage, Task
+from mploader.coordinator.worker import Worker
+from mploader.graph.chunk_sizing import CHUNK_BYTES, TURN_SECONDS
 
-ORDERS_PER_WORKER = 2
+TURNS_PER_WORKER = 2
 _LONGEST_TURN_SECONDS = 0.2
 _MESSAGE_SHARE = 0.25
 """Of the coordinator's one thread, which shares the GIL with the training step."""
 _MOST_TURNS_PER_WORKER = 64
-_UNSEEN_REPLY_BYTES = 32 << 20
 # A wider window means touching fresh pages, which only pays for a wait longer than that takes.
 _FRESH_SECONDS_PER_BYTE = 3e-9
 
 
-@dataclass(eq=False)
-class Stage:
-    """One exchange of the plan. Its tasks share a window and a part of the memory budget."""
-
-    runs_once: bool = False
-    """Whether opening one of its splits again would call a generator a second time."""
-    pace: Pace = field(default_factory=Pace)
-    window: int = 0
-    """How many turns may be under way or unread. It widens when it is what keeps workers idle."""
-    reply_bytes: int = _UNSEEN_REPLY_BYTES
-    orders: int = 0
-    unread: int = 0
-    held_bytes: int = 0
-    unstarted: int = 0
-    awaited: int = 0
-    waited: float = 0.0
-    """For how long some task of it has been awaited."""
-    tasks: int = 0
-    outgrown: bool = False
-    """Whether one of its splits has proved too much for a single worker."""
-
-
-@dataclass(eq=False)
-class Task:
-    """A split, and how far it has come. `work` is the exchange's business."""
-
-    number: int
-    stage: Stage
-    work: Any
-    input_bytes: int
-    home: int | None = None
-    """The index of the only worker that may run it."""
-    results: deque[tuple[Any, int]] = field(default_factory=deque)
-    worker: int | None = None
-    orders: int = 0
-    streaming: bool = False
-    finished: bool = False
-    awaited: bool = False
-    in_use: bool = False
-    """Whether its results are being read, as opposed to made for later."""
-    lonely_seconds: float = 0.0
-    """How long the consumer has waited for it while other workers had nothing to do."""
-
-    @property
-    def ahead(self) -> int:
-        return self.orders + len(self.results)
-
-    @property
-    def is_running_low(self) -> bool:
-        """Such a task ignores the window, which work for later would else keep full."""
-        return self.in_use and self.ahead <= ORDERS_PER_WORKER
-
-
-@dataclass
-class Seat:
-    index: int
-    orders: deque[Task] = field(default_factory=deque)
-    tasks: set[Task] = field(default_factory=set)
-    retiring: bool = False
-
-
-class Order(NamedTuple):
-    worker: int
+class Turn(NamedTuple):
+    worker: Worker
     task: Task
     opens: bool
 
@@ -93,29 +28,36 @@ class Order(NamedTuple):
 class Scheduler:
     def __init__(self, budget: int, cores: float = 1, turn_cost: float = 0.0) -> None:
         self._cores, self._turn_cost = cores, turn_cost
-        self.budget = budget
-        self.workers = 1
-        """How many there should be. Some may not have a seat yet."""
-        self.starting = False
-        self.seats: dict[int, Seat] = {}
-        self.cancelled: list[tuple[int, int]] = []
-        """Workers and the tasks that they should be told to drop."""
-        self.over_budget = False
-        """Whether the budget has held work back since this was last cleared."""
+        self._budget = budget
+        self.pool_size = 1
+        """How many workers there should be. Those past it get no more turns."""
+        self.workers: dict[int, Worker] = {}
+        """Those that have started, by number."""
+        self._starting = self._held_back = False
         self._runnable: dict[Task, None] = {}
         self._active: set[Stage] = set()
-        self._orders = 0
-        self._numbers = count(1)
+        self._turns = 0
+
+    def resize(self, pool_size: int, starting: bool = False) -> None:
+        self.pool_size, self._starting = pool_size, starting
+
+    def set_budget(self, budget: int) -> None:
+        self._budget = budget
+
+    def has_held_back(self) -> bool:
+        """Whether the budget has held work back since this was last asked."""
+        held_back, self._held_back = self._held_back, False
+        return held_back
 
     @property
     def chunk_bytes(self) -> int:
-        return max(1, min(CHUNK_BYTES, self.budget // (8 * max(1, self.workers))))
+        return max(1, min(CHUNK_BYTES, self._budget // (8 * max(1, self.pool_size))))
 
     @property
     def turn_seconds(self) -> float:
         """Longer where the workers' messages would else fill their cores, or the coordinator's."""
-        for_cores = TURN_SECONDS * self.workers / self._cores / 4
-        for_coordinator = self.workers * self._turn_cost / _MESSAGE_SHARE
+        for_cores = TURN_SECONDS * self.pool_size / self._cores / 4
+        for_coordinator = self.pool_size * self._turn_cost / _MESSAGE_SHARE
         return min(_LONGEST_TURN_SECONDS, max(TURN_SECONDS, for_cores, for_coordinator))
 
     @property
@@ -124,26 +66,24 @@ class Scheduler:
 
     def elapse(self, seconds: float) -> None:
         for stage in self._active:
-            stage.waited += seconds * bool(stage.awaited)
+            if stage.awaited:
+                stage.waited += seconds
 
     def is_live(self, task: Task) -> bool:
         return task in self._runnable
 
     def wants(self, stage: Stage) -> bool:
         """Whether it is worth cutting another split of this stage now."""
-        free = ORDERS_PER_WORKER * len(self.seats) - self._orders
+        free = TURNS_PER_WORKER * len(self.workers) - self._turns
         return stage.unstarted < free and self._has_room(stage, stage.unstarted)
 
-    def submit(
-        self, stage: Stage, work: Any, input_bytes: int = 0, home: int | None = None
-    ) -> Task:
-        task = Task(next(self._numbers), stage, work, input_bytes, home)
+    def submit(self, task: Task) -> None:
+        stage = task.stage
         self._runnable[task] = None
         self._active.add(stage)
         stage.tasks += 1
         stage.unstarted += 1
-        stage.held_bytes += input_bytes
-        return task
+        stage.held_bytes += task.input_bytes
 
     def read(self, task: Task) -> Any:
         """The task's next result. If there is none, it is now awaited, and may pass the budget."""
@@ -158,37 +98,34 @@ class Scheduler:
 
     def drop(self, task: Task) -> None:
         """Forgets a task, finished or not."""
-        if not task.finished and task.worker is not None:
-            self.cancelled.append((task.worker, task.number))
-        self.finish(task)
+        self.finish(task, cancel=True)
         while task.results:
             self.read(task)
         task.stage.tasks -= 1
         if not task.stage.tasks:
             self._active.discard(task.stage)
 
-    def replied(self, worker: int) -> Task:
-        """Notes that a worker has answered its oldest order, and returns that order's task."""
-        task = self.seats[worker].orders.popleft()
-        task.orders -= 1
-        task.stage.orders -= 1
-        self._orders -= 1
-        return task
+    def end_turn(self, worker: Worker, task: Task) -> None:
+        """Notes that a worker has answered a turn, or never will."""
+        worker.end_turn(task)
+        task.turns -= 1
+        task.stage.turns -= 1
+        self._turns -= 1
 
     def deliver(self, task: Task, result: Any, size: int, seconds: float) -> None:
         """Keeps the result of a turn until it is read."""
         stage = task.stage
         if task.awaited and task.streaming and self._someone_idle(but=task.worker):
-            task.lonely_seconds += seconds
+            task.straggled_seconds += seconds
         task.streaming = True
         task.results.append((result, size))
         stage.unread += 1
         stage.held_bytes += size
-        unseen = stage.reply_bytes == _UNSEEN_REPLY_BYTES
-        stage.reply_bytes = size if unseen else max(size, stage.reply_bytes * 3 // 4)
+        stage.note_reply(size)
         self._set_awaited(task, False)
 
-    def finish(self, task: Task) -> None:
+    def finish(self, task: Task, cancel: bool = False) -> None:
+        """With `cancel`, its worker does not know yet that it is over."""
         if task.finished:
             return
         task.finished = True
@@ -198,92 +135,90 @@ class Scheduler:
         if task.worker is None:
             task.stage.unstarted -= 1
         else:
-            self.seats[task.worker].tasks.remove(task)
+            self.workers[task.worker].release(task, cancel)
 
-    def seat(self, worker: int, index: int) -> None:
-        self.seats[worker] = Seat(index)
+    def add(self, worker: Worker) -> None:
+        self.workers[worker.number] = worker
 
-    def unseat(self, worker: int) -> None:
-        """Takes a worker away. Its tasks will be opened again by others."""
-        while self.seats[worker].orders:
-            self.replied(worker)
-        for task in self.seats.pop(worker).tasks:
+    def remove(self, worker: Worker) -> None:
+        """Its tasks will be opened again by others."""
+        for task in list(worker.turns):
+            self.end_turn(worker, task)
+        for task in self.workers.pop(worker.number).tasks:
             task.worker, task.streaming = None, False
             task.stage.unstarted += 1
-        self.cancelled = [pair for pair in self.cancelled if pair[0] != worker]
 
-    def withdraw(self, order: Order) -> None:
-        """Takes back an order that could not be sent."""
-        self.seats[order.worker].orders.remove(order.task)
-        order.task.orders -= 1
-        order.task.stage.orders -= 1
-        self._orders -= 1
-
-    def assign(self) -> list[Order]:
-        """The orders to send now: the awaited tasks first, then those with the least to show."""
-        orders: list[Order] = []
+    def assign(self) -> list[Turn]:
+        """The turns to send now: the awaited tasks first, then those with the least to show."""
+        turns: list[Turn] = []
         # While workers are still starting, the first ones must not claim work meant for the rest.
-        depth = 1 if self.starting else ORDERS_PER_WORKER
-        while self._orders < depth * len(self.seats):
-            before = len(orders)
-            ready = [task for task in self._runnable if task.streaming or not task.orders]
-            ready.sort(key=lambda task: (not task.awaited, not task.is_running_low, task.ahead))
+        depth = 1 if self._starting else TURNS_PER_WORKER
+        while self._turns < depth * len(self.workers):
+            before = len(turns)
+            ready = [task for task in self._runnable if task.streaming or not task.turns]
+            ready.sort(key=lambda task: (not task.awaited, not _is_running_low(task), task.ahead))
             for task in ready:
                 worker = self._worker_for(task, depth)
-                urgent = task.awaited and not task.orders
+                urgent = task.awaited and not task.turns
                 if worker is not None and (
-                    urgent or self._has_room(task.stage, 0, task.is_running_low)
+                    urgent or self._has_room(task.stage, 0, _is_running_low(task))
                 ):
-                    orders.append(self._order(worker, task))
-            if len(orders) == before:
+                    turns.append(self._give_turn(worker, task))
+            if len(turns) == before:
                 break
-        return orders
+        return turns
 
-    def _worker_for(self, task: Task, depth: int) -> int | None:
-        if task.worker is not None:
-            seat = self.seats[task.worker]
-            return task.worker if len(seat.orders) < depth and not seat.retiring else None
+    def _worker_for(self, task: Task, depth: int) -> Worker | None:
+        candidates = self.workers.values() if task.worker is None else [self.workers[task.worker]]
         free = [
-            (len(seat.orders), len(seat.tasks), worker)
-            for worker, seat in self.seats.items()
-            if len(seat.orders) < depth and not seat.retiring and task.home in (None, seat.index)
+            worker
+            for worker in candidates
+            if len(worker.turns) < depth
+            and worker.index < self.pool_size
+            and not worker.dismissed
+            and task.home in (None, worker.index)
         ]
-        return min(free)[2] if free else None
+        return min(free, key=lambda w: (len(w.turns), len(w.tasks), w.number), default=None)
 
-    def _order(self, worker: int, task: Task) -> Order:
+    def _give_turn(self, worker: Worker, task: Task) -> Turn:
         opens = task.worker is None
-        seat = self.seats[worker]
         if opens:
-            task.worker = worker
+            task.worker = worker.number
             task.stage.unstarted -= 1
-            seat.tasks.add(task)
-        seat.orders.append(task)
-        task.orders += 1
-        task.stage.orders += 1
-        self._orders += 1
-        return Order(worker, task, opens)
+        worker.give_turn(task)
+        task.turns += 1
+        task.stage.turns += 1
+        self._turns += 1
+        return Turn(worker, task, opens)
 
     def _has_room(self, stage: Stage, reserved: int, past_window: bool = False) -> bool:
-        coming = stage.orders + reserved + 1
-        if stage.held_bytes + coming * stage.reply_bytes > self.budget // max(1, len(self._active)):
-            self.over_budget = True
+        coming = stage.turns + reserved + 1
+        if stage.held_bytes + coming * stage.reply_bytes > self._budget // max(
+            1, len(self._active)
+        ):
+            self._held_back = True
             return False
         turns = stage.unread + coming
-        if past_window or turns <= max(stage.window, ORDERS_PER_WORKER * self.workers):
+        if past_window or turns <= max(stage.window, TURNS_PER_WORKER * self.pool_size):
             return True
         # Something slow is holding up the line. Only looking further ahead can hide it.
         worth_it = stage.awaited and stage.waited >= stage.reply_bytes * _FRESH_SECONDS_PER_BYTE
         stalled = worth_it and not reserved and self._someone_idle()
-        if stalled and turns <= _MOST_TURNS_PER_WORKER * self.workers:
+        if stalled and turns <= _MOST_TURNS_PER_WORKER * self.pool_size:
             stage.window = turns
             return True
         return False
 
     def _someone_idle(self, but: int | None = None) -> bool:
-        return any(not seat.orders and worker != but for worker, seat in self.seats.items())
+        return any(not worker.turns and worker.number != but for worker in self.workers.values())
 
     def _set_awaited(self, task: Task, awaited: bool) -> None:
         task.stage.awaited += awaited - task.awaited
         task.awaited = awaited
         if not task.stage.awaited:
             task.stage.waited = 0.0
+
+
+def _is_running_low(task: Task) -> bool:
+    """Such a task ignores the window, which work for later would else keep full."""
+    return task.in_use and task.ahead <= TURNS_PER_WORKER

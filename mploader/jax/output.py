@@ -1,15 +1,13 @@
 """Elements as JAX arrays, on a device or spread over a sharding."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
 import numpy as np
 
-from mploader.core import tensors
-from mploader.core.errors import ElementError
-from mploader.core.output import Output, map_values
+from mploader.delivery.output import Output, map_values
+from mploader.elements import tensors
+from mploader.errors import ElementError
 
 
 class JaxOutput(Output):

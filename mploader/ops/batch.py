@@ -1,34 +1,25 @@
 """`batch` and `padded_batch`."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.core import trail
-from mploader.core.calls import failure_at
-from mploader.core.chunk import Chunk
-from mploader.core.columns import Column, Ragged, Rows, offsets_of
-from mploader.core.cursor import Cursor, Reader
-from mploader.core.errors import ElementError
-from mploader.core.failure import Failure
-from mploader.core.kernel import Kernel, Transformed
-from mploader.core.meter import name_origin
-from mploader.core.node import Node, SpecOf, known_spec, limit_of
-from mploader.core.packing import concat, pack
-from mploader.core.scope import Request, Scope
-from mploader.core.spec import Spec
-from mploader.core.stacking import Mismatch, Padding, stack, stack_all
-from mploader.core.structure import layout_of, map_leaves
-from mploader.core.trail import Position
+from mploader.columns.convert import concat, to_columns
+from mploader.columns.stack import Mismatch, Padding, stack, stack_all
+from mploader.columns.types import Column, Ragged, Rows, offsets_of
+from mploader.determinism.origins import name_origin
+from mploader.elements.spec import Spec
+from mploader.elements.structure import layout_of, map_leaves
+from mploader.errors import ElementError
+from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
+from mploader.graph.kernel import Kernel, Transformed
+from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
+from mploader.graph.user_calls import failure_at
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Batch(Kernel):
+class Batch(Kernel, Indexed):
     """A batch that a failed element falls into fails as a whole."""
 
     kind = "batch"
@@ -39,25 +30,12 @@ class Batch(Kernel):
     padding: Padding | None = None
 
     @property
-    def is_costly(self) -> bool:
-        return True
-
-    @property
-    def granule(self) -> int:
-        return self.size
-
-    @cached_property
-    def indexed(self) -> bool:
-        return self.input.indexed
+    def traits(self) -> Traits:
+        return Traits(costly=True, granule=self.size)
 
     @cached_property
     def cardinality(self) -> int:
-        return self._batches_of(self.input.cardinality)
-
-    def count_up_to(self, most: int) -> int:
-        return self._batches_of(self.input.count_up_to(most * self.size))
-
-    def _batches_of(self, count: int) -> int:
+        count = self.input.cardinality
         if count < 0:
             return count
         return count // self.size if self.drop_remainder else -(-count // self.size)
@@ -69,35 +47,36 @@ class Batch(Kernel):
         if self.padding is not None:
             known_spec(self)
 
-    def get(self, request: Request, scope: Scope) -> Chunk:
+    def get(self, request: Request, context: Context) -> Chunk:
         firsts = request.indices * self.size
         counts = np.minimum(self.size, limit_of(self.input.cardinality) - firsts)
         ends = np.cumsum(counts)
         indices = np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1])
         rows = np.repeat(np.arange(len(counts)), counts)
-        return self._group(self.input.fetch(request.select(rows, indices), scope), counts, scope)
+        return self._group(
+            context.fetch(self.input, request.select(rows, indices)), counts, context
+        )
 
-    def transform(self, source: Cursor, scope: Scope, inner: Position) -> Transformed:
-        with Reader(source) as reader:
-            while (available := (yield from reader.fill(self.size))) >= self.size:
-                counts = np.full(available // self.size, self.size)
-                yield self._group(reader.take(int(counts.sum())), counts, scope)
-            rest = reader.take(available)
-            if rest.failures() or (len(rest) and not self.drop_remainder):
-                yield self._group(rest, np.array([available]), scope)
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        while (available := (yield from reader.fill(self.size))) >= self.size:
+            counts = np.full(available // self.size, self.size)
+            yield self._group(reader.take(int(counts.sum())), counts, context)
+        rest = reader.take(available)
+        if rest.failures() or (len(rest) and not self.drop_remainder):
+            yield self._group(rest, np.array([available]), context)
         return None
 
-    def _group(self, chunk: Chunk, counts: Any, scope: Scope) -> Chunk:
+    def _group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
         ends = np.cumsum(counts)
         firsts = ends - counts
         column = None if chunk.failed else self._stack_many(chunk.column, counts)
         failed = False
         if column is None:
             parts = map(chunk.slice, firsts.tolist(), ends.tolist())
-            batches = [batch_of(self, scope, part, self._stack_one) for part in parts]
+            batches = [batch_of(self, context, part, self._stack_one) for part in parts]
             column, failed = Rows(batches), any(type(batch) is Failure for batch in batches)
-        positions = trail.spanning(chunk.trail, firsts, ends - 1)
-        return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], positions, failed)
+        located = positions.spanning(chunk.positions, firsts, ends - 1)
+        return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
 
     def _stack_one(self, column: Column) -> Any:
         return stack(column, self.padding)
@@ -110,7 +89,7 @@ class Batch(Kernel):
             for first, end in pairwise(cuts):
                 size = int(counts[first])
                 stop = start + size * (end - first)
-                part = pack(column.slice(start, stop), keep_order=False)
+                part = to_columns(column.slice(start, stop), keep_order=False)
                 parts.append(stack_all(part, size, self.padding))
                 start = stop
         except Exception:
@@ -118,13 +97,11 @@ class Batch(Kernel):
         return concat(parts)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class PaddedBatch(Batch):
     kind = "padded_batch"
     shown = ("size", "drop_remainder", "padding")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Group(Batch):
     """Batches as lists of elements, for the user's own `collate`."""
 
@@ -140,21 +117,21 @@ class Group(Batch):
         return Ragged(column, offsets_of(counts), as_arrays=False)
 
 
-def batch_of(node: Node, scope: Scope, chunk: Chunk, combine: Any) -> Any:
+def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:
     """The one batch that `combine` makes of a chunk's column, or the failure that prevents it."""
     if failures := list(chunk.failures().values()):
         failure = next((failure for failure in failures if failure.fatal), failures[0])
-        sinks_others = len(chunk) > 1 and not failure.fatal
-        return failure.noting(f"which fails its batch of {len(chunk)}") if sinks_others else failure
+        fails_others = len(chunk) > 1 and not failure.fatal
+        return failure.noting(f"which fails its batch of {len(chunk)}") if fails_others else failure
     try:
         return combine(chunk.column)
     except Mismatch as error:
         origin = chunk.origins[error.row]
         culprit, first = name_origin(origin), name_origin(chunk.origins[0])
         message = f"{error} ({culprit}, in the batch that starts with {first})"
-        return failure_at(node, scope, ElementError(message), origin)
+        return failure_at(node, context, ElementError(message), origin)
     except Exception as error:
-        return failure_at(node, scope, error, chunk.origins[0])
+        return failure_at(node, context, error, chunk.origins[0])
 
 
 def padded_spec(node: Node, of: SpecOf, size: int | None, padding: Padding | None) -> Any:

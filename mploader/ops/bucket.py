@@ -1,49 +1,37 @@
 """`bucket_by_sequence_length`."""
 
-from __future__ import annotations
-
 import operator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.core.calls import Function, call_each
-from mploader.core.chunk import EMPTY, Chunk, join
-from mploader.core.columns import Column, Record, Rows
-from mploader.core.cursor import Chunks
-from mploader.core.errors import ElementError
-from mploader.core.failure import Failure
-from mploader.core.kernel import Elementwise
-from mploader.core.keys import Indices
-from mploader.core.node import Node, SpecOf
-from mploader.core.ownership import own_objects
-from mploader.core.packing import pack
-from mploader.core.scope import Scope
-from mploader.core.stacking import Padding, stack
-from mploader.core.structure import Layout
-from mploader.core.trail import Mark, Position
+from mploader.columns.convert import to_columns
+from mploader.columns.copying import own_objects
+from mploader.columns.stack import Padding, stack
+from mploader.columns.types import Column, Indices, Record, Rows
+from mploader.elements.structure import Layout
+from mploader.errors import ElementError
+from mploader.graph import Chunk, Chunks, Context, Failure, Position
+from mploader.graph.chunk import join
+from mploader.graph.kernel import Elementwise
+from mploader.graph.node import SpecOf, Stream
+from mploader.graph.positions import LazyPosition
+from mploader.graph.user_calls import call_each
 from mploader.ops.batch import batch_of, padded_spec
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class AssignBucket(Elementwise):
     """Makes `(bucket, element)` of each element."""
 
     kind = "bucket_by_sequence_length"
     shown = ("boundaries",)
 
-    length_of: Function
     boundaries: tuple[int, ...]
     bounded: bool
 
-    @property
-    def function(self) -> Any:
-        return self.length_of
-
     def _bucket(self, *element: Any) -> int:
-        length = operator.index(self.length_of(*element))
+        length = operator.index(self.fn(*element))
         bucket = sum(length >= boundary for boundary in self.boundaries)
         if self.bounded and bucket == len(self.boundaries):
             raise ElementError(
@@ -51,9 +39,9 @@ class AssignBucket(Elementwise):
             )
         return bucket
 
-    def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
         chunk = chunk.as_objects()
-        buckets = call_each(self, scope, chunk, lambda _: self._bucket)
+        buckets = call_each(self, context, chunk, self._bucket)
         pairs = Record(Layout(tuple, (0, 1)), [buckets.column, chunk.column], len(chunk))
         return chunk.holding(pairs).failing(buckets.failures())
 
@@ -63,11 +51,10 @@ class _Waiting(NamedTuple):
 
     chunk: Chunk
     read: int
-    mark: Mark
+    mark: LazyPosition
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Bucket(Node):
+class Bucket(Stream):
     """Its position is `[input position, elements before it, done]`, from before all that waits.
 
     `done` has, for each bucket and then for failures, how far into the input all is delivered.
@@ -84,28 +71,30 @@ class Bucket(Node):
         padding = self.paddings[0] and self.paddings[0]._replace(default=None)
         return padded_spec(self.input.input, of, None, padding)
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
+    def stream(self, context: Context, position: Position) -> Chunks:
         sizes = [*self.sizes, 1]
         start, read, done = position or (None, 0, [0] * len(sizes))
         done = list(done)
         waiting: list[list[_Waiting]] = [[] for _ in sizes]
 
-        def batch(bucket: int, parts: list[Chunk], end: int, anchor: tuple[int, Mark]) -> Chunk:
+        def batch(
+            bucket: int, parts: list[Chunk], end: int, anchor: tuple[int, LazyPosition]
+        ) -> Chunk:
             group, before = join([*(w.chunk for w in waiting[bucket]), *parts]), list(done)
             waiting[bucket], done[bucket] = [], end
             if bucket < len(self.sizes):
                 element = batch_of(
-                    self, scope, group, partial(stack, padding=self.paddings[bucket])
+                    self, context, group, partial(stack, padding=self.paddings[bucket])
                 )
                 group = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
-            return group.along(partial(_position, *anchor, before, list(done)))
+            return group.at(partial(_position, *anchor, before, list(done)))
 
-        def oldest() -> tuple[int, Mark]:
+        def oldest() -> tuple[int, LazyPosition]:
             places = [(parts[0].read, parts[0].mark) for parts in waiting if parts]
             return min([*places, (read, mark)], key=lambda place: place[0])
 
-        with self.input.read(scope, start) as reader:
-            mark = reader.mark
+        with context.read(self.input, start) as reader:
+            mark = reader.position
             while chunk := (yield from reader.read()):
                 chunk, buckets = _unpair(chunk, len(self.sizes))
                 fresh, anchor = read + np.arange(len(chunk)) >= np.array(done)[buckets], oldest()
@@ -124,8 +113,8 @@ class Bucket(Node):
                     kept = chunk.take(rows)
                     kept = kept.holding(own_objects(kept.column.placed(np.empty)), kept.failed)
                     waiting[bucket].append(_Waiting(kept, read, mark))
-                read, mark = read + len(chunk), reader.mark
-                yield join(batches) or EMPTY
+                read, mark = read + len(chunk), reader.position
+                yield join(batches)
             anchor = oldest()
             for bucket in range(len(self.sizes)):
                 if waiting[bucket] and not self.drop_remainder:
@@ -133,7 +122,7 @@ class Bucket(Node):
 
 
 def _unpair(chunk: Chunk, failed_bucket: int) -> tuple[Chunk, Indices]:
-    pairs = pack(chunk.column)
+    pairs = to_columns(chunk.column)
     elements: Column
     if isinstance(pairs, Record):
         buckets, elements = pairs.fields[0].rows(), pairs.fields[1]
@@ -144,6 +133,6 @@ def _unpair(chunk: Chunk, failed_bucket: int) -> tuple[Chunk, Indices]:
 
 
 def _position(
-    read: int, mark: Mark, before: list[int], done: list[int], row: int, after: bool
+    read: int, mark: LazyPosition, before: list[int], done: list[int], row: int, after: bool
 ) -> Position:
     return [mark(), read, list(done if after else before)]

@@ -1,22 +1,19 @@
 """`shuffle` with a buffer."""
 
-from __future__ import annotations
-
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.core import keys, trail
-from mploader.core.chunk import EMPTY, Chunk
-from mploader.core.columns import Rows
-from mploader.core.cursor import Chunks
-from mploader.core.keys import Indices
-from mploader.core.ownership import parted_rows
-from mploader.core.scope import Scope
-from mploader.core.trail import Mark, Position
+from mploader.columns.copying import detached_rows
+from mploader.columns.types import Indices, Rows
+from mploader.determinism import hashing
+from mploader.graph import Chunk, Chunks, Context, Position, positions
+from mploader.graph.chunk import EMPTY
+from mploader.graph.node import Stream
+from mploader.graph.positions import LazyPosition
 from mploader.ops.shuffle import Reordering
 
 _SWEEP_EVERY = 4
@@ -24,8 +21,7 @@ _LEAST_ANCHOR_GAP = 1024
 _DRAINED_AT_ONCE = 256
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class BufferShuffle(Reordering):
+class BufferShuffle(Reordering, Stream):
     """Each new element takes the place of one in the buffer, which goes out.
 
     The place is a hash of the step, except that every fourth step sweeps through all places in a
@@ -38,41 +34,41 @@ class BufferShuffle(Reordering):
 
     size: int
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
+    def stream(self, context: Context, position: Position) -> Chunks:
         start, read, skip = position or (None, 0, 0)
-        buffer = _Buffer(self.size, self.order_seed(scope, scope.turn), read)
+        buffer = _Buffer(self.size, self.order_seed(context, context.pass_key), read)
         gap = max(self.size, _LEAST_ANCHOR_GAP)
-        anchors = deque([_Anchor(trail.marked(start), read, 0)])
+        anchors = deque([_Anchor(positions.lazy(start), read, 0)])
         sent = 0
 
         def placed(chunk: Chunk) -> Chunk:
             nonlocal sent
             first, sent = sent, sent + len(chunk)
-            chunk = chunk.along(trail.stepped(partial(_position, anchors[0], first)))
+            chunk = chunk.at(positions.stepped(partial(_position, anchors[0], first)))
             return chunk.slice(max(0, skip - first), len(chunk)) if sent > skip else EMPTY
 
-        with self.input.read(scope, start) as reader:
+        with context.read(self.input, start) as reader:
             while chunk := (yield from reader.read(gap - buffer.read % gap)):
                 first = 0
                 for row in [*chunk.failures(), len(chunk)]:
-                    yield placed(buffer.exchange(chunk.slice(first, row)))
+                    yield placed(buffer.swap(chunk.slice(first, row)))
                     if row < len(chunk):
                         yield placed(chunk.slice(row, row + 1))
                     first = row + 1
                 if buffer.read % gap == 0 and buffer.read > anchors[-1].read:
-                    anchors.append(_Anchor(trail.marked(reader.mark()), buffer.read, sent))
+                    anchors.append(_Anchor(positions.lazy(reader.position()), buffer.read, sent))
                 while (
                     len(anchors) > 1 and anchors[1].read <= buffer.read - _SWEEP_EVERY * self.size
                 ):
                     anchors.popleft()
-        for chunk in buffer.drain(scope.run.chunk_bytes):
+        for chunk in buffer.drain(context.execution.limits.chunk_bytes):
             yield placed(chunk)
 
 
 class _Anchor(NamedTuple):
     """A place in the input, with the number of elements read and sent out before it."""
 
-    mark: Mark
+    mark: LazyPosition
     read: int
     sent: int
 
@@ -90,18 +86,23 @@ class _Buffer:
         self._held: list[tuple[Any, int, int]] = [(None, 0, 0)] * min(read, size)
 
     def _places(self, steps: Indices) -> list[int]:
-        places = (keys.digest(self._seed, steps) % np.uint64(self._size)).view(np.int64)
+        places = (hashing.digest(self._seed, steps) % np.uint64(self._size)).view(np.int64)
         sweeps, phase = np.divmod(steps, _SWEEP_EVERY)
         if (sweeping := phase == _SWEEP_EVERY - 1).any():
-            order = keys.digest(self._seed, -1)
-            places[sweeping] = keys.permute(sweeps[sweeping] % self._size, self._size, order)
+            order = hashing.digest(self._seed, -1)
+            places[sweeping] = hashing.permute(sweeps[sweeping] % self._size, self._size, order)
         result: list[int] = places.tolist()
         return result
 
-    def exchange(self, chunk: Chunk) -> Chunk:
+    def swap(self, chunk: Chunk) -> Chunk:
         held = self._held
         items = list(
-            zip(parted_rows(chunk.column), chunk.keys.tolist(), chunk.origins.tolist(), strict=True)
+            zip(
+                detached_rows(chunk.column),
+                chunk.keys.tolist(),
+                chunk.origins.tolist(),
+                strict=True,
+            )
         )
         room = self._size - len(held)
         held += items[:room]
@@ -113,13 +114,11 @@ class _Buffer:
                 items[row], held[place] = held[place], items[row]
         return _as_chunk(items)
 
-    def drain(self, chunk_bytes: int) -> Chunks:
+    def drain(self, chunk_bytes: int) -> Iterator[Chunk]:
         count = len(self._held)
-        order = (
-            keys.permute(np.arange(count), count, keys.digest(self._seed, -2)).tolist()
-            if count
-            else []
-        )
+        if not count:
+            return
+        order = hashing.permute(np.arange(count), count, hashing.digest(self._seed, -2)).tolist()
         left = [self._held[place] for place in reversed(order)]
         self._held, step = [], 1
         while left:

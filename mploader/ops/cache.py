@@ -1,28 +1,21 @@
 """`cache`."""
 
-from __future__ import annotations
-
 import copy
 import threading
 from bisect import bisect_right
-from contextlib import closing
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
-from mploader.core import keys, trail
-from mploader.core.chunk import Chunk
-from mploader.core.cursor import Chunks
-from mploader.core.node import Node, SpecOf
-from mploader.core.ownership import own_objects
-from mploader.core.packing import pack
-from mploader.core.scope import Scope
-from mploader.core.trail import Position
+from mploader.columns.convert import to_columns
+from mploader.columns.copying import own_objects
+from mploader.determinism import hashing
+from mploader.graph import Chunk, Chunks, Context, Position, positions
+from mploader.graph.node import Stream, Traits
 
 
-class _Store:
+class _Prefix:
     """The first elements of a stream, or all of them if `complete`."""
 
     def __init__(self) -> None:
@@ -39,7 +32,7 @@ class _Store:
         """Keeps the chunk if it is the next. A failure is not kept, since it may not recur."""
         with self._lock:
             if start == self.count and not chunk.failures():
-                self._chunks.append(_copied(chunk).along(copy.deepcopy(chunk.trail)))
+                self._chunks.append(_copied(chunk).at(copy.deepcopy(chunk.positions)))
                 self._ends.append(start + len(chunk))
 
     def starting_at(self, start: int) -> Chunk:
@@ -49,63 +42,50 @@ class _Store:
 
 
 def _copied(chunk: Chunk) -> Chunk:
-    column = pack(chunk.column).take(np.arange(len(chunk))).placed(np.empty)
-    return Chunk(own_objects(column), chunk.keys.copy(), chunk.origins.copy(), chunk.trail)
+    column = to_columns(chunk.column).take(np.arange(len(chunk))).placed(np.empty)
+    return Chunk(own_objects(column), chunk.keys.copy(), chunk.origins.copy(), chunk.positions)
 
 
-class _Stores(dict[Any, _Store]):
+class _Prefixes(dict[Any, _Prefix]):
     """By all that the input's first epoch depends on. Each process has its own."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Stores, ()
+        return _Prefixes, ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Cache(Node):
+class Cache(Stream):
     """Its position is the input's position, and the number of elements before it."""
 
     kind = "cache"
+    traits = Traits(keeps_elements=True, keeps_length=True)
 
-    stores: _Stores = field(default_factory=_Stores)
+    prefixes: _Prefixes = field(default_factory=_Prefixes)
 
-    @cached_property
-    def cardinality(self) -> int:
-        return self.input.cardinality
-
-    def spec(self, of: SpecOf) -> Any:
-        return of(self.input)
-
-    @cached_property
-    def addressable(self) -> Node:
-        node = self.input.addressable
-        return self if node is self.input else Cache(inputs=(node,), name=self.name)
-
-    def stream(self, scope: Scope, position: Position) -> Chunks:
+    def stream(self, context: Context, position: Position) -> Chunks:
         inner, count = position or (None, 0)
-        store = self.stores.setdefault((scope.seed, scope.op(self).place), _Store())
-        salt = keys.digest(scope.turn, scope.branch)
+        prefix = self.prefixes.setdefault((context.seed, context.op(self).place), _Prefix())
+        salt = hashing.digest(context.pass_key, context.branch)
 
         def placed(chunk: Chunk) -> Chunk:
             # Random ops after the cache must still draw anew in each epoch.
-            positions = trail.listed(chunk.trail, trail.counted(count))
+            located = positions.listed(chunk.positions, positions.counted(count))
             return Chunk(
-                chunk.column, keys.derive(chunk.keys, salt), chunk.origins, positions, chunk.failed
+                chunk.column, hashing.derive(chunk.keys, salt), chunk.origins, located, chunk.failed
             )
 
-        while count < store.count:
-            chunk = store.starting_at(count)
+        while count < prefix.count:
+            chunk = prefix.starting_at(count)
             yield placed(chunk)
             count += len(chunk)
-            if count == store.count and not store.complete:
-                inner = chunk.trail(len(chunk) - 1, True)
+            if count == prefix.count and not prefix.complete:
+                inner = chunk.positions(len(chunk) - 1, True)
                 break
         else:
-            if store.complete:
+            if prefix.complete:
                 return
-        with closing(self.input.open(scope.at_first_epoch(), inner)) as cursor:
-            for chunk in cursor:
-                if len(chunk):
-                    store.offer(chunk, count)
-                yield chunk and placed(chunk)
+        with context.at_first_epoch().read(self.input, inner) as reader:
+            while chunk := (yield from reader.read()):
+                prefix.offer(chunk, count)
+                yield placed(chunk)
                 count += len(chunk)
-        store.complete = store.complete or count == store.count
+        prefix.complete = prefix.complete or count == prefix.count

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from mploader.core import trail
-from mploader.core.chunk import Chunk, weave
-from mploader.core.cursor import Chunks
-from mploader.core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, SpecOf, limit_of
-from mploader.core.scope import Request, Scope
-from mploader.core.spec import common
-from mploader.core.trail import Position
+from mploader.elements.spec import common
+from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph.chunk import merge
+from mploader.graph.node import (
+    INFINITE,
+    MAX_LENGTH,
+    UNKNOWN,
+    Indexed,
+    Node,
+    SpecOf,
+    Stream,
+    limit_of,
+)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Concatenate(Node):
+class Concatenate(Indexed, Stream):
     """As a stream, its position is the number of the input being read, and the position in it."""
 
     kind = "concatenate"
@@ -30,10 +33,6 @@ class Concatenate(Node):
         """Joins a chain of calls into one node, so that a loop over many datasets stays shallow."""
         chained = isinstance(first, cls) and first.name is None
         return cls(inputs=(*(first.inputs if chained else [first]), second), name=name)
-
-    @cached_property
-    def indexed(self) -> bool:
-        return all(node.indexed for node in self.inputs)
 
     @cached_property
     def cardinality(self) -> int:
@@ -48,19 +47,19 @@ class Concatenate(Node):
         totals = accumulate(limit_of(node.cardinality) for node in self.inputs[:-1])
         return np.array([0, *(min(total, MAX_LENGTH) for total in totals)])
 
-    def get(self, request: Request, scope: Scope) -> Chunk:
+    def get(self, request: Request, context: Context) -> Chunk:
         choices = np.searchsorted(self._starts, request.indices, side="right") - 1
         parts = []
         for index in np.unique(choices).tolist():
             rows = np.flatnonzero(choices == index)
             wanted = request.select(rows, request.indices[rows] - self._starts[index])
-            parts.append(self.inputs[index].fetch(wanted, scope.on_branch(index)))
-        return weave(parts, choices)
+            parts.append(context.on_branch(index).fetch(self.inputs[index], wanted))
+        return merge(parts, choices)
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
+    def stream(self, context: Context, position: Position) -> Chunks:
         first, inner = position or (0, None)
         for index in range(first, len(self.inputs)):
-            with closing(self.inputs[index].open(scope.on_branch(index), inner)) as cursor:
-                for chunk in cursor:
-                    yield chunk and chunk.along(trail.listed(trail.fixed(index), chunk.trail))
+            with context.on_branch(index).read(self.inputs[index], inner) as reader:
+                while chunk := (yield from reader.read()):
+                    yield chunk.at(positions.listed(positions.fixed(index), chunk.positions))
             inner = None

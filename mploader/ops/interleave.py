@@ -1,33 +1,27 @@
 """`interleave`."""
 
-from __future__ import annotations
-
 from collections import deque
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from mploader.core import trail
-from mploader.core.chunk import EMPTY, Chunk, weave
-from mploader.core.cursor import Chunks, Reader, Reading, only
-from mploader.core.kernel import Delegating
-from mploader.core.keys import Indices
-from mploader.core.scope import Scope
-from mploader.core.trail import Mark, Position, Trail
-from mploader.ops.flat_map import FlatMap
+from mploader.columns.types import Indices
+from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
+from mploader.graph.chunk import EMPTY, merge
+from mploader.graph.cursor import Pause, Reading, only
+from mploader.graph.expansion import Expansion
+from mploader.graph.kernel import Delegating
+from mploader.graph.positions import LazyPosition, Positions
 
 # On a resume, reading past this many elements is taken to cost as much as opening a stream again.
 _NEAR = 1024
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Expansion(FlatMap):
+class InterleaveCalls(Expansion):
     kind = "interleave"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Interleave(Delegating):
     """Its position is `[input position, elements read, slot, offset in block, slots]`.
 
@@ -41,8 +35,8 @@ class Interleave(Delegating):
     cycle_length: int
     block_length: int
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
-        cycle = _Cycle(self, scope)
+    def stream(self, context: Context, position: Position) -> Chunks:
+        cycle = _Cycle(self, context)
         try:
             yield from cycle.restore(position)
             yield from cycle.run()
@@ -52,19 +46,19 @@ class Interleave(Delegating):
 
 class _Slot(NamedTuple):
     number: int
-    origin: Trail
-    """The trail of the one input element that it expands."""
+    origin: Positions
+    """The positions of the one input element that it expands."""
     reader: Reader
 
 
 class _Cycle:
-    def __init__(self, node: Interleave, scope: Scope) -> None:
-        self._node, self._scope = node, scope
+    def __init__(self, node: Interleave, context: Context) -> None:
+        self._node, self._context = node, context
         self._slots: list[_Slot | None] = [None] * node.cycle_length
         self._ahead: deque[_Slot] = deque()
         self._input = Reader(only(EMPTY))
         self._read = 0
-        self._used, self._mark = 0, trail.marked(None)
+        self._used, self._mark = 0, positions.lazy(None)
         self._current = self._offset = 0
 
     def close(self) -> None:
@@ -74,7 +68,7 @@ class _Cycle:
 
     def restore(self, position: Position) -> Reading[None]:
         after, self._used, self._current, self._offset, saved = position or (None, 0, 0, 0, [])
-        self._mark, self._read = trail.marked(after), -2 * _NEAR
+        self._mark, self._read = positions.lazy(after), -2 * _NEAR
         for number, index in sorted((slot[1], index) for index, slot in enumerate(saved) if slot):
             before, _, inner = saved[index]
             yield from self._seek(number, before)
@@ -84,27 +78,25 @@ class _Cycle:
     def _seek(self, number: int, position: Position) -> Reading[None]:
         if number - self._read > (0 if self._node.input.indexed else _NEAR):
             self._input.close()
-            self._input = self._node.input.read(self._scope, position)
+            self._input = self._context.read(self._node.input, position)
         else:
             yield from self._input.discard(number - self._read)
         self._read = number
 
     def _open(self, element: Chunk, position: Position = None) -> _Slot:
         done, inner = position or (False, None)
-        reader = (
-            Reader(only(EMPTY), position)
-            if done
-            else self._node.delegate(element, self._scope, inner)
-        )
+        reader = Reader(only(EMPTY), position)
+        if not done:
+            reader = self._node.delegate(element, self._context, inner)
         self._read += 1
-        return _Slot(self._read - 1, element.trail, reader)
+        return _Slot(self._read - 1, element.positions, reader)
 
     def _next_slot(self) -> Reading[_Slot | None]:
         source = self._input
         if not self._ahead and (element := (yield from source.read(1))):
             self._ahead.append(self._open(element))
         # Start on the elements after it too, so that workers are not limited by the cycle.
-        while len(self._ahead) <= 2 * self._node.look_ahead() and not source.ended:
+        while len(self._ahead) <= 2 * self._node.calls_at_once(self._context) and not source.ended:
             if source.available:
                 self._ahead.append(self._open(source.take(1)))
             elif source.poll() is not None:
@@ -126,7 +118,7 @@ class _Cycle:
             if slot is not None:
                 slot.reader.close()
                 slots[self._current] = None
-                yield EMPTY
+                yield Pause.BUSY
             elif not any(slots):
                 return
             self._current, self._offset = (self._current + 1) % len(slots), 0
@@ -143,40 +135,40 @@ class _Cycle:
             (count // block * len(order) + place) * block + count % block
             for place, count in enumerate(ready)
         )
-        turns = np.array(order)[np.arange(self._offset, stop + 1) // block % len(order)]
-        counts = np.bincount(turns[:-1], minlength=len(slots)).tolist()
+        picks = np.array(order)[np.arange(self._offset, stop + 1) // block % len(order)]
+        counts = np.bincount(picks[:-1], minlength=len(slots)).tolist()
         parts: list[Chunk] = []
         states: list[_SlotState | None] = []
         for slot, count in zip(slots, counts, strict=True):
-            mark = slot and slot.reader.mark
+            mark = slot and slot.reader.position
             parts.append(slot.reader.take(count) if slot and count else EMPTY)
             states.append(
-                slot and mark and _SlotState(slot.origin, slot.number, mark, parts[-1].trail)
+                slot and mark and _SlotState(slot.origin, slot.number, mark, parts[-1].positions)
             )
-        state = partial(_position, self._mark, self._used, turns, self._offset, block, states)
-        self._current, self._offset = int(turns[-1]), stop % block
-        return weave(parts, turns[:-1]).along(trail.stepped(state))
+        state = partial(_position, self._mark, self._used, picks, self._offset, block, states)
+        self._current, self._offset = int(picks[-1]), stop % block
+        return merge(parts, picks[:-1]).at(positions.stepped(state))
 
 
 class _SlotState(NamedTuple):
-    origin: Trail
+    origin: Positions
     number: int
-    start: Mark
-    taken: Trail
+    start: LazyPosition
+    taken: Positions
 
 
 def _position(
-    mark: Mark,
+    mark: LazyPosition,
     used: int,
-    turns: Indices,
+    picks: Indices,
     offset: int,
     block: int,
     slots: list[_SlotState | None],
     rows: int,
 ) -> Position:
-    counts = np.bincount(turns[:rows], minlength=len(slots)).tolist()
+    counts = np.bincount(picks[:rows], minlength=len(slots)).tolist()
     saved = [
-        slot and [slot.origin(0, False), slot.number, trail.past(slot.taken, slot.start, count)]
+        slot and [slot.origin(0, False), slot.number, positions.past(slot.taken, slot.start, count)]
         for slot, count in zip(slots, counts, strict=True)
     ]
-    return [mark(), used, int(turns[rows]), (offset + rows) % block, saved]
+    return [mark(), used, int(picks[rows]), (offset + rows) % block, saved]

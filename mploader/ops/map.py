@@ -1,54 +1,33 @@
 """`map` and `random_map`."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import Any
-
-from mploader.core import randomness
-from mploader.core.calls import Function, call_each
-from mploader.core.chunk import Chunk
-from mploader.core.kernel import Elementwise
-from mploader.core.scope import Scope
+from mploader.graph import Chunk, Context
+from mploader.graph.kernel import Elementwise
+from mploader.graph.node import Traits
+from mploader.graph.user_calls import call_each, call_seeded, call_with_generator
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Map(Elementwise):
     kind = "map"
     shown = ("seed_globals",)
 
-    fn: Function
     seed_globals: bool = False
 
     @property
-    def function(self) -> Any:
-        return self.fn
+    def traits(self) -> Traits:
+        return Traits(random=self.seed_globals)
 
-    @property
-    def is_random(self) -> bool:
-        return self.seed_globals
-
-    def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
         if self.seed_globals:
-            return randomness.call_seeded(self, scope, chunk, self.fn)
-        return call_each(self, scope, chunk, lambda _: self.fn)
+            return call_seeded(self, context, chunk, self.fn)
+        return call_each(self, context, chunk, self.fn)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class RandomMap(Elementwise):
     kind = "random_map"
     shown = ("seed",)
+    traits = Traits(random=True)
 
-    fn: Function
     seed: int | None = None
 
-    @property
-    def function(self) -> Any:
-        return self.fn
-
-    @property
-    def is_random(self) -> bool:
-        return True
-
-    def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
-        return randomness.call_with_generator(self, scope, chunk, self.fn, self.seed)
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        return call_with_generator(self, context, chunk, self.fn, self.seed)

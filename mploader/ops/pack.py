@@ -1,25 +1,18 @@
 """`pack`."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mploader.core import trail
-from mploader.core.chunk import Chunk
-from mploader.core.columns import Array, Column, Rows
-from mploader.core.cursor import Chunks
-from mploader.core.errors import ElementError, ElementTypeError
-from mploader.core.failure import Failure, preview
-from mploader.core.node import Node
-from mploader.core.scope import Scope
-from mploader.core.stacking import to_array
-from mploader.core.trail import Position
+from mploader.columns.stack import to_array
+from mploader.columns.types import Array, Column, Rows
+from mploader.errors import ElementError, ElementTypeError
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
+from mploader.graph.expansion import Expansion
+from mploader.graph.failure import preview
+from mploader.graph.node import Node, Stream
 from mploader.ops.batch import batch_of
-from mploader.ops.flat_map import FlatMap
 
 
 def pack(node: Node, length: int, name: str | None) -> Node:
@@ -27,8 +20,7 @@ def pack(node: Node, length: int, name: str | None) -> Node:
     return Pack(inputs=(pieces,), length=length)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class _Pieces(FlatMap):
+class _Pieces(Expansion):
     kind = "pack pieces"
 
     def call(self, element: Any) -> Any:
@@ -40,13 +32,9 @@ def _cut(length: int, element: Any) -> list[dict[Any, Array]]:
     fields = element if isinstance(element, dict) else {None: element}
     arrays = {}
     for key, value in fields.items():
-        array = (
-            None
-            if isinstance(value, tuple)
-            else to_array(value)
-            if type(value) is list
-            else np.asarray(value)
-        )
+        array = to_array(value) if type(value) is list else None
+        if array is None and not isinstance(value, tuple):
+            array = np.asarray(value)
         if array is None or not array.ndim or array.dtype.kind not in "biuf":
             what = "the element" if key is None else f"field {key!r}"
             raise ElementTypeError(
@@ -57,8 +45,7 @@ def _cut(length: int, element: Any) -> list[dict[Any, Array]]:
     return [{key: array[i : i + length] for key, array in arrays.items()} for i in starts]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Pack(Node):
+class Pack(Stream):
     """Fills a row with pieces in order, until the next does not fit. A failure ends a row too."""
 
     kind = "pack rows"
@@ -66,39 +53,38 @@ class Pack(Node):
 
     length: int
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
-        with self.input.read(scope, position) as reader:
+    def stream(self, context: Context, position: Position) -> Chunks:
+        with context.read(self.input, position) as reader:
             wanted = 1
             while (yield from reader.fill(wanted)):
                 chunk = reader.peek()
-                ends = self._row_ends(chunk.column.rows()) + [len(chunk)] * reader.drained
+                ends = self._row_ends(chunk.column.rows())
+                if reader.drained:
+                    ends.append(len(chunk))
                 if ends:
-                    yield self._rows(reader.take(ends[-1]), np.array(ends), scope)
+                    yield self._rows(reader.take(ends[-1]), np.array(ends), context)
                 wanted = reader.available + 1
 
     def _row_ends(self, pieces: list[Any]) -> list[int]:
         ends, used = [], dict[Any, int]()
         for index, piece in enumerate(pieces):
-            sizes = (
-                {None: self.length}
-                if type(piece) is Failure
-                else {k: len(v) for k, v in piece.items()}
-            )
+            failed = type(piece) is Failure
+            sizes = {None: self.length} if failed else {k: len(v) for k, v in piece.items()}
             fits = sizes.keys() == used.keys() and all(
                 used[k] + n <= self.length for k, n in sizes.items()
             )
-            if index and not (fits and type(piece) is not Failure):
+            if index and (failed or not fits):
                 ends.append(index)
             used = {k: used[k] + n for k, n in sizes.items()} if fits else sizes
         return ends
 
-    def _rows(self, chunk: Chunk, ends: Any, scope: Scope) -> Chunk:
+    def _rows(self, chunk: Chunk, ends: Any, context: Context) -> Chunk:
         firsts = np.concatenate([[0], ends[:-1]])
         parts = map(chunk.slice, firsts.tolist(), ends.tolist())
-        rows = [batch_of(self, scope, part, self._row) for part in parts]
+        rows = [batch_of(self, context, part, self._row) for part in parts]
         failed = any(type(row) is Failure for row in rows)
-        positions = trail.spanning(chunk.trail, firsts, ends - 1)
-        return Chunk(Rows(rows), chunk.keys[firsts], chunk.origins[firsts], positions, failed)
+        located = positions.spanning(chunk.positions, firsts, ends - 1)
+        return Chunk(Rows(rows), chunk.keys[firsts], chunk.origins[firsts], located, failed)
 
     def _row(self, column: Column) -> dict[Any, Array]:
         pieces, row = column.rows(), {}

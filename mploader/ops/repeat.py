@@ -1,34 +1,24 @@
 """`repeat`."""
 
-from __future__ import annotations
-
-from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mploader.core import keys, trail
-from mploader.core.chunk import EMPTY, Chunk
-from mploader.core.cursor import Chunks
-from mploader.core.node import INFINITE, MAX_LENGTH, Node, SpecOf
-from mploader.core.scope import Request, Scope
-from mploader.core.trail import Position
+from mploader.determinism import hashing
+from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph.cursor import Pause
+from mploader.graph.node import INFINITE, MAX_LENGTH, Indexed, Stream, Traits, walk
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Repeat(Node):
+class Repeat(Indexed, Stream):
     """As a stream, its position is the pass and the input's position."""
 
     kind = "repeat"
     shown = ("count",)
+    traits = Traits(keeps_elements=True)
 
     count: int
-
-    @cached_property
-    def indexed(self) -> bool:
-        return self.input.indexed
 
     @cached_property
     def cardinality(self) -> int:
@@ -39,45 +29,40 @@ class Repeat(Node):
             return INFINITE
         return length if length < 0 else length * self.count
 
-    def spec(self, of: SpecOf) -> Any:
-        return of(self.input)
-
     def check(self) -> None:
         if self.cardinality > MAX_LENGTH:
             raise ValueError("a dataset holds at most 2**63 - 1 elements; repeat() is endless")
 
     @cached_property
     def _depth(self) -> int:
-        return len({node.identity for node in self.walk() if isinstance(node, Repeat)})
+        return len({node.identity for node in walk(self) if isinstance(node, Repeat)})
 
-    def _turn(self, turn: Any, number: Any) -> Any:
-        """The first pass keeps its turn, so that adding a `repeat` leaves that pass as it was."""
-        later = keys.digest(turn, self._depth, number)
+    def _pass_key(self, pass_key: Any, number: Any) -> Any:
+        """The first pass keeps its key, so that adding a `repeat` leaves that pass as it was."""
+        later = hashing.digest(pass_key, self._depth, number)
         if isinstance(number, int):
-            return later if number else turn
-        return np.where(number > 0, later, np.asarray(turn, np.uint64))
+            return later if number else pass_key
+        return np.where(number > 0, later, np.asarray(pass_key, np.uint64))
 
-    def get(self, request: Request, scope: Scope) -> Chunk:
+    def get(self, request: Request, context: Context) -> Chunk:
         length = self.input.cardinality
         if length == INFINITE:
-            return self.input.fetch(request, scope)
+            return context.fetch(self.input, request)
         passes, indices = np.divmod(request.indices, length)
         first = int(passes[0])
-        turns = self._turn(request.turns, first if (passes == first).all() else passes)
-        return self.input.fetch(Request(indices, turns), scope)
+        pass_keys = self._pass_key(request.pass_keys, first if (passes == first).all() else passes)
+        return context.fetch(self.input, Request(indices, pass_keys))
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
+    def stream(self, context: Context, position: Position) -> Chunks:
         number, inner = position or (0, None)
         while self.count == INFINITE or number < self.count:
             empty = inner is None
-            turn = self._turn(scope.turn, number)
-            with closing(self.input.open(scope._replace(turn=turn), inner)) as cursor:
-                for chunk in cursor:
-                    if len(chunk):
-                        empty = False
-                        chunk = chunk.along(trail.listed(trail.fixed(number), chunk.trail))
-                    yield chunk
+            pass_key = self._pass_key(context.pass_key, number)
+            with context.in_pass(pass_key).read(self.input, inner) as reader:
+                while chunk := (yield from reader.read()):
+                    empty = False
+                    yield chunk.at(positions.listed(positions.fixed(number), chunk.positions))
             if empty and self.count == INFINITE:
                 return
             number, inner = number + 1, None
-            yield EMPTY
+            yield Pause.BUSY

@@ -1,52 +1,33 @@
 """`shuffle` without a buffer: a full permutation of an indexed dataset."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from mploader.core import keys
-from mploader.core.chunk import Chunk
-from mploader.core.node import INFINITE, Node, SpecOf
-from mploader.core.scope import Request, Scope
+from mploader.determinism import hashing
+from mploader.graph import Chunk, Context, Request
+from mploader.graph.node import INFINITE, Indexed, Node, Traits, walk
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Reordering(Node):
     """What both kinds of shuffle have in common."""
 
     kind = "shuffle"
+    traits = Traits(random=True, keeps_elements=True, keeps_length=True)
 
     seed: int | None = None
     reshuffle: bool = True
 
-    @property
-    def is_random(self) -> bool:
-        return True
-
-    @cached_property
-    def cardinality(self) -> int:
-        return self.input.cardinality
-
-    def spec(self, of: SpecOf) -> Any:
-        return of(self.input)
-
-    def order_seed(self, scope: Scope, turns: Any) -> Any:
-        return keys.digest(scope.entropy(self, self.seed), turns if self.reshuffle else 0, 1)
+    def order_seed(self, context: Context, pass_keys: Any) -> Any:
+        return hashing.digest(
+            context.entropy(self, self.seed), pass_keys if self.reshuffle else 0, 1
+        )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Shuffle(Reordering):
+class Shuffle(Reordering, Indexed):
     shown = ("seed", "reshuffle")
-
-    @cached_property
-    def indexed(self) -> bool:
-        return True
 
     def check(self) -> None:
         if not self.input.indexed:
-            culprit = next(node for node in self.input.walk() if not node.indexed)
+            culprit = next(node for node in walk(self.input) if not node.indexed)
             raise ValueError(
                 f"shuffle() needs an indexed dataset, and {culprit.label} makes this one a stream; "
                 "give shuffle a buffer_size, or move it before that op"
@@ -57,7 +38,7 @@ class Shuffle(Reordering):
                 "give shuffle a buffer_size, or move it before repeat()"
             )
 
-    def get(self, request: Request, scope: Scope) -> Chunk:
-        seeds = self.order_seed(scope, request.turns)
-        indices = keys.permute(request.indices, self.cardinality, seeds)
-        return self.input.fetch(request.at(indices), scope)
+    def get(self, request: Request, context: Context) -> Chunk:
+        seeds = self.order_seed(context, request.pass_keys)
+        indices = hashing.permute(request.indices, self.cardinality, seeds)
+        return context.fetch(self.input, request.at(indices))

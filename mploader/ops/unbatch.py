@@ -1,52 +1,54 @@
 """`unbatch`."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mploader.core import slicing
-from mploader.core.calls import call_each
-from mploader.core.chunk import Chunk
-from mploader.core.columns import ARRAYS, SCALARS, Column, Dense, Ragged, Record, Rows
-from mploader.core.failure import Failure
-from mploader.core.kernel import Kernel, children
-from mploader.core.keys import Indices
-from mploader.core.node import SpecOf, known_spec
-from mploader.core.ownership import own
-from mploader.core.packing import concat, pack
-from mploader.core.scope import Scope
+from mploader.columns import unstack
+from mploader.columns.convert import concat, to_columns
+from mploader.columns.types import ARRAYS, SCALARS, Column, Dense, Indices, Ragged, Record, Rows
+from mploader.elements.copying import own
+from mploader.graph import Chunk, Context, Failure, Position, Reader
+from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
+from mploader.graph.node import SpecOf, Traits, known_spec
+from mploader.graph.user_calls import call_each
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Unbatch(Kernel):
     kind = "unbatch"
-    expands = True
+    traits = Traits(expands=True)
 
     def spec(self, of: SpecOf) -> Any:
         spec = of(self.input)
-        return None if spec is None else slicing.sliced_spec(spec)
+        return None if spec is None else unstack.sliced_spec(spec)
 
     def check(self) -> None:
         known_spec(self)
 
-    def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        def rest_of(chunk: Chunk) -> Chunk:
+            nonlocal inner
+            slices = self.apply(chunk, context)
+            delivered, inner = min(inner or 0, len(slices)), None
+            return slices.slice(delivered, len(slices))
+
+        return in_steps(self, reader, context, rest_of)
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
         rows = np.arange(len(chunk))
-        merged = _merge_axes(pack(chunk.column))
+        merged = _merge_axes(to_columns(chunk.column))
         if merged is not None:
-            return children(chunk, merged[0], rows, merged[1])
-        sliced = call_each(self, scope, chunk, lambda _: _slices, unpack=False)
+            return expanded(chunk, merged[0], rows, merged[1])
+        sliced = call_each(self, context, chunk, _slices, unpack=False)
         parts = [Rows([part]) if type(part) is Failure else part for part in sliced.column.rows()]
         counts = np.array([len(part) for part in parts])
-        result = children(chunk, concat(parts), rows, counts)
+        result = expanded(chunk, concat(parts), rows, counts)
         result.failed = sliced.failed
         return result
 
 
 def _slices(element: Any) -> Column:
-    return slicing.slices(own(element))
+    return unstack.slices(own(element))
 
 
 def _merge_axes(column: Column) -> tuple[Column, Indices] | None:
@@ -62,7 +64,6 @@ def _merge_axes(column: Column) -> tuple[Column, Indices] | None:
         if len(fields) == len(column.fields):
             counts = fields[0][1]
             if all(np.array_equal(counts, other) for _, other in fields):
-                return Record(
-                    column.layout, [field for field, _ in fields], int(counts.sum())
-                ), counts
+                columns = [field for field, _ in fields]
+                return Record(column.layout, columns, int(counts.sum())), counts
     return None

@@ -1,25 +1,17 @@
 """`zip`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mploader.core import trail
-from mploader.core.chunk import Chunk
-from mploader.core.columns import Column, Record
-from mploader.core.cursor import Chunks
-from mploader.core.node import INFINITE, UNKNOWN, Node, SpecOf
-from mploader.core.scope import Request, Scope
-from mploader.core.structure import layout_of, map_leaves
-from mploader.core.trail import Position
+from mploader.columns.types import Column, Record
+from mploader.elements.structure import layout_of, map_leaves
+from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph.node import INFINITE, UNKNOWN, Indexed, SpecOf, Stream
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Zip(Node):
+class Zip(Indexed, Stream):
     """`structure` has a leaf for each input. A stream's position lists the inputs' own."""
 
     kind = "zip"
@@ -27,10 +19,6 @@ class Zip(Node):
     structure: Any
     lead: int = 0
     """The input whose keys and origins the output takes."""
-
-    @cached_property
-    def indexed(self) -> bool:
-        return all(node.indexed for node in self.inputs)
 
     @cached_property
     def cardinality(self) -> int:
@@ -44,20 +32,20 @@ class Zip(Node):
         remaining = iter(specs)
         return map_leaves(lambda _: next(remaining), self.structure)
 
-    def get(self, request: Request, scope: Scope) -> Chunk:
-        return self._zip([node.fetch(request, scope) for node in self.inputs])
+    def get(self, request: Request, context: Context) -> Chunk:
+        return self._zip([context.fetch(node, request) for node in self.inputs])
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
+    def stream(self, context: Context, position: Position) -> Chunks:
         starts = zip(self.inputs, position or [None] * len(self.inputs), strict=True)
         with ExitStack() as stack:
-            readers = [stack.enter_context(node.read(scope, start)) for node, start in starts]
+            readers = [stack.enter_context(context.read(node, start)) for node, start in starts]
             while True:
                 for reader in readers:
                     if not (yield from reader.fill()):
                         return
                 count = min(reader.available for reader in readers)
                 parts = [reader.take(count) for reader in readers]
-                yield self._zip(parts).along(trail.listed(*(part.trail for part in parts)))
+                yield self._zip(parts).at(positions.listed(*(part.positions for part in parts)))
 
     def _zip(self, parts: Sequence[Chunk]) -> Chunk:
         columns = (part.column for part in parts)

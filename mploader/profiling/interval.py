@@ -1,7 +1,5 @@
 """Statistics over a stretch of time, from the totals at its two ends."""
 
-from __future__ import annotations
-
 from typing import Any
 
 Figures = dict[str, Any]

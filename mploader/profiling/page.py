@@ -1,12 +1,10 @@
 """A profile as one self-contained web page."""
 
-from __future__ import annotations
-
 from html import escape
 
-from mploader.core.text import printable
 from mploader.profiling.interval import Figures
 from mploader.profiling.units import duration, percent, rate
+from mploader.terminal import printable
 
 _WIDTH, _LEFT = 860, 90
 _COLOURS = ["#2a6fb0", "#e08a1e", "#3a9a5c", "#9a5cb4", "#7a8691"]
@@ -64,11 +62,13 @@ def _curve(runs: list[Figures], recommended: int) -> str:
     ]
     for (x, y), run in zip(points, runs, strict=True):
         chosen = run["worker_count"] == recommended
+        radius, colour = (7, _COLOURS[2]) if chosen else (4, _COLOURS[0])
+        note = " (recommended)" if chosen else ""
         parts.append(
-            f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{7 if chosen else 4}" fill="{_COLOURS[chosen * 2]}"/>'
+            f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{radius}" fill="{colour}"/>'
             f'<g text-anchor="middle" font-weight="{700 if chosen else 400}">'
             f'<text x="{x:.0f}" y="{y - 13:.0f}">{rate(run["elements_per_second"])}</text>'
-            f'<text x="{x:.0f}" y="210">{run["worker_count"]}{" (recommended)" * chosen}</text></g>'
+            f'<text x="{x:.0f}" y="210">{run["worker_count"]}{note}</text></g>'
         )
     return f'<svg viewBox="0 0 {_WIDTH} 220" role="img" aria-label="Scaling curve">{"".join(parts)}</svg>'
 
@@ -85,25 +85,20 @@ def _ops(ops: list[Figures], colours: dict[str, str]) -> str:
 def _timeline(run: Figures, colours: dict[str, str]) -> str:
     """Covers about forty turns a worker, so that single ones can be told apart."""
     tracks = min(run["worker_count"], _MOST_TRACKS) + 1
-    lengths = sorted(span.seconds for span in run["timeline"] if span.worker >= 0) or [
-        run["seconds"]
-    ]
-    window = min(run["seconds"], max(0.05, 40 * lengths[len(lengths) // 2]))
+    lengths = sorted(span.seconds for span in run["timeline"] if span.worker >= 0)
+    usual = lengths[len(lengths) // 2] if lengths else run["seconds"]
+    window = min(run["seconds"], max(0.05, 40 * usual))
     scale, height = (_WIDTH - _LEFT) / window, 22 * tracks + 22
     labels = ["consumer", *(f"worker {index}" for index in range(tracks - 1))]
     parts = [f'<text y="{22 * row + 14}">{label}</text>' for row, label in enumerate(labels)]
     used = {"the consumer waits": _WAIT_COLOUR}
     for span in run["timeline"]:
-        start, stop = (
-            max(0.0, span.began - run["began"]),
-            min(window, span.began + span.seconds - run["began"]),
-        )
+        began = span.began - run["began"]
+        start, stop = max(0.0, began), min(window, began + span.seconds)
         if start < stop and span.worker + 1 < tracks:
-            colour = (
-                _WAIT_COLOUR
-                if span.worker < 0
-                else used.setdefault(span.label, colours.get(span.label, _COLOURS[-1]))
-            )
+            colour = _WAIT_COLOUR
+            if span.worker >= 0:
+                colour = used.setdefault(span.label, colours.get(span.label, _COLOURS[-1]))
             parts.append(
                 f'<rect x="{_LEFT + start * scale:.1f}" y="{22 * (span.worker + 1)}" height="18" '
                 f'width="{max(0.4, (stop - start) * scale - 0.8):.1f}" fill="{colour}">'

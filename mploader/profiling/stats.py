@@ -1,6 +1,4 @@
-"""`Loader.stats()`: the ledger's totals, as rates and fractions."""
-
-from __future__ import annotations
+"""`Loader.stats()`: the counters' totals, as rates and fractions."""
 
 import dataclasses
 import heapq
@@ -10,10 +8,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-from mploader.coordinator.consumer import ConsumerRecord
+from mploader.coordinator.counters import Totals, WorkerCounters
 from mploader.coordinator.engine import Engine
-from mploader.coordinator.ledger import Totals, WorkerRecord
-from mploader.core.node import Node
+from mploader.delivery.consumer_counters import ConsumerCounters
+from mploader.graph.node import Node, walk
 
 _SLOWEST_SHOWN = 5
 
@@ -102,19 +100,19 @@ class Stats:
 
 
 def take_stats(engine: Engine) -> Stats:
-    ledger, consumer = engine.ledger, engine.consumer
-    current = ledger.totals()
-    totals = ledger.frozen or current
+    counters, consumer = engine.counters, engine.consumer
+    current = counters.totals()
+    totals = counters.frozen or current
     workers = [
-        _worker(index, totals.workers.get(index, WorkerRecord()), record, totals, ledger.remote)
+        _worker(index, totals.workers.get(index, WorkerCounters()), record, totals, counters.remote)
         for index, record in sorted(current.workers.items())
     ]
     seconds = consumer.latest - (consumer.began or 0.0)
-    nodes = {ledger.ops[node.identity].number: node for node in engine.root.walk()}
+    nodes = {counters.ops[node.identity].number: node for node in walk(engine.root)}
     slow = [
         SlowElement(nodes[number].label, element, took)
-        for number, tally in enumerate(totals.ops)
-        for took, element in tally.slowest
+        for number, own in enumerate(totals.ops)
+        for took, element in own.slowest
     ]
     return Stats(
         name=engine.settings.name,
@@ -133,7 +131,7 @@ def take_stats(engine: Engine) -> Stats:
 
 
 def _worker(
-    index: int, record: WorkerRecord, current: WorkerRecord, totals: Totals, remote: bool
+    index: int, record: WorkerCounters, current: WorkerCounters, totals: Totals, remote: bool
 ) -> WorkerStats:
     seconds = record.seconds(totals.taken_at)
     span = max(seconds, record.busy_seconds, 1e-9)
@@ -169,13 +167,13 @@ def _pss(pid: int) -> int | None:
 
 
 def _op(node: Node, engine: Engine, totals: Totals) -> OpStats:
-    tally, *inputs = (
-        totals.ops[engine.ledger.ops[n.identity].number] for n in (node, *node.inputs)
+    own, *inputs = (
+        totals.ops[engine.counters.ops[n.identity].number] for n in (node, *node.inputs)
     )
-    return OpStats(node.label, tally.seconds, sum(part.elements for part in inputs), tally.elements)
+    return OpStats(node.label, own.seconds, sum(part.elements for part in inputs), own.elements)
 
 
-def _consumer(record: ConsumerRecord, seconds: float) -> ConsumerStats:
+def _consumer(record: ConsumerCounters, seconds: float) -> ConsumerStats:
     waits = np.array(list(record.waits)).reshape(-1, 2)
     # One wait brings several elements, and the rest of those were at hand at once.
     instant = int(waits[:, 1].sum()) - len(waits)

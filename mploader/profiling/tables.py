@@ -1,7 +1,5 @@
 """Statistics as tables for a terminal of 80 columns."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Sequence
 from statistics import mean
@@ -11,10 +9,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mploader.core.meter import name_origin
-from mploader.core.text import printable
+from mploader.determinism.origins import name_origin
 from mploader.profiling.interval import Figures
 from mploader.profiling.units import duration, percent, rate, size
+from mploader.terminal import printable
 
 
 def table(
@@ -55,7 +53,7 @@ def worker_table(workers: list[Figures]) -> Table:
 
 def op_table(stats: Figures) -> Table:
     sending = {"name": "(sending results)", "seconds": stats["transport_seconds"]}
-    ops = [*stats["ops"], *[sending] * bool(stats["workers"])]
+    ops = [*stats["ops"], sending] if stats["workers"] else stats["ops"]
     total = sum(op["seconds"] for op in ops) or 1.0
     rows = [
         [

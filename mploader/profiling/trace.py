@@ -1,7 +1,5 @@
 """A profile's timelines in the Trace Event format, which Perfetto opens."""
 
-from __future__ import annotations
-
 from mploader.profiling.interval import Figures
 
 
@@ -10,25 +8,10 @@ def trace(runs: list[Figures]) -> Figures:
     events: list[Figures] = []
     origin = runs[0]["began"]
     for pid, run in enumerate(runs, 1):
-        names = {0: "consumer"} | {w["index"] + 1: f"worker {w['index']}" for w in run["workers"]}
-        events.append(
-            {
-                "ph": "M",
-                "name": "process_name",
-                "pid": pid,
-                "args": {"name": f"workers={run['worker_count']}"},
-            }
-        )
-        for track, name in names.items():
-            events.append(
-                {
-                    "ph": "M",
-                    "name": "thread_name",
-                    "pid": pid,
-                    "tid": pid * 10_000 + track,
-                    "args": {"name": name},
-                }
-            )
+        events.append(_name("process_name", f"workers={run['worker_count']}", pid=pid))
+        tracks = {0: "consumer"} | {w["index"] + 1: f"worker {w['index']}" for w in run["workers"]}
+        for track, name in tracks.items():
+            events.append(_name("thread_name", name, pid=pid, tid=pid * 10_000 + track))
         for span in run["timeline"]:
             events.append(
                 {
@@ -42,3 +25,7 @@ def trace(runs: list[Figures]) -> Figures:
                 }
             )
     return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _name(what: str, name: str, **ids: int) -> Figures:
+    return {"ph": "M", "name": what, **ids, "args": {"name": name}}

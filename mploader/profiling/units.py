@@ -1,7 +1,5 @@
 """Numbers, as they are shown to people."""
 
-from __future__ import annotations
-
 
 def rate(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,7 +1,5 @@
 """What a set of runs says about a pipeline, in figures and in plain words."""
 
-from __future__ import annotations
-
 from statistics import median
 from typing import Any
 
@@ -36,19 +34,13 @@ def judge(runs: list[Figures], step_seconds: float, cores: float) -> Figures:
         f"The {'slowest op' if bound in ('consumer', 'coordinator') else 'bottleneck'} is {top['name']}: "
         f"{duration(top['seconds_per_element'])} an element, {percent(top['share'])} of the ops' time."
     )
-    count = chosen["worker_count"]
-    still_rising = (
-        chosen is best and count == max(run["worker_count"] for run in runs) and bound == "waiting"
-    )
-    lines.append(
-        f"Use {count} worker{'s' * (count != 1)}: {rate(chosen['elements_per_second'])} elements a second, "
-        + (
-            "the best seen."
-            if chosen is best
-            else f"close to the best of {rate(best['elements_per_second'])}."
-        )
-        + " More may be faster still." * still_rising
-    )
+    count, most = chosen["worker_count"], max(run["worker_count"] for run in runs)
+    verdict = f"close to the best of {rate(best['elements_per_second'])}."
+    if chosen is best:
+        still_rising = count == most and bound == "waiting"
+        verdict = "the best seen. More may be faster still." if still_rising else "the best seen."
+    speed = f"{rate(chosen['elements_per_second'])} elements a second"
+    lines.append(f"Use {count} worker{'' if count == 1 else 's'}: {speed}, {verdict}")
     return {
         "bottleneck": top["name"],
         "bound_by": bound,
@@ -109,11 +101,8 @@ def _bound(
         )
     pooled = max(runs, key=lambda run: (bool(run["workers"]), run["elements_per_second"]))
     busy = [worker["busy_fraction"] for worker in pooled["workers"]]
-    if (
-        busy
-        and max(busy) < 0.8
-        and pooled["coordinator_cpu_fraction"] > max(0.5, _cores_used(pooled) * 0.7)
-    ):
+    crowding = max(0.5, _cores_used(pooled) * 0.7)
+    if busy and max(busy) < 0.8 and pooled["coordinator_cpu_fraction"] > crowding:
         return "coordinator", (
             "Bound by the coordinator: the process that iterates uses "
             f"{percent(pooled['coordinator_cpu_fraction'])} of a core, while workers idle. "
@@ -124,21 +113,12 @@ def _bound(
         advice = " The memory budget holds workers back; raise `memory`."
     elif len(busy) > 1 and max(busy) > 0.8 and median(sorted(busy)[:-1]) < 0.4:
         advice = " One worker does most of the work; move it out of the generator, scan or inner dataset."
-    working = (
-        sum(worker["busy_fraction"] for worker in calm["workers"])
-        or calm["consumer"]["wait_fraction"]
-    )
-    on_cpu = min(
-        1.0,
-        (_cores_used(calm) if calm["workers"] else calm["coordinator_cpu_fraction"])
-        / max(working, 1e-9),
-    )
+    working = sum(worker["busy_fraction"] for worker in calm["workers"])
+    computing = _cores_used(calm) if calm["workers"] else calm["coordinator_cpu_fraction"]
+    on_cpu = min(1.0, computing / max(working or calm["consumer"]["wait_fraction"], 1e-9))
     if on_cpu > 0.5 or _cores_used(calm) > 0.8 * cores:
-        used = _cores_used(pooled) + pooled["coordinator_cpu_fraction"]
-        return (
-            "cpu",
-            f"Bound by CPU: the best run uses {min(used, cores):.1f} of {cores:g} cores.{advice}",
-        )
+        used = min(cores, _cores_used(pooled) + pooled["coordinator_cpu_fraction"])
+        return "cpu", f"Bound by CPU: the best run uses {used:.1f} of {cores:g} cores.{advice}"
     if _crowded(pooled, cores):
         advice += f" With {pooled['worker_count']} workers, the cores are nearly full too."
     return "waiting", (

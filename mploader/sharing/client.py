@@ -6,11 +6,11 @@ import os
 import threading
 from typing import Any
 
-from mploader.core.errors import Error
+from mploader.errors import Error
 from mploader.sharing import sockets
 from mploader.sharing.peer import Peer
 from mploader.sharing.server import socket_name
-from mploader_workers.channel import Parcel
+from mploader_workers.transport.channel import Serialized
 
 
 def connect(name: str) -> SharedIterator:
@@ -36,7 +36,7 @@ class SharedIterator:
         self._peer, self._pid, self._lock = Peer(sock), os.getpid(), threading.Lock()
         self._asked: str | None = None
 
-    def _ask(self, verb: str) -> tuple[str, Parcel]:
+    def _ask(self, verb: str) -> tuple[str, Serialized]:
         if self._peer is not None and self._pid != os.getpid():
             self._connect()
         with self._lock:
@@ -62,10 +62,10 @@ class SharedIterator:
         return self
 
     def __next__(self) -> Any:
-        verb, parcel = self._ask("next")
+        verb, serialized = self._ask("next")
         if verb == "end":
             raise StopIteration
-        return parcel.open()
+        return serialized.open()
 
     def reset(self) -> None:
         """Starts the loader's next epoch, for all consumers."""

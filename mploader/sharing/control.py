@@ -1,7 +1,5 @@
 """Watching and resizing the loaders of a running job. Requests and answers are lines of JSON."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
@@ -10,9 +8,9 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from mploader.coordinator.autoscaler import parse_workers
 from mploader.coordinator.engine import Engine
-from mploader.coordinator.sizing import parse_workers
-from mploader.core.errors import Error
+from mploader.errors import Error
 from mploader.profiling.stats import take_stats
 from mploader.sharing import sockets
 
@@ -32,7 +30,7 @@ class _Job:
 
     def add(self, engine: Engine) -> None:
         with self._lock:
-            if engine in self._engines:
+            if engine in self._engines or os.environ.get("MPLOADER_CONTROL") == "0":
                 return
             self._engines.append(engine)
             engine.on_close.append(lambda: self._remove(engine))
@@ -70,7 +68,7 @@ class _Job:
             for engine in engines:
                 engine.resize(parse_workers(request["resize"], "the worker count"))
         return [
-            take_stats(engine).to_dict() | {"id": id(engine), "auto": engine.sizing.is_auto}
+            take_stats(engine).to_dict() | {"id": id(engine), "auto": engine.size.is_auto}
             for engine in engines
         ]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import psutil
 
-from mploader.coordinator.splits import Program
+from mploader.coordinator.worker_program import Program
 from mploader_workers import system
-from mploader_workers.channel import Channel, Parcel
-from mploader_workers.link import Link
+from mploader_workers.transport.channel import Channel, Serialized
+from mploader_workers.transport.link import Link
 
 _CHECK_SECONDS = 0.25
 _HOLD_BYTES = 512 << 20
@@ -23,13 +23,7 @@ class Peer:
         self._pid = system.peer_of(sock)[0]
         self._link = Link(sock)
         self._channel = Channel(self._link, Program.reduce, frozenset())
-        self._inbox: deque[tuple[str, Parcel]] = deque()
-
-    def __enter__(self) -> Peer:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
+        self._inbox: deque[tuple[str, Serialized]] = deque()
 
     def close(self) -> None:
         self._channel.close()
@@ -38,8 +32,8 @@ class Peer:
         self._channel.send(verb, (lambda _: value[0]) if value else None)
 
     def _holds_too_much(self) -> bool:
-        self._channel.lessor.collect()
-        return self._channel.lessor.leased_bytes > _HOLD_BYTES
+        self._channel.leases.collect()
+        return self._channel.leases.leased_bytes > _HOLD_BYTES
 
     def has_gone(self) -> bool:
         self._inbox += self._channel.receive(self._holds_too_much)
@@ -52,7 +46,9 @@ class Peer:
         except psutil.NoSuchProcess:
             return False
 
-    def receive(self, cancelled: Callable[[], bool] = bool) -> tuple[str, Parcel] | None:
+    def receive(
+        self, cancelled: Callable[[], bool] = lambda: False
+    ) -> tuple[str, Serialized] | None:
         """Waits for a message. None if the peer has gone, or `cancelled()` comes true."""
         while not self._inbox:
             if self._link.ended or cancelled():

@@ -4,21 +4,20 @@ A consumer asks for one element at a time, and none is sent ahead. So consumers 
 the serial sequence, and one that dies takes nothing along but what it had been given.
 """
 
-from __future__ import annotations
-
 import hashlib
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from mploader.coordinator.splits import Program, unsendable
-from mploader.core.errors import Error
-from mploader.core.failure import Failure
+from mploader.coordinator.worker_program import Program, unsendable
+from mploader.errors import Error
+from mploader.graph import Failure
 from mploader.sharing import sockets
 from mploader.sharing.peer import Peer
-from mploader_workers import pickling
+from mploader_workers.serialization import pickling
 
 _END = object()
 
@@ -51,7 +50,7 @@ class Server:
         self._listener.close()
 
     def _serve(self, sock: socket.socket) -> None:
-        with Peer(sock) as peer:
+        with closing(Peer(sock)) as peer:
             while (request := peer.receive(lambda: self._closed)) and not self._closed:
                 try:
                     if request[0] == "reset":

@@ -1,7 +1,5 @@
 """Local sockets in a folder that only this user can enter."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import socket
@@ -12,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mploader.core.errors import Error
+from mploader.errors import Error
 from mploader_workers import system
 
 

@@ -1,1 +1,1 @@
-"""One file per file format."""
+"""Where elements come from."""

@@ -1,7 +1,5 @@
 """Copying to the GPU straight from the rings."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
@@ -13,7 +11,7 @@ from typing import Any
 
 import torch
 
-from mploader_workers.memory import Mapping
+from mploader_workers.transport.memory import Mapping
 
 log = logging.getLogger("mploader")
 

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import sys
 import warnings
-import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils import data
 
-from mploader.coordinator import checkpoint
-from mploader.coordinator.delivery import Delivery, Elements
-from mploader.coordinator.engine import Engine
+from mploader.coordinator.autoscaler import PoolSize
 from mploader.coordinator.pools import Settings
-from mploader.coordinator.sizing import Sizing
-from mploader.core.errors import CheckpointError, Error
-from mploader.core.output import Output
-from mploader.sharing import control
+from mploader.delivery.iterator import Elements
+from mploader.delivery.output import Output
+from mploader.determinism import checkpoint
+from mploader.errors import CheckpointError, Error
+from mploader.session import Session
+from mploader.torch import internals
 from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput
-from mploader.torch.pipeline import Desk, WorkerStart, pipeline
+from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
 from mploader.torch.progress import Progress
 
 
@@ -31,10 +30,10 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     It adds `state_dict` and `load_state_dict`. docs/pytorch.md lists every difference.
     """
 
-    _workers: _Workers | None = None
+    _running: _Running | None = None
     _progress: Progress | None = None
     _loaded: dict[str, Any] | None = None
-    _sized: tuple[int, Sizing] | None = None
+    _sized: tuple[int, PoolSize] | None = None
     """The last `num_workers`, and what `mploader resize` has made of it."""
 
     def __iter__(self) -> _Batches:
@@ -51,16 +50,18 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         progress.unspent = loaded and loaded | (
             {"epoch": None} if progress.sampling.is_spent else {}
         )
-        workers = self._workers
-        if workers is None or workers.count != self.num_workers:
+        running = self._running
+        is_first = running is None or running.num_workers != self.num_workers
+        if running is None or is_first:
             count: int | None = self.num_workers
             if self._sized is not None and self._sized[0] == count:
                 count = self._sized[1].choice
-            workers = _Workers(self, count, progress.sampling.orders.seed)
-            self._sized = self.num_workers, workers.engine.sizing
-        self._workers = workers if self.persistent_workers else None
+            running = _start(self, count, progress.sampling.draws.seed)
+            self._sized = self.num_workers, running.session.size
+        progress.sampling.draws.is_first = is_first
+        self._running = running if self.persistent_workers else None
         self._progress = progress
-        return _Batches(self, workers, progress)
+        return _Batches(self, running, progress)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered, as plain JSON data."""
@@ -93,12 +94,12 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         if isinstance(self.dataset, data.IterableDataset):
             # Each worker iterates its own copy, so their number decides the order.
             return f"an iterable dataset, {text}, num_workers={max(1, self.num_workers)}"
-        sampler = self._index_sampler
+        sampler = internals.index_sampler(self)
         sizes = [_length(self.dataset), _length(sampler)]
         return f"{sizes[0]} samples in {sizes[1]} batches, {text}"
 
     def __getstate__(self) -> dict[str, Any]:
-        running = ("_workers", "_progress", "_sized")
+        running = ("_running", "_progress", "_sized")
         return {key: value for key, value in vars(self).items() if key not in running}
 
 
@@ -109,28 +110,29 @@ def _length(sized: Any) -> int | str:
         return "uncounted"
 
 
-class _Workers:
-    """An engine, which ends when the last holder of this lets go."""
+class _Running(NamedTuple):
+    session: Session
+    slot: SamplerSlot
+    num_workers: int
 
-    def __init__(self, loader: DataLoader, count: int | None, seed: int) -> None:
-        self.count = loader.num_workers
-        self.desk = Desk()
-        self.delivery: Delivery | None = None
-        start = WorkerStart(loader.dataset, self.count, loader.worker_init_fn, seed)
-        context = loader.multiprocessing_context
-        forks = context.get_start_method() == "fork" if context else sys.platform == "linux"
-        settings = Settings(
-            timeout=loader.timeout or None,
-            worker_init=start,
-            start_method="fork" if forks else "forkserver",
-            output=_output(loader),
-            lazy_inline=True,
-            resizable=not isinstance(loader.dataset, data.IterableDataset),
-            name=type(loader.dataset).__name__,
-        )
-        self.engine = Engine(pipeline(loader, self.desk, start), count, settings)
-        control.announce(self.engine)
-        self.close = weakref.finalize(self, self.engine.close)
+
+def _start(loader: DataLoader, count: int | None, seed: int) -> _Running:
+    start = WorkerStart(loader.dataset, loader.num_workers, loader.worker_init_fn, seed)
+    context = loader.multiprocessing_context
+    forks = context.get_start_method() == "fork" if context else sys.platform == "linux"
+    settings = Settings(
+        timeout=loader.timeout or None,
+        worker_init=start,
+        start_method="fork" if forks else "forkserver",
+        output=_output(loader),
+        lazy_inline=True,
+        resizable=not isinstance(loader.dataset, data.IterableDataset),
+        name=type(loader.dataset).__name__,
+    )
+    slot = SamplerSlot()
+    return _Running(
+        Session(pipeline(loader, slot, start), count, settings), slot, loader.num_workers
+    )
 
 
 def _output(loader: DataLoader) -> Output | None:
@@ -142,17 +144,13 @@ def _output(loader: DataLoader) -> Output | None:
 
 
 class _Batches:
-    def __init__(self, loader: DataLoader, workers: _Workers, progress: Progress) -> None:
-        self._loader, self._workers, self._progress = loader, workers, progress
-        if workers.delivery is not None:
-            workers.delivery.end(None)
-        workers.desk.orders = progress.sampling.orders
-        workers.desk.orders.is_first = workers.delivery is None
-        engine = workers.engine
-        delivery = workers.delivery = engine.deliver(0, progress.position)
-        progress.position = delivery.position
-        self._delivery = delivery
-        self._elements = Elements(delivery, workers)
+    def __init__(self, loader: DataLoader, running: _Running, progress: Progress) -> None:
+        self._loader, self._session, self._progress = loader, running.session, progress
+        running.session.end_epoch()
+        running.slot.draws = progress.sampling.draws
+        self._delivery = running.session.start_epoch(0, progress.position)
+        progress.position = self._delivery.position
+        self._elements = Elements(self._delivery, running.session)
 
     def __iter__(self) -> _Batches:
         return self
@@ -170,7 +168,7 @@ class _Batches:
         except StopIteration:
             progress.finished = True
             if not self._loader.persistent_workers:
-                self._workers.close()
+                self._session.close()
             error, progress.sampling.error = progress.sampling.error, None
             if error is not None:
                 raise error from error.__cause__

@@ -1,7 +1,5 @@
 """The random generators that a sampler may draw from, saved as JSON data."""
 
-from __future__ import annotations
-
 import base64
 import random
 from typing import Any

@@ -1,14 +1,12 @@
 """Elements as torch tensors, on any device."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
-from torch.utils.data._utils.pin_memory import pin_memory
 
-from mploader.core import tensors
-from mploader.core.output import Output, map_values
+from mploader.delivery.output import Output, map_values
+from mploader.elements import tensors
+from mploader.torch import internals
 from mploader.torch.cuda import CudaRuntime, Transfers
 
 
@@ -87,4 +85,4 @@ class PinnedOutput(Output):
 
     def prepare(self, element: Any) -> Any:
         torch.accelerator.set_device_index(self._device)
-        return pin_memory(element)
+        return internals.pinned(element)

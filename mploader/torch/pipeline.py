@@ -1,7 +1,5 @@
 """What a DataLoader does, as a pipeline."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,28 +8,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import worker
 
-from mploader.core import keys, randomness, trail
-from mploader.core.calls import call_each, failure_at
-from mploader.core.chunk import WAITING, Chunk
-from mploader.core.columns import Column, Rows
-from mploader.core.cursor import Chunks
-from mploader.core.failure import Failure
-from mploader.core.kernel import Elementwise
-from mploader.core.node import Node
-from mploader.core.packing import concat
-from mploader.core.scope import Scope
-from mploader.core.trail import Position
-from mploader.ops.interleave import Expansion, Interleave
-from mploader.torch.collation import collated, keep_out_of_dev_shm
+from mploader.columns.convert import concat
+from mploader.columns.types import Column, Rows
+from mploader.determinism import hashing, seeding
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
+from mploader.graph.cursor import Pause
+from mploader.graph.kernel import Elementwise
+from mploader.graph.node import Node, Stream, Traits
+from mploader.graph.user_calls import call_each, failure_at
+from mploader.ops.interleave import Interleave, InterleaveCalls
+from mploader.torch import internals
+from mploader.torch.collation import collated
 
-_ORDERS_AT_ONCE = 64
+_DRAWS_AT_ONCE = 64
 
 
 @dataclass
-class Orders:
-    """One epoch's work by number, which the consumer's thread adds to and takes from."""
+class Draws:
+    """What the sampler has given in one epoch, by number. The consumer's thread adds and removes."""
 
     seed: int = 0
     is_first: bool = True
@@ -41,86 +36,71 @@ class Orders:
     complete: bool = False
 
 
-class Desk:
-    """Where the current epoch's orders lie. Workers get an empty one."""
+class SamplerSlot:
+    """Holds the current epoch's draws. Workers get an empty one."""
 
-    orders = Orders()
+    draws = Draws()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Desk, ()
+        return SamplerSlot, ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class FromDesk(Node):
-    """Gives `(seed, is_first, order)` for each order."""
+class FromSampler(Stream):
+    """Gives `(seed, is_first, draw)` for each draw."""
 
     kind = "sampler"
-    may_run_early = False
+    traits = Traits(may_run_early=False)
 
-    desk: Desk
+    slot: SamplerSlot
 
-    def stream(self, scope: Scope, position: Position) -> Chunks:
-        orders, start = self.desk.orders, position or 0
-        while not (orders.complete and start >= orders.count):
-            stop = min(orders.count, start + (1 if scope.run.careful else _ORDERS_AT_ONCE))
+    def stream(self, context: Context, position: Position) -> Chunks:
+        draws, start = self.slot.draws, position or 0
+        while not (draws.complete and start >= draws.count):
+            stop = min(draws.count, start + context.execution.limits.elements(_DRAWS_AT_ONCE))
             if start >= stop:
-                yield WAITING
+                yield Pause.WAITING
                 continue
-            rows = [(orders.seed, orders.is_first, orders.items.get(n)) for n in range(start, stop)]
+            rows = [(draws.seed, draws.is_first, draws.items.get(n)) for n in range(start, stop)]
             numbers = np.arange(start, stop)
-            yield Chunk(Rows(rows), numbers.view(np.uint64), numbers, trail.counted(start))
+            yield Chunk(Rows(rows), numbers.view(np.uint64), numbers, positions.counted(start))
             start = stop
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Fetch(Elementwise):
-    """Reads and collates a batch of a map-style dataset, under a seed of that batch's own."""
+    """Reads and collates a batch of the map-style dataset `fn`, under a seed of its own."""
 
     kind = "DataLoader"
 
-    dataset: Any
     collate_fn: Any
     batched: bool
 
-    @property
-    def function(self) -> Any:
-        return self.dataset
-
-    def apply(self, chunk: Chunk, scope: Scope) -> Chunk:
-        with randomness.globals_kept():
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        with seeding.globals_kept():
             rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
-            batches = [self._batch(number, seed, order, scope) for number, (seed, _, order) in rows]
-        failed = any(
-            isinstance(batch, Rows) and type(batch.items[0]) is Failure for batch in batches
-        )
+            batches = [self._batch(number, seed, draw, context) for number, (seed, _, draw) in rows]
+        failed = any(type(b) is Rows and type(b.items[0]) is Failure for b in batches)
         return chunk.holding(concat(batches), failed)
 
-    def _batch(self, number: int, seed: int, order: Any, scope: Scope) -> Column:
-        indices = list(order) if self.batched else [order]
+    def _batch(self, number: int, seed: int, draw: Any, context: Context) -> Column:
+        indices = list(draw) if self.batched else [draw]
         numeric = all(issubclass(kind, (int, np.integer)) for kind in set(map(type, indices)))
-        origins = (
-            np.array(indices, np.int64) if numeric and indices else np.full(len(indices), number)
-        )
+        origins = np.array(indices if numeric else [number] * len(indices), np.int64)
         first = int(origins[0]) if indices else number
         # Ranks often share a seed, but they do not share indices.
-        randomness.seed_globals(keys.digest(seed, number, first, np.arange(3)))
+        seeding.seed_globals(hashing.digest(seed, number, first, np.arange(3)))
         try:
-            if self.batched and getattr(self.dataset, "__getitems__", None):
-                return collated(self.dataset.__getitems__(order), self.collate_fn)
+            if self.batched and getattr(self.fn, "__getitems__", None):
+                return collated(self.fn.__getitems__(draw), self.collate_fn)
             wanted = Chunk(Rows(indices), origins.view(np.uint64), origins)
-            samples = call_each(
-                self, scope, wanted, lambda _: self.dataset.__getitem__, unpack=False
-            )
+            samples = call_each(self, context, wanted, self.fn.__getitem__, unpack=False)
             for failure in samples.failures().values():
                 return Rows([failure])
             rows = samples.column.rows()
-            return (
-                collated(rows, self.collate_fn)
-                if self.batched
-                else Rows([self.collate_fn(rows[0])])
-            )
+            if self.batched:
+                return collated(rows, self.collate_fn)
+            return Rows([self.collate_fn(rows[0])])
         except BaseException as error:
-            return Rows([failure_at(self, scope, error, first).noting("which starts the batch")])
+            return Rows([failure_at(self, context, error, first).noting("which starts the batch")])
 
 
 @dataclass
@@ -133,7 +113,7 @@ class WorkerStart:
     seed: int = 0
 
     def __call__(self, index: int) -> None:
-        keep_out_of_dev_shm()
+        internals.keep_out_of_dev_shm()
         self.reseed(self.seed, index)
         if self.init_fn is not None:
             self.init_fn(index)
@@ -142,15 +122,12 @@ class WorkerStart:
         seed = base_seed + index
         random.seed(seed)
         torch.default_generator.manual_seed(seed)
-        np.random.seed(worker._generate_state(base_seed, index))
-        count = max(self.count, index + 1)
-        worker._worker_info = worker.WorkerInfo(
-            id=index, num_workers=count, seed=seed, dataset=self.dataset
-        )
+        np.random.seed(internals.numpy_seed(base_seed, index))
+        internals.set_worker_info(index, max(self.count, index + 1), seed, self.dataset)
 
 
 @dataclass
-class Replica:
+class WorkerPass:
     """One worker's pass over an iterable dataset."""
 
     start: WorkerStart
@@ -171,20 +148,15 @@ class Replica:
             yield self.collate_fn(batch)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class OnItsOwnWorker(Expansion):
-    pinned = True
+class OnItsOwnWorker(InterleaveCalls):
+    traits = Traits(expands=True, unbounded=True, pinned=True)
 
 
-def pipeline(loader: Any, desk: Desk, start: WorkerStart) -> Node:
-    orders = (FromDesk(desk=desk),)
+def pipeline(loader: Any, slot: SamplerSlot, start: WorkerStart) -> Node:
+    draws = (FromSampler(slot=slot),)
     if not isinstance(loader.dataset, torch.utils.data.IterableDataset):
         batched = loader.batch_sampler is not None
-        return Fetch(
-            inputs=orders, dataset=loader.dataset, collate_fn=loader.collate_fn, batched=batched
-        )
-    replica = Replica(start, loader.batch_size, loader.drop_last, loader.collate_fn)
-    kernel = OnItsOwnWorker(fn=replica, name=f"DataLoader({type(loader.dataset).__name__})")
-    return Interleave(
-        inputs=orders, kernel=kernel, cycle_length=max(1, start.count), block_length=1
-    )
+        return Fetch(inputs=draws, fn=loader.dataset, collate_fn=loader.collate_fn, batched=batched)
+    worker_pass = WorkerPass(start, loader.batch_size, loader.drop_last, loader.collate_fn)
+    kernel = OnItsOwnWorker(fn=worker_pass, name=f"DataLoader({type(loader.dataset).__name__})")
+    return Interleave(inputs=draws, kernel=kernel, cycle_length=max(1, start.count), block_length=1)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from mploader.core.errors import CheckpointError
+from mploader.errors import CheckpointError
+from mploader.torch import internals
 from mploader.torch.generators import Generators, States, samplers
 from mploader.torch.sampling import Sampling
 
@@ -24,10 +25,10 @@ class Progress:
         self._epochs = [getattr(sampler, "epoch", None) for sampler in _with_epochs(loader)]
         before = generators.read()
         # The same draws in the same order as torch makes, so that a seed gives torch's order.
-        replicas = range(max(1, loader.num_workers))
-        self.sampling = Sampling(replicas if self.is_iterable else loader._index_sampler)
+        passes = range(max(1, loader.num_workers))
+        self.sampling = Sampling(passes if self.is_iterable else internals.index_sampler(loader))
         seed = torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
-        self.sampling.orders.seed = int(seed)
+        self.sampling.draws.seed = int(seed)
         self.sampling.fill()
         after = generators.read()
         self.start: States = {name: state for name, state in before.items() if state != after[name]}
@@ -39,7 +40,7 @@ class Progress:
             "start": self.start,
             "sampler epochs": [epoch if type(epoch) is int else None for epoch in self._epochs],
             "delivered": sampling.delivered,
-            "witness": sampling.witness(),
+            "witness": sampling.checksum(),
             "position": position,
         }
 
@@ -57,7 +58,7 @@ class Progress:
         sharded = any(
             getattr(s, "num_replicas", getattr(s, "num_processes", 1)) > 1 for s in samplers(loader)
         )
-        if progress.sampling.witness() != saved["witness"] and not sharded:
+        if progress.sampling.checksum() != saved["witness"] and not sharded:
             raise CheckpointError(
                 "the sampler does not give the order that it gave when the state was saved; have "
                 "it draw from a torch.Generator of its own in its `generator` attribute, or follow "

@@ -4,8 +4,6 @@ Samplers draw from generators that the training step uses too. When they draw mu
 on the step alone, and not on the workers or the clock.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.torch.pipeline import Orders
+from mploader.torch.pipeline import Draws
 
 _INDICES_AHEAD = 1 << 18
 _LEAST_AHEAD, _MOST_AHEAD = 128, 1024
@@ -21,7 +19,7 @@ _LEAST_AHEAD, _MOST_AHEAD = 128, 1024
 
 class Sampling:
     def __init__(self, sampler: Iterable[Any]) -> None:
-        self.orders = Orders()
+        self.draws = Draws()
         self.delivered = 0
         self.error: Exception | None = None
         """What the sampler raised, which is due after the batches before it."""
@@ -30,39 +28,39 @@ class Sampling:
 
     @property
     def is_spent(self) -> bool:
-        return self.orders.complete and 0 < self.delivered >= self.orders.count
+        return self.draws.complete and 0 < self.delivered >= self.draws.count
 
     def fill(self) -> None:
         self._pull()
-        first = self.orders.items.get(0)
+        first = self.draws.items.get(0)
         size = len(first) if isinstance(first, list) else 1
         for _ in range(min(_MOST_AHEAD, max(_LEAST_AHEAD, _INDICES_AHEAD // max(1, size)))):
             self._pull()
 
     def _pull(self) -> None:
-        orders = self.orders
-        if orders.complete:
+        draws = self.draws
+        if draws.complete:
             return
         try:
-            order = next(self._sampler)
+            draw = next(self._sampler)
         except Exception as error:
             self.error = None if isinstance(error, StopIteration) else error
-            orders.complete = True
+            draws.complete = True
         else:
             # A batch sampler may clear and fill the same list again.
-            orders.items[orders.count] = order.copy() if type(order) is list else order
-            orders.count += 1
+            draws.items[draws.count] = draw.copy() if type(draw) is list else draw
+            draws.count += 1
 
     def advance(self) -> None:
         """Notes that a batch has been delivered."""
-        self._latest = self.orders.items.pop(self.delivered, None)
+        self._latest = self.draws.items.pop(self.delivered, None)
         self.delivered += 1
         self._pull()
 
-    def witness(self) -> int:
+    def checksum(self) -> int:
         """A checksum of the last batch delivered and all that wait, for a replay to meet again."""
         checksum = 0
-        for order in [self._latest, *self.orders.items.values()]:
+        for draw in [self._latest, *self.draws.items.values()]:
             with suppress(TypeError, ValueError, OverflowError):
-                checksum = zlib.crc32(np.asarray(order, np.int64).tobytes(), checksum)
+                checksum = zlib.crc32(np.asarray(draw, np.int64).tobytes(), checksum)
         return checksum

@@ -17,7 +17,7 @@ if __name__ == "__main__":
 
 import mploader
 from mploader import Dataset, Loader
-from mploader.coordinator import crew
+from mploader.coordinator import watchdog
 from support import eventually, exact, through_json
 
 
@@ -73,7 +73,7 @@ def errors_and_timeouts():
 def too_few_cpus():
     messages = []
     logging.getLogger("mploader").addFilter(lambda record: messages.append(record.getMessage()))
-    crew.NO_WORKERS_SECONDS = 1
+    watchdog.NO_WORKERS_SECONDS = 1
     with Loader(Dataset.range(9).map(int), 3, backend="ray") as loader:
         assert len(loader.worker_pids) == 2 and list(loader) == list(range(9))
         assert "none of the Ray cluster's 2 is free" in messages[0]

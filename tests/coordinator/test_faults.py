@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from mploader import Dataset, Loader, WorkerCrashed, WorkerTimeout
-from mploader.coordinator import crew
-from mploader.coordinator.delivery import Delivery
+from mploader.coordinator import watchdog
+from mploader.delivery.iterator import Delivery
 from support import eventually, is_running, plain, python, read, script, soak, start_python
 
 
@@ -154,7 +154,7 @@ def test_the_timeout_is_for_one_element_and_not_for_a_batch_or_the_consumer():
 
 
 def test_a_stall_without_a_timeout_is_logged(monkeypatch, caplog):
-    monkeypatch.setattr(crew, "STALL_WARNING_SECONDS", 0.5)
+    monkeypatch.setattr(watchdog, "STALL_WARNING_SECONDS", 0.5)
     nap = lambda x: time.sleep(2 * (x == 3)) or x
     assert read(Dataset.range(5).map(nap, name="napper"), 1) == list(range(5))
     assert "Worker 0" in caplog.text and "in napper, at source element 3" in caplog.text

@@ -4,17 +4,19 @@ import random
 
 import pytest
 
-from mploader.coordinator.scheduler import ORDERS_PER_WORKER, Scheduler, Stage
-from mploader.core.pace import TURN_SECONDS
-from mploader_workers.ring import Ring
+from mploader.coordinator.scheduler import TURNS_PER_WORKER, Scheduler
+from mploader.coordinator.task import Stage, Task
+from mploader.coordinator.worker import Worker
+from mploader.graph.chunk_sizing import TURN_SECONDS
+from mploader_workers.transport.ring import Ring
 
 
 @pytest.mark.parametrize(("turn_cost", "workers"), [(0.0002, 128), (0.0015, 32)])
 def test_many_workers_take_longer_turns_however_many_cores_there_are(turn_cost, workers):
     scheduler = Scheduler(budget=200, cores=256, turn_cost=turn_cost)
-    scheduler.workers = 2
+    scheduler.resize(2)
     assert scheduler.turn_seconds == TURN_SECONDS
-    scheduler.workers = workers
+    scheduler.resize(workers)
     assert workers / scheduler.turn_seconds * turn_cost == pytest.approx(0.25)
 
 
@@ -23,24 +25,27 @@ def test_every_task_is_read_whole_and_the_budget_holds(seed):
     rng = random.Random(seed)
     size, workers = rng.choice([1, 30, 500]), rng.randint(1, 4)
     scheduler, stage = Scheduler(budget=200), Stage()
-    scheduler.workers = workers
+    scheduler.resize(workers)
     for worker in range(workers):
-        scheduler.seat(worker, 0)
-    turns = {scheduler.submit(stage, None): rng.randint(1, 6) for _ in range(16)}
+        scheduler.add(Worker(worker, 0))
+    turns = {Task(stage, None): rng.randint(1, 6) for _ in range(16)}
+    for task in turns:
+        scheduler.submit(task)
     made, taken = dict.fromkeys(turns, 0), dict.fromkeys(turns, 0)
     wanted, next_worker = rng.choice(list(turns)), workers
     for _ in range(20_000):
         scheduler.elapse(1)
         scheduler.assign()
-        assert all(len(seat.orders) <= ORDERS_PER_WORKER for seat in scheduler.seats.values())
+        assert all(len(each.turns) <= TURNS_PER_WORKER for each in scheduler.workers.values())
         assert stage.held_bytes <= 200 + size
-        worker, event = rng.choice(list(scheduler.seats)), rng.random()
+        worker, event = rng.choice(list(scheduler.workers.values())), rng.random()
         if event < 0.03:
-            scheduler.unseat(worker)
-            scheduler.seat(next_worker, 0)
+            scheduler.remove(worker)
+            scheduler.add(Worker(next_worker, 0))
             next_worker += 1
-        elif event < 0.6 and scheduler.seats[worker].orders:
-            task = scheduler.replied(worker)
+        elif event < 0.6 and worker.turns:
+            task = worker.turns[0]
+            scheduler.end_turn(worker, task)
             if scheduler.is_live(task):
                 made[task] += 1
                 scheduler.deliver(task, made[task], size, 0.0)

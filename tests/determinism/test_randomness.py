@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from mploader import Dataset, Loader
-from mploader.core import keys
+from mploader.determinism import hashing
 from support import read
 
 UNLIKELY = 1e-4
@@ -89,10 +89,10 @@ def test_one_warning_for_a_captured_generator():
 
 @pytest.mark.parametrize("length", [1, 2, 255, 256, 257, 1000, 4096, 65_537])
 def test_permute_is_a_permutation(length):
-    order = keys.permute(np.arange(length), length, 5)
+    order = hashing.permute(np.arange(length), length, 5)
     assert np.array_equal(np.sort(order), np.arange(length))
     assert np.array_equal(
-        keys.permute(np.arange(length), length, np.full(length, 5, np.uint64)), order
+        hashing.permute(np.arange(length), length, np.full(length, 5, np.uint64)), order
     )
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from mploader import Dataset, Loader
-from mploader.core.columns import Rows
-from mploader.core.packing import concat, pack
+from mploader.columns.convert import concat, to_columns
+from mploader.columns.types import Rows
 from support import exact, read
 
 Point = collections.namedtuple("Point", "x y")
@@ -91,7 +91,7 @@ element = st.recursive(
 )
 def test_packing_loses_nothing(groups):
     items = [item for group in groups for item in group]
-    column = concat([pack(Rows(group)) for group in groups])
+    column = concat([to_columns(Rows(group)) for group in groups])
     assert exact(column.rows()) == exact(items)
     assert exact(column.slice(1, len(items)).rows()) == exact(items[1:])
     assert exact(column.take(np.array([1, 0, 1])).rows()) == exact([items[1], items[0], items[1]])

@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from mploader import Dataset, Loader
+from mploader.loader import session_of
 from mploader.torch import DataLoader
 from mploader.torch import output as torch_output
-from mploader_workers.memory import Mapping
+from mploader_workers.transport.memory import Mapping
 from support import exact, python, read, script
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -169,7 +170,7 @@ def test_a_lease_is_held_until_its_copy_has_passed(can_register, monkeypatch, ca
 @needs_cuda
 def test_checksums_on_the_gpu_while_the_copy_stream_is_delayed():
     with Loader(IMAGES, 2, output="torch", device="cuda", memory="16MiB") as loader:
-        stream, seen = loader._engine.settings.output._runtime.stream, []
+        stream, seen = session_of(loader).settings.output._runtime.stream, []
         for batch in loader:
             with torch.cuda.stream(stream):
                 torch.cuda._sleep(20_000_000)

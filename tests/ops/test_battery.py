@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mploader import Loader
-from mploader.core.pace import Pace
+from mploader.graph.chunk_sizing import ChunkSizer
 from support import exact, plain, through_json
 from support.battery import OPS, SOURCES, random_pipeline
 
@@ -18,7 +18,7 @@ def erratic_sizes(monkeypatch):
     def record(self, *_):
         self.size = sizes.choice([1, 1, 2, 3, 5, 8, 40])
 
-    monkeypatch.setattr(Pace, "record", record)
+    monkeypatch.setattr(ChunkSizer, "record", record)
 
 
 def states_and_elements(loader):

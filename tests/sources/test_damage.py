@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mploader import Dataset, Loader, SourceError, parse_example
-from mploader.sources import lines, records
+from mploader.sources.formats import text as text_format
+from mploader.sources.records import stream
 from support import plain, read
 from support.samples import BY_NAME
 
@@ -76,7 +77,7 @@ def test_random_damage_is_only_ever_a_source_error_and_parts_agree(
             list(source(tmp_path / name))
         whole = plain(list(source(tmp_path / name).ignore_errors()))
         with monkeypatch.context() as patch:
-            patch.setattr(records, "PART_BYTES", len(content) // 7 + 1)
+            patch.setattr(stream, "BLOCK_BYTES", len(content) // 7 + 1)
             assert plain(list(source(tmp_path / name).ignore_errors())) == whole
         if not name.endswith(("gz", "parquet")):
             shuffled = plain(list(source(tmp_path / name).shuffle().ignore_errors()))
@@ -84,7 +85,7 @@ def test_random_damage_is_only_ever_a_source_error_and_parts_agree(
 
 
 def test_line_numbers_are_right_in_every_form(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "PART_BYTES", 100)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 100)
     text = "".join("{bad\n" if i == 777 else "\n" if i % 5 == 0 else "1\r\n" for i in range(1, 999))
     (tmp_path / "a.jsonl").write_text(text)
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(text.encode()))
@@ -166,8 +167,8 @@ def test_lines_under_any_part_block_and_limit(tmp_path_factory, text, part, bloc
     path = tmp_path_factory.getbasetemp() / "lines"
     path.write_bytes(text.encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "PART_BYTES", part)
-        patch.setattr(lines, "_BLOCK_BYTES", block)
+        patch.setattr(stream, "BLOCK_BYTES", part)
+        patch.setattr(text_format, "_READ_BYTES", block)
         dataset = Dataset.from_text(path, max_record_bytes=limit)
         assert len(dataset) == len(text.splitlines())
         with Loader(dataset.ignore_errors(), 0) as loader:
@@ -185,9 +186,9 @@ def test_tfrecord_and_tar_round_trip_in_any_parts(tmp_path_factory, payloads, pa
             header.size = len(payload)
             archive.addfile(header, io.BytesIO(payload))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "PART_BYTES", part)
+        patch.setattr(stream, "BLOCK_BYTES", part)
         assert list(Dataset.from_tfrecord(folder / "records")) == payloads
-        patch.setattr(records, "PART_BYTES", part * 100 + 300)
+        patch.setattr(stream, "BLOCK_BYTES", part * 100 + 300)
         assert [sample["bin"] for sample in Dataset.from_tar(folder / "archive")] == payloads
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import CheckpointError, Dataset, Loader, SourceError
-from mploader.sources import reading, records
+from mploader.sources.records import file_reader, stream
 from support import exact, plain, python, read, through_json
 from support.samples import BY_NAME, SAMPLES
 
@@ -25,7 +25,7 @@ def sample(name):
 @pytest.fixture
 def tiny_parts(monkeypatch):
     """Parts that end in the middle of records. Forked workers inherit this."""
-    monkeypatch.setattr(records, "PART_BYTES", 1009)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 1009)
 
 
 @pytest.mark.parametrize("name", PLAIN + GZIPPED)
@@ -67,14 +67,14 @@ def test_streams_say_that_they_need_a_buffer(data):
 
 def test_no_scan_is_made_until_it_is_needed(tmp_path, monkeypatch):
     (tmp_path / "big.txt").write_text("some words\n" * 500_000)
-    starts, runs = [], reading.FileReader.runs
+    starts, runs = [], file_reader.FileReader.read
 
     def watched(*arguments, **options):
         for run in runs(*arguments, **options):
             starts.append(run.starts[-1])
             yield run
 
-    monkeypatch.setattr(reading.FileReader, "runs", watched)
+    monkeypatch.setattr(file_reader.FileReader, "read", watched)
     assert len(list(Dataset.from_text(tmp_path / "big.txt").map(len).batch(2).take(3))) == 3
     assert max(starts) < 500_000
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mploader import Dataset, SourceError
-from mploader.sources import records
+from mploader.sources.records import stream
 from support import read
 
 COLUMNS = {"item name": str, "price": float}
@@ -116,7 +116,7 @@ def test_text_that_grows_when_recoded(file):
 
 @pytest.mark.parametrize("source", [Dataset.from_csv, Dataset.from_text])
 def test_a_line_past_the_limit_costs_one_element_even_across_parts(file, source, monkeypatch):
-    monkeypatch.setattr(records, "PART_BYTES", 100_000)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 100_000)
     rows = [f"{number},x" for number in range(30_000)]
     expected = list(source(file("\n".join(["a,b", *rows]))))
     path = file("\n".join(["a,b", *rows[:9], "y" * 450_000, *rows[9:]]))
@@ -153,7 +153,7 @@ def test_csv_round_trip_in_any_parts(tmp_path_factory, rows, delimiter, part):
     path = tmp_path_factory.getbasetemp() / "table"
     path.write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "PART_BYTES", part)
+        patch.setattr(stream, "BLOCK_BYTES", part)
         dataset = Dataset.from_csv(path)
         assert [(row["x"], row["y"]) for row in dataset] == rows
         assert len(dataset) == len(rows)

@@ -12,7 +12,7 @@ import pytest
 
 import mploader
 from mploader import Dataset, Loader
-from mploader_workers.memory import Mapping
+from mploader_workers.transport.memory import Mapping
 from support import eventually, plain, python, script, start_python
 
 CONSUMER = """

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Loader
-from mploader.coordinator.sizing import Governor, Look
+from mploader.coordinator.autoscaler import Autoscaler, Rates
 from mploader.profiling.verdict import judge
 from support import eventually
 
@@ -41,34 +41,34 @@ def test_time_held_back_by_the_budget_is_counted():
         assert max(worker.held_back_fraction for worker in loader.stats().workers) > 0
 
 
-def settle(governor, cpu, sleep, step, cores, limit=1e9, now=1.0):
-    """Runs the governor against a simple model of a machine, and returns the counts it tried."""
+def settle(autoscaler, cpu, sleep, step, cores, limit=1e9, now=1.0):
+    """Runs the autoscaler against a simple model of a machine, and returns the counts it tried."""
     counts = []
     for tick in range(60):
-        count = governor.workers
+        count = autoscaler.workers
         supply = min(count / (cpu + sleep), cores / cpu, limit)
         rate = min(supply, 1 / step)
-        governor.decide(
-            Look(1 - rate * step, count * rate / supply, rate * cpu, rate), now + tick * 0.4, 64
+        autoscaler.decide(
+            Rates(1 - rate * step, count * rate / supply, rate * cpu, rate), now + tick * 0.4, 64
         )
-        counts.append(governor.workers)
+        counts.append(autoscaler.workers)
     return counts
 
 
 def test_auto_grows_for_waiting_work_and_shrinks_when_it_idles():
-    governor = Governor(cores=2)
-    assert 4 <= max(settle(governor, cpu=1e-4, sleep=0.04, step=0.01, cores=2)) <= 8
-    assert settle(governor, cpu=1e-4, sleep=0.04, step=1, cores=2, now=99)[-1] == 1
+    autoscaler = Autoscaler(cores=2)
+    assert 4 <= max(settle(autoscaler, cpu=1e-4, sleep=0.04, step=0.01, cores=2)) <= 8
+    assert settle(autoscaler, cpu=1e-4, sleep=0.04, step=1, cores=2, now=99)[-1] == 1
 
 
 def test_auto_stays_near_the_cores_on_cpu_work_and_backs_off_when_more_do_not_help():
     for cores in (1.5, 2, 16):
         assert (
             cores
-            <= max(settle(Governor(cores), cpu=0.01, sleep=0, step=1e-5, cores=cores))
+            <= max(settle(Autoscaler(cores), cpu=0.01, sleep=0, step=1e-5, cores=cores))
             <= cores + 1
         )
-    assert settle(Governor(2), cpu=1e-5, sleep=0.04, step=1e-3, cores=2, limit=100)[-1] <= 8
+    assert settle(Autoscaler(2), cpu=1e-5, sleep=0.04, step=1e-3, cores=2, limit=100)[-1] <= 8
 
 
 def test_auto_on_real_workers():

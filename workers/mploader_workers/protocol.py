@@ -1,23 +1,15 @@
 """What a pool runs, and what it reports. Every back end speaks this."""
 
-from __future__ import annotations
-
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from mploader_workers.channel import Parcel, Payload
+from mploader_workers.transport.channel import Payload, Serialized
 
-BOARD_BYTES = 256
+HEARTBEAT_BYTES = 256
 
 Clone = Callable[[Any], Any]
 """Pickles a value as a reply would be, and unpickles it."""
-
-
-def board_of(task: int) -> bytes:
-    """A board that tells only the task, which stands in its first eight bytes."""
-    return task.to_bytes(8, sys.byteorder).ljust(BOARD_BYTES, b"\0")
 
 
 class Cursor(Protocol):
@@ -35,28 +27,28 @@ class Cursor(Protocol):
 class Job(Protocol):
     """What all the workers of a pool have in common. It is sent to them once."""
 
-    def start(self, index: int, board: Any) -> None:
-        """Called in each new worker. `board` is memory that the pool's owner can always read."""
+    def start(self, index: int, heartbeat: Any) -> None:
+        """Called in each new worker. `heartbeat` is memory that the pool's owner can always read."""
 
-    def open(self, task: int, parcel: Parcel) -> Cursor: ...
+    def open(self, task: int, serialized: Serialized) -> Cursor: ...
 
     def reduce(self, value: Any) -> Any:
         """Special ways to pickle values, as in `Pickler.reducer_override`."""
 
 
 class Started(NamedTuple):
-    """A worker is ready for orders."""
+    """A worker is ready for turns."""
 
     worker: int
     pid: int
 
 
 class Replied(NamedTuple):
-    """A worker has finished an order. One for a task that was cancelled has an empty parcel."""
+    """A worker has finished a turn. One for a task that was cancelled has an empty body."""
 
     worker: int
     task: int
-    parcel: Parcel
+    result: Serialized
     began: float
     """By `time.perf_counter`, which the processes of one machine share."""
     seconds: float
@@ -69,10 +61,10 @@ class Died:
 
     worker: int
     status: int
-    board: bytes
+    heartbeat: bytes
     stack: str = ""
     error: Any = None
-    """If it could not start: a parcel with the exception, and its traceback as text."""
+    """If it could not start: the exception, serialized, and its traceback as text."""
     out_of_memory: bool = False
     reason: str = ""
     """How it ended, from a back end that knows no exit status."""
@@ -101,12 +93,12 @@ class Pool(Protocol):
     hold_bytes: int
     """Once more shared memory than this is held through replies, later ones are copies."""
     turn_cost: float
-    """Roughly the seconds of CPU that one order and its reply take in this process."""
+    """Roughly the seconds of CPU that one turn and its reply take in this process."""
 
     def spawn(self, worker: int, index: int) -> None:
         """Starts a worker. `Started` or `Died` follows."""
 
-    def order(self, worker: int, task: int, opening: Payload | None) -> None:
+    def advance(self, worker: int, task: int, opening: Payload | None) -> None:
         """Has a task advanced by one turn, after opening it if it is new. `Replied` follows."""
 
     def cancel(self, worker: int, task: int) -> None: ...
@@ -117,7 +109,7 @@ class Pool(Protocol):
     def trace(self, worker: int) -> None:
         """Asks for a worker's Python stack. `Traced` follows."""
 
-    def board(self, worker: int) -> bytes: ...
+    def heartbeat(self, worker: int) -> bytes: ...
 
     def wait(self, seconds: float) -> list[Event]:
         """What has happened. Waits up to `seconds` if nothing has, unless woken."""

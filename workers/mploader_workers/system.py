@@ -1,7 +1,5 @@
 """The system calls that Python lacks, and all that differs between Linux and macOS."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

@@ -1,0 +1,171 @@
+"""Turning lists of elements into columns, and joining columns, wherever that loses nothing."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import (
+    ARRAYS,
+    PYTHON,
+    SCALARS,
+    Array,
+    Column,
+    Dense,
+    Indices,
+    Ragged,
+    Record,
+    Rows,
+    offsets_of,
+)
+from mploader.elements import tensors
+from mploader.elements.structure import layout_of, rebuilds_exactly
+
+_PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
+_LARGE_ROW_BYTES = 1 << 14
+_SMALL_ROW_BYTES = 1 << 10
+_shape, _ndim, _dtype, _fortran = map(attrgetter, ("shape", "ndim", "dtype", "flags.fnc"))
+
+
+def to_columns(column: Column, *, keep_order: bool = True) -> Column:
+    """The same elements, as columnar as they allow.
+
+    Without `keep_order`, arrays in Fortran order may come back in C order.
+    """
+    if isinstance(column, Record):
+        return column.map(partial(to_columns, keep_order=keep_order), len(column))
+    if isinstance(column, Ragged) and not column.as_arrays:
+        return Ragged(to_columns(column.values, keep_order=keep_order), column.offsets, False)
+    if isinstance(column, Rows) and len(set(map(type, column.items))) == 1:
+        return _from_alike(column.items, keep_order) or column
+    return column
+
+
+def _from_alike(items: list[Any], keep_order: bool) -> Column | None:
+    first = items[0]
+    kind = type(first)
+    if kind is np.ndarray:
+        if keep_order and first.ndim > 1 and any(map(_fortran, items)):
+            return None
+        return _from_arrays(items, ARRAYS)
+    if kind in _PYTHON_DTYPES:
+        try:
+            return Dense(np.fromiter(items, _PYTHON_DTYPES[kind], len(items)), PYTHON)
+        except OverflowError:
+            return None
+    if isinstance(first, np.generic):
+        numeric = first.dtype.kind in "biufc"
+        return Dense(np.fromiter(items, first.dtype, len(items)), SCALARS) if numeric else None
+    if tensors.is_tensor(first):
+        if not all(map(tensors.is_plain_tensor, items)) or len(set(map(_dtype, items))) > 1:
+            return None
+        if keep_order and not all(item.is_contiguous() for item in items):
+            return None
+        return _from_arrays(list(map(tensors.as_array, items)), tensors.dtype_name(first))
+    return _from_records(items, keep_order)
+
+
+def _from_records(items: list[Any], keep_order: bool) -> Column | None:
+    layout = layout_of(items[0])
+    if layout is None:
+        return None
+    kind, keys = type(items[0]), layout.keys
+    if kind is tuple:
+        alike = len(set(map(len, items))) == 1
+    elif kind is dict:
+        alike = list(chain.from_iterable(items)) == list(keys) * len(items)
+        alike = alike and len(set(map(len, items))) == 1
+    else:
+        alike = all(layout_of(item) == layout and rebuilds_exactly(layout, item) for item in items)
+    if not alike:
+        return None
+    getter: Any = itemgetter if issubclass(kind, (tuple, dict)) else attrgetter
+    fields = [
+        to_columns(Rows(list(map(getter(key), items))), keep_order=keep_order) for key in keys
+    ]
+    return Record(layout, fields, len(items))
+
+
+def _from_arrays(arrays: list[Array], form: str) -> Column | None:
+    first = arrays[0]
+    dtype = first.dtype
+    if dtype.hasobject or list(map(_dtype, arrays)).count(dtype) != len(arrays):
+        return None
+    if first.ndim == 1 and set(map(_ndim, arrays)) == {1}:
+        lengths = list(map(len, arrays))
+        even = lengths.count(len(first)) == len(arrays)
+    else:
+        shapes = set(map(_shape, arrays))
+        even = len(shapes) == 1
+        if not even and (() in shapes or len({shape[1:] for shape in shapes}) > 1):
+            return None
+        lengths = [] if even else list(map(len, arrays))
+    if even:
+        return _joined(arrays, (len(arrays), *first.shape), form)
+    if form != ARRAYS:
+        return None
+    offsets = offsets_of(lengths)
+    return Ragged(_joined(arrays, (int(offsets[-1]), *first.shape[1:]), ARRAYS), offsets)
+
+
+def _joined(arrays: list[Array], shape: tuple[int, ...], form: str) -> Dense:
+    dtype = arrays[0].dtype
+    if math.prod(shape) * dtype.itemsize <= _SMALL_ROW_BYTES * len(arrays):
+        # Twice as fast as np.concatenate. Doing it now frees the pieces while they are in cache.
+        return Dense(
+            np.ndarray(shape, dtype, bytearray().join(map(np.ndarray.tobytes, arrays))), form
+        )
+    return Dense.filled(shape, dtype, form, partial(_concatenate, arrays))
+
+
+def _concatenate(arrays: list[Array], out: Array) -> None:
+    if not arrays[0].ndim:
+        arrays = [array[None] for array in arrays]
+    np.concatenate(arrays, out=out.reshape(-1, *arrays[0].shape[1:]))
+
+
+def concat(columns: Sequence[Column]) -> Column:
+    """The columns one after another."""
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    count = sum(map(len, columns))
+    if len(set(map(_kind, columns))) == 1:
+        alike: Sequence[Any] = columns
+        if isinstance(first, Dense):
+            shape = (count, *first.shape[1:])
+            return Dense.filled(shape, first.dtype, first.form, partial(_write_all, alike))
+        if isinstance(first, Record):
+            fields = [concat(parts) for parts in zip(*(c.fields for c in alike), strict=True)]
+            return Record(first.layout, fields, count)
+        if isinstance(first, Ragged):
+            offsets = offsets_of(np.concatenate([np.diff(c.offsets) for c in alike]))
+            return Ragged(concat([c.values for c in alike]), offsets, first.as_arrays)
+    return Rows(list(chain.from_iterable(column.rows() for column in columns)))
+
+
+def _kind(column: Column) -> object:
+    if isinstance(column, Dense):
+        return column.form, column.dtype, column.shape[1:]
+    if isinstance(column, Ragged):
+        return Ragged, column.as_arrays and _kind(column.values)
+    return column.layout if isinstance(column, Record) else Rows
+
+
+def _write_all(columns: Sequence[Dense], out: Array) -> None:
+    start = 0
+    for column in columns:
+        column.write(out[start : start + len(column)])
+        start += len(column)
+
+
+def concat_in_order(columns: Sequence[Column], order: Indices) -> Column:
+    """`concat(columns).take(order)`, for an order that names no row twice."""
+    if columns[0].nbytes >= _LARGE_ROW_BYTES * len(columns[0]):
+        # Reordering views of large rows is free, and copying them twice is not.
+        columns = [Rows(column.rows()) for column in columns]
+    return concat(columns).take(order)

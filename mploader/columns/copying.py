@@ -1,0 +1,58 @@
+"""Copies that make the elements of a column their holder's own."""
+
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import Column, Dense, Ragged, Record, Rows
+from mploader.elements.copying import IMMUTABLE, own_rows
+
+
+def detached_rows(column: Column) -> list[Any]:
+    """The elements, each in memory of its own, so that keeping one does not keep its chunk."""
+    if isinstance(column, Record):
+        return column.map(lambda field: Rows(detached_rows(field)), len(column)).rows()
+    return own_rows(column.rows())
+
+
+def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
+    """Copies the objects in a column, which the user's functions and sources may still hold.
+
+    A column's own arrays are always fresh. With `only_repeated`, objects are copied only where the
+    column holds one of them twice: pickling parts it from other holders, but not from itself.
+    """
+    if isinstance(column, Record):
+        return column.map(
+            lambda field: own_objects(field, only_repeated=only_repeated), len(column)
+        )
+    if isinstance(column, Ragged):
+        values = own_objects(column.values, only_repeated=only_repeated)
+        return Ragged(values, column.offsets, column.as_arrays)
+    if isinstance(column, Dense) and not column.dtype.hasobject:
+        return column
+    rows = column.rows()
+    if only_repeated and not _repeats(rows, set()):
+        return column
+    return Rows(own_rows(rows))
+
+
+def _repeats(values: Any, seen: set[int]) -> bool:
+    """Whether a changeable object occurs twice among `values` and the containers in them."""
+    if IMMUTABLE.issuperset(map(type, values)):
+        return False
+    for value in values:
+        kind = type(value)
+        if kind in IMMUTABLE:
+            continue
+        if id(value) in seen:
+            return True
+        seen.add(id(value))
+        if kind is dict:
+            inside = value.values()
+        elif kind is np.ndarray and value.dtype.kind == "O":
+            inside = value.ravel()
+        else:
+            inside = value if kind in (list, tuple) else ()
+        if _repeats(inside, seen):
+            return True
+    return False

@@ -1,0 +1,253 @@
+"""Stacking elements into a batch, with or without padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader.columns.convert import to_columns
+from mploader.columns.types import Array, Column, Dense, Ragged, Record, Rows
+from mploader.elements import sparse, tensors
+from mploader.elements.spec import Shape
+from mploader.elements.structure import Layout, layout_of
+from mploader.errors import ElementError
+
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
+
+
+class Mismatch(ElementError):
+    """Says which row of a batch does not fit."""
+
+    row = 0
+
+    def at(self, row: int) -> Mismatch:
+        self.row = row
+        return self
+
+
+class Padding(NamedTuple):
+    """The shapes and values of `padded_batch`: a structure like the element's, or one for all."""
+
+    shapes: Any = None
+    values: Any = None
+    default: int | None = None
+    """The size for axes that `shapes` leaves open; without `shapes`, for the first axis."""
+
+    @property
+    def to_longest(self) -> bool:
+        return self.shapes is None and self.default is None
+
+    def field(self, layout: Layout, index: int, path: str) -> Padding:
+        shapes = self.shapes
+        if isinstance(shapes, list) and issubclass(layout.kind, tuple):
+            shapes = tuple(shapes)
+        if shapes is not None and layout_of(shapes) is None:
+            raise Mismatch(f"{path} is {layout}, but padded_shapes has {shapes!r} there")
+        values = _pick(self.values, layout, index, path)
+        return Padding(_pick(shapes, layout, index, path), values, self.default)
+
+    def limits(self, rank: int, path: str) -> Shape:
+        """The size to pad each axis of a leaf to, or None for the longest in the batch."""
+        if self.shapes is None:
+            return (self.default, *[None] * (rank - 1))[:rank]
+        sizes = [self.shapes] if isinstance(self.shapes, (int, np.integer)) else list(self.shapes)
+        if len(sizes) != rank:
+            raise Mismatch(f"{path} has {rank} dimensions, but its padded shape is {self.shapes!r}")
+        return tuple(self.default if size is None or size == -1 else int(size) for size in sizes)
+
+    def shape(self, shapes: Sequence[tuple[int, ...]], path: str) -> tuple[int, ...]:
+        """The shape that a batch's leaves are padded to."""
+        limits = self.limits(len(shapes[0]), path)
+        for row, shape in enumerate(shapes):
+            if len(shape) != len(limits):
+                raise _unequal(path, shapes[0], shape).at(row)
+            if any(
+                most is not None and size > most for size, most in zip(shape, limits, strict=True)
+            ):
+                raise Mismatch(
+                    f"{path} has shape {shape}, which does not fit the padded shape {limits}; "
+                    "padding never truncates, so cut it in a map first"
+                ).at(row)
+        longest = map(max, zip(*shapes, strict=True))
+        return tuple(
+            size if most is None else most for size, most in zip(longest, limits, strict=True)
+        )
+
+    def blank(self, shape: tuple[int, ...], dtype: np.dtype[Any], sample: Any, path: str) -> Array:
+        """An array of nothing but padding. `sample` is one of the values that will go into it."""
+        value = self.values
+        if value is None:
+            if dtype.kind != "O":
+                return np.zeros(shape, dtype)
+            value = b"" if isinstance(sample, bytes) else "" if isinstance(sample, str) else None
+        elif dtype.kind in "US":
+            dtype = np.result_type(dtype, np.asarray(value))
+        try:
+            scalar = np.asarray(value).astype(dtype)
+            fits = scalar.ndim == 0 and (dtype.kind not in "biu" or scalar.item() == value)
+        except (TypeError, ValueError, OverflowError):
+            fits = False
+        if not fits:
+            raise Mismatch(f"the padding value {value!r} does not fit {path}, which holds {dtype}")
+        return np.full(shape, scalar, dtype)
+
+
+def _pick(given: Any, layout: Layout, index: int, path: str) -> Any:
+    own = layout_of(given)
+    if own is None:
+        return given
+    if set(own.keys) != set(layout.keys):
+        raise Mismatch(f"{path} is {layout}, but its padding is given as {own}")
+    return own.children(given)[own.keys.index(layout.keys[index])]
+
+
+def _unequal(path: str, first: tuple[int, ...], other: tuple[int, ...]) -> Mismatch:
+    advice = "; padded_batch pads them" if len(first) == len(other) else ""
+    return Mismatch(f"cannot batch {path}: shapes {first} and {other} differ{advice}")
+
+
+def stack_all(column: Column, size: int, padding: Padding | None, path: str = "element") -> Column:
+    """A batch of each `size` rows of a converted column, whose length is a multiple of that."""
+    count = len(column) // size
+    if isinstance(column, Record):
+        layout = column.layout
+        fields = [
+            stack_all(
+                field, size, padding and padding.field(layout, i, path), layout.path(path, key)
+            )
+            for i, (key, field) in enumerate(zip(layout.keys, column.fields, strict=True))
+        ]
+        return Record(layout, fields, count)
+    if _is_stacked(column) and (padding is None or padding.to_longest):
+        assert isinstance(column, Dense)
+        return column.reshaped((count, size, *column.shape[1:]))
+    bounds = pairwise(range(0, len(column) + 1, size))
+    return Rows([stack(column.slice(start, stop), padding, path) for start, stop in bounds])
+
+
+def _is_stacked(column: Column) -> bool:
+    """Whether the column's array is a batch as it stands. Single strings become objects."""
+    return isinstance(column, Dense) and (len(column.shape) > 1 or column.dtype.kind not in "USOT")
+
+
+def stack(column: Column, padding: Padding | None = None, path: str = "element") -> Any:
+    """One batch of all the rows."""
+    column = to_columns(column, keep_order=False)
+    whole = _is_stacked(column) and (padding is None or padding.to_longest)
+    if whole or isinstance(column, Record):
+        return stack_all(column, len(column), padding, path).rows()[0]
+    if padding is not None and isinstance(column, Ragged) and column.as_arrays:
+        return _pad_ragged(column, padding, path)
+    items = column.rows()
+    layout = layout_of(items[0])
+    for row, other in enumerate(map(layout_of, items)):
+        if not (other is None if layout is None else layout.matches(other)):
+            first, second = layout or "a single value", other or "a single value"
+            raise Mismatch(f"cannot batch {path}: one is {first}, and another is {second}").at(row)
+    if layout is None:
+        return _stack_leaves(items, padding, path)
+    fields = [Rows(list(field)) for field in zip(*map(layout.children, items), strict=True)]
+    return stack(Record(layout, fields, len(items)), padding, path)
+
+
+def _pad_ragged(column: Ragged, padding: Padding, path: str) -> Any:
+    assert isinstance(column.values, Dense)
+    values, lengths = column.values.array, np.diff(column.offsets)
+    longest = int(lengths.argmax())
+    try:
+        shape = padding.shape([(int(lengths[longest]), *values.shape[1:])], path)
+    except Mismatch:
+        return _stack_leaves(column.rows(), padding, path)  # Names the first row at fault.
+    out = padding.blank((len(column), *shape), values.dtype, None, path)
+    corner = out[(slice(None), slice(None), *map(slice, values.shape[1:]))]
+    corner[np.arange(shape[0]) < lengths[:, None]] = values
+    return out
+
+
+def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
+    if all(map(sparse.is_sparse, items)):
+        return sparse.stack(items, _batch_shape(items, padding, path))
+    if all(map(tensors.is_tensor, items)):
+        return _stack_tensors(items, _batch_shape(items, padding, path), padding)
+    if any(item is None for item in items) or not any(map(_is_array_like, items)):
+        _batch_shape([np.empty(())], padding, path)
+        return _one_each(items)
+    arrays = [item if isinstance(item, np.ndarray) else to_array(item) for item in items]
+    shape = _batch_shape(arrays, padding, path)
+    # An empty list says nothing about the dtype.
+    typed = [
+        a for a, item in zip(arrays, items, strict=True) if a.size or not isinstance(item, list)
+    ]
+    dtype = _common_dtype(typed or arrays)
+    if padding is None and any(isinstance(array, np.ma.MaskedArray) for array in arrays):
+        return np.ma.stack(arrays)
+    sample = next((array.flat[0] for array in arrays if array.size), None)
+    out = (padding or Padding()).blank((len(arrays), *shape), dtype, sample, path)
+    for row, array in enumerate(arrays):
+        corner: Any = (row, *map(slice, array.shape), ...)
+        out[corner] = array
+    return out
+
+
+def _one_each(items: list[Any]) -> Array:
+    """Scalars as an array of numbers if they all are, and else of objects."""
+    return to_array(
+        [item[()] if isinstance(item, np.ndarray) and not item.ndim else item for item in items]
+    )
+
+
+def _is_array_like(item: Any) -> bool:
+    return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
+def _common_dtype(arrays: list[Array]) -> np.dtype[Any]:
+    dtypes = {array.dtype for array in arrays}
+    if len({dtype.kind in "biufc" or dtype.kind for dtype in dtypes}) > 1:
+        return np.dtype(object)  # NumPy would turn the numbers into text.
+    return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
+
+
+def _batch_shape(items: Sequence[Any], padding: Padding | None, path: str) -> tuple[int, ...]:
+    shapes = [tuple(item.shape) for item in items]
+    if padding is not None:
+        return padding.shape(shapes, path)
+    for row, shape in enumerate(shapes):
+        if shape != shapes[0]:
+            raise _unequal(path, shapes[0], shape).at(row)
+    return shapes[0]
+
+
+def _stack_tensors(items: list[Any], shape: tuple[int, ...], padding: Padding | None) -> Any:
+    import torch
+
+    if padding is not None:
+        value = 0 if padding.values is None else np.asarray(padding.values).item()
+        blanks = [item.new_full(shape, value) for item in items]
+        for blank, item in zip(blanks, items, strict=True):
+            blank[tuple(map(slice, item.shape))] = item
+        items = blanks
+    return torch.stack(items)
+
+
+def to_array(value: Any) -> Array:
+    """An array of nested lists: numeric if all they hold is, else of objects as deep as is even."""
+    shape: list[int] = []
+    level = [value]
+    while (
+        level and all(isinstance(item, list) for item in level) and len(set(map(len, level))) == 1
+    ):
+        shape.append(len(level[0]))
+        level = [item for row in level for item in row]
+    kinds = set(map(type, level))
+    if all(issubclass(kind, (*_NUMBERS, np.ndarray)) for kind in kinds):
+        arrays = [item for item in level if isinstance(item, np.ndarray)]
+        shapes = {array.shape for array in arrays} | ({()} if len(arrays) < len(level) else set())
+        if len(shapes) <= 1:
+            array = np.array(level)
+            # Integers too far apart for any integer dtype would be rounded to floats.
+            if not (kinds == {int} and array.dtype.kind == "f"):
+                return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
+    return np.fromiter(level, object, len(level)).reshape(shape)

@@ -1,0 +1,275 @@
+"""The ways in which a chunk holds its elements. All of them give back exactly what was put in."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mploader.elements import tensors
+from mploader.elements.sizes import size_of
+from mploader.elements.structure import Layout
+
+Array = NDArray[Any]
+Indices = NDArray[np.int64]
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+
+# What the rows of a Dense column are. Any other form is the name of a torch dtype.
+ARRAYS, SCALARS, PYTHON = "<arrays>", "<numpy scalars>", "<python scalars>"
+
+_DEFER_FROM_BYTES = 1 << 16
+
+
+class Column(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def rows(self) -> list[Any]:
+        """The elements. They may share memory with the column."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Column: ...
+
+    @abstractmethod
+    def take(self, indices: Indices) -> Column:
+        """The elements at `indices`. Arrays that the column holds are copied; objects are not."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """An estimate of the memory held."""
+
+    def placed(self, allocate: Allocate) -> Column:
+        """The same column, with copies that were put off made into memory from `allocate`."""
+        return self
+
+
+class Rows(Column):
+    """A plain list."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def rows(self) -> list[Any]:
+        return self.items
+
+    def slice(self, start: int, stop: int) -> Column:
+        return Rows(self.items[start:stop])
+
+    def take(self, indices: Indices) -> Column:
+        return Rows(list(map(self.items.__getitem__, indices.tolist())))
+
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.items)
+
+
+class Dense(Column):
+    """One array, with a row per element.
+
+    A copy that makes a large column is put off until its destination is known, so that a batch is
+    stacked straight into shared memory.
+    """
+
+    __slots__ = ("_array", "_fill", "dtype", "form", "shape")
+
+    def __init__(self, array: Array, form: str) -> None:
+        self._array = array
+        self._fill: Callable[[Array], object] | None = None
+        self.shape: tuple[int, ...] = array.shape
+        self.dtype: np.dtype[Any] = array.dtype
+        self.form = form
+
+    @classmethod
+    def filled(
+        cls,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        form: str,
+        fill: Callable[[Array], object],
+    ) -> Dense:
+        """A column whose values `fill` writes into a contiguous array, now or later."""
+        column = cls.__new__(cls)
+        column.shape, column.dtype, column.form, column._fill = shape, dtype, form, fill
+        return column if column.nbytes >= _DEFER_FROM_BYTES else column.placed(np.empty)
+
+    @property
+    def array(self) -> Array:
+        if self._fill is not None:
+            self._array, self._fill = self.placed(np.empty).array, None
+        return self._array
+
+    def placed(self, allocate: Allocate) -> Dense:
+        if self._fill is None:
+            return self
+        array = allocate(self.shape, self.dtype)
+        self._fill(array)
+        return Dense(array, self.form)
+
+    def write(self, out: Array) -> None:
+        """Puts the values into `out`, a contiguous array of the same size."""
+        if self._fill is None:
+            out.reshape(self.shape)[...] = self._array
+        else:
+            self._fill(out.reshape(self.shape))
+
+    def reshaped(self, shape: tuple[int, ...]) -> Dense:
+        """The same values with the leading axes split or merged."""
+        form = self.form if self.holds_tensors else ARRAYS if len(shape) > 1 else SCALARS
+        if self._fill is None:
+            return Dense(self._array.reshape(shape), form)
+        return Dense.filled(shape, self.dtype, form, self.write)
+
+    @property
+    def holds_tensors(self) -> bool:
+        return self.form not in (ARRAYS, SCALARS, PYTHON)
+
+    def whole(self, array: Array) -> Any:
+        """`array` as the kind of array, NumPy's or torch's, that this column holds."""
+        return tensors.as_tensor(array, self.form) if self.holds_tensors else array
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def rows(self) -> list[Any]:
+        array = self.array
+        if self.form == PYTHON:
+            return list(array.tolist())
+        if self.form == SCALARS or (self.form == ARRAYS and array.ndim > 1):
+            return list(array)
+        # Tensors cut from one tensor would share its storage, and torch.save writes all of that.
+        return [self.whole(array[row, ...]) for row in range(len(array))]
+
+    def slice(self, start: int, stop: int) -> Column:
+        return self if stop - start == len(self) else Dense(self.array[start:stop], self.form)
+
+    def take(self, indices: Indices) -> Column:
+        shape = (len(indices), *self.shape[1:])
+        return Dense.filled(shape, self.dtype, self.form, partial(_gather, self.array, indices))
+
+    @property
+    def nbytes(self) -> int:
+        size = math.prod(self.shape)
+        if self.dtype.kind == "O" and size and self._fill is None:
+            return size * size_of(self._array.flat[0])
+        return size * self.dtype.itemsize
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dense, (self.array, self.form)
+
+
+def _gather(array: Array, indices: Indices, out: Array) -> None:
+    if array.flags.c_contiguous and array.flags.aligned:
+        # The default mode goes through a temporary buffer.
+        np.take(array, indices, axis=0, out=out, mode="clip")
+    else:
+        # np.take would first make a contiguous copy of the whole array.
+        out[...] = array[indices]
+
+
+class Ragged(Column):
+    """Runs of another column's rows: row i covers `offsets[i]` to `offsets[i + 1]`.
+
+    Each run is an array if `as_arrays`, when `values` must be dense, and otherwise a list.
+    """
+
+    __slots__ = ("as_arrays", "offsets", "values")
+
+    def __init__(self, values: Column, offsets: Indices, as_arrays: bool = True) -> None:
+        self.values = values
+        self.offsets = offsets
+        self.as_arrays = as_arrays
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def rows(self) -> list[Any]:
+        values = self.values
+        source = values.array if self.as_arrays and isinstance(values, Dense) else values.rows()
+        return [source[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    def slice(self, start: int, stop: int) -> Column:
+        offsets = self.offsets[start : stop + 1]
+        first = int(offsets[0])
+        return Ragged(self.values.slice(first, int(offsets[-1])), offsets - first, self.as_arrays)
+
+    def take(self, indices: Indices) -> Column:
+        starts = self.offsets[indices]
+        lengths = self.offsets[indices + 1] - starts
+        offsets = offsets_of(lengths)
+        picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return Ragged(self.values.take(picks), offsets, self.as_arrays)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.offsets.nbytes
+
+    def placed(self, allocate: Allocate) -> Column:
+        return Ragged(self.values.placed(allocate), self.offsets, self.as_arrays)
+
+
+class Record(Column):
+    """Elements of one structure, with a column per field."""
+
+    __slots__ = ("count", "fields", "layout")
+
+    def __init__(self, layout: Layout, fields: Sequence[Column], count: int) -> None:
+        self.layout = layout
+        self.fields = fields
+        self.count = count
+
+    def map(self, fn: Callable[[Column], Column], count: int) -> Record:
+        return Record(self.layout, [fn(field) for field in self.fields], count)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def rows(self) -> list[Any]:
+        fields = [field.rows() for field in self.fields]
+        values = zip(*fields, strict=True) if fields else repeat((), self.count)
+        kind, keys = self.layout
+        if kind is tuple:
+            return list(values)
+        if kind is not dict or not keys:
+            return list(map(self.layout.build, values))
+        # Field by field takes half the time of dict(zip(keys, values)).
+        first = keys[0]
+        rows = [{first: value} for value in fields[0]]
+        for key, field in zip(keys[1:], fields[1:], strict=True):
+            for row, value in zip(rows, field, strict=True):
+                row[key] = value
+        return rows
+
+    def slice(self, start: int, stop: int) -> Column:
+        return self.map(lambda field: field.slice(start, stop), stop - start)
+
+    def take(self, indices: Indices) -> Column:
+        return self.map(lambda field: field.take(indices), len(indices))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(field.nbytes for field in self.fields)
+
+    def placed(self, allocate: Allocate) -> Column:
+        return self.map(lambda field: field.placed(allocate), self.count)
+
+
+def offsets_of(lengths: Sequence[int] | Indices) -> Indices:
+    """Zero, then the running total."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

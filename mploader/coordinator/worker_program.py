@@ -1,0 +1,214 @@
+"""Splits, and the code that runs them inside a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from mploader.columns.convert import to_columns
+from mploader.columns.copying import own_objects
+from mploader.columns.types import Allocate
+from mploader.determinism.captured_generators import reduce_global_generator
+from mploader.determinism.origins import locate
+from mploader.elements import tensors
+from mploader.errors import PicklingError
+from mploader.graph import Chunk, Context, Failure, Position, positions
+from mploader.graph.chunk import EMPTY, join
+from mploader.graph.chunk_sizing import Limits
+from mploader.graph.context import Execution, Notice, number_ops
+from mploader.graph.cursor import Cursor, only
+from mploader.graph.failure import preview
+from mploader.graph.heartbeat import Heartbeat
+from mploader.graph.kernel import Chain
+from mploader.graph.node import Node, indices_of, walk
+from mploader.graph.op_timing import OpClock, OpTimer
+from mploader_workers.protocol import Clone
+from mploader_workers.transport.channel import Payload, Serialized
+
+TRANSPORT = "(sending results)"
+
+SentTotals = tuple[int, float, int, list[tuple[float, int]]]
+"""An op's number, and the fields of its `OpTotals`."""
+
+
+class Split(NamedTuple):
+    """Kernels to apply to rows `start` to `stop` of an indexed node, or else of `chunk`.
+
+    Nodes are named by their place in the pipeline's `walk`.
+    """
+
+    kernels: tuple[int, ...]
+    base: int | None
+    chunk: Chunk | None
+    start: int
+    stop: int
+    inners: list[Position]
+    seed: int
+    pass_key: int
+    branch: int
+    chunk_bytes: int
+    turn_seconds: float
+    single_turns: int = 0
+    """For how many turns to reply after every element."""
+
+    def payload(self, allocate: Allocate) -> tuple[Any, ...]:
+        """A plain tuple, since those pickle several times faster."""
+        if self.chunk is None:
+            return tuple(self)
+        rest = self.chunk.slice(self.start, self.stop).at(positions.counted(self.start))
+        return tuple(self._replace(chunk=for_transport(rest, allocate)))
+
+
+class Reply(NamedTuple):
+    """What came of one turn. `stopped` says that the whole stream ends with this split."""
+
+    chunk: Chunk
+    finished: bool
+    stopped: bool
+    op_totals: list[SentTotals]
+    notices: list[Notice]
+
+    @property
+    def is_fatal(self) -> bool:
+        return any(failure.fatal for failure in self.chunk.failures().values())
+
+
+def for_transport(chunk: Chunk, allocate: Allocate) -> Chunk:
+    column = own_objects(to_columns(chunk.column), only_repeated=True)
+    return chunk.holding(column.placed(allocate), chunk.failed)
+
+
+class Program:
+    """The job that workers run: a pipeline, of which they are sent splits."""
+
+    def __init__(self, root: Node, worker_init: Callable[[int], object] | None) -> None:
+        self._root = root
+        self._worker_init = worker_init
+
+    @staticmethod
+    def reduce(value: Any) -> Any:
+        reduction = tensors.reduce_tensor(value)
+        return reduce_global_generator(value) if reduction is NotImplemented else reduction
+
+    def start(self, index: int, heartbeat: Any) -> None:
+        self.nodes: list[Any] = list(walk(self._root))
+        self.ops = number_ops(self._root)
+        self.clock = OpClock(Heartbeat(heartbeat))
+        self.transport = OpTimer(TRANSPORT)
+        if self._worker_init is not None:
+            self._worker_init(index)
+
+    def open(self, task: int, opening: Serialized) -> SplitCursor:
+        return SplitCursor(self, task, opening)
+
+    def take_op_totals(self) -> list[SentTotals]:
+        taken = [
+            (op.number, op.timer.take_totals())
+            for op in self.ops.values()
+            if op.timer.totals.seconds
+        ]
+        return [(number, each.seconds, each.elements, each.slowest) for number, each in taken]
+
+
+class SplitCursor:
+    """A split that a worker has open."""
+
+    def __init__(self, program: Program, task: int, opening: Serialized) -> None:
+        self._program = program
+        self._task = task
+        self._opening: Serialized | None = opening
+        self._execution = Execution(program.clock)
+        self._chain = Chain()
+        self._cursor: Cursor | None = None
+        self._top: Node | None = None
+
+    @property
+    def _label(self) -> str:
+        """The op to name when the split's output is at fault: the last that made elements."""
+        nodes = list(walk(self._top)) if self._top else []
+        makers = [node for node in nodes if node.fn is not None and not node.traits.keeps_elements]
+        return (makers or nodes)[-1].label if nodes else "a worker"
+
+    def _open(self, split: Split) -> Cursor:
+        program = self._program
+        self._execution.limits = Limits(split.chunk_bytes, split.turn_seconds)
+        self._single_turns = split.single_turns
+        context = Context(split.seed, split.pass_key, split.branch, program.ops, self._execution)
+        kernels = [program.nodes[number] for number in split.kernels]
+        self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
+        self._top = kernels[-1] if kernels else program.nodes[split.base or 0]
+        source: Cursor
+        if split.base is None:
+            source = only(split.chunk or EMPTY)
+        else:
+            base = program.nodes[split.base]
+            source = context.open_range(base, range(split.start, split.stop, indices_of(base).step))
+        return self._chain.open(kernels, source, context, split.inners)
+
+    def advance(self, send: Callable[[Payload], None], clone: Clone) -> bool:
+        program, chunks = self._program, list[Chunk]()
+        program.clock.heartbeat.start_task(self._task)
+        program.clock.switch(program.transport)
+        try:
+            finished = self._work(chunks)
+        except BaseException as error:
+            finished = True
+            chunks.append(Chunk.of_failure(Failure(error, f"in {self._label}", fatal=True), None))
+        chunk = join(chunks)
+        chunk = chunk.failing({row: f.portable(clone) for row, f in chunk.failures().items()})
+        stopped = self._cursor is None or self._chain.stopped
+        rest = finished, stopped, program.take_op_totals(), self._execution.take_notices()
+        try:
+            send(lambda allocate: (for_transport(chunk, allocate), *rest))
+        except Exception as error:
+            salvaged = self._salvage(chunk, error, clone)
+            send(lambda _: (salvaged, *rest))
+        return finished
+
+    def _work(self, chunks: list[Chunk]) -> bool:
+        if self._opening is not None:
+            opening, self._opening = self._opening, None
+            self._cursor = self._open(Split(*opening.open()))
+        assert self._cursor is not None
+        limits, size = self._execution.limits, 0
+        limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1
+        deadline = perf_counter() + 2 * limits.turn_seconds  # A split may run a little over.
+        for item in self._cursor:
+            if isinstance(item, Chunk) and len(item):
+                chunks.append(item)
+                size += item.nbytes
+            if (
+                size >= limits.chunk_bytes
+                or perf_counter() > deadline
+                or (limits.one_at_a_time and chunks)
+            ):
+                # Finding the end now spares the coordinator a turn that would bring nothing.
+                return self._stop is not None and bool(chunks) and chunks[-1].end()() >= self._stop
+        return True
+
+    def _salvage(self, chunk: Chunk, error: Exception, clone: Clone) -> Chunk:
+        """The chunk up to its first element that cannot be pickled, and a failure for that."""
+        for row, element in enumerate(chunk.column.rows()):
+            try:
+                clone(element)
+            except Exception as reason:
+                where = locate(self._label, int(chunk.origins[row]))
+                return chunk.slice(0, row + 1).failing({row: unsendable(element, reason, where)})
+        failure = Failure(error, f"while sending the results of {self._label}", fatal=True)
+        return Chunk.of_failure(failure.portable(clone), None)
+
+    def close(self) -> None:
+        if self._cursor is not None:
+            with suppress(Exception):  # From a `finally` in a generator whose output nobody wants.
+                self._cursor.close()
+
+
+def unsendable(element: Any, reason: Exception, where: str) -> Failure:
+    error = PicklingError(
+        f"an element made {where} cannot be sent between processes: {reason}. It is "
+        f"{preview(element)}. Return arrays, numbers, text or other picklable values, "
+        "or use workers=0."
+    )
+    return Failure(error, fatal=True)

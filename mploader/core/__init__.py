@@ -1,1 +1,0 @@
-"""Chunks, columns, keys, cursors and the base classes of ops. Nothing here knows of processes."""

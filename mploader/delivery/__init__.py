@@ -1,0 +1,1 @@
+"""Handing a pipeline's elements to the consumer, whoever has made them."""

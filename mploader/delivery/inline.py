@@ -1,0 +1,72 @@
+"""Running a pipeline in the consumer's own thread."""
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mploader.columns.copying import own_objects
+from mploader.delivery.consumer_counters import ConsumerCounters
+from mploader.delivery.feed import ReadyChunk, Reopen, ready_chunks
+from mploader.delivery.iterator import Delivery, Elements
+from mploader.delivery.output import Output
+from mploader.elements.spec import spec_of
+from mploader.graph import Context, Position
+from mploader.graph.context import Execution, number_ops
+from mploader.graph.node import Node
+from mploader.ops.slice import Take
+
+
+class InlineFeed:
+    """Implements `Feed`."""
+
+    def __init__(
+        self, root: Node, context: Context, position: Position, output: Output | None = None
+    ) -> None:
+        self._chunks = self._run(root, context, position, output)
+        self._superseded = False
+
+    @staticmethod
+    def _run(
+        root: Node, context: Context, position: Position, output: Output | None
+    ) -> Generator[ReadyChunk, None, None]:
+        with context.read(root, position) as reader:
+            while not reader.drained:
+                reader.poll()
+                chunk = reader.take(reader.available)
+                yield from ready_chunks(
+                    chunk.holding(own_objects(chunk.column), chunk.failed), context, output
+                )
+
+    def get(self) -> ReadyChunk | None:
+        ready = None if self._superseded else next(self._chunks, None)
+        # Another thread may close the generator at any moment, which looks like its end.
+        if ready is None and self._superseded:
+            self.close()
+            raise Reopen
+        return ready
+
+    def close(self) -> None:
+        self._superseded = True
+        with suppress(ValueError):  # Another thread is inside, and will close it at its next call.
+            self._chunks.close()
+
+
+def iterate(node: Node) -> Iterator[Any]:
+    """Epoch 0, with seed 0."""
+    context = Context.of_epoch(0, 0, number_ops(node), Execution())
+    return Elements(Delivery(partial(InlineFeed, node, context), None, ConsumerCounters()), None)
+
+
+def element_at(node: Node, index: int) -> Any:
+    return next(iterate(Take(inputs=(node,), start=index, stop=index + 1)))
+
+
+def element_spec(node: Node) -> Any:
+    """From the ops where they can tell, and else from the first element of the one that cannot."""
+    spec = node.spec(element_spec)
+    if spec is not None:
+        return spec
+    for element in iterate(Take(inputs=(node,), stop=1)):
+        return spec_of(element)
+    raise ValueError(f"cannot tell the element_spec of {node.label}: it has no elements")

@@ -1,0 +1,153 @@
+"""The chunk: a run of consecutive elements. All machinery works on these, not on elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.convert import concat, concat_in_order
+from mploader.columns.types import Column, Indices, Record, Rows
+from mploader.determinism.hashing import Keys
+from mploader.graph import positions
+from mploader.graph.failure import Failure
+from mploader.graph.positions import LazyPosition, Position, Positions
+
+_NOWHERE = positions.fixed(None)
+
+
+class Chunk:
+    """Elements and what travels with them.
+
+    `keys` seed random ops. `origins` number the source elements that they came from, for error
+    messages. `positions` says where they stand. If `failed`, some elements may be a `Failure`.
+    """
+
+    __slots__ = ("column", "failed", "keys", "origins", "positions")
+
+    def __init__(
+        self,
+        column: Column,
+        keys: Keys,
+        origins: Indices,
+        positions: Positions = _NOWHERE,
+        failed: bool = False,
+    ) -> None:
+        self.column = column
+        self.keys = keys
+        self.origins = origins
+        self.positions = positions
+        self.failed = failed
+
+    @classmethod
+    def of_failure(cls, failure: Failure, position: Position) -> Chunk:
+        keys, origins = np.zeros(1, np.uint64), np.zeros(1, np.int64)
+        return cls(Rows([failure]), keys, origins, positions.fixed(position), True)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        labels = self.keys.tobytes() + self.origins.tobytes()
+        return _restore, (self.column, labels, self.positions, self.failed)
+
+    @property
+    def nbytes(self) -> int:
+        return self.column.nbytes + 16 * len(self)
+
+    def holding(self, column: Column, failed: bool = False) -> Chunk:
+        """The chunk with each element replaced."""
+        return Chunk(column, self.keys, self.origins, self.positions, failed)
+
+    def as_objects(self) -> Chunk:
+        """With structures built once, so that what a function changes in one stays changed."""
+        if type(self.column) is not Record:
+            return self
+        return self.holding(Rows(self.column.rows()), self.failed)
+
+    def at(self, new: Positions) -> Chunk:
+        """The chunk with other positions."""
+        return Chunk(self.column, self.keys, self.origins, new, self.failed)
+
+    def end(self) -> LazyPosition:
+        """The position after its last element."""
+        return partial(self.positions, len(self) - 1, True)
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        if stop - start == len(self):
+            return self
+        return Chunk(
+            self.column.slice(start, stop),
+            self.keys[start:stop],
+            self.origins[start:stop],
+            positions.shifted(self.positions, start),
+            self.failed,
+        )
+
+    def take(self, rows: Indices) -> Chunk:
+        picked = positions.spanning(self.positions, rows, rows)
+        return Chunk(
+            self.column.take(rows), self.keys[rows], self.origins[rows], picked, self.failed
+        )
+
+    def failures(self) -> dict[int, Failure]:
+        """The failed elements, by row."""
+        if not self.failed:
+            return {}
+        return {row: item for row, item in enumerate(self.column.rows()) if type(item) is Failure}
+
+    def failing(self, failures: dict[int, Failure]) -> Chunk:
+        """The chunk with failures in place of some rows."""
+        if not failures:
+            return self
+        rows = [failures.get(row, item) for row, item in enumerate(self.column.rows())]
+        return self.holding(Rows(rows), failed=True)
+
+    def without_failures(self) -> Chunk:
+        if not self.failed:
+            return self
+        chunk = self.take(np.delete(np.arange(len(self)), list(self.failures())))
+        chunk.failed = False
+        return chunk
+
+
+def _restore(column: Column, labels: bytes, located: Positions, failed: bool) -> Chunk:
+    words = np.frombuffer(labels, np.uint64)
+    half = len(words) // 2
+    return Chunk(column, words[:half], words[half:].view(np.int64), located, failed)
+
+
+EMPTY = Chunk(Rows([]), np.zeros(0, np.uint64), np.zeros(0, np.int64))
+
+
+def join(chunks: Sequence[Chunk]) -> Chunk:
+    """The chunks one after another."""
+    chunks = [chunk for chunk in chunks if len(chunk)]
+    if len(chunks) <= 1:
+        return chunks[0] if chunks else EMPTY
+    starts = [0, *accumulate(map(len, chunks[:-1]))]
+    return Chunk(
+        concat([chunk.column for chunk in chunks]),
+        np.concatenate([chunk.keys for chunk in chunks]),
+        np.concatenate([chunk.origins for chunk in chunks]),
+        positions.joined([chunk.positions for chunk in chunks], starts),
+        any(chunk.failed for chunk in chunks),
+    )
+
+
+def merge(chunks: Sequence[Chunk], choices: Indices) -> Chunk:
+    """Takes the next element of `chunks[choice]` for each choice, which uses them all up."""
+    chunks = [chunk for chunk in chunks if len(chunk)]
+    if len(chunks) <= 1:
+        return chunks[0] if chunks else EMPTY
+    order = np.empty(len(choices), np.int64)
+    order[np.argsort(choices, kind="stable")] = np.arange(len(choices))
+    return Chunk(
+        concat_in_order([chunk.column for chunk in chunks], order),
+        np.concatenate([chunk.keys for chunk in chunks])[order],
+        np.concatenate([chunk.origins for chunk in chunks])[order],
+        failed=any(chunk.failed for chunk in chunks),
+    )

@@ -1,0 +1,75 @@
+"""How many elements to handle at once."""
+
+import time
+from dataclasses import dataclass
+from time import perf_counter
+
+STEP_SECONDS = 0.01
+"""How long an op works on one chunk: enough to hide the fixed cost of a chunk, about 0.2 ms."""
+TURN_SECONDS = 0.02
+"""How long a worker works between two messages."""
+CHUNK_BYTES = 4 << 20
+CHUNK_ELEMENTS = 4096
+_MOST_ELEMENTS = 1 << 14
+_GROWTH = 4
+_MEMORY = 0.7
+# Time and size are checked only between steps, so this bounds what a sudden change in either costs.
+_STEP_ELEMENTS = 512
+
+
+@dataclass
+class Limits:
+    chunk_bytes: int = CHUNK_BYTES
+    turn_seconds: float = TURN_SECONDS
+    one_at_a_time: bool = False
+    """As when looking for the element that kills the process."""
+
+    def elements(self, most: int) -> int:
+        return 1 if self.one_at_a_time else most
+
+
+class ChunkSizer:
+    """Sizes chunks by what elements have cost so far: one at first, many when they are cheap."""
+
+    __slots__ = ("_bytes", "_count", "_seconds", "size")
+
+    def __init__(self) -> None:
+        self.size = 1
+        self._count = self._seconds = self._bytes = 0.0
+
+    def record(
+        self,
+        count: int,
+        seconds: float,
+        nbytes: int,
+        max_bytes: int,
+        max_seconds: float = STEP_SECONDS,
+    ) -> None:
+        self._count = self._count * _MEMORY + count
+        self._seconds = self._seconds * _MEMORY + seconds
+        self._bytes = self._bytes * _MEMORY + nbytes
+        share = min(max_seconds / max(self._seconds, 1e-9), max_bytes / max(self._bytes, 1.0))
+        proven = max(self.size, count * _GROWTH)
+        self.size = max(1, min(int(share * self._count), proven, _MOST_ELEMENTS))
+
+
+class Steps:
+    """Measures each step of one op, in order to size the next."""
+
+    __slots__ = ("_began", "_limits", "_sizer")
+
+    def __init__(self, sizer: ChunkSizer, limits: Limits) -> None:
+        self._sizer, self._limits = sizer, limits
+
+    def _now(self) -> float:
+        """Waiting counts for less than computing, so a step may wait for a whole turn."""
+        return time.thread_time() + perf_counter() * STEP_SECONDS / self._limits.turn_seconds / 2
+
+    def size(self) -> int:
+        return self._limits.elements(min(self._sizer.size, _STEP_ELEMENTS))
+
+    def begin(self) -> None:
+        self._began = self._now()
+
+    def end(self, count: int, nbytes: int) -> None:
+        self._sizer.record(count, self._now() - self._began, nbytes, self._limits.chunk_bytes)

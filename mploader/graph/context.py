@@ -1,0 +1,205 @@
+"""What a node needs in order to run, and how it runs its inputs: timed, and in steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mploader.columns.types import Indices
+from mploader.determinism import hashing
+from mploader.determinism.hashing import Keys
+from mploader.graph import positions
+from mploader.graph.chunk import Chunk
+from mploader.graph.chunk_sizing import Limits, Steps
+from mploader.graph.cursor import Chunks, Cursor, Reader
+from mploader.graph.failure import Failure
+from mploader.graph.node import Identity, Indexed, Node, Stream, indices_of, walk
+from mploader.graph.op_timing import OpClock, OpTimer, TimedCursor
+from mploader.graph.positions import Position
+
+_MOST_INNER_TIMERS = 256
+
+
+@dataclass
+class Op:
+    """A node in one pipeline. `place` counts the random ops before it; `memo` is the node's own."""
+
+    number: int
+    place: int
+    timer: OpTimer
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+
+Ops = dict[Identity, Op]
+
+
+def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
+    """An Op for each node under `root`. Inner datasets of one `outer` op share their timers."""
+    ops: Ops = {}
+    place = 0
+    for node in walk(root):
+        if node.identity in ops:
+            continue
+        number = len(ops)
+        if outer is None:
+            timer = OpTimer(node.label)
+        elif (known := outer.inner.get((number, node.label))) is not None:
+            timer = known
+        else:
+            timer = OpTimer(f"{outer.label} > {node.label}", outer)
+            if len(outer.inner) < _MOST_INNER_TIMERS:  # Users may name ops after their elements.
+                outer.inner[number, node.label] = timer
+        ops[node.identity] = Op(number, place, timer)
+        place += node.traits.random
+    return ops
+
+
+class Notice(NamedTuple):
+    """Something to tell the user: a warning, given once for its `topic`, or a skipped failure."""
+
+    text: str
+    topic: str | None = None
+
+
+class Workers(Protocol):
+    """What runs the exchanges of a plan."""
+
+    @property
+    def count(self) -> int: ...
+
+    def open(
+        self, exchange: Any, context: Context, position: Position, source: Cursor | None = None
+    ) -> Cursor:
+        """A cursor over an exchange, or over its kernels applied to `source`."""
+
+
+@dataclass
+class Execution:
+    """Shared by all the cursors of one epoch in the coordinator, or of one split in a worker."""
+
+    clock: OpClock = field(default_factory=OpClock)
+    limits: Limits = field(default_factory=Limits)
+    workers: Workers | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    def take_notices(self) -> list[Notice]:
+        notices, self.notices = self.notices, []
+        return notices
+
+
+class Context(NamedTuple):
+    """`pass_key` tells epochs, passes and inner datasets apart; `branch`, the inputs of a mix."""
+
+    seed: int
+    pass_key: int
+    branch: int
+    ops: Ops
+    execution: Execution
+
+    @classmethod
+    def of_epoch(cls, seed: int, epoch: int, ops: Ops, execution: Execution) -> Context:
+        return cls(seed, hashing.digest(epoch), 0, ops, execution)
+
+    def at_first_epoch(self) -> Context:
+        return Context.of_epoch(self.seed, 0, self.ops, self.execution)
+
+    def in_pass(self, pass_key: int) -> Context:
+        return self._replace(pass_key=pass_key)
+
+    def on_branch(self, index: int) -> Context:
+        """The context of one of several inputs whose elements end up in the same stream."""
+        return self._replace(branch=hashing.digest(self.branch, index))
+
+    def inside(self, outer: Node, root: Node, key: int) -> Context:
+        """The context of the inner dataset that `outer` made from the element with `key`."""
+        ops = number_ops(root, self.op(outer).timer)
+        return Context(self.seed, hashing.digest(key), 0, ops, self.execution)
+
+    def op(self, node: Node) -> Op:
+        return self.ops[node.identity]
+
+    def entropy(self, node: Node, seed: int | None) -> int:
+        """The number that sets a random op apart: from its own seed, or else from its place."""
+        own = (0, self.op(node).place) if seed is None else (1, seed)
+        return int(hashing.digest(self.seed, *own))
+
+    def warn(self, topic: str, text: str) -> None:
+        """Warns in the user's process, wherever this runs, and only once for each topic."""
+        notices = self.execution.notices
+        if all(notice.topic != topic for notice in notices):
+            notices.append(Notice(text, topic))
+
+    def report_skipped(self, failure: Failure) -> None:
+        self.execution.notices.append(Notice(str(failure)))
+
+    def fetch(self, node: Node, request: Request) -> Chunk:
+        """Elements of an indexed node."""
+        assert isinstance(node, Indexed)
+        timer, clock = self.op(node).timer, self.execution.clock
+        previous = clock.switch(timer)
+        try:
+            chunk = node.get(request, self)
+        finally:
+            clock.switch(previous)
+        timer.totals.elements += len(chunk)
+        return chunk
+
+    def read(self, node: Node, position: Position = None) -> Reader:
+        """A reader of any node."""
+        return Reader(self.open(node, position), position)
+
+    def open(self, node: Node, position: Position = None) -> Cursor:
+        if node.indexed:
+            return self.open_range(node, indices_of(node, position or 0))
+        assert isinstance(node, Stream)
+        return self.timed(node, node.stream(self, position))
+
+    def open_range(self, node: Node, indices: range) -> Chunks:
+        steps = self.steps(node)
+        while wanted := indices[: steps.size()]:
+            steps.begin()
+            numbers = np.arange(len(wanted), dtype=np.int64) * wanted.step + wanted.start
+            chunk = self.fetch(node, Request(numbers, self.pass_key))
+            steps.end(len(wanted), chunk.nbytes)
+            indices = indices[len(wanted) :]
+            yield chunk.at(positions.counted(wanted.start, wanted.step))
+
+    def timed(self, node: Node, cursor: Cursor) -> Cursor:
+        return TimedCursor(cursor, self.op(node).timer, self.execution.clock)
+
+    def steps(self, node: Node) -> Steps:
+        return Steps(self.op(node).timer.sizer, self.execution.limits)
+
+
+class Request(NamedTuple):
+    """Elements wanted from an indexed node: their indices, and one pass key for all or one for each."""
+
+    indices: Indices
+    pass_keys: int | Keys
+
+    def at(self, indices: Indices) -> Request:
+        """Another index for each element."""
+        return Request(indices, self.pass_keys)
+
+    def select(self, rows: Indices, indices: Indices) -> Request:
+        """`indices`, each in the pass of one of this request's rows."""
+        return Request(
+            indices, self.pass_keys if isinstance(self.pass_keys, int) else self.pass_keys[rows]
+        )
+
+    def by_pass(self) -> Iterator[tuple[int, Indices]]:
+        """Each pass key, and the rows that are in it."""
+        if isinstance(self.pass_keys, int):
+            yield self.pass_keys, np.arange(len(self.indices))
+        else:
+            for pass_key in np.unique(self.pass_keys).tolist():
+                yield pass_key, np.flatnonzero(self.pass_keys == np.uint64(pass_key))
+
+    def keys(self, context: Context, ids: Indices | None = None) -> Keys:
+        """The keys that a source gives to these elements, which it knows by index or by `ids`."""
+        ids = self.indices if ids is None else ids
+        result: Keys = hashing.derive(hashing.derive(self.pass_keys, context.branch), ids)
+        return result

@@ -1,0 +1,125 @@
+"""The cursor: an open stream of chunks.
+
+A cursor never blocks. When it has no element yet it gives a `Pause`, and the op that reads it passes
+that on. Most cursors are generators, so `yield from reader.read()` does this for them and they read
+like blocking code. Every chunk carries the cursor's state in its positions.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator
+from enum import Enum
+from typing import Protocol, TypeVar
+
+from mploader.graph import positions
+from mploader.graph.chunk import EMPTY, Chunk, join
+from mploader.graph.positions import LazyPosition, Position
+
+T = TypeVar("T")
+
+
+class Pause(Enum):
+    BUSY = "work was done, but no element came of it yet"
+    WAITING = "nothing more can be done until a worker replies"
+
+
+Chunks = Generator[Chunk | Pause, None, None]
+Reading = Generator[Chunk | Pause, None, T]
+"""Passes on pauses for as long as it must, then returns a T."""
+
+
+class Cursor(Protocol):
+    def __iter__(self) -> Cursor: ...
+
+    def __next__(self) -> Chunk | Pause: ...
+
+    def close(self) -> None: ...
+
+
+def only(chunk: Chunk) -> Chunks:
+    """A cursor over one chunk."""
+    yield chunk
+
+
+class Reader:
+    """Reads a cursor in pieces of any size. `position` is that after what has been taken."""
+
+    def __init__(self, cursor: Cursor, position: Position = None) -> None:
+        self.cursor = cursor
+        self.position: LazyPosition = positions.lazy(position)
+        self.available = 0
+        self.drained = False
+        self._chunks: deque[Chunk] = deque()
+        self._offset = 0
+
+    def __enter__(self) -> Reader:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._chunks.clear()
+        self.cursor.close()
+
+    @property
+    def ended(self) -> bool:
+        return self.drained and not self.available
+
+    def poll(self) -> Pause | None:
+        """Asks the cursor once. Returns a pause if that brought neither elements nor the end."""
+        item = next(self.cursor, None)
+        if item is None:
+            self.drained = True
+        elif isinstance(item, Pause):
+            return item
+        elif not len(item):
+            return Pause.BUSY
+        else:
+            self._chunks.append(item)
+            self.available += len(item)
+        return None
+
+    def fill(self, count: int = 1) -> Reading[int]:
+        """Waits for `count` elements, or for the end. Returns how many are available."""
+        while self.available < count and not self.drained:
+            if (pause := self.poll()) is not None:
+                yield pause
+        return self.available
+
+    def peek(self) -> Chunk:
+        """All that is available, without taking it."""
+        if self._chunks:
+            first = self._chunks.popleft()
+            self._chunks = deque([join([first.slice(self._offset, len(first)), *self._chunks])])
+            self._offset = 0
+        return self._chunks[0] if self._chunks else EMPTY
+
+    def take(self, count: int) -> Chunk:
+        """Up to `count` of the elements that are available."""
+        pieces = []
+        while count > 0 and self._chunks:
+            first = self._chunks[0]
+            stop = min(len(first), self._offset + count)
+            pieces.append(first.slice(self._offset, stop))
+            count -= stop - self._offset
+            self._offset = stop
+            if stop == len(first):
+                self._chunks.popleft()
+                self._offset = 0
+        chunk = join(pieces)
+        if len(chunk):
+            self.available -= len(chunk)
+            self.position = chunk.end()
+        return chunk
+
+    def read(self, limit: int | None = None) -> Reading[Chunk]:
+        """Waits for an element, then takes up to `limit`. The chunk is empty only at the end."""
+        yield from self.fill()
+        return self.take(self.available if limit is None else limit)
+
+    def discard(self, count: int) -> Reading[None]:
+        while count > 0 and (chunk := (yield from self.read(count))):
+            count -= len(chunk)
+            yield Pause.BUSY

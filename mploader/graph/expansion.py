@@ -1,0 +1,177 @@
+"""Running what a user's function returns for an element: an iterable, or an inner dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from time import perf_counter
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mploader.columns.types import Rows
+from mploader.elements.copying import IMMUTABLE, own, own_rows
+from mploader.elements.sizes import size_of
+from mploader.errors import ElementTypeError
+from mploader.graph import positions
+from mploader.graph.chunk import Chunk
+from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
+from mploader.graph.context import Context
+from mploader.graph.cursor import Chunks, Pause, Reader, Reading
+from mploader.graph.failure import Failure
+from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
+from mploader.graph.kernel import Kernel, Transformed, expanded
+from mploader.graph.node import Node, Pipeline, Traits
+from mploader.graph.positions import Position
+from mploader.graph.user_calls import failure_at
+
+
+class Expansion(Kernel):
+    """Within an element's expansion, the position is the inner dataset's, or a count of items."""
+
+    traits = Traits(expands=True, unbounded=True)
+    numbers_items: ClassVar[bool] = False
+    """Whether errors should name the item, as the source element, and not the input."""
+
+    def call(self, element: Any) -> Any:
+        return self.fn(*element) if type(element) is tuple else self.fn(element)
+
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        while chunk := (yield from reader.read()):
+            output = _Collector(chunk, context, self.numbers_items)
+            for row, element in enumerate(chunk.column.rows()):
+                failure = yield from self._expand(output, row, element, context, inner)
+                if failure is not None:
+                    yield from output.flush()
+                    failed = chunk.slice(row, row + 1).holding(Rows([failure]), failed=True)
+                    yield failed.at(positions.listed(failed.positions, positions.fixed(None)))
+                inner = None
+                if output.due():
+                    yield from output.flush()
+            yield from output.flush()
+        return None
+
+    def _expand(
+        self, output: _Collector, row: int, element: Any, context: Context, inner: Position
+    ) -> Reading[Failure | None]:
+        """Gives what comes of one element. Returns the failure that cut that short, if any."""
+        if type(element) is Failure:
+            return element
+        try:
+            output.show(row)
+            result = self.call(element)
+            if type(result) in (list, tuple):
+                yield from output.add_list(row, result, inner or 0)
+            elif not isinstance(result, Pipeline):
+                yield from output.add_iterator(row, _iterate(result), inner or 0)
+        except BaseException as error:
+            if output.suspended:  # We are being closed; anything else came from the user's code.
+                raise
+            if self.numbers_items:
+                return failure_at(
+                    self, context, error, context.execution.clock.heartbeat.read().element
+                )
+            return failure_at(self, context, error, output.source.origins[row], element)
+        if isinstance(result, Pipeline):
+            yield from output.flush()
+            yield from self._dataset(output.source, row, result._node, context, inner)
+        return None
+
+    def _dataset(
+        self, chunk: Chunk, row: int, node: Node, context: Context, inner: Position
+    ) -> Chunks:
+        outer = positions.within(chunk.positions, row)
+        with context.inside(self, node, int(chunk.keys[row])).read(node, inner) as reader:
+            while piece := (yield from reader.read()):
+                origins = np.full(len(piece), chunk.origins[row])
+                located = positions.listed(outer, piece.positions)
+                yield Chunk(piece.column, piece.keys, origins, located, piece.failed)
+
+
+def _iterate(result: Any) -> Iterator[Any]:
+    try:
+        return iter(result)  # type: ignore[no-any-return]
+    except TypeError:
+        if isinstance(result, Iterable) and not isinstance(result, np.ndarray):
+            raise
+        raise ElementTypeError(
+            f"the function must return a Dataset or an iterable, not {type(result).__name__}"
+        ) from None
+
+
+class _Collector:
+    """Gathers the items of several elements' iterables into chunks of bounded time and size."""
+
+    def __init__(self, source: Chunk, context: Context, numbers_items: bool) -> None:
+        self.source = source
+        self._numbers_items = numbers_items
+        self._limits = context.execution.limits
+        self._words = context.execution.clock.heartbeat.words
+        self._tags = tags(source.origins)
+        self._restart()
+
+    def _restart(self) -> None:
+        self.suspended = False
+        self._items: list[Any] = []
+        self._runs: list[tuple[int, int, int]] = []
+        self._room = self._limits.elements(CHUNK_ELEMENTS)
+        self._deadline = perf_counter() + STEP_SECONDS
+
+    def _allow_for(self, item: Any) -> None:
+        self._room = min(self._room, max(1, self._limits.chunk_bytes // size_of(item)))
+
+    def show(self, row: int, item: int = 0) -> None:
+        self._words[ELEMENT] = item * NEXT_ORIGIN if self._numbers_items else self._tags[row]
+
+    def due(self) -> bool:
+        return len(self._items) >= self._room or perf_counter() > self._deadline
+
+    def flush(self) -> Chunks:
+        self.suspended = True
+        if self._items:
+            rows, firsts, counts = np.array(self._runs).T
+            chunk = expanded(self.source, Rows(self._items), rows, counts, firsts)
+            if self._numbers_items:
+                chunk.origins = np.arange(firsts[0], firsts[0] + len(chunk))
+            yield chunk
+        elif self.due():
+            yield Pause.BUSY
+        self._restart()
+
+    def add_list(self, row: int, items: Any, start: int) -> Chunks:
+        while start < len(items):
+            self._allow_for(items[start])
+            piece = list(items[start : start + max(1, self._room - len(self._items))])
+            self._items += own_rows(piece)
+            self._runs.append((row, start, len(piece)))
+            start += len(piece)
+            if self.due():
+                yield from self.flush()
+
+    def add_iterator(self, row: int, iterator: Iterator[Any], start: int) -> Chunks:
+        words = self._words
+        word, step = (ELEMENT, NEXT_ORIGIN) if self._numbers_items else (BEAT, 1)
+        for skipped, _ in enumerate(islice(iterator, start), 1):
+            words[word] += step
+            if self.due():
+                yield from self.flush()
+                self.show(row, skipped)
+        while True:
+            items, deadline = self._items, self._deadline
+            before = len(items)
+            try:
+                for item in iterator:
+                    # Generators often fill and yield the same array or dict again and again.
+                    items.append(item if type(item) in IMMUTABLE else own(item))
+                    words[word] += step
+                    if len(items) & 63 == 1:
+                        self._allow_for(item)
+                    if len(items) >= self._room or perf_counter() > deadline:
+                        break
+                else:
+                    return
+            finally:
+                self._runs.append((row, start, len(items) - before))
+            start += len(items) - before
+            yield from self.flush()
+            self.show(row, start)

@@ -1,0 +1,157 @@
+"""A failed element.
+
+A failure takes the place of the element that could not be made and travels down the pipeline like
+any other. So it is raised at its place in the stream, and only if the consumer gets that far.
+"""
+
+from __future__ import annotations
+
+import copy
+import reprlib
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mploader.errors import FunctionError
+
+
+class RaisedAt(Exception):
+    """Chained to an error as its cause, to show where it was raised."""
+
+
+class Failure:
+    """An error, and its op and element. A fatal one ends its stream, and cannot be ignored."""
+
+    __slots__ = ("error", "fatal", "trace", "where")
+
+    def __init__(
+        self, error: BaseException, where: str = "", *, fatal: bool = False, trace: str = ""
+    ) -> None:
+        self.error = (
+            error if isinstance(error, Exception) and not _ends_loops(error) else _wrap(error)
+        )
+        self.where = where
+        self.fatal = fatal
+        self.trace = trace
+
+    def __str__(self) -> str:
+        summary = _summary(self.error)
+        return f"{summary} ({self.where})" if self.where else summary
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Failure:
+        return self
+
+    def noting(self, remark: str) -> Failure:
+        """The same failure, with more to say about where it happened."""
+        failure = copy.copy(self)
+        failure.where = f"{self.where}, {remark}".removeprefix(", ")
+        return failure
+
+    def exception(self) -> BaseException:
+        """The error, annotated for the user."""
+        error = self.error
+        note = f"Raised {self.where}"
+        notes = vars(error).setdefault("__notes__", []) if self.where else [note]
+        if note in notes:
+            return error
+        notes.append(note)
+        # Python 3.10 does not print notes.
+        if self.trace or sys.version_info < (3, 11):
+            cause = RaisedAt(f"{note}\n{self.trace}".rstrip())
+            cause.__cause__ = error.__cause__ or error.__context__
+            BaseException.__setattr__(error, "__cause__", cause)
+        return error
+
+    def portable(self, clone: Callable[[Any], Any]) -> Failure:
+        """An equal failure that survives `clone`, which pickles and unpickles its argument."""
+        error = self.error
+        trace = self.trace or "".join(traceback.format_exception(error))
+        candidates: list[Any] = [error, _Bare(type(error), error.args, vars(error))]
+        kept = {name: value for name, value in vars(error).items() if _survives(value, clone)}
+        candidates.append(_Bare(type(error), error.args, kept))
+        candidates.append(_Bare(type(error), (_text(error),), kept))
+        chosen = next((c for c in candidates if _stands_for(c, error, clone)), None)
+        failure = Failure(FunctionError(_summary(error)), self.where, fatal=self.fatal, trace=trace)
+        if chosen is not None:
+            failure.error = chosen
+        return failure
+
+
+class _Bare:
+    """Unpickles as an exception, without a call to an `__init__` that may want other arguments."""
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _bare_exception, self.parts
+
+
+def _bare_exception(
+    kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]
+) -> BaseException:
+    builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: BaseException = builtin.__new__(kind)
+    BaseException.__setattr__(error, "args", args)
+    vars(error).update(attributes)
+    return error
+
+
+def _survives(value: Any, clone: Callable[[Any], Any]) -> bool:
+    try:
+        clone(value)
+    except Exception:
+        return False
+    return True
+
+
+def _stands_for(candidate: Any, error: BaseException, clone: Callable[[Any], Any]) -> bool:
+    try:
+        twin = clone(candidate)
+        return type(twin) is type(error) and str(twin) == _text(error)
+    except Exception:
+        return False
+
+
+def _ends_loops(error: BaseException) -> bool:
+    return isinstance(error, (StopIteration, StopAsyncIteration))
+
+
+def _wrap(error: BaseException) -> BaseException:
+    wrapper = FunctionError(
+        f"the function raised {_summary(error)}. That cannot end a dataset; "
+        "use take_while or filter to end it or to drop elements."
+    )
+    wrapper.__cause__ = error
+    return wrapper
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<no text>"
+
+
+def _summary(error: BaseException) -> str:
+    text = _text(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+class _Preview(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = 160
+        self.maxother = 60
+        self.maxlevel = 2
+
+    def repr1(self, x: Any, level: int) -> str:
+        if isinstance(x, np.ndarray):
+            return f"<{x.dtype} array of shape {x.shape}>"
+        return super().repr1(x.item() if isinstance(x, np.generic) else x, level)
+
+
+preview = _Preview().repr

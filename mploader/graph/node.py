@@ -1,0 +1,208 @@
+"""What an op is: an immutable description, and the ways in which it can give its elements."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+
+from typing_extensions import dataclass_transform
+
+from mploader.graph.chunk import Chunk
+from mploader.graph.cursor import Cursor
+from mploader.graph.positions import Position
+
+if TYPE_CHECKING:
+    from mploader.graph.context import Context, Request
+
+INFINITE, UNKNOWN = -1, -2
+MAX_LENGTH = (1 << 63) - 1
+
+N = TypeVar("N", bound="Node")
+SpecOf = Callable[["Node"], Any]
+
+
+class Traits(NamedTuple):
+    """What the engine must know of an op to plan it. The defaults suit most."""
+
+    costly: bool = False
+    """Its own work belongs in a worker. That is taken for granted if it has an `fn`."""
+    random: bool = False
+    keeps_elements: bool = False
+    """It only picks and orders its input's elements, so it has that input's spec."""
+    keeps_length: bool = False
+    affects_output: bool = True
+    may_run_early: bool = True
+    """An epoch may be started before the user asks for it."""
+    expands: bool = False
+    """A kernel that makes many elements of one, and so has positions inside an input element."""
+    unbounded: bool = False
+    """What it makes of one element may be too much for one worker."""
+    granule: int = 1
+    """A kernel's input may be cut only at multiples of this."""
+    pinned: bool = False
+    """A kernel's element must go to the worker whose index is its origin."""
+    indices: range | None = None
+    """The indices at which an indexed node is read in order, if they are not 0, 1, 2 and so on."""
+    helper: Node | None = None
+    """A node that it runs, and that is not one of its inputs."""
+
+
+class Identity:
+    """Shared by a node and the copies that planning makes of it."""
+
+
+_as_dataclass = dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+
+
+@dataclass_transform(
+    frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,)
+)
+class _Fields:
+    """Makes each subclass a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        _as_dataclass(cls)
+
+
+class Node(_Fields):
+    """An op applied to its inputs. Its annotated attributes are its keyword arguments.
+
+    An op derives from `Indexed`, `Stream` or `Kernel`, according to how it gives its elements.
+    """
+
+    kind: ClassVar[str]
+    shown: ClassVar[tuple[str, ...]] = ()
+    """The attributes that decide the output, apart from functions: printed and fingerprinted."""
+
+    inputs: tuple[Node, ...] = ()
+    fn: Any = None
+    """The user's code that it runs."""
+    name: str | None = None
+    identity: Identity = field(default_factory=Identity)
+
+    @property
+    def input(self) -> Node:
+        return self.inputs[0]
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
+    @cached_property
+    def cardinality(self) -> int:
+        return self.input.cardinality if self.traits.keeps_length else UNKNOWN
+
+    def spec(self, of: SpecOf) -> Any:
+        """The element spec, given a way to find those of the inputs; None if it cannot be told."""
+        return of(self.input) if self.traits.keeps_elements else None
+
+    def check(self) -> None:
+        """Raises if the inputs are already known not to fit. Called when the op is built."""
+
+    @cached_property
+    def indexed(self) -> bool:
+        return isinstance(self, Indexed) and all(node.indexed for node in self.inputs)
+
+    @cached_property
+    def label(self) -> str:
+        """What errors and profiles call the op."""
+        if self.name is not None or self.fn is None:
+            return self.kind if self.name is None else self.name
+        function = getattr(self.fn, "func", self.fn)
+        return f"{self.kind}({getattr(function, '__name__', type(function).__name__)})"
+
+
+class Indexed(Node):
+    """Makes any element on demand, if its inputs can. Its position is then an index."""
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        """The elements at some indices, which are in range and may repeat."""
+        raise NotImplementedError
+
+
+class Stream(Node):
+    """Makes its elements in order. An op that is `Indexed` too does so only where it must."""
+
+    def stream(self, context: Context, position: Position) -> Cursor:
+        """The elements from `position` on."""
+        raise NotImplementedError
+
+
+class IndexedSource(Indexed):
+    """Has `count` elements, and no inputs."""
+
+    count: int
+
+    @cached_property
+    def cardinality(self) -> int:
+        return self.count
+
+
+class Pipeline:
+    """What ops need to know of a Dataset."""
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("make a Dataset with Dataset.from_source, Dataset.range or the like")
+        if not (node.name is None or isinstance(node.name, str)):
+            raise TypeError(f"name must be a str, not {node.name!r}")
+        node.check()
+        self._node = node
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    helper = node.traits.helper
+    return node.inputs if helper is None else (*node.inputs, helper)
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every node of the pipeline once, inputs first. Seeds depend on this order."""
+    seen, path = {root}, [(root, iter(children(root)))]
+    while path:
+        child = next((child for child in path[-1][1] if child not in seen), None)
+        if child is None:
+            yield path.pop()[0]
+        else:
+            seen.add(child)
+            path.append((child, iter(children(child))))
+
+
+def with_inputs(node: N, inputs: Iterable[Node]) -> N:
+    """The same op on other inputs."""
+    inputs = tuple(inputs)
+    return node if inputs == node.inputs else dataclasses.replace(node, inputs=inputs)
+
+
+def parameters(node: Node) -> dict[str, Any]:
+    return {name: getattr(node, name) for name in node.shown}
+
+
+def describe_parameters(node: Node) -> str:
+    """Those that are set, for people."""
+    items = parameters(node).items()
+    return ", ".join(f"{k}={v}" for k, v in items if v is not None and v is not False)
+
+
+def is_costly(node: Node) -> bool:
+    return node.fn is not None or node.traits.costly
+
+
+def known_spec(node: Node) -> Any:
+    """The node's element spec if it can be told without running anything, else None."""
+    return node.spec(known_spec)
+
+
+def limit_of(cardinality: int) -> int:
+    """An index that no element of an indexed node reaches."""
+    return MAX_LENGTH if cardinality == INFINITE else cardinality
+
+
+def indices_of(node: Node, start: int = 0) -> range:
+    """The indices that a cursor over an indexed node has left at position `start`."""
+    indices = node.traits.indices
+    if indices is None:
+        return range(start, limit_of(node.cardinality))
+    return range(start, indices.stop, indices.step)

@@ -1,0 +1,118 @@
+"""Where each element of a chunk stands in its stream.
+
+A *position* is JSON data at which a node can be opened; None is the start. A chunk's `Positions`
+map a row to the position just before it (`after=False`) or just after it (`after=True`). They are
+built from the pieces below, cost nothing per element until they are asked, hold no elements, and
+can be pickled.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from mploader.columns.types import Indices
+
+Position = Any
+Positions = Callable[[int, bool], Position]
+LazyPosition = Callable[[], Position]
+"""One position, worked out when it is called."""
+
+
+def counted(start: int, step: int = 1) -> Positions:
+    """Row i lies between `start + i * step` and the next such number."""
+    return partial(_counted, start, step)
+
+
+def _counted(start: int, step: int, row: int, after: bool) -> int:
+    return start + (row + after) * step
+
+
+def numbered(numbers: Indices) -> Positions:
+    """Row i lies between `numbers[i]` and that plus one."""
+    return partial(_numbered, numbers)
+
+
+def _numbered(numbers: Indices, row: int, after: bool) -> int:
+    return int(numbers[row]) + after
+
+
+def bounded(befores: Indices, afters: Indices) -> Positions:
+    return partial(_bounded, befores, afters)
+
+
+def _bounded(befores: Indices, afters: Indices, row: int, after: bool) -> int:
+    return int((afters if after else befores)[row])
+
+
+def fixed(position: Position) -> Positions:
+    return partial(_fixed, position)
+
+
+def _fixed(position: Position, row: int, after: bool) -> Position:
+    return position
+
+
+def lazy(position: Position) -> LazyPosition:
+    return partial(_fixed, position, 0, False)
+
+
+def shifted(source: Positions, offset: int) -> Positions:
+    return partial(_shifted, source, offset) if offset else source
+
+
+def _shifted(source: Positions, offset: int, row: int, after: bool) -> Position:
+    return source(row + offset, after)
+
+
+def spanning(source: Positions, firsts: Indices, lasts: Indices) -> Positions:
+    """Row i stands for the rows of `source` from `firsts[i]` to `lasts[i]`."""
+    return partial(_spanning, source, firsts, lasts)
+
+
+def _spanning(
+    source: Positions, firsts: Indices, lasts: Indices, row: int, after: bool
+) -> Position:
+    return source(int(lasts[row] if after else firsts[row]), after)
+
+
+def within(source: Positions, rows: Indices | int) -> Positions:
+    """Each row comes from the middle of a row of `source`, which must be read again on a resume."""
+    return partial(_within, source, rows)
+
+
+def _within(source: Positions, rows: Indices | int, row: int, after: bool) -> Position:
+    return source(rows if isinstance(rows, int) else int(rows[row]), False)
+
+
+def joined(sources: Sequence[Positions], starts: Sequence[int]) -> Positions:
+    """One after another; `starts` has the first row of each."""
+    return partial(_joined, sources, starts)
+
+
+def _joined(sources: Sequence[Positions], starts: Sequence[int], row: int, after: bool) -> Position:
+    which = bisect_right(starts, row) - 1
+    return sources[which](row - starts[which], after)
+
+
+def listed(*sources: Positions) -> Positions:
+    """Positions that are lists, with an item from each of `sources`."""
+    return partial(_listed, sources)
+
+
+def _listed(sources: Sequence[Positions], row: int, after: bool) -> Position:
+    return [source(row, after) for source in sources]
+
+
+def stepped(state: Callable[[int], Position]) -> Positions:
+    """From a function that gives the position once so many rows of the chunk have gone by."""
+    return partial(_stepped, state)
+
+
+def _stepped(state: Callable[[int], Position], row: int, after: bool) -> Position:
+    return state(row + after)
+
+
+def past(source: Positions, start: LazyPosition, count: int) -> Position:
+    """The position after `count` rows of a chunk that was read from `start`."""
+    return source(count - 1, True) if count else start()

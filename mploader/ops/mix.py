@@ -1,0 +1,215 @@
+"""`choose_from_datasets` and `sample_from_datasets`."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import Dense, Indices, Rows
+from mploader.elements.spec import Spec, common
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
+from mploader.graph.chunk import merge
+from mploader.graph.kernel import Kernel, Last
+from mploader.graph.node import (
+    INFINITE,
+    Indexed,
+    Node,
+    SpecOf,
+    Stream,
+    Traits,
+    known_spec,
+    limit_of,
+)
+from mploader.graph.positions import LazyPosition, Positions
+from mploader.ops.mix_choices import STRATUM, ChoiceTable, as_choices, occurrences
+from mploader.sources.memory.range import Range
+
+_PASSES_KEPT = 4
+
+
+def mix_of(datasets: Sequence[Node], choices: Node, stop_on_empty: bool, name: str | None) -> Node:
+    spec = known_spec(choices)
+    integer = isinstance(spec, Spec) and not spec.shape and _is_integer(spec.dtype)
+    if spec is not None and not integer:
+        raise TypeError(f"choice_dataset must hold integer scalars, but its elements are {spec}")
+    if all(node.indexed for node in (*datasets, choices)):
+        inputs = (Range(count=choices.cardinality, name="choice numbers"), choices, *datasets)
+        endless = all(node.cardinality == INFINITE for node in datasets)
+        op = EndlessMix if endless else FiniteMix
+        return op(inputs=inputs, stop_on_empty=stop_on_empty, name=name)
+    return StreamMix(inputs=(choices, *datasets), stop_on_empty=stop_on_empty, name=name)
+
+
+def _is_integer(dtype: Any) -> bool:
+    """For a dtype of NumPy's or of torch's."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iu"
+    return not (dtype.is_floating_point or dtype.is_complex or dtype is sys.modules["torch"].bool)
+
+
+def _with_failures(parts: list[Chunk], failures: dict[int, Failure]) -> list[Chunk]:
+    """Adds bad choices as one more input to merge in."""
+    if failures:
+        zeros = np.zeros(len(failures), np.int64)
+        column = Rows([failures[row] for row in sorted(failures)])
+        parts.append(Chunk(column, zeros.view(np.uint64), zeros, failed=True))
+    return parts
+
+
+class Mix(Node):
+    kind = "choose_from_datasets"
+    shown = ("stop_on_empty",)
+
+    stop_on_empty: bool
+
+
+class ReplicatedMix(Mix):
+    """Over indexed inputs. The first has the numbers of the choices, and the second the choices.
+
+    Whoever runs it works out from its own copy of the choices where each input stands.
+    """
+
+    traits = Traits(costly=True)
+
+    @property
+    def datasets(self) -> tuple[Node, ...]:
+        return self.inputs[2:]
+
+    def spec(self, of: SpecOf) -> Any:
+        return common([of(node) for node in self.datasets])
+
+    def _table(self, context: Context, pass_key: int) -> ChoiceTable:
+        memo, key = context.op(self).memo, (context.seed, context.branch, pass_key)
+        if key not in memo:
+            if len(memo) >= _PASSES_KEPT:
+                del memo[next(iter(memo))]
+            memo[key] = ChoiceTable(self, self.inputs[1], len(self.datasets), pass_key)
+        table: ChoiceTable = memo[key]
+        return table
+
+    def _pick(
+        self, request: Request, choices: Indices, failures: dict[int, Failure], context: Context
+    ) -> Chunk:
+        parts = []
+        for index, node in enumerate(self.datasets):
+            if len(rows := np.flatnonzero(choices == index)):
+                wanted = request.select(rows, request.indices[rows])
+                parts.append(context.on_branch(index).fetch(node, wanted))
+        return merge(_with_failures(parts, failures), choices)
+
+
+class EndlessMix(ReplicatedMix, Indexed):
+    """No input can run out, so each choice gives an element."""
+
+    @cached_property
+    def cardinality(self) -> int:
+        return self.input.cardinality
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        choices, offsets = np.empty_like(request.indices), np.empty_like(request.indices)
+        failures = {}
+        for pass_key, rows in request.by_pass():
+            table = self._table(context, pass_key)
+            choices[rows], offsets[rows], bad = table.look_up(request.indices[rows], context)
+            failures.update({int(rows[row]): failure for row, failure in bad.items()})
+        return self._pick(request.at(offsets), choices, failures, context)
+
+
+class FiniteMix(ReplicatedMix, Kernel):
+    """A kernel on the numbers of the choices."""
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk | Last:
+        assert isinstance(chunk.column, Dense)
+        ordinals, table = chunk.column.array, self._table(context, context.pass_key)
+        choices, offsets, failures = table.look_up(ordinals, context)
+        lengths = np.array([*(limit_of(node.cardinality) for node in self.datasets), 1 << 62])
+        present = offsets < lengths[choices]
+        end = self._end(table, ordinals, lengths[:-1], present, context)
+        rows = np.flatnonzero(present[:end])
+        failures = {row: failure for row, failure in failures.items() if row < end}
+        picked = self._pick(
+            Request(offsets[rows], context.pass_key), choices[rows], failures, context
+        )
+        picked = picked.at(positions.spanning(chunk.positions, rows, rows))
+        return Last(picked) if end < len(chunk) else picked
+
+    def _end(
+        self,
+        table: ChoiceTable,
+        ordinals: Indices,
+        lengths: Indices,
+        present: Any,
+        context: Context,
+    ) -> int:
+        """The row at which the stream ends, or one past them all."""
+        if present.all():
+            return len(ordinals)
+        if self.stop_on_empty:
+            return int(present.argmin())
+        spent = (table.counts_before(int(ordinals[0]) // STRATUM, context) >= lengths).all()
+        return 0 if spent else len(ordinals)
+
+
+class StreamMix(Mix, Stream):
+    """Over streams: follows the choices, its first input. Its position lists the inputs' own."""
+
+    def spec(self, of: SpecOf) -> Any:
+        return common([of(node) for node in self.inputs[1:]])
+
+    def stream(self, context: Context, position: Position) -> Chunks:
+        starts = position or [None] * len(self.inputs)
+        with ExitStack() as stack:
+            chooser = stack.enter_context(context.read(self.input, starts[0]))
+            readers = [
+                stack.enter_context(context.on_branch(index).read(node, starts[index + 1]))
+                for index, node in enumerate(self.inputs[1:])
+            ]
+            while not all(r.ended for r in readers) and (chunk := (yield from chooser.read())):
+                choices, failures = as_choices(self, context, chunk, len(readers))
+                start = 0
+                while start < len(chunk):
+                    if choices[start] < len(readers):
+                        chosen = readers[choices[start]]
+                        if not (yield from chosen.fill()) and self.stop_on_empty:
+                            return
+                    rows, stop = self._ready(choices, start, readers)
+                    bad = {row: failure for row, failure in failures.items() if start <= row < stop}
+                    yield _follow(
+                        positions.spanning(chunk.positions, rows, rows), choices[rows], bad, readers
+                    )
+                    start = stop
+
+    def _ready(self, choices: Indices, start: int, readers: list[Reader]) -> tuple[Indices, int]:
+        """The choices from `start` that give an element without a wait, and where they stop."""
+        ahead = choices[start : start + max(64, 4 * sum(reader.available for reader in readers))]
+        available = np.array([*(reader.available for reader in readers), len(ahead)])
+        passed_over = np.array([*(r.drained and not self.stop_on_empty for r in readers), False])
+        present = occurrences(ahead, len(available)) < available[ahead]
+        blocked = ~(present | passed_over[ahead])
+        count = int(blocked.argmax()) if blocked.any() else len(ahead)
+        return start + np.flatnonzero(present[:count]), start + count
+
+
+def _follow(
+    chooser: Positions, choices: Indices, failures: dict[int, Failure], readers: list[Reader]
+) -> Chunk:
+    marks = [reader.position for reader in readers]
+    counts = np.bincount(choices, minlength=len(readers)).tolist()
+    parts = [reader.take(count) for reader, count in zip(readers, counts, strict=False)]
+    located = partial(_position, chooser, choices, marks, [part.positions for part in parts])
+    return merge(_with_failures(parts, failures), choices).at(located)
+
+
+def _position(
+    chooser: Positions,
+    choices: Indices,
+    marks: list[LazyPosition],
+    taken: list[Positions],
+    row: int,
+    after: bool,
+) -> Position:
+    counts = np.bincount(choices[: row + after], minlength=len(marks)).tolist()
+    return [chooser(row, after), *map(positions.past, taken, marks, counts)]

@@ -1,0 +1,151 @@
+"""Streams of choices, read in strata together with how often each input was chosen before."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.convert import to_columns
+from mploader.columns.types import SCALARS, Dense, Indices
+from mploader.determinism import hashing
+from mploader.elements.spec import INT64
+from mploader.errors import ElementError, ElementTypeError
+from mploader.graph import Chunk, Context, Failure, Request
+from mploader.graph.failure import preview
+from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
+from mploader.graph.user_calls import call_each
+
+STRATUM = 4096
+_ONE = 1 << 64
+
+
+def as_choices(
+    node: Node, context: Context, chunk: Chunk, count: int
+) -> tuple[Indices, dict[int, Failure]]:
+    """A chunk of choices among `count` inputs as an array, with `count` in place of bad ones."""
+    column = to_columns(chunk.column)
+    if isinstance(column, Dense) and len(column.shape) == 1 and column.dtype.kind in "iu":
+        values = column.array.astype(np.int64)
+        if ((values >= 0) & (values < count)).all():
+            return values, {}
+
+    def checked(choice: Any) -> int:
+        value = np.asarray(choice)
+        if value.ndim or value.dtype.kind not in "iu":
+            raise ElementTypeError(f"a choice must be an integer scalar, not {preview(choice)}")
+        if not 0 <= value < count:
+            raise ElementError(f"choice {value} is out of range for {count} datasets")
+        return int(value)
+
+    chunk = call_each(node, context, chunk, checked, unpack=False)
+    failures = chunk.failures()
+    rows = [count if row in failures else value for row, value in enumerate(chunk.column.rows())]
+    return np.array(rows, np.int64), failures
+
+
+def occurrences(choices: Indices, count: int) -> Indices:
+    """For each choice, how many equal ones come before it."""
+    order = np.argsort(choices, kind="stable")
+    sizes = np.bincount(choices, minlength=count)
+    result = np.empty_like(choices)
+    result[order] = np.arange(len(choices)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return result
+
+
+class WeightedChoices(IndexedSource):
+    """Endless random choices in proportion to `weights`.
+
+    Each stratum holds every input's share, to within rounding, in random order. So the counts before
+    any stratum have a closed form, and a split can start anywhere without replaying the stream.
+    """
+
+    kind = "weighted_choices"
+    shown = ("weights", "seed")
+    traits = Traits(random=True)
+
+    count: int = INFINITE
+    weights: tuple[float, ...]
+    seed: int | None = None
+
+    def spec(self, of: SpecOf) -> Any:
+        return INT64
+
+    @cached_property
+    def _shares(self) -> list[int]:
+        """Each weight as a fixed-point fraction of itself and those after it."""
+        ratios = [weight.as_integer_ratio() for weight in self.weights]
+        scale = max(denominator for _, denominator in ratios)
+        whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
+        return [weight * _ONE // sum(whole[i:]) for i, weight in enumerate(whole)]
+
+    def counts_before(self, stratum: int, context: Context, pass_key: int) -> Indices:
+        seed = hashing.digest(context.entropy(self, self.seed), pass_key, 2)
+        counts, left = [], stratum * STRATUM
+        for index, share in enumerate(self._shares):
+            counts.append((left * share + hashing.digest(seed, index)) // _ONE)
+            left -= counts[-1]
+        return np.array(counts, np.int64)
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        values = np.empty(len(request.indices), np.int64)
+        for pass_key, rows in request.by_pass():
+            strata, places = np.divmod(request.indices[rows], STRATUM)
+            for stratum in np.unique(strata).tolist():
+                quota = self.counts_before(stratum + 1, context, pass_key)
+                quota -= self.counts_before(stratum, context, pass_key)
+                seed = hashing.digest(context.entropy(self, self.seed), pass_key, 3, stratum)
+                here = strata == stratum
+                drawn = hashing.permute(places[here], STRATUM, seed)
+                values[rows[here]] = np.searchsorted(np.cumsum(quota), drawn, side="right")
+        return Chunk(Dense(values, SCALARS), request.keys(context), request.indices)
+
+
+class ChoiceTable:
+    """One process's copy of an indexed choice stream, in one pass."""
+
+    def __init__(self, owner: Node, choices: Node, count: int, pass_key: int) -> None:
+        self._owner, self._choices, self._count, self._pass_key = owner, choices, count, pass_key
+        self._prefixes = [np.zeros(count, np.int64)]
+        self._latest: tuple[int, Indices, Indices, dict[int, Failure]] | None = None
+
+    def counts_before(self, stratum: int, context: Context) -> Indices:
+        if isinstance(self._choices, WeightedChoices):
+            return self._choices.counts_before(stratum, context, self._pass_key)
+        while len(self._prefixes) <= stratum:
+            choices, _, _ = self._stratum(len(self._prefixes) - 1, context)
+            counts = np.bincount(choices, minlength=self._count)[: self._count]
+            self._prefixes.append(self._prefixes[-1] + counts)
+        return self._prefixes[stratum]
+
+    def _stratum(
+        self, stratum: int, context: Context
+    ) -> tuple[Indices, Indices, dict[int, Failure]]:
+        if self._latest is None or self._latest[0] != stratum:
+            before = np.append(self.counts_before(stratum, context), 0)
+            stop = min((stratum + 1) * STRATUM, limit_of(self._choices.cardinality))
+            chunk = context.fetch(
+                self._choices, Request(np.arange(stratum * STRATUM, stop), self._pass_key)
+            )
+            choices, failures = as_choices(self._owner, context, chunk, self._count)
+            self._latest = (
+                stratum,
+                choices,
+                before[choices] + occurrences(choices, self._count),
+                failures,
+            )
+        return self._latest[1:]
+
+    def look_up(
+        self, ordinals: Indices, context: Context
+    ) -> tuple[Indices, Indices, dict[int, Failure]]:
+        """For these places in the stream: the input chosen, the index into it, and any failures."""
+        choices, offsets = np.empty_like(ordinals), np.empty_like(ordinals)
+        failures = {}
+        strata, places = np.divmod(ordinals, STRATUM)
+        for stratum in np.unique(strata).tolist():
+            rows = np.flatnonzero(strata == stratum)
+            all_choices, all_offsets, bad = self._stratum(stratum, context)
+            choices[rows], offsets[rows] = all_choices[places[rows]], all_offsets[places[rows]]
+            for row in rows[choices[rows] == self._count].tolist():
+                failures[row] = bad[int(places[row])]
+        return choices, offsets, failures

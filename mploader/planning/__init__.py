@@ -1,0 +1,1 @@
+"""Passes over a pipeline. Each gives plain nodes, and none runs anything."""

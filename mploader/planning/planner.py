@@ -1,0 +1,65 @@
+"""The planner: one pass that places exchanges. Without them, the same nodes run serially."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from mploader.graph.kernel import Delegating, Elementwise, Kernel
+from mploader.graph.node import Node, is_costly, walk, with_inputs
+from mploader.planning.exchange import Exchange
+
+_FEW_INPUTS = 8
+
+
+def _chain(node: Node, kind: type[Kernel]) -> tuple[list[Kernel], Node]:
+    """The kernels of a kind that end in `node` and can be cut anywhere, and what they stand on."""
+    kernels: list[Kernel] = []
+    while isinstance(node, kind) and not node.indexed and node.traits.granule == 1:
+        kernels.insert(0, node)
+        node = node.input
+    return kernels, node
+
+
+def plan(node: Node) -> Node:
+    """The pipeline with all costly work behind exchanges."""
+    kernels, node = _chain(node, Kernel)
+    if isinstance(node, Kernel) and not node.indexed:
+        # Where chunks are sent out for a map anyway, whole batches can be, and come back stacked.
+        maps, source = _chain(node.input, Elementwise)
+        if any(map(is_costly, maps)) and not _chain(source, Kernel)[0]:
+            return _on_chunks([*maps, node, *kernels], plan(source))
+    if node.indexed:
+        costly = kernels or any(map(is_costly, walk(node)))
+        return _on_ranges(kernels, node) if costly else node
+    placed = with_inputs(node, map(plan, node.inputs))
+    if isinstance(placed, Delegating):
+        exchange = Exchange(kernels=(placed.kernel,), undivided=True)
+        placed = dataclasses.replace(placed, exchange=exchange)
+    return _on_chunks(kernels, placed)
+
+
+def _cut(kernels: Sequence[Kernel], any_expansion: bool) -> int:
+    """How many kernels come up to the first whose output may be too much for one worker."""
+    for count, kernel in enumerate(kernels, 1):
+        expands = kernel.traits.expands if any_expansion else kernel.traits.unbounded
+        if expands and any(map(is_costly, kernels[count:])):
+            return count
+    return len(kernels)
+
+
+def _on_ranges(kernels: Sequence[Kernel], base: Node) -> Node:
+    count = _cut(kernels, any_expansion=True)
+    first = Exchange(kernels=tuple(kernels[:count]), base=base)
+    divided = _on_chunks(kernels[count:], first)
+    if divided is first or 0 <= base.cardinality <= _FEW_INPUTS:
+        return divided
+    return Exchange(kernels=tuple(kernels), base=base, fallback=divided)
+
+
+def _on_chunks(kernels: Sequence[Kernel], source: Node) -> Node:
+    if not any(map(is_costly, kernels)):
+        for kernel in kernels:
+            source = with_inputs(kernel, [source])
+        return source
+    count = _cut(kernels, any_expansion=False)
+    first = Exchange(kernels=tuple(kernels[:count]), inputs=(source,))
+    return _on_chunks(kernels[count:], first)

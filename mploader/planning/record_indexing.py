@@ -1,0 +1,81 @@
+"""The pass that gives files of records an index, for `shuffle()`, `[i]` and `len` alone."""
+
+import functools
+import weakref
+from functools import cached_property
+from typing import Any
+
+from mploader.graph.kernel import Elementwise
+from mploader.graph.node import INFINITE, Indexed, Node, walk, with_inputs
+from mploader.ops.batch import Batch
+from mploader.ops.mix import StreamMix, mix_of
+from mploader.ops.repeat import Repeat
+from mploader.ops.slice import Slice
+from mploader.sources.records.index import IndexedRecords
+from mploader.sources.records.stream import RecordStream
+
+# Kept apart from the nodes, since workers have no use for an index that only answered `len`.
+_indexed_forms: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
+
+
+def with_record_indexes(root: Node) -> Node:
+    """The same pipeline, with every source that a scan can index made indexed."""
+    for node in () if root.indexed or root in _indexed_forms else walk(root):
+        if node not in _indexed_forms and (form := _indexed_form(node)) is not node:
+            _indexed_forms[node] = form
+    return _indexed_forms.get(root, root)
+
+
+def _indexed_form(node: Node) -> Node:
+    if isinstance(node, RecordStream) and all(map(node.format.can_seek, node.file_list)):
+        return IndexedRecords(file_list=node.file_list, format=node.format, name=node.name)
+    return _rebuilt(node, tuple(_indexed_forms.get(child, child) for child in node.inputs))
+
+
+def _rebuilt(node: Node, inputs: tuple[Node, ...]) -> Node:
+    if isinstance(node, StreamMix) and inputs != node.inputs:
+        return mix_of(inputs[1:], inputs[0], node.stop_on_empty, node.name)
+    return with_inputs(node, inputs)
+
+
+def length_of(root: Node) -> int:
+    """The cardinality, found by scanning no more records than it depends on."""
+
+    @functools.cache
+    def counting(node: Node, most: int | None) -> Node:
+        """A node of the same cardinality, or of any from `most` up if that is at least `most`."""
+        if isinstance(node, RecordStream):
+            records = with_record_indexes(node)
+            return _Counted(records=records, most=most) if records.indexed else node
+        if node.indexed or not (isinstance(node, (Indexed, StreamMix)) or node.traits.keeps_length):
+            return node
+        return _rebuilt(node, tuple(map(counting, node.inputs, _needed(node, most))))
+
+    return counting(root, None).cardinality
+
+
+def _needed(node: Node, most: int | None) -> list[int | None]:
+    """How far each input must be counted, for the node to be counted up to `most`."""
+    if isinstance(node, StreamMix):
+        return [most, *(1 for _ in node.inputs[1:])]
+    if isinstance(node, Slice):
+        return [node.stop]
+    if isinstance(node, Batch):
+        return [most and most * node.size]
+    if isinstance(node, Repeat) and node.count == INFINITE:
+        return [1]
+    same_length = isinstance(node, Elementwise) or node.traits.keeps_length
+    return [most if same_length else None for _ in node.inputs]
+
+
+class _Counted(Indexed):
+    """Stands in for records of which only the first `most` matter."""
+
+    records: Any
+    most: int | None
+
+    @cached_property
+    def cardinality(self) -> int:
+        return int(
+            self.records.cardinality if self.most is None else self.records.count_up_to(self.most)
+        )

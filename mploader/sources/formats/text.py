@@ -1,0 +1,146 @@
+"""`from_text` and `from_jsonl`, and the cutting of bytes into lines that `from_csv` uses too."""
+
+import codecs
+import json
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, ClassVar
+
+from mploader.sources.io.compression import compression_hint
+from mploader.sources.io.damage import Damage
+from mploader.sources.io.files import ByteStream, File
+from mploader.sources.records.format import Decoder, Format, RawRecords
+
+_READ_BYTES = 1 << 17
+_WIDE_MARKS = {
+    codecs.BOM_UTF32_LE: 32,
+    codecs.BOM_UTF32_BE: 32,
+    codecs.BOM_UTF16_LE: 16,
+    codecs.BOM_UTF16_BE: 16,
+}
+
+# Leaves a lone surrogate, which fails later as the one line that it is in.
+codecs.register_error("mploader.mark", lambda error: ("\udcff", error.end))
+
+
+class _Recoded:
+    """Text in an encoding whose line ends are not ASCII's, as UTF-8."""
+
+    def __init__(self, data: ByteStream, encoding: str) -> None:
+        self._data = data
+        self._decoder = codecs.getincrementaldecoder(encoding)("mploader.mark")
+
+    def read(self, count: int) -> bytes:
+        while True:
+            piece = self._data.read(count)
+            text = self._decoder.decode(piece, final=not piece)
+            if text or not piece:
+                return text.encode("utf-8", "surrogatepass")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lines(Format):
+    kind: ClassVar[str] = "from_text"
+    unit = "line"
+    finds_start: ClassVar[bool] = True
+
+    encoding: str = "utf-8"
+
+    @property
+    def _is_wide(self) -> bool:
+        return b"\r\n".decode(self.encoding, "replace") != "\r\n"
+
+    def can_seek(self, file: File) -> bool:
+        return file.compression is None and not self._is_wide
+
+    @contextmanager
+    def open(self, file: File) -> Iterator[ByteStream]:
+        with file.open() as data:
+            yield ByteStream(_Recoded(data, self.encoding)) if self._is_wide else data
+
+    def read(
+        self, file: File, data: ByteStream, start: int, stop: int, skim: bool
+    ) -> Iterator[RawRecords]:
+        # From the byte before `start`, the first line is always the end of somebody else's.
+        data.seek(max(0, start - 1))
+        offset, rest, foreign = data.offset, b"", start > 0
+        while offset < stop:
+            piece = data.read(max(_READ_BYTES, min(len(rest), self.max_record_bytes)))
+            lines = (rest + piece).splitlines(keepends=True)
+            # A last line that ends in CR may yet go on with LF.
+            rest = lines.pop() if piece and not piece.endswith(b"\n") else b""
+            if foreign and lines:
+                offset, foreign = offset + len(lines.pop(0)), False
+            bounds = list(accumulate(map(len, lines), initial=offset))
+            offset = bounds[-1]
+            if count := min(len(lines), bisect_left(bounds, stop)):
+                yield RawRecords(
+                    self._within_limit(lines[:count]), bounds[:count], bounds[1 : count + 1]
+                )
+            if len(rest) > self.max_record_bytes + 2 and not foreign and offset < stop:
+                yield RawRecords([self.too_large()], [offset], [offset + 1])
+                foreign = True
+            if foreign and rest:
+                offset, rest = offset + len(rest) - 1, rest[-1:]
+            if not piece:
+                return
+
+    def _within_limit(self, lines: list[bytes]) -> list[Any]:
+        limit = self.max_record_bytes
+        if max(map(len, lines)) <= limit:
+            return lines
+        return [line if len(line.rstrip(b"\r\n")) <= limit else self.too_large() for line in lines]
+
+    def _check_start(self, file: File) -> bool:
+        """Refuses a file that is plainly not text of this encoding. Returns whether it has a BOM."""
+        with self.open(file) as data:
+            head = data.read(16)
+        if hint := compression_hint(head):
+            raise Damage(f"it is not text: {hint}")
+        for mark, bits in _WIDE_MARKS.items():
+            if head.startswith(mark):
+                raise Damage(f'it is UTF-{bits} text, so pass encoding="utf-{bits}"')
+        return head.startswith(codecs.BOM_UTF8)
+
+    def text_decoder(self) -> Any:
+        encoding = "utf-8" if self._is_wide else self.encoding
+
+        def decode(line: bytes) -> str:
+            try:
+                # Files that were joined with `cat` have a BOM wherever one of them began.
+                return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").decode(encoding)
+            except UnicodeDecodeError as error:
+                raise Damage(
+                    f"it is not valid {self.encoding} at byte {error.start + 1} of the line; "
+                    'if the file is sound, pass its encoding, such as encoding="cp1252"'
+                ) from None
+
+        return decode
+
+    def decoder(self, file: File) -> Decoder:
+        has_mark = self._check_start(file)
+        return Decoder(self.text_decoder(), codecs.BOM_UTF8.__ne__ if has_mark else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonLines(Lines):
+    kind = "from_jsonl"
+
+    def decoder(self, file: File) -> Decoder:
+        self._check_start(file)
+        text, parse = self.text_decoder(), json.JSONDecoder().decode
+
+        def decode(line: bytes) -> Any:
+            try:
+                return parse(text(line))
+            except json.JSONDecodeError as error:
+                whole = error.doc.strip() in ("[", "{")
+                advice = "; it looks like one JSON document, and not one value a line"
+                raise Damage(
+                    f"bad JSON at column {error.colno}: {error.msg}{advice if whole else ''}"
+                ) from None
+
+        return Decoder(decode, lambda line: line.removeprefix(codecs.BOM_UTF8).strip())

@@ -1,0 +1,63 @@
+"""Which compressor a file needs, and opening it through that."""
+
+import os
+import zipfile
+from typing import Any
+
+from mploader.errors import SourceError
+from mploader.sources.io.damage import Damage
+
+_EXTRA_SUFFIXES = {".tgz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
+_CODEC_PACKAGES = {"zstd": "backports.zstd", "lz4": "lz4", "snappy": "python-snappy"}
+_SIGNATURES = {
+    b"\x1f\x8b\x08": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ\0": "xz",
+    b"PK\x03\x04": "zip",
+}
+_SIGNATURES |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
+
+
+def compression_hint(head: bytes) -> str:
+    """Advice, if these first bytes of a file that was read as it is are a compressor's."""
+    for signature, name in _SIGNATURES.items():
+        if head.startswith(signature):
+            return f'it looks {name}-compressed, so pass compression="{name}"'
+    return ""
+
+
+def compression_of(path: str, compression: str | None) -> str | None:
+    from fsspec.compression import compr
+    from fsspec.utils import infer_compression
+
+    if compression == "infer":
+        compression = _EXTRA_SUFFIXES.get(os.path.splitext(path)[1].lower()) or infer_compression(
+            path
+        )
+    name = compression.lower() if compression else None
+    if name in _CODEC_PACKAGES and name not in compr:
+        raise SourceError(
+            f"{path} needs a {name} library; run `pip install {_CODEC_PACKAGES[name]}`"
+        )
+    if name not in compr:
+        raise ValueError(
+            f'compression must be "infer" or one of {list(compr)}, not {compression!r}'
+        )
+    return name
+
+
+def decompressed(stream: Any, compression: str) -> Any:
+    from fsspec.compression import compr
+
+    if compression != "zip":
+        return compr[compression](stream, mode="rb")
+    # fsspec would read the first member, whatever it is, and say nothing of the rest.
+    archive = zipfile.ZipFile(stream)
+    names = [name for name in archive.namelist() if not name.endswith("/")]
+    names = [name for name in names if not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise Damage(
+            f"the archive holds {len(names)} files; choose among them with a URL such as "
+            '"zip://*.csv::archive.zip"'
+        )
+    return archive.open(names[0])

@@ -1,0 +1,154 @@
+"""Files, wherever fsspec can reach them, and the bytes in them."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from mploader.errors import SourceError
+from mploader.sources.io.compression import decompressed
+from mploader.sources.io.damage import Damage
+
+Options = dict[str, Any] | None
+
+_REMOTE_BLOCK_BYTES = 1 << 20
+_MOST_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class FileSystem:
+    """How to make a file system. The object itself may hold connections, which no fork can use."""
+
+    kind: Any
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, url: str, options: Options) -> tuple[FileSystem, str]:
+        import fsspec
+
+        try:
+            fs, path = fsspec.url_to_fs(url, **(options or {}))
+        except (ImportError, ValueError) as error:
+            package = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
+            scheme = url.partition("://")[0]
+            advice = f"; run `pip install {package[scheme]}`" if scheme in package else ""
+            raise SourceError(f"cannot open {url}: {error}{advice}") from None
+        return cls(type(fs), fs.storage_args, fs.storage_options), path
+
+    @property
+    def fs(self) -> Any:
+        return self.kind(*self.args, **self.options)
+
+    @property
+    def is_local(self) -> bool:
+        """A subclass may well change what it reads, so it does not count."""
+        from fsspec.implementations.local import LocalFileSystem
+
+        return self.kind is LocalFileSystem
+
+
+@dataclass(frozen=True)
+class File:
+    system: FileSystem
+    path: str
+    size: int
+    compression: str | None = None
+
+    def __str__(self) -> str:
+        return (
+            self.path if self.system.is_local else str(self.system.fs.unstrip_protocol(self.path))
+        )
+
+    @contextmanager
+    def raw(self) -> Iterator[Any]:
+        """The file as it is stored. Raises if its size is no longer what it was."""
+        fs = self.system.fs  # That of an archive closes it when it is collected.
+        with fs.open(self.path, "rb", block_size=_REMOTE_BLOCK_BYTES) as stream:
+            if stream.size != self.size:
+                raise OSError(f"its size has changed from {self.size:,} to {stream.size:,} bytes")
+            yield stream
+
+    @contextmanager
+    def open(self) -> Iterator[ByteStream]:
+        with ExitStack() as stack:
+            stream = stack.enter_context(self.raw())
+            if self.compression is None:
+                yield ByteStream(stream, self.size)
+            elif not self.size:
+                raise Damage(f"it is empty, which no {self.compression} file is")
+            else:
+                yield ByteStream(stack.enter_context(decompressed(stream, self.compression)))
+
+    def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
+        with self.raw() as stream:
+            if self.system.is_local:
+                fd = stream.fileno()
+                return [
+                    os.pread(fd, end - start, start)
+                    for start, end in zip(starts, ends, strict=True)
+                ]
+        paths = [self.path] * len(starts)
+        pieces: list[Any] = self.system.fs.cat_ranges(paths, list(starts), list(ends))
+        for piece in pieces:
+            if isinstance(piece, Exception):
+                raise piece
+        return pieces
+
+
+class ByteStream:
+    """A stream that gives all the bytes before an error, and only then raises it.
+
+    It can seek if its `size` is known.
+    """
+
+    def __init__(self, stream: Any, size: int | None = None) -> None:
+        self.size = size
+        self.offset = 0
+        self._stream = stream
+        self._read = stream.read if size is not None else getattr(stream, "read1", stream.read)
+        self._error: Exception | None = None
+
+    def read(self, count: int) -> bytes:
+        """Fewer than `count` bytes only at the end or before an error. Recoded text may give more."""
+        pieces: list[bytes] = []
+        try:
+            while count > 0 and self._error is None:
+                if not (piece := self._read(min(count, _MOST_AT_ONCE))):
+                    break
+                pieces.append(piece)
+                count -= len(piece)
+                self.offset += len(piece)
+        except Exception as error:
+            self._error = error
+        if self._error is not None and count and not pieces:
+            raise self._error
+        return b"".join(pieces)
+
+    def exactly(self, count: int, what: str) -> bytes:
+        data = self.read(count)
+        if len(data) < count:
+            raise self._error or Damage(f"the file is cut off in the middle of {what}")
+        return data
+
+    def skip(self, count: int, what: str) -> None:
+        if self.size is None:
+            while count:
+                count -= len(self.exactly(min(count, _MOST_AT_ONCE), what))
+        elif self.offset + count > self.size:
+            raise Damage(f"the file is cut off in the middle of {what}")
+        else:
+            self.seek(self.offset + count)
+
+    def seek(self, offset: int) -> None:
+        if offset != self.offset:
+            self.offset = self._stream.seek(offset)
+
+
+def fingerprint(sizes: Sequence[int]) -> str:
+    """Stands for the files in a checkpoint. It leaves out their names, so that data can be moved."""
+    return f"{len(sizes)} of {sum(sizes)} bytes #{zlib.crc32(repr(list(sizes)).encode()):08x}"

@@ -1,0 +1,1 @@
+"""Sources whose data is in the process already."""

@@ -1,0 +1,1 @@
+"""Making datasets of files of records, whatever their format."""

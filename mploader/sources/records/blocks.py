@@ -1,0 +1,56 @@
+"""Sources that are streams: kernels over the numbers of the blocks that their files are cut into."""
+
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+
+from mploader.errors import CheckpointError
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, positions
+from mploader.graph.kernel import Kernel, Transformed
+from mploader.graph.node import Node, Traits
+from mploader.sources.file_source import FileSource
+from mploader.sources.memory.range import Range
+
+
+def over_blocks(count: int) -> tuple[Node]:
+    return (Range(count=count, name="parts of files"),)
+
+
+class BlockReader(FileSource, Kernel):
+    """Its inner position is a place in the block, and the size that the block's file had.
+
+    The size guards files that an inner dataset opens, which no fingerprint covers.
+    """
+
+    traits = Traits(costly=True, expands=True, unbounded=True)
+
+    counts: list[int]
+    """The number of blocks of each file."""
+
+    def read_block(self, index: int, block: int, place: int | None, context: Context) -> Chunks:
+        """The elements of one block of file `index`. Their positions are places in the block."""
+        raise NotImplementedError
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        return [0, *accumulate(self.counts)]
+
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        while block := (yield from reader.read(1)):
+            number = int(block.column.rows()[0])
+            index = bisect_right(self._firsts, number) - 1
+            file, outer = self.file_list[index], positions.within(block.positions, 0)
+            (place, size), inner = inner or (None, file.size), None
+            if size != file.size:
+                message = (
+                    f"{file} had {size:,} bytes when the state was saved, and now has {file.size:,}"
+                )
+                yield Chunk.of_failure(Failure(CheckpointError(message), fatal=True), None)
+                return True
+            with Reader(
+                self.read_block(index, number - self._firsts[index], place, context)
+            ) as rows:
+                while chunk := (yield from rows.read()):
+                    places = positions.listed(chunk.positions, positions.fixed(size))
+                    yield chunk.at(positions.listed(outer, places))
+        return None

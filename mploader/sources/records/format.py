@@ -1,0 +1,92 @@
+"""What a format of records must provide. `stream.py` and `index.py` make sources of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from mploader.sources.io.damage import Damage
+from mploader.sources.io.files import ByteStream, File
+
+DEFAULT_RECORD_BYTES = 64 << 20
+NO_STOP = 1 << 62
+_GROUP_BYTES = 1 << 20
+_GROUP_RECORDS = 1024
+
+
+class RawRecords(NamedTuple):
+    """Consecutive records: the bytes of each (or its Damage), and where it starts and ends."""
+
+    records: list[Any]
+    starts: list[int]
+    ends: list[int]
+    spans: list[int] | None = None
+    """How many lines each takes, where that can be more than one."""
+
+
+class Decoder(NamedTuple):
+    """How to read one file's records."""
+
+    decode: Callable[[Any], Any]
+    is_element: Callable[[Any], object] | None = None
+    """False for records to pass over, such as blank lines."""
+    first: int = 0
+    """The offset before which all is header."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format(ABC):
+    kind: ClassVar[str]
+    unit: ClassVar[str] = "record"
+    finds_start: ClassVar[bool] = False
+    """Whether `read` can start at any offset, and not just at that of a record."""
+
+    max_record_bytes: int = DEFAULT_RECORD_BYTES
+
+    @abstractmethod
+    def read(
+        self, file: File, data: ByteStream, start: int, stop: int, skim: bool
+    ) -> Iterator[RawRecords]:
+        """The records that begin from `start` and before `stop`. Raises if it cannot go on.
+
+        With `skim`, only their places matter.
+        """
+
+    @abstractmethod
+    def decoder(self, file: File) -> Decoder: ...
+
+    def record_of(self, file: File, data: bytes) -> Any:
+        """The record that `read` would give for the bytes between its start and its end."""
+        return data
+
+    def open(self, file: File) -> AbstractContextManager[ByteStream]:
+        return file.open()
+
+    def can_seek(self, file: File) -> bool:
+        return file.compression is None
+
+    def too_large(self) -> Damage:
+        return Damage(
+            f"the {self.unit} is longer than max_record_bytes={self.max_record_bytes}; "
+            "raise that if the file is sound"
+        )
+
+
+def grouped(records: Iterator[tuple[Any, int, int]]) -> Iterator[RawRecords]:
+    """Groups (record, start, end). The records before an exception come out before it."""
+    raw = RawRecords([], [], [])
+    try:
+        for record, start, end in records:
+            raw.records.append(record)
+            raw.starts.append(start)
+            raw.ends.append(end)
+            if len(raw.starts) >= _GROUP_RECORDS or end - raw.starts[0] >= _GROUP_BYTES:
+                yield raw
+                raw = RawRecords([], [], [])
+    except Exception:
+        if raw.starts:
+            yield raw
+        raise
+    if raw.starts:
+        yield raw

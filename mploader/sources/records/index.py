@@ -1,0 +1,119 @@
+"""Files of records as an indexed dataset, which takes a scan to find where each record lies."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader.columns.types import Indices, Rows
+from mploader.determinism.origins import file_origins
+from mploader.graph import Chunk, Context, Request
+from mploader.graph.node import Indexed
+from mploader.sources.io.files import File
+from mploader.sources.records.file_reader import FileReader
+from mploader.sources.records.format import NO_STOP, RawRecords
+from mploader.sources.records.stream import RecordSource
+from mploader.terminal import printable
+
+log = logging.getLogger("mploader")
+
+SLOW_SCAN_SECONDS = 3.0
+
+
+class _Index(NamedTuple):
+    firsts: Indices
+    """The number of each file's first record, and then of all records."""
+    starts: Indices
+    ends: Indices
+    damage: dict[int, Exception]
+
+
+class IndexedRecords(RecordSource, Indexed):
+    """The scan is made when it is first asked for its length or for an element."""
+
+    shown = ("files", "count")
+
+    @property
+    def count(self) -> int:
+        return self.cardinality
+
+    @cached_property
+    def cardinality(self) -> int:
+        return len(self._index.starts)
+
+    def count_up_to(self, most: int) -> int:
+        """The cardinality, or any number from `most` up if it is at least that. May spare a scan."""
+        if "_index" in vars(self):
+            return self.cardinality
+        count = 0
+        for _, raw in self._scan():
+            if (count := count + len(raw.starts)) >= most:
+                break
+        return count
+
+    def _scan(self) -> Iterator[tuple[int, RawRecords]]:
+        deadline = time.monotonic() + SLOW_SCAN_SECONDS
+        for index, file in enumerate(self.file_list):
+            for raw in FileReader(file, self.format).read(0, NO_STOP, skim=True):
+                yield index, raw
+                if time.monotonic() > deadline:
+                    deadline = math.inf
+                    self._explain_scan()
+
+    def _explain_scan(self) -> None:
+        log.warning(
+            "%s is reading all of its %d file(s), %s bytes, to number their records. shuffle(), "
+            "indexing and len() need that, and list() and tqdm() ask for len(). To start at once, "
+            "give shuffle a buffer_size, and pass iter(dataset) or iter(loader) to those two.",
+            printable(self.label),
+            len(self.file_list),
+            f"{sum(file.size for file in self.file_list):,}",
+        )
+
+    @cached_property
+    def _index(self) -> _Index:
+        counts, damage = np.zeros(len(self.file_list) + 1, np.int64), dict[int, Exception]()
+        starts, ends, total = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0
+        for index, raw in self._scan():
+            if any(issubclass(kind, Exception) for kind in set(map(type, raw.records))):
+                damage |= {
+                    total + i: r for i, r in enumerate(raw.records) if isinstance(r, Exception)
+                }
+            starts.append(np.array(raw.starts, np.int64))
+            ends.append(np.array(raw.ends, np.int64))
+            counts[index + 1] += len(raw.starts)
+            total += len(raw.starts)
+        return _Index(np.cumsum(counts), np.concatenate(starts), np.concatenate(ends), damage)
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        numbers, firsts = request.indices, self._index.firsts
+        owners = np.searchsorted(firsts, numbers, side="right") - 1
+        elements: list[Any] = [None] * len(numbers)
+        failed = False
+        for index in np.unique(owners).tolist():
+            rows = np.flatnonzero(owners == index)
+            reader = self.file_reader(index, context)
+            records = self._records(reader.file, numbers[rows])
+            decoded, some_failed = reader.decode(
+                records, self._index.starts[numbers[rows]].tolist()
+            )
+            failed |= some_failed
+            for row, element in zip(rows.tolist(), decoded, strict=True):
+                elements[row] = element
+        ids = file_origins(owners, self._index.starts[numbers])
+        return Chunk(Rows(elements), request.keys(context, ids), numbers, failed=failed)
+
+    def _records(self, file: File, numbers: Indices) -> list[Any]:
+        _, starts, ends, damage = self._index
+        sound = [number for number in numbers.tolist() if number not in damage]
+        try:
+            data = iter(file.read_ranges(starts[sound].tolist(), ends[sound].tolist()))
+            return [
+                damage.get(n) or self.format.record_of(file, next(data)) for n in numbers.tolist()
+            ]
+        except Exception as error:
+            return [error] * len(numbers)

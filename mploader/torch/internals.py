@@ -1,0 +1,42 @@
+"""All that we use of torch's private names, so that a new release of torch is checked here."""
+
+from typing import Any
+
+from torch.utils.data._utils import collate, pin_memory, worker
+
+
+def index_sampler(loader: Any) -> Any:
+    """What gives the index or the indices of each batch."""
+    return loader._index_sampler
+
+
+def pinned(element: Any) -> Any:
+    return pin_memory.pin_memory(element)
+
+
+def numpy_seed(base_seed: int, index: int) -> Any:
+    return worker._generate_state(base_seed, index)
+
+
+def set_worker_info(index: int, count: int, seed: int, dataset: Any) -> None:
+    worker._worker_info = worker.WorkerInfo(id=index, num_workers=count, seed=seed, dataset=dataset)
+
+
+def has_stock_rules() -> bool:
+    rules = collate.default_collate_fn_map.values()
+    return all(getattr(rule, "__module__", "") in (collate.__name__, __name__) for rule in rules)
+
+
+def keep_out_of_dev_shm() -> None:
+    """In a worker, torch's collation would stack into /dev/shm, which we would only copy from."""
+    for kind, rule in list(collate.default_collate_fn_map.items()):
+        if rule is collate.collate_tensor_fn:
+            collate.default_collate_fn_map[kind] = _stack_privately
+
+
+def _stack_privately(batch: Any, **options: Any) -> Any:
+    info, worker._worker_info = worker._worker_info, None
+    try:
+        return collate.collate_tensor_fn(batch, **options)
+    finally:
+        worker._worker_info = info

@@ -1,0 +1,29 @@
+"""The rules of the tree that the import linter cannot check."""
+
+import configparser
+import re
+
+from support import ROOT
+
+SOURCE = [*ROOT.glob("mploader/**/*.py"), *ROOT.glob("workers/**/*.py")]
+
+
+def test_every_package_is_installed():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    folders = {path.parent.relative_to(ROOT).parts for path in SOURCE}
+    packages = {".".join(parts).removeprefix("workers.") for parts in folders}
+    assert set(config["options"]["packages"].split()) == packages
+
+
+def test_no_test_file_imports_another():
+    for path in ROOT.glob("tests/**/*.py"):
+        assert not re.search(r"(?m)^\s*(from|import) [\w.]*\btest_\w+", path.read_text()), path
+
+
+def test_private_names_of_torch_are_in_one_file():
+    private = re.compile(r"torch[\w.]*\._[a-z]|\._index_sampler")
+    users = [
+        path.name for path in SOURCE if private.search(path.read_text().replace("self._torch", ""))
+    ]
+    assert users == ["internals.py"]

@@ -1,0 +1,1 @@
+"""The back ends. Each implements `protocol.Pool`."""

@@ -1,0 +1,1 @@
+"""Turning jobs and their results into bytes, and back."""

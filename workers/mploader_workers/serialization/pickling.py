@@ -1,0 +1,118 @@
+"""How values are pickled between processes: by cloudpickle, with arrays out of band."""
+
+import functools
+import io
+import marshal
+import pickle
+import secrets
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+Reducer = Callable[[Any], Any]
+"""Like `Pickler.reducer_override`: a reduction, or NotImplemented."""
+
+# Classes that both processes have although they cannot import them. Pickling one by value again
+# would be slow, and unpickling that would overwrite the methods of the original.
+_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+
+# Classes and functions that go by name. Every message has several, and finding out is slow.
+_by_name: dict[int, Any] = {}
+
+
+def share_class(cls: type, token: str | None = None) -> str:
+    """Gives a class the name by which other processes will know it."""
+    token = token or _tokens.get(cls) or secrets.token_hex(8)
+    _classes[token], _tokens[cls] = cls, token
+    return token
+
+
+def _shared_class(token: str) -> type:
+    return _classes[token]
+
+
+_CACHED_FUNCTION: Any = type(functools.cache(int))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def is_importable(definition: Any) -> bool:
+    """Whether another process can import a class or function by its name."""
+    name = getattr(definition, "__module__", None) or "__main__"
+    if name == "__main__" or name in cloudpickle.list_registry_pickle_by_value():
+        return False
+    found: Any = sys.modules.get(name)
+    if getattr(found, "__spec__", None) is None:
+        return False
+    for part in definition.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is definition
+
+
+def ordinary(array: np.ndarray[Any, Any]) -> Any:
+    """A reduction for an array that would come back read-only, or could not go out of band."""
+    flags = array.flags
+    if flags.writeable and (flags.c_contiguous or flags.f_contiguous):
+        return NotImplemented
+    return array.copy(order="A").__reduce_ex__(5)
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """`known` has the tokens of the shared classes that the other side is sure to have."""
+
+    def __init__(
+        self,
+        file: io.BytesIO,
+        on_buffer: Callable[..., bool],
+        reducer: Reducer,
+        known: frozenset[str],
+    ) -> None:
+        super().__init__(file, protocol=5, buffer_callback=on_buffer)
+        self._reducer = reducer
+        self._known = known
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in _by_name:
+            return NotImplemented
+        if type(value) is np.ndarray:
+            return ordinary(value)
+        if type(value) is types.CodeType:
+            # cloudpickle would drop the file name, and tracebacks would show no source.
+            return marshal.loads, (marshal.dumps(value),)
+        if type(value) is functools.cached_property:  # It holds a lock before Python 3.12.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is _CACHED_FUNCTION and not is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if not isinstance(value, (type, types.FunctionType)):
+            return self._reducer(value)
+        if isinstance(value, type) and _tokens.get(value) in self._known:
+            return _shared_class, (_tokens[value],)
+        reduction = super().reducer_override(value)
+        if reduction is NotImplemented and is_importable(value):
+            _by_name[id(value)] = value
+        return reduction
+
+
+def dumps(
+    value: Any,
+    on_buffer: Callable[[pickle.PickleBuffer], bool],
+    reducer: Reducer,
+    known: frozenset[str],
+) -> bytes:
+    file = io.BytesIO()
+    Pickler(file, on_buffer, reducer, known).dump(value)
+    return file.getvalue()
+
+
+def clone(value: Any, reducer: Reducer) -> Any:
+    """Pickles a value and unpickles it, to see whether it survives. Its classes are left alone."""
+    data = dumps(value, lambda _: True, reducer, frozenset(_classes))
+    return pickle.loads(data)

@@ -1,0 +1,1 @@
+"""Moving bytes between two processes of one machine: rings, leases and a socket."""
