@@ -40,11 +40,12 @@ from mploader.ops.zip import Zip
 from mploader.planning.explain import explain
 from mploader.planning.record_indexing import length_of, with_record_indexes
 from mploader.sources.io.files import Options
-from mploader.sources.io.globbing import match, patterns_of
+from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
 from mploader.sources.memory.range import Range
+from mploader.terminal import printable
 
 AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""
@@ -153,8 +154,7 @@ class Dataset(FileSources):
         >>> list(files.map(os.path.basename))
         ['decoder.py', 'encoder.py']
         """
-        found = {p for each in patterns_of(patterns) for p in match(each, storage_options)}
-        paths = Dataset.from_tensor_slices(sorted(found), name or "list_files")
+        paths = Dataset(list_files(patterns, storage_options, name or "list_files"))
         return paths.shuffle(seed=seed) if shuffle else paths
 
     # Combining
@@ -602,7 +602,7 @@ class Dataset(FileSources):
         return self
 
     def __repr__(self) -> str:
-        return f"<Dataset: {' > '.join(node.label for node in walk(self._node))}>"
+        return f"<Dataset: {' > '.join(printable(node.label) for node in walk(self._node))}>"
 
 
 def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:

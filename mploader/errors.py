@@ -1,8 +1,13 @@
 """The exceptions that mploader raises."""
 
+from mploader.terminal import printable_lines
+
 
 class Error(Exception):
     """The base class of mploader's own errors."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class WorkerCrashed(Error):

@@ -13,17 +13,18 @@ from mploader import arguments, ranks
 from mploader.coordinator.autoscaler import parse_workers
 from mploader.coordinator.pools import Settings
 from mploader.dataset import Dataset
-from mploader.delivery.iterator import Delivery, Elements
+from mploader.delivery.epochs import Epochs
+from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
 from mploader.determinism.captured_generators import captured_generator
-from mploader.determinism.checkpoint import Checkpoints
-from mploader.graph import Position
-from mploader.graph.fingerprint import identify
 from mploader.graph.node import Node, walk
+from mploader.graph.states import Checkpoints
+from mploader.interrupts import interrupts_deferred
 from mploader.planning.rank_pushdown import for_rank
 from mploader.profiling.stats import Stats
 from mploader.session import Session
 from mploader.sharing.server import Server
+from mploader.terminal import printable
 
 
 class Loader:
@@ -99,19 +100,13 @@ class Loader:
         keep = arguments.one_of("remainder", remainder, ["drop", "keep"]) == "keep"
         root = for_rank(dataset._node, *ranks.resolve(rank, world_size, distributed), keep)
         self._session = Session(root, count, settings)
-        self._next: tuple[int, Position] = 0, None
-        self._current: tuple[int, Delivery] | None = None
-        self._next_was_chosen = True
+        self._epochs = Epochs()
         self._lock = threading.RLock()
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, and ends any earlier iterator. Threads may share the result."""
         with self._lock:
-            epoch, position = self._next
-            delivery = self._session.start_epoch(epoch, position)
-            self._current, self._next = (epoch, delivery), (epoch + 1, None)
-            self._next_was_chosen = False
-            return Elements(delivery, self)
+            return Elements(self._epochs.start(self._session.start_epoch), self)
 
     def __len__(self) -> int:
         return len(Dataset(self._session.root))
@@ -122,7 +117,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch that the next `iter` runs."""
-        return self._next[0]
+        return self._epochs.next[0]
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
@@ -132,26 +127,21 @@ class Loader:
         """Chooses the next epoch. Naming that of a state just loaded keeps its position."""
         epoch = arguments.integer("epoch", epoch, least=0)
         with self._lock:
-            if epoch != self._next[0]:
-                self._next = epoch, None
-            self._next_was_chosen = True
+            self._epochs.choose(epoch)
 
     @cached_property
     def _checkpoints(self) -> Checkpoints:
-        return Checkpoints(*identify(self._dataset._node), self._session.settings.seed)
+        return Checkpoints(self._dataset._node, self._session.settings.seed)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last element delivered, as plain JSON data."""
         with self._lock:
-            if self._current is None or self._next_was_chosen or self._current[1].finished:
-                return self._checkpoints.save(*self._next)
-            epoch, delivery = self._current
-            return self._checkpoints.save(epoch, delivery.position())
+            return self._checkpoints.save(*self._epochs.now)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
         with self._lock:
-            self._next, self._next_was_chosen = self._checkpoints.load(state), True
+            self._epochs.resume(*self._checkpoints.load(state))
             self._session.end_epoch("the loader has loaded a state since this iterator was made")
 
     @property
@@ -177,8 +167,8 @@ class Loader:
 
         Each element goes to one of them. It lasts until the loader is closed or the program ends.
         """
-        server = Server(name, self.__iter__)
-        self._session.on_close(server.close)
+        with interrupts_deferred():
+            self._session.on_close(Server(name, self.__iter__).close)
 
     def close(self) -> None:
         """Ends the workers. Elements that were delivered stay valid."""
@@ -214,7 +204,7 @@ def _warn_of_captured_generator(root: Node) -> None:
     for node in walk(root):
         if (kind := captured_generator(node.fn)) is not None:
             warnings.warn(
-                f"{node.label} captures a random generator ({kind}). Each worker gets a copy, so "
+                f"{printable(node.label)} captures a random generator ({kind}). Each worker gets a copy, so "
                 "they repeat each other's draws, and the output depends on the worker count. Use "
                 "random_map, or the global generators with seed_globals=True.",
                 stacklevel=3,

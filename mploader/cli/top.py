@@ -32,7 +32,7 @@ def screens(pid: int | None) -> Iterator[RenderableType]:
     """One a second, for as long as there is something to show."""
     earlier = _sample(pid)
     if not earlier:
-        raise Error("no loader of yours is running on this machine")
+        raise Error(f"no loader of yours is running on this machine{control.UNSEEN}")
     while earlier:
         time.sleep(_INTERVAL_SECONDS)
         later: Sample = {}

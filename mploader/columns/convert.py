@@ -1,10 +1,10 @@
 """Turning lists of elements into columns, and joining columns, wherever that loses nothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
-from operator import attrgetter, itemgetter
+from itertools import chain, cycle
+from operator import attrgetter, is_, itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,22 +26,27 @@ from mploader.elements import tensors
 from mploader.elements.structure import layout_of, rebuilds_exactly
 
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
+_PLAIN_KEYS = frozenset({str, int, bytes})
+_MOST_LEVELS = 24
 _LARGE_ROW_BYTES = 1 << 14
 _SMALL_ROW_BYTES = 1 << 10
 _shape, _ndim, _dtype, _fortran = map(attrgetter, ("shape", "ndim", "dtype", "flags.fnc"))
 
 
-def to_columns(column: Column, *, keep_order: bool = True) -> Column:
-    """The same elements, as columnar as they allow.
+def to_columns(column: Column, *, keep_order: bool = True, levels: int = _MOST_LEVELS) -> Column:
+    """The same elements, as columnar as they allow, down to so many `levels` of structure.
 
     Without `keep_order`, arrays in Fortran order may come back in C order.
     """
+    if not levels:
+        return column
+    below = partial(to_columns, keep_order=keep_order, levels=levels - 1)
     if isinstance(column, Record):
-        return column.map(partial(to_columns, keep_order=keep_order), len(column))
+        return column.map(below, len(column))
     if isinstance(column, Ragged) and not column.as_arrays:
-        return Ragged(to_columns(column.values, keep_order=keep_order), column.offsets, False)
+        return Ragged(below(column.values), column.offsets, False)
     if isinstance(column, Rows) and len(set(map(type, column.items))) == 1:
-        return _from_alike(column.items, keep_order) or column
+        return _from_alike(column.items, keep_order) or _from_records(column.items, below) or column
     return column
 
 
@@ -66,10 +71,10 @@ def _from_alike(items: list[Any], keep_order: bool) -> Column | None:
         if keep_order and not all(item.is_contiguous() for item in items):
             return None
         return _from_arrays(list(map(tensors.as_array, items)), tensors.dtype_name(first))
-    return _from_records(items, keep_order)
+    return None
 
 
-def _from_records(items: list[Any], keep_order: bool) -> Column | None:
+def _from_records(items: list[Any], convert: Callable[[Column], Column]) -> Column | None:
     layout = layout_of(items[0])
     if layout is None:
         return None
@@ -77,17 +82,23 @@ def _from_records(items: list[Any], keep_order: bool) -> Column | None:
     if kind is tuple:
         alike = len(set(map(len, items))) == 1
     elif kind is dict:
-        alike = list(chain.from_iterable(items)) == list(keys) * len(items)
-        alike = alike and len(set(map(len, items))) == 1
+        alike = len(set(map(len, items))) == 1 and _all_have_keys(items, keys)
     else:
         alike = all(layout_of(item) == layout and rebuilds_exactly(layout, item) for item in items)
+        alike = alike and (not issubclass(kind, dict) or _all_have_keys(items, keys))
     if not alike:
         return None
     getter: Any = itemgetter if issubclass(kind, (tuple, dict)) else attrgetter
-    fields = [
-        to_columns(Rows(list(map(getter(key), items))), keep_order=keep_order) for key in keys
-    ]
+    fields = [convert(Rows(list(map(getter(key), items)))) for key in keys]
     return Record(layout, fields, len(items))
+
+
+def _all_have_keys(items: list[Any], keys: tuple[Any, ...]) -> bool:
+    """Equal keys are not enough: 1, 1.0 and True are equal."""
+    if all(map(is_, chain.from_iterable(items), cycle(keys))):
+        return True
+    found = list(chain.from_iterable(items))
+    return found == list(keys) * len(items) and _PLAIN_KEYS.issuperset(map(type, found))
 
 
 def _from_arrays(arrays: list[Array], form: str) -> Column | None:
@@ -153,7 +164,11 @@ def _kind(column: Column) -> object:
         return column.form, column.dtype, column.shape[1:]
     if isinstance(column, Ragged):
         return Ragged, column.as_arrays and _kind(column.values)
-    return column.layout if isinstance(column, Record) else Rows
+    if isinstance(column, Record):
+        return column.layout, *(
+            type(key) if type(key) in _PLAIN_KEYS else id(key) for key in column.layout.keys
+        )
+    return Rows
 
 
 def _write_all(columns: Sequence[Dense], out: Array) -> None:

@@ -31,28 +31,29 @@ def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
     if isinstance(column, Dense) and not column.dtype.hasobject:
         return column
     rows = column.rows()
-    if only_repeated and not _repeats(rows, set()):
+    if only_repeated and not _repeats(rows):
         return column
     return Rows(own_rows(rows))
 
 
-def _repeats(values: Any, seen: set[int]) -> bool:
-    """Whether a changeable object occurs twice among `values` and the containers in them."""
-    if IMMUTABLE.issuperset(map(type, values)):
-        return False
-    for value in values:
-        kind = type(value)
-        if kind in IMMUTABLE:
+def _repeats(rows: list[Any]) -> bool:
+    """Whether a changeable object occurs twice among `rows` and the containers in them."""
+    seen: set[int] = set()
+    pending: list[Any] = [rows]
+    for values in pending:
+        if IMMUTABLE.issuperset(map(type, values)):
             continue
-        if id(value) in seen:
-            return True
-        seen.add(id(value))
-        if kind is dict:
-            inside = value.values()
-        elif kind is np.ndarray and value.dtype.kind == "O":
-            inside = value.ravel()
-        else:
-            inside = value if kind in (list, tuple) else ()
-        if _repeats(inside, seen):
-            return True
+        for value in values:
+            kind = type(value)
+            if kind in IMMUTABLE:
+                continue
+            if id(value) in seen:
+                return True
+            seen.add(id(value))
+            if kind is dict:
+                pending.append(value.values())
+            elif kind is np.ndarray and value.dtype.kind == "O":
+                pending.append(value.ravel())
+            elif kind in (list, tuple):
+                pending.append(value)
     return False

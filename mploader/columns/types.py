@@ -159,7 +159,7 @@ class Dense(Column):
 
     def take(self, indices: Indices) -> Column:
         shape = (len(indices), *self.shape[1:])
-        return Dense.filled(shape, self.dtype, self.form, partial(_gather, self.array, indices))
+        return Dense.filled(shape, self.dtype, self.form, partial(gather, self.array, indices))
 
     @property
     def nbytes(self) -> int:
@@ -172,7 +172,7 @@ class Dense(Column):
         return Dense, (self.array, self.form)
 
 
-def _gather(array: Array, indices: Indices, out: Array) -> None:
+def gather(array: Array, indices: Indices, out: Array) -> None:
     if array.flags.c_contiguous and array.flags.aligned:
         # The default mode goes through a temporary buffer.
         np.take(array, indices, axis=0, out=out, mode="clip")

@@ -1,1 +1,1 @@
-"""Runs a pipeline on workers: plans it, cuts it into splits, and restores the order."""
+"""Runs a plan on workers: cuts it into splits, and restores the order."""

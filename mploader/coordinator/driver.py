@@ -102,7 +102,11 @@ class Driver:
         self._running: tuple[EpochQueue, Cursor, Context] | None = None
         self._closing = False
         self._thread = threading.Thread(target=self._main, name="mploader", daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:  # The system has no room for another thread.
+            pool.close()
+            raise
 
     @property
     def is_idle(self) -> bool:
@@ -142,7 +146,7 @@ class Driver:
     def _main(self) -> None:
         try:
             while not self._closing:
-                self._step()
+                self._run_once()
         except BaseException as error:
             self.error = error
             if isinstance(error, OSError) and error.errno == errno.EMFILE:
@@ -159,7 +163,7 @@ class Driver:
                     self._wanted = self._previous = None
                     self.changed.notify_all()
 
-    def _step(self) -> None:
+    def _run_once(self) -> None:
         workers, budget = self._size.review(self._supervisor)
         self.pool.hold_bytes = 2 * budget
         self._queue_bytes = int(budget * _QUEUE_SHARE)

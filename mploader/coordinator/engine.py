@@ -19,6 +19,7 @@ from mploader.graph import Context, Position
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.node import Node
+from mploader.interrupts import interrupts_deferred
 
 
 class Engine:
@@ -59,8 +60,9 @@ class Engine:
         if self._driver is not None and self._driver.error is not None:
             self._stop()
         if self.size.workers and self._driver is None:
-            pool = open_pool(self.root, self.settings)
-            self._driver = Driver(self.root, pool, self.counters, self.size, self.settings)
+            with interrupts_deferred():
+                pool = open_pool(self.root, self.settings)
+                self._driver = Driver(self.root, pool, self.counters, self.size, self.settings)
         return self._driver
 
     def check_resizable(self) -> None:

@@ -179,7 +179,7 @@ class ExchangeCursor:
             context.seed,
             context.pass_key,
             context.branch,
-            self._scheduler.chunk_bytes,
+            context.share_of(self._scheduler.chunk_bytes),
             self._scheduler.turn_seconds,
         )
         self._inners = [None] * len(node.kernels)

@@ -11,8 +11,9 @@ import signal
 from mploader.coordinator.task import Task
 from mploader.errors import WorkerCrashed, WorkerTimeout
 from mploader.graph import Failure
-from mploader.graph.failure import RaisedAt
+from mploader.graph.failure import RaisedAt, Severity
 from mploader.graph.heartbeat import Activity
+from mploader.terminal import printable_lines
 from mploader_workers.protocol import Died
 
 _DEATHS = 3
@@ -43,7 +44,7 @@ def stack(dump: str) -> str:
         line for line in dump.splitlines() if line and not line.startswith("Extension modules")
     ]
     ours = next((i for i, line in enumerate(lines) if _OUR_FRAME.search(line)), len(lines))
-    return "\n".join(lines[: ours + 1]) or "No Python stack could be recorded."
+    return printable_lines("\n".join(lines[: ours + 1])) or "No Python stack could be recorded."
 
 
 def judge_start(death: Died, index: int, tries: int) -> None:
@@ -57,8 +58,8 @@ def judge_start(death: Died, index: int, tries: int) -> None:
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
             raise WorkerCrashed(
                 f"worker {index} could not start: {trace.splitlines()[-1]}"
-            ) from RaisedAt(trace)
-        raise Failure(error, f"while worker {index} was starting", trace=trace).exception()
+            ) from RaisedAt(printable_lines(trace))
+        raise Failure(error, where=f"while worker {index} was starting", trace=trace).exception()
     if tries >= (_STARTS_FROM_OUTSIDE if _from_outside(death) else _DEATHS):
         raise WorkerCrashed(
             f"worker {index} could not start: {tries} times in a row it {cause(death)}. Check "
@@ -78,7 +79,7 @@ def judge_crash(task: Task, activity: Activity, death: Died) -> Failure | None:
     if death.status == -signal.SIGKILL and not death.reason:
         guess = "" if death.out_of_memory else " That usually means that it ran out of memory."
         message += f"{guess} Use fewer workers or a smaller `memory`, or leave the element out."
-    return Failure(WorkerCrashed(f"{message}\n{stack(death.stack)}"), fatal=True)
+    return Failure(WorkerCrashed(f"{message}\n{stack(death.stack)}"), Severity.FATAL)
 
 
 def judge_timeout(
@@ -88,4 +89,4 @@ def judge_timeout(
         task.go_one_at_a_time()
         return None
     message = f"a worker spent more than {timeout:g} s {activity}.\n{stack(dump)}"
-    return Failure(WorkerTimeout(message), fatal=True)
+    return Failure(WorkerTimeout(message), Severity.FATAL)

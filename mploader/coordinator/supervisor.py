@@ -13,7 +13,9 @@ from mploader.coordinator.worker import Worker
 from mploader.coordinator.worker_program import Reply
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Failure
+from mploader.graph.failure import Severity
 from mploader.graph.heartbeat import Heartbeat
+from mploader.graph.origins import remember_places
 from mploader_workers.protocol import Delayed, Died, Pool, Replied, Started
 
 log = logging.getLogger("mploader")
@@ -63,7 +65,8 @@ class Supervisor:
         if not worker.dismissed:
             worker.dismiss()
             self._changed = True
-            self._pool.kill(worker.number)
+            end = self._pool.kill if worker.turns or worker.pid is None else self._pool.retire
+            end(worker.number)
 
     def dispatch(self) -> bool:
         """Sends the turns that are due. Returns whether a task has failed in doing so."""
@@ -139,6 +142,7 @@ class Supervisor:
         except Exception as error:
             self._abort(task, _lost_in_transit("received from", error))
             return
+        remember_places(reply.places)
         self._counters.replied(worker.index, event, reply, size)
         self._accept(task, reply, size, event.seconds)
 
@@ -149,7 +153,7 @@ class Supervisor:
 
     def _abort(self, task: Task, failure: Failure) -> None:
         """Ends a task, and its stream, with a fatal failure after what it has delivered."""
-        self._accept(task, Reply(Chunk.of_failure(failure, None), False, True, [], []), 0, 0.0)
+        self._accept(task, Reply(Chunk.of_failure(failure, None), False, True, [], [], {}), 0, 0.0)
 
     def _on_death(self, worker: Worker, event: Died) -> None:
         self._changed = True
@@ -192,4 +196,4 @@ def _lost_in_transit(direction: str, reason: Exception) -> Failure:
         "Use values that pickle and unpickle, or workers=0."
     )
     error.__cause__ = reason
-    return Failure(error, fatal=True)
+    return Failure(error, Severity.FATAL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
@@ -11,7 +12,6 @@ from mploader.columns.convert import to_columns
 from mploader.columns.copying import own_objects
 from mploader.columns.types import Allocate
 from mploader.determinism.captured_generators import reduce_global_generator
-from mploader.determinism.origins import locate
 from mploader.elements import tensors
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Context, Failure, Position, positions
@@ -19,11 +19,12 @@ from mploader.graph.chunk import EMPTY, join
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution, Notice, number_ops
 from mploader.graph.cursor import Cursor, only
-from mploader.graph.failure import preview
+from mploader.graph.failure import Severity, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
 from mploader.graph.node import Node, indices_of, walk
 from mploader.graph.op_timing import OpClock, OpTimer
+from mploader.graph.origins import Places, locate, places_of, remember_places
 from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized
 
@@ -52,13 +53,16 @@ class Split(NamedTuple):
     turn_seconds: float
     single_turns: int = 0
     """For how many turns to reply after every element."""
+    places: Places | None = None
 
     def payload(self, allocate: Allocate) -> tuple[Any, ...]:
         """A plain tuple, since those pickle several times faster."""
         if self.chunk is None:
             return tuple(self)
         rest = self.chunk.slice(self.start, self.stop).at(positions.counted(self.start))
-        return tuple(self._replace(chunk=for_transport(rest, allocate)))
+        return tuple(
+            self._replace(chunk=for_transport(rest, allocate), places=places_of(rest.origins))
+        )
 
 
 class Reply(NamedTuple):
@@ -69,6 +73,7 @@ class Reply(NamedTuple):
     stopped: bool
     op_totals: list[SentTotals]
     notices: list[Notice]
+    places: Places
 
     @property
     def is_fatal(self) -> bool:
@@ -84,7 +89,8 @@ class Program:
     """The job that workers run: a pipeline, of which they are sent splits."""
 
     def __init__(self, root: Node, worker_init: Callable[[int], object] | None) -> None:
-        self._root = root
+        self.nodes: list[Any] = list(walk(root))  # Inputs first, so pickling does not go deep.
+        self._recursion_limit = sys.getrecursionlimit()
         self._worker_init = worker_init
 
     @staticmethod
@@ -93,15 +99,16 @@ class Program:
         return reduce_global_generator(value) if reduction is NotImplemented else reduction
 
     def start(self, index: int, heartbeat: Any) -> None:
-        self.nodes: list[Any] = list(walk(self._root))
-        self.ops = number_ops(self._root)
+        sys.setrecursionlimit(self._recursion_limit)
+        self.ops = number_ops(self.nodes[-1])
         self.clock = OpClock(Heartbeat(heartbeat))
+        self.clock.heartbeat.claim_process()
         self.transport = OpTimer(TRANSPORT)
         if self._worker_init is not None:
             self._worker_init(index)
 
-    def open(self, task: int, opening: Serialized) -> SplitCursor:
-        return SplitCursor(self, task, opening)
+    def open(self, task: int, opening: Serialized) -> OpenSplit:
+        return OpenSplit(self, task, opening)
 
     def take_op_totals(self) -> list[SentTotals]:
         taken = [
@@ -112,14 +119,15 @@ class Program:
         return [(number, each.seconds, each.elements, each.slowest) for number, each in taken]
 
 
-class SplitCursor:
+class OpenSplit:
     """A split that a worker has open."""
 
     def __init__(self, program: Program, task: int, opening: Serialized) -> None:
         self._program = program
         self._task = task
         self._opening: Serialized | None = opening
-        self._execution = Execution(program.clock)
+        self._places: Places = {}
+        self._execution = Execution(program.clock, unsent_places=self._places)
         self._chain = Chain()
         self._cursor: Cursor | None = None
         self._top: Node | None = None
@@ -135,6 +143,7 @@ class SplitCursor:
         program = self._program
         self._execution.limits = Limits(split.chunk_bytes, split.turn_seconds)
         self._single_turns = split.single_turns
+        remember_places(split.places or {})
         context = Context(split.seed, split.pass_key, split.branch, program.ops, self._execution)
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
@@ -155,11 +164,20 @@ class SplitCursor:
             finished = self._work(chunks)
         except BaseException as error:
             finished = True
-            chunks.append(Chunk.of_failure(Failure(error, f"in {self._label}", fatal=True), None))
+            chunks.append(
+                Chunk.of_failure(Failure(error, Severity.FATAL, f"in {self._label}"), None)
+            )
         chunk = join(chunks)
         chunk = chunk.failing({row: f.portable(clone) for row, f in chunk.failures().items()})
         stopped = self._cursor is None or self._chain.stopped
-        rest = finished, stopped, program.take_op_totals(), self._execution.take_notices()
+        rest = (
+            finished,
+            stopped,
+            program.take_op_totals(),
+            self._execution.take_notices(),
+            dict(self._places),
+        )
+        self._places.clear()
         try:
             send(lambda allocate: (for_transport(chunk, allocate), *rest))
         except Exception as error:
@@ -182,7 +200,7 @@ class SplitCursor:
             if (
                 size >= limits.chunk_bytes
                 or perf_counter() > deadline
-                or (limits.one_at_a_time and chunks)
+                or (limits.one_at_a_time and (chunks or self._places))
             ):
                 # Finding the end now spares the coordinator a turn that would bring nothing.
                 return self._stop is not None and bool(chunks) and chunks[-1].end()() >= self._stop
@@ -196,7 +214,7 @@ class SplitCursor:
             except Exception as reason:
                 where = locate(self._label, int(chunk.origins[row]))
                 return chunk.slice(0, row + 1).failing({row: unsendable(element, reason, where)})
-        failure = Failure(error, f"while sending the results of {self._label}", fatal=True)
+        failure = Failure(error, Severity.FATAL, f"while sending the results of {self._label}")
         return Chunk.of_failure(failure.portable(clone), None)
 
     def close(self) -> None:
@@ -211,4 +229,4 @@ def unsendable(element: Any, reason: Exception, where: str) -> Failure:
         f"{preview(element)}. Return arrays, numbers, text or other picklable values, "
         "or use workers=0."
     )
-    return Failure(error, fatal=True)
+    return Failure(error, Severity.FATAL)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 from mploader.columns.types import Rows
 from mploader.delivery.output import Output
-from mploader.determinism.origins import locate
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.context import Notice
+from mploader.graph.origins import locate
 from mploader.graph.positions import Positions
 
 
@@ -40,7 +40,10 @@ def _prepared(chunk: Chunk, output: Output) -> Chunk:
         try:
             rows[index] = row if type(row) is Failure else output.prepare(row)
         except Exception as error:
-            rows[index], failed = Failure(error, locate("the output", chunk.origins[index])), True
+            rows[index], failed = (
+                Failure(error, where=locate("the output", chunk.origins[index])),
+                True,
+            )
     return chunk.holding(Rows(rows), failed)
 
 

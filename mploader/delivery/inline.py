@@ -1,5 +1,6 @@
 """Running a pipeline in the consumer's own thread."""
 
+import threading
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from mploader.graph import Context, Position
 from mploader.graph.context import Execution, number_ops
 from mploader.graph.node import Node
 from mploader.ops.slice import Take
+from mploader.terminal import printable
 
 
 class InlineFeed:
@@ -23,15 +25,20 @@ class InlineFeed:
     def __init__(
         self, root: Node, context: Context, position: Position, output: Output | None = None
     ) -> None:
-        self._chunks = self._run(root, context, position, output)
-        self._superseded = False
+        # The generator must not hold this object, or dropping that would not end it.
+        self._superseded = threading.Event()
+        self._chunks = self._run(root, context, position, output, self._superseded)
 
     @staticmethod
     def _run(
-        root: Node, context: Context, position: Position, output: Output | None
+        root: Node,
+        context: Context,
+        position: Position,
+        output: Output | None,
+        stop: threading.Event,
     ) -> Generator[ReadyChunk, None, None]:
         with context.read(root, position) as reader:
-            while not reader.drained:
+            while not (reader.drained or stop.is_set()):
                 reader.poll()
                 chunk = reader.take(reader.available)
                 yield from ready_chunks(
@@ -39,15 +46,15 @@ class InlineFeed:
                 )
 
     def get(self) -> ReadyChunk | None:
-        ready = None if self._superseded else next(self._chunks, None)
+        ready = None if self._superseded.is_set() else next(self._chunks, None)
         # Another thread may close the generator at any moment, which looks like its end.
-        if ready is None and self._superseded:
+        if ready is None and self._superseded.is_set():
             self.close()
             raise Reopen
         return ready
 
     def close(self) -> None:
-        self._superseded = True
+        self._superseded.set()
         with suppress(ValueError):  # Another thread is inside, and will close it at its next call.
             self._chunks.close()
 
@@ -69,4 +76,4 @@ def element_spec(node: Node) -> Any:
         return spec
     for element in iterate(Take(inputs=(node,), stop=1)):
         return spec_of(element)
-    raise ValueError(f"cannot tell the element_spec of {node.label}: it has no elements")
+    raise ValueError(f"cannot tell the element_spec of {printable(node.label)}: it has no elements")

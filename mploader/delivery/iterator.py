@@ -17,7 +17,9 @@ from mploader.delivery.output import Output
 from mploader.errors import Error
 from mploader.graph import Position, positions
 from mploader.graph.context import Notice
+from mploader.graph.failure import Severity
 from mploader.graph.positions import LazyPosition, Positions
+from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
 
@@ -44,12 +46,17 @@ class Delivery:
         self._position: LazyPosition = positions.lazy(position)
         self._after_failure: LazyPosition | None = None
         self._ending: Callable[[], BaseException] | None = None
-        self._skips = 0
+        self._skips = self._offered = 0
         self._lock = threading.Lock()
 
     def position(self) -> Position:
         """After the last element handed over."""
         return self._position()
+
+    @property
+    def progress(self) -> int:
+        """Grows with each element handed over, and at the end."""
+        return self._offered - len(self.rows) + self.finished
 
     def refill(self) -> Any:
         """The next element, waiting for it if need be."""
@@ -90,7 +97,9 @@ class Delivery:
             self._feed.close()
             raise
         if (failure := ready.failure) is not None:
-            if failure.fatal:
+            if failure.severity is Severity.PASSING:
+                self._feed.close()  # So the next call opens another, at the same element.
+            elif failure.fatal:
                 self._ending = failure.exception
                 self._feed.close()
             else:
@@ -109,6 +118,7 @@ class Delivery:
             before = before.frozen() if isinstance(before, _Progress) else before
             self._position = _Progress(ready.positions, before, rows)
             self._counters.offered(rows, ready.nbytes)
+            self._offered += len(rows)
             self.rows = rows
 
     def _tell(self, notice: Notice) -> None:
@@ -116,9 +126,9 @@ class Delivery:
             self._skips += 1
             self._counters.skipped += 1
             level = logging.WARNING if self._skips <= _SKIPS_LOGGED else logging.DEBUG
-            log.log(level, "ignore_errors skipped an element: %s", notice.text)
+            log.log(level, "ignore_errors skipped an element: %s", printable(notice.text))
         elif self._counters.is_first_warning(notice.topic):
-            warnings.warn(notice.text, stacklevel=6)
+            warnings.warn(printable(notice.text), stacklevel=6)
 
     def end(self, reason: str | None) -> None:
         """Makes further calls raise an error with `reason`, or else find the end."""
@@ -126,6 +136,7 @@ class Delivery:
             self._ending = StopIteration if reason is None else partial(Error, reason)
         rows, self.rows = self.rows, deque()
         self._position = positions.lazy(self.position())
+        self._offered -= len(rows)
         self._counters.withdrawn(rows)
         self._feed.close()
 

@@ -19,7 +19,34 @@ def own(value: Any) -> Any:
     try:
         return _own(value)
     except RecursionError:
-        return _deep_copy(value)
+        return _own_nest(value)
+
+
+def _own_nest(root: Any) -> Any:
+    """Copies plain containers without recursion, so that they may be deep or hold themselves."""
+    copies: dict[int, Any] = {}
+    # Tuples are built once their items are, and the others are filled once all exist.
+    changeable, pending = [], [root]
+    while pending:
+        value = pending[-1]
+        if id(value) in copies:
+            pending.pop()
+        elif type(value) in (list, dict):
+            copies[id(value)] = type(value)()
+            changeable.append(value)
+            pending[-1:] = value.values() if type(value) is dict else value
+        elif type(value) is not tuple:
+            copies[id(value)] = value if type(value) in IMMUTABLE else _deep_copy(value)
+        elif missing := [item for item in value if id(item) not in copies]:
+            pending += missing
+        else:
+            copies[id(value)] = tuple(copies[id(item)] for item in value)
+    for value in changeable:
+        if type(value) is dict:
+            copies[id(value)].update((key, copies[id(item)]) for key, item in value.items())
+        else:
+            copies[id(value)].extend(copies[id(item)] for item in value)
+    return copies[id(root)]
 
 
 def _own(value: Any) -> Any:

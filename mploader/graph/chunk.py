@@ -12,8 +12,9 @@ import numpy as np
 from mploader.columns.convert import concat, concat_in_order
 from mploader.columns.types import Column, Indices, Record, Rows
 from mploader.determinism.hashing import Keys
+from mploader.errors import CheckpointError
 from mploader.graph import positions
-from mploader.graph.failure import Failure
+from mploader.graph.failure import Failure, Severity
 from mploader.graph.positions import LazyPosition, Position, Positions
 
 _NOWHERE = positions.fixed(None)
@@ -46,6 +47,11 @@ class Chunk:
     def of_failure(cls, failure: Failure, position: Position) -> Chunk:
         keys, origins = np.zeros(1, np.uint64), np.zeros(1, np.int64)
         return cls(Rows([failure]), keys, origins, positions.fixed(position), True)
+
+    @classmethod
+    def of_misfit(cls, reason: str) -> Chunk:
+        """The end of a stream that finds, only as it runs, that a loaded state is not its own."""
+        return cls.of_failure(Failure(CheckpointError(reason), Severity.FATAL), None)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -86,6 +92,11 @@ class Chunk:
             positions.shifted(self.positions, start),
             self.failed,
         )
+
+    def after_replay(self, count: int) -> Chunk:
+        """Without its first rows, which were delivered before a resume. A fatal failure was not."""
+        fatal = [row for row, failure in self.failures().items() if failure.fatal]
+        return self.slice(min(max(0, count), len(self), *fatal), len(self))
 
     def take(self, rows: Indices) -> Chunk:
         picked = positions.spanning(self.positions, rows, rows)

@@ -56,10 +56,10 @@ class ChunkSizer:
 class Steps:
     """Measures each step of one op, in order to size the next."""
 
-    __slots__ = ("_began", "_limits", "_sizer")
+    __slots__ = ("_began", "_chunk_bytes", "_limits", "_sizer")
 
-    def __init__(self, sizer: ChunkSizer, limits: Limits) -> None:
-        self._sizer, self._limits = sizer, limits
+    def __init__(self, sizer: ChunkSizer, limits: Limits, chunk_bytes: int) -> None:
+        self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
 
     def _now(self) -> float:
         """Waiting counts for less than computing, so a step may wait for a whole turn."""
@@ -72,4 +72,4 @@ class Steps:
         self._began = self._now()
 
     def end(self, count: int, nbytes: int) -> None:
-        self._sizer.record(count, self._now() - self._began, nbytes, self._limits.chunk_bytes)
+        self._sizer.record(count, self._now() - self._began, nbytes, self._chunk_bytes)

@@ -18,12 +18,14 @@ from mploader.graph.cursor import Chunks, Cursor, Reader
 from mploader.graph.failure import Failure
 from mploader.graph.node import Identity, Indexed, Node, Stream, indices_of, walk
 from mploader.graph.op_timing import OpClock, OpTimer, TimedCursor
+from mploader.graph.origins import Place, Places, origins_in
 from mploader.graph.positions import Position
 
 _MOST_INNER_TIMERS = 256
+_FULL_SIZE_STREAMS = 16
 
 
-@dataclass
+@dataclass(eq=False)
 class Op:
     """A node in one pipeline. `place` counts the random ops before it; `memo` is the node's own."""
 
@@ -84,6 +86,8 @@ class Execution:
     limits: Limits = field(default_factory=Limits)
     workers: Workers | None = None
     notices: list[Notice] = field(default_factory=list)
+    unsent_places: Places | None = None
+    """In a worker: those that the coordinator may not know yet."""
 
     def take_notices(self) -> list[Notice]:
         notices, self.notices = self.notices, []
@@ -98,13 +102,15 @@ class Context(NamedTuple):
     branch: int
     ops: Ops
     execution: Execution
+    fan_in: int = 1
+    """How many streams are being read side by side, of which this is one."""
 
     @classmethod
     def of_epoch(cls, seed: int, epoch: int, ops: Ops, execution: Execution) -> Context:
         return cls(seed, hashing.digest(epoch), 0, ops, execution)
 
     def at_first_epoch(self) -> Context:
-        return Context.of_epoch(self.seed, 0, self.ops, self.execution)
+        return self._replace(pass_key=hashing.digest(0), branch=0)
 
     def in_pass(self, pass_key: int) -> Context:
         return self._replace(pass_key=pass_key)
@@ -116,7 +122,29 @@ class Context(NamedTuple):
     def inside(self, outer: Node, root: Node, key: int) -> Context:
         """The context of the inner dataset that `outer` made from the element with `key`."""
         ops = number_ops(root, self.op(outer).timer)
-        return Context(self.seed, hashing.digest(key), 0, ops, self.execution)
+        return self._replace(pass_key=hashing.digest(key), branch=0, ops=ops)
+
+    def side_by_side(self, count: int) -> Context:
+        """The context of `count` streams that are open at once, and so must each hold less."""
+        return self._replace(fan_in=self.fan_in * count)
+
+    def share_of(self, chunk_bytes: int) -> int:
+        return max(1, chunk_bytes * _FULL_SIZE_STREAMS // max(_FULL_SIZE_STREAMS, self.fan_in))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.share_of(self.execution.limits.chunk_bytes)
+
+    def is_inner(self, node: Node) -> bool:
+        """Whether the node is in a dataset that a user's function has returned."""
+        timer = self.op(node).timer
+        return timer.payer is not timer
+
+    def origins_in(self, place: Place, numbers: Indices) -> Indices:
+        origins, places = origins_in(place, numbers)
+        if self.execution.unsent_places is not None:
+            self.execution.unsent_places.update(places)
+        return origins
 
     def op(self, node: Node) -> Op:
         return self.ops[node.identity]
@@ -171,7 +199,7 @@ class Context(NamedTuple):
         return TimedCursor(cursor, self.op(node).timer, self.execution.clock)
 
     def steps(self, node: Node) -> Steps:
-        return Steps(self.op(node).timer.sizer, self.execution.limits)
+        return Steps(self.op(node).timer.sizer, self.execution.limits, self.chunk_bytes)
 
 
 class Request(NamedTuple):

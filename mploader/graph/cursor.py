@@ -120,6 +120,11 @@ class Reader:
         return self.take(self.available if limit is None else limit)
 
     def discard(self, count: int) -> Reading[None]:
+        """Stops at a fatal failure, which is then the next to be read."""
         while count > 0 and (chunk := (yield from self.read(count))):
             count -= len(chunk)
+            if rest := chunk.after_replay(len(chunk)):
+                self._chunks = deque([rest])
+                self._offset, self.available, self.drained = 0, len(rest), True
+                return
             yield Pause.BUSY

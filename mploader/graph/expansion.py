@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from typing import Any, ClassVar
@@ -12,22 +13,25 @@ import numpy as np
 from mploader.columns.types import Rows
 from mploader.elements.copying import IMMUTABLE, own, own_rows
 from mploader.elements.sizes import size_of
-from mploader.errors import ElementTypeError
+from mploader.errors import CheckpointError, ElementTypeError
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reader, Reading
-from mploader.graph.failure import Failure
+from mploader.graph.failure import Failure, Severity
+from mploader.graph.fingerprint import InnerIdentity
 from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.kernel import Kernel, Transformed, expanded
 from mploader.graph.node import Node, Pipeline, Traits
+from mploader.graph.origins import has_place
+from mploader.graph.position_shapes import COUNT, fits, optional
 from mploader.graph.positions import Position
 from mploader.graph.user_calls import failure_at
 
 
 class Expansion(Kernel):
-    """Within an element's expansion, the position is the inner dataset's, or a count of items."""
+    """Within an element's expansion, the position is a count of items, or as `InnerIdentity` says."""
 
     traits = Traits(expands=True, unbounded=True)
     numbers_items: ClassVar[bool] = False
@@ -49,6 +53,7 @@ class Expansion(Kernel):
                 if output.due():
                     yield from output.flush()
             yield from output.flush()
+            yield Pause.BUSY  # However many elements expand to nothing, the reader gets a say.
         return None
 
     def _expand(
@@ -60,6 +65,8 @@ class Expansion(Kernel):
         try:
             output.show(row)
             result = self.call(element)
+            if not (isinstance(result, Pipeline) or fits(inner, optional(COUNT))):
+                return self._misfit("it returned a Dataset then, and does not now")
             if type(result) in (list, tuple):
                 yield from output.add_list(row, result, inner or 0)
             elif not isinstance(result, Pipeline):
@@ -74,18 +81,27 @@ class Expansion(Kernel):
             return failure_at(self, context, error, output.source.origins[row], element)
         if isinstance(result, Pipeline):
             yield from output.flush()
-            yield from self._dataset(output.source, row, result._node, context, inner)
+            return (yield from self._dataset(output.source, row, result._node, context, inner))
         return None
+
+    def _misfit(self, difference: str) -> Failure:
+        message = f"the state does not fit what the function of {self.label} returns: {difference}"
+        return Failure(CheckpointError(message), Severity.FATAL)
 
     def _dataset(
         self, chunk: Chunk, row: int, node: Node, context: Context, inner: Position
-    ) -> Chunks:
-        outer = positions.within(chunk.positions, row)
-        with context.inside(self, node, int(chunk.keys[row])).read(node, inner) as reader:
+    ) -> Reading[Failure | None]:
+        outer, identity = positions.within(chunk.positions, row), InnerIdentity.of(node)
+        try:
+            start = identity.position_in(node, inner)
+        except CheckpointError as error:
+            return self._misfit(str(error))
+        with context.inside(self, node, int(chunk.keys[row])).read(node, start) as reader:
             while piece := (yield from reader.read()):
-                origins = np.full(len(piece), chunk.origins[row])
-                located = positions.listed(outer, piece.positions)
+                origins = np.where(has_place(piece.origins), piece.origins, chunk.origins[row])
+                located = positions.listed(outer, partial(identity.wrap, piece.positions))
                 yield Chunk(piece.column, piece.keys, origins, located, piece.failed)
+        return None
 
 
 def _iterate(result: Any) -> Iterator[Any]:
@@ -105,7 +121,7 @@ class _Collector:
     def __init__(self, source: Chunk, context: Context, numbers_items: bool) -> None:
         self.source = source
         self._numbers_items = numbers_items
-        self._limits = context.execution.limits
+        self._limits, self._chunk_bytes = context.execution.limits, context.chunk_bytes
         self._words = context.execution.clock.heartbeat.words
         self._tags = tags(source.origins)
         self._restart()
@@ -118,7 +134,7 @@ class _Collector:
         self._deadline = perf_counter() + STEP_SECONDS
 
     def _allow_for(self, item: Any) -> None:
-        self._room = min(self._room, max(1, self._limits.chunk_bytes // size_of(item)))
+        self._room = min(self._room, max(1, self._chunk_bytes // size_of(item)))
 
     def show(self, row: int, item: int = 0) -> None:
         self._words[ELEMENT] = item * NEXT_ORIGIN if self._numbers_items else self._tags[row]

@@ -7,35 +7,72 @@ any other. So it is raised at its place in the stream, and only if the consumer 
 from __future__ import annotations
 
 import copy
+import errno
 import reprlib
 import sys
 import traceback
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from mploader.errors import FunctionError
+from mploader.terminal import printable, printable_lines
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_MOST_CAUSES = 8
 
 
 class RaisedAt(Exception):
     """Chained to an error as its cause, to show where it was raised."""
 
 
-class Failure:
-    """An error, and its op and element. A fatal one ends its stream, and cannot be ignored."""
+class Severity(IntEnum):
+    ELEMENT = 0
+    """One element is lost. `ignore_errors` may skip it."""
+    UNSKIPPABLE = 1
+    """One element is lost, through no fault of the data."""
+    PASSING = 2
+    """The stream ends here, but opening it again may get further."""
+    FATAL = 3
 
-    __slots__ = ("error", "fatal", "trace", "where")
+
+def is_shortage(error: BaseException | None) -> bool:
+    """Whether it comes of a lack of descriptors or memory, and so says nothing about the data."""
+    for _ in range(_MOST_CAUSES):
+        if isinstance(error, MemoryError) or (
+            isinstance(error, OSError) and error.errno in _SHORTAGES
+        ):
+            return True
+        error = None if error is None else error.__cause__
+    return False
+
+
+class Failure:
+    """An error, and its op and element. `sharpen` can rewrite `where`, at a cost, to be more exact."""
+
+    __slots__ = ("error", "severity", "sharpen", "trace", "where")
 
     def __init__(
-        self, error: BaseException, where: str = "", *, fatal: bool = False, trace: str = ""
+        self,
+        error: BaseException,
+        severity: Severity = Severity.ELEMENT,
+        where: str = "",
+        trace: str = "",
     ) -> None:
         self.error = (
             error if isinstance(error, Exception) and not _ends_loops(error) else _wrap(error)
         )
+        self.severity = max(severity, Severity.UNSKIPPABLE) if is_shortage(error) else severity
         self.where = where
-        self.fatal = fatal
         self.trace = trace
+        self.sharpen: Callable[[str], str] | None = None
+
+    @property
+    def fatal(self) -> bool:
+        """Whether it ends its stream."""
+        return self.severity >= Severity.PASSING
 
     def __str__(self) -> str:
         summary = _summary(self.error)
@@ -53,14 +90,14 @@ class Failure:
     def exception(self) -> BaseException:
         """The error, annotated for the user."""
         error = self.error
-        note = f"Raised {self.where}"
+        note = printable(f"Raised {self.sharpen(self.where) if self.sharpen else self.where}")
         notes = vars(error).setdefault("__notes__", []) if self.where else [note]
         if note in notes:
             return error
         notes.append(note)
         # Python 3.10 does not print notes.
         if self.trace or sys.version_info < (3, 11):
-            cause = RaisedAt(f"{note}\n{self.trace}".rstrip())
+            cause = RaisedAt(printable_lines(f"{note}\n{self.trace}".rstrip()))
             cause.__cause__ = error.__cause__ or error.__context__
             BaseException.__setattr__(error, "__cause__", cause)
         return error
@@ -74,9 +111,9 @@ class Failure:
         candidates.append(_Bare(type(error), error.args, kept))
         candidates.append(_Bare(type(error), (_text(error),), kept))
         chosen = next((c for c in candidates if _stands_for(c, error, clone)), None)
-        failure = Failure(FunctionError(_summary(error)), self.where, fatal=self.fatal, trace=trace)
-        if chosen is not None:
-            failure.error = chosen
+        failure = copy.copy(self)
+        failure.error = FunctionError(_summary(error)) if chosen is None else chosen
+        failure.trace = trace
         return failure
 
 

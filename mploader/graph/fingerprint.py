@@ -1,26 +1,136 @@
-"""What stands for a pipeline in its states. It must never change."""
+"""What stands for a pipeline and its data in a state, and what differs if they do not match."""
 
-from mploader.determinism.checkpoint import short_hash
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple, Protocol
+
+from mploader.determinism.checkpoint import Deferred, short_hash
+from mploader.errors import CheckpointError
+from mploader.graph.failure import preview
+from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, children, describe_parameters, parameters, walk
+from mploader.graph.position_shapes import anything, fits
+from mploader.graph.positions import Position, Positions
 
 _OUTLINE_CHARACTERS = 400
+_GAP, _ARROW = " ... ", " > "
+_OP_HASH_CHARACTERS = 3
+_INNER = "dataset"
 
 
-def identify(root: Node) -> tuple[str, str]:
-    """A hash of all that decides the pipeline's order, and an outline of it for people.
+class Evidence(Deferred, Protocol):
+    """A sample of some data. It is taken only when a state is saved or loaded."""
 
-    Functions and names are left out: users may fix and rename them between runs.
-    """
+    def difference(self, saved: Any) -> str | None:
+        """How the data differs now from what `resolve` gave then."""
+
+
+class HasEvidence(Node):
+    """A source whose data may change in ways that its parameters do not show."""
+
+    def evidence(self, brief: bool) -> Evidence:
+        """Equal for the same data. The `brief` kind travels with every chunk."""
+        raise NotImplementedError
+
+
+def _fingerprint(nodes: Sequence[Node], matters: Callable[[Node], bool]) -> str:
+    """Functions and names are left out: users may fix and rename them between runs."""
     hashes: dict[Node, str] = {}
-    outline = []
-    for node in walk(root):
+    for node in nodes:
         below = [hashes[child] for child in children(node)]
-        if node.traits.affects_output:
-            hashes[node] = short_hash([node.kind, parameters(node), below])
-            outline.append(f"{node.kind}({describe_parameters(node)})")
-        else:
-            hashes[node] = below[0]
-    text = " > ".join(outline)
-    if len(text) > _OUTLINE_CHARACTERS:
-        text = f"{text[: _OUTLINE_CHARACTERS // 2]} ... {text[-_OUTLINE_CHARACTERS // 2 :]}"
-    return hashes[root], text
+        hashes[node] = (
+            short_hash([node.kind, parameters(node), below]) if matters(node) else below[0]
+        )
+    return hashes[nodes[-1]]
+
+
+def _evidence(nodes: Sequence[Node], brief: bool) -> tuple[Evidence, ...]:
+    """Once for the same data, whether one node reads it or several."""
+    return tuple(
+        dict.fromkeys(node.evidence(brief) for node in nodes if isinstance(node, HasEvidence))
+    )
+
+
+def check_evidence(evidence: Sequence[Evidence], saved: Any) -> None:
+    if type(saved) is not list or len(saved) != len(evidence):
+        raise CheckpointError("the state is from other data: its sources read other sets of files")
+    for now, then in zip(evidence, saved, strict=True):
+        # Within one run, a position holds the evidence itself, and nothing has been saved.
+        if type(then) is not type(now) and (difference := now.difference(then)):
+            raise CheckpointError(f"the data has changed since the state was saved: {difference}")
+
+
+def check_position(root: Node, position: Position) -> None:
+    if not fits(position, root):
+        raise CheckpointError(f"the saved position {preview(position)} is not one of this pipeline")
+
+
+class PipelineIdentity:
+    """`fingerprint` is a hash of all that decides a pipeline's order. It must never change."""
+
+    def __init__(self, root: Node) -> None:
+        nodes = list(walk(root))
+        self.fingerprint = _fingerprint(nodes, lambda node: node.traits.affects_output)
+        self.evidence = _evidence(nodes, brief=False)
+        self._ops = [
+            f"{n.kind}({describe_parameters(n)})" for n in nodes if n.traits.affects_output
+        ]
+        self.outline, self.op_hashes = _ARROW.join(self._ops), ""
+        if len(self.outline) > _OUTLINE_CHARACTERS:
+            half = _OUTLINE_CHARACTERS // 2
+            self.outline = f"{self.outline[:half]}{_GAP}{self.outline[-half:]}"
+            self.op_hashes = "".join(map(_op_hash, self._ops))
+
+    def difference(self, outline: str, op_hashes: str) -> str:
+        """The first op in which another pipeline differs, as far as its state tells."""
+        head, gap, tail = outline.partition(_GAP)
+        saved = head.split(_ARROW)[: -1 if gap else None]
+        for number, (then, now) in enumerate(zip_longest(saved, self._ops), 1):
+            if then != now and not (gap and then is None):
+                return f"op {number} was {then or 'not there'}, and is now {now or 'gone'}"
+        size = _OP_HASH_CHARACTERS
+        hashes = [op_hashes[start : start + size] for start in range(0, len(op_hashes), size)]
+        for number, (then, now) in enumerate(zip_longest(hashes, self._ops) if hashes else (), 1):
+            if now is None or then != _op_hash(now):
+                return f"op {number} is now {now or 'gone'}, which it was not"
+        if gap and not hashes:
+            return f"the first {len(saved)} ops agree, and the state's last ones are {tail}"
+        return "it has the same ops, but joins them in another way"
+
+
+def _op_hash(description: str) -> str:
+    return short_hash(description)[:_OP_HASH_CHARACTERS]
+
+
+class InnerIdentity(NamedTuple):
+    """Guards a dataset that a user's function returned, which the pipeline's fingerprint cannot.
+
+    A position in it is `["dataset", fingerprint, evidence, its own position]`. Format 1 has only
+    the last of these.
+    """
+
+    fingerprint: str
+    evidence: tuple[Evidence, ...]
+
+    @classmethod
+    def of(cls, root: Node) -> InnerIdentity:
+        nodes = list(walk(root))
+        fingerprint = _fingerprint(nodes, lambda node: not isinstance(node, Elementwise))
+        return cls(fingerprint[:8], _evidence(nodes, brief=True))
+
+    def wrap(self, own: Positions, row: int, after: bool) -> Position:
+        return [_INNER, self.fingerprint, list(self.evidence), own(row, after)]
+
+    def position_in(self, root: Node, saved: Position) -> Position:
+        if fits(saved, [lambda tag: tag == _INNER, anything, anything, anything]):
+            _, fingerprint, evidence, saved = saved
+            if fingerprint != self.fingerprint:
+                now = PipelineIdentity(root).outline
+                raise CheckpointError(
+                    f"its ops, or the sizes of its files, were not those of {now}"
+                )
+            check_evidence(self.evidence, evidence)
+        check_position(root, saved)
+        return saved

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.columns.types import Indices
-from mploader.determinism.origins import locate
+from mploader.graph.origins import locate
+from mploader.terminal import printable
 
 _PAGE_BYTES = 256
 TASK, BEAT, ELEMENT = range(3)
@@ -31,7 +32,7 @@ class Activity(NamedTuple):
     def __str__(self) -> str:
         if not self.op:
             return "on the next element"
-        return f"in {self.op}" if self.element is None else locate(self.op, self.element)
+        return printable(f"in {self.op}" if self.element is None else locate(self.op, self.element))
 
 
 class Heartbeat:
@@ -41,6 +42,10 @@ class Heartbeat:
         view = memoryview(bytearray(_PAGE_BYTES) if memory is None else memory)
         self.words = view[:_LABEL_AT].cast("q")
         self._label = view[_LABEL_AT:_PAGE_BYTES]
+
+    def claim_process(self) -> None:
+        """Makes this the page that `beat` writes to."""
+        _own_words[0] = self.words
 
     def start_task(self, task: int) -> None:
         self.words[TASK] = task
@@ -55,6 +60,14 @@ class Heartbeat:
     def read(self) -> Activity:
         label = bytes(self._label).rstrip(b"\0").decode(errors="replace")
         return Activity(self.words[TASK], self.words[BEAT], self.words[ELEMENT], label)
+
+
+_own_words = [Heartbeat().words]
+
+
+def beat() -> None:
+    """Shows that our own code is making headway, as through a file, so that no timeout is due."""
+    _own_words[0][BEAT] += 1
 
 
 def page_label(label: str) -> bytes:

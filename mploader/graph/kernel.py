@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context, Request
 from mploader.graph.cursor import Chunks, Cursor, Reader, Reading, only
 from mploader.graph.node import Indexed, Node, Stream, Traits
+from mploader.graph.position_shapes import anything
 from mploader.graph.positions import Position
 
 Transformed = Reading[bool | None]
@@ -38,6 +39,9 @@ class Kernel(Stream):
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         """In place of `apply`, for a kernel that must see its inner position or choose its input."""
         return in_steps(self, reader, context, lambda chunk: self.apply(chunk, context))
+
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, anything] if self.traits.expands else self.input
 
     def stream(self, context: Context, position: Position) -> Cursor:
         outer, (inner,) = peel([self.traits.expands], position)

@@ -12,6 +12,7 @@ from typing_extensions import dataclass_transform
 
 from mploader.graph.chunk import Chunk
 from mploader.graph.cursor import Cursor
+from mploader.graph.depth import make_room
 from mploader.graph.positions import Position
 
 if TYPE_CHECKING:
@@ -107,6 +108,10 @@ class Node(_Fields):
         return isinstance(self, Indexed) and all(node.indexed for node in self.inputs)
 
     @cached_property
+    def _depth(self) -> int:
+        return 1 + max((node._depth for node in self.inputs), default=0)
+
+    @cached_property
     def label(self) -> str:
         """What errors and profiles call the op."""
         if self.name is not None or self.fn is None:
@@ -130,6 +135,10 @@ class Stream(Node):
         """The elements from `position` on."""
         raise NotImplementedError
 
+    def position_shape(self, position: Position) -> Any:
+        """The shape that a saved `position` must have; see `position_shapes.py`."""
+        return self.input
+
 
 class IndexedSource(Indexed):
     """Has `count` elements, and no inputs."""
@@ -149,8 +158,13 @@ class Pipeline:
             raise TypeError("make a Dataset with Dataset.from_source, Dataset.range or the like")
         if not (node.name is None or isinstance(node.name, str)):
             raise TypeError(f"name must be a str, not {node.name!r}")
+        make_room(node._depth)
         node.check()
         self._node = node
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        make_room(self._node._depth)
 
 
 def children(node: Node) -> tuple[Node, ...]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from mploader.columns.types import Array, Rows
 from mploader.determinism import seeding
-from mploader.determinism.origins import locate
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.failure import Failure, preview
 from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.node import Node
+from mploader.graph.origins import locate, sharpener
 
 Function = Callable[..., Any]
 
@@ -27,7 +27,9 @@ def failure_at(
     if isinstance(error, KeyboardInterrupt):
         raise error
     where = locate(context.op(node).timer.label, int(origin))
-    return Failure(error, where + "".join(f", on input {preview(value)}" for value in shown))
+    failure = Failure(error, where=where + "".join(f", on input {preview(v)}" for v in shown))
+    failure.sharpen = sharpener(int(origin))
+    return failure
 
 
 def call_each(
@@ -84,12 +86,16 @@ def call_together(
         if isinstance(items, (list, tuple)) and len(items) == len(chunk):
             return chunk.holding(Rows(list(items)))
         trouble = f"returned {preview(items)}, and not a list of {len(chunk)}"
-    except Exception as error:
-        trouble = f"raised {Failure(error)}"
+    except (Exception, SystemExit) as error:
+        trouble = f"raised {type(error).__name__}: {error}"
     chunk = call_each(node, context, chunk, one)
+    call = f"{getattr(many, '__name__', 'the batched call')} of {node.label}"
     if not chunk.failed:
-        call = f"{getattr(many, '__name__', 'the batched call')} of {node.label}"
         context.warn(call, f"{call} {trouble}. Those elements were read again, one at a time.")
+    elif all(isinstance(f.error, NotImplementedError) for f in chunk.failures().values()):
+        # The source has no single reads, so it is the first error that tells what is wrong.
+        remark = f"after {call} {trouble}"
+        return chunk.failing({row: f.noting(remark) for row, f in chunk.failures().items()})
     return chunk
 
 

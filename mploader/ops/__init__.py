@@ -1,1 +1,1 @@
-"""One file per op."""
+"""One file for each op, or for a few that share their logic."""

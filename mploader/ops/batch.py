@@ -9,13 +9,14 @@ import numpy as np
 from mploader.columns.convert import concat, to_columns
 from mploader.columns.stack import Mismatch, Padding, stack, stack_all
 from mploader.columns.types import Column, Ragged, Rows, offsets_of
-from mploader.determinism.origins import name_origin
+from mploader.elements.depth import with_whole_stack
 from mploader.elements.spec import Spec
 from mploader.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
+from mploader.graph.origins import name_origin
 from mploader.graph.user_calls import failure_at
 
 
@@ -120,11 +121,11 @@ class Group(Batch):
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:
     """The one batch that `combine` makes of a chunk's column, or the failure that prevents it."""
     if failures := list(chunk.failures().values()):
-        failure = next((failure for failure in failures if failure.fatal), failures[0])
+        failure = max(failures, key=lambda failure: failure.severity)
         fails_others = len(chunk) > 1 and not failure.fatal
         return failure.noting(f"which fails its batch of {len(chunk)}") if fails_others else failure
     try:
-        return combine(chunk.column)
+        return with_whole_stack(combine, chunk.column)
     except Mismatch as error:
         origin = chunk.origins[error.row]
         culprit, first = name_origin(origin), name_origin(chunk.origins[0])

@@ -16,6 +16,7 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position
 from mploader.graph.chunk import join
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import SpecOf, Stream
+from mploader.graph.position_shapes import COUNT
 from mploader.graph.positions import LazyPosition
 from mploader.graph.user_calls import call_each
 from mploader.ops.batch import batch_of, padded_spec
@@ -71,6 +72,9 @@ class Bucket(Stream):
         padding = self.paddings[0] and self.paddings[0]._replace(default=None)
         return padded_spec(self.input.input, of, None, padding)
 
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, COUNT, [COUNT] * (len(self.sizes) + 1)]
+
     def stream(self, context: Context, position: Position) -> Chunks:
         sizes = [*self.sizes, 1]
         start, read, done = position or (None, 0, [0] * len(sizes))
@@ -98,6 +102,7 @@ class Bucket(Stream):
             while chunk := (yield from reader.read()):
                 chunk, buckets = _unpair(chunk, len(self.sizes))
                 fresh, anchor = read + np.arange(len(chunk)) >= np.array(done)[buckets], oldest()
+                fresh[[row for row, failure in chunk.failures().items() if failure.fatal]] = True
                 full, rests = [], []
                 for bucket in np.unique(buckets[fresh]).tolist():
                     rows = np.flatnonzero(fresh & (buckets == bucket))

@@ -12,13 +12,15 @@ from mploader.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY
-from mploader.graph.node import Stream
+from mploader.graph.node import MAX_LENGTH, Stream
+from mploader.graph.position_shapes import COUNT
 from mploader.graph.positions import LazyPosition
 from mploader.ops.shuffle import Reordering
 
 _SWEEP_EVERY = 4
 _LEAST_ANCHOR_GAP = 1024
 _DRAINED_AT_ONCE = 256
+_EMPTY_PLACE = -MAX_LENGTH
 
 
 class BufferShuffle(Reordering, Stream):
@@ -34,6 +36,9 @@ class BufferShuffle(Reordering, Stream):
 
     size: int
 
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, COUNT, COUNT]
+
     def stream(self, context: Context, position: Position) -> Chunks:
         start, read, skip = position or (None, 0, 0)
         buffer = _Buffer(self.size, self.order_seed(context, context.pass_key), read)
@@ -45,7 +50,12 @@ class BufferShuffle(Reordering, Stream):
             nonlocal sent
             first, sent = sent, sent + len(chunk)
             chunk = chunk.at(positions.stepped(partial(_position, anchors[0], first)))
-            return chunk.slice(max(0, skip - first), len(chunk)) if sent > skip else EMPTY
+            chunk = chunk.after_replay(skip - first)
+            if read and (chunk.origins == _EMPTY_PLACE).any():
+                return Chunk.of_misfit(
+                    f"the input of {self.label} is not the one that the state was saved with"
+                )
+            return chunk
 
         with context.read(self.input, start) as reader:
             while chunk := (yield from reader.read(gap - buffer.read % gap)):
@@ -61,7 +71,7 @@ class BufferShuffle(Reordering, Stream):
                     len(anchors) > 1 and anchors[1].read <= buffer.read - _SWEEP_EVERY * self.size
                 ):
                     anchors.popleft()
-        for chunk in buffer.drain(context.execution.limits.chunk_bytes):
+        for chunk in buffer.drain(context.chunk_bytes):
             yield placed(chunk)
 
 
@@ -83,7 +93,7 @@ class _Buffer:
     def __init__(self, size: int, seed: int, read: int) -> None:
         self.read = read
         self._size, self._seed = size, seed
-        self._held: list[tuple[Any, int, int]] = [(None, 0, 0)] * min(read, size)
+        self._held: list[tuple[Any, int, int]] = [(None, 0, _EMPTY_PLACE)] * min(read, size)
 
     def _places(self, steps: Indices) -> list[int]:
         places = (hashing.digest(self._seed, steps) % np.uint64(self._size)).view(np.int64)

@@ -13,6 +13,7 @@ from mploader.columns.copying import own_objects
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.node import Stream, Traits
+from mploader.graph.position_shapes import COUNT
 
 
 class _Prefix:
@@ -60,6 +61,9 @@ class Cache(Stream):
     traits = Traits(keeps_elements=True, keeps_length=True)
 
     prefixes: _Prefixes = field(default_factory=_Prefixes)
+
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         inner, count = position or (None, 0)

@@ -21,6 +21,7 @@ from mploader.graph.node import (
     Stream,
     limit_of,
 )
+from mploader.graph.position_shapes import anything, fits
 
 
 class Concatenate(Indexed, Stream):
@@ -55,6 +56,13 @@ class Concatenate(Indexed, Stream):
             wanted = request.select(rows, request.indices[rows] - self._starts[index])
             parts.append(context.on_branch(index).fetch(self.inputs[index], wanted))
         return merge(parts, choices)
+
+    def position_shape(self, position: Position) -> Any:
+        numbers = range(len(self.inputs))
+        return [
+            numbers,
+            self.inputs[position[0]] if fits(position, [numbers, anything]) else anything,
+        ]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         first, inner = position or (0, None)

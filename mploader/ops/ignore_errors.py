@@ -1,7 +1,11 @@
 """`ignore_errors`."""
 
+from typing import Any
+
 from mploader.graph import Chunks, Context, Position, positions
+from mploader.graph.failure import Severity
 from mploader.graph.node import Stream, Traits
+from mploader.graph.position_shapes import COUNT
 
 
 class IgnoreErrors(Stream):
@@ -15,6 +19,9 @@ class IgnoreErrors(Stream):
 
     limit: int | None
 
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, COUNT]
+
     def stream(self, context: Context, position: Position) -> Chunks:
         start, dropped = position or (None, 0)
         with context.read(self.input, start) as reader:
@@ -27,7 +34,7 @@ class IgnoreErrors(Stream):
                     first = row + 1
                     if failure is None:
                         break
-                    if failure.fatal:
+                    if failure.severity > Severity.ELEMENT:
                         yield counted.slice(row, first)
                     elif self.limit is not None and dropped >= self.limit:
                         remark = f"after {self.label} had skipped its limit of {self.limit}"

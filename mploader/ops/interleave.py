@@ -2,7 +2,7 @@
 
 from collections import deque
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.cursor import Pause, Reading, only
 from mploader.graph.expansion import Expansion
 from mploader.graph.kernel import Delegating
+from mploader.graph.position_shapes import COUNT, anything, optional
 from mploader.graph.positions import LazyPosition, Positions
 
 # On a resume, reading past this many elements is taken to cost as much as opening a stream again.
@@ -34,6 +35,11 @@ class Interleave(Delegating):
 
     cycle_length: int
     block_length: int
+
+    def position_shape(self, position: Position) -> Any:
+        slot = optional([self.input, COUNT, optional([range(2), anything])])
+        cycle = self.cycle_length
+        return [self.input, COUNT, range(cycle), range(self.block_length), [slot] * cycle]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         cycle = _Cycle(self, context)
@@ -85,9 +91,12 @@ class _Cycle:
 
     def _open(self, element: Chunk, position: Position = None) -> _Slot:
         done, inner = position or (False, None)
+        done = done and not any(failure.fatal for failure in element.failures().values())
         reader = Reader(only(EMPTY), position)
         if not done:
-            reader = self._node.delegate(element, self._context, inner)
+            reader = self._node.delegate(
+                element, self._context.side_by_side(len(self._slots)), inner
+            )
         self._read += 1
         return _Slot(self._read - 1, element.positions, reader)
 

@@ -159,12 +159,16 @@ class StreamMix(Mix, Stream):
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.inputs[1:]])
 
+    def position_shape(self, position: Position) -> Any:
+        return list(self.inputs)
+
     def stream(self, context: Context, position: Position) -> Chunks:
         starts = position or [None] * len(self.inputs)
+        each = context.side_by_side(len(self.inputs) - 1)
         with ExitStack() as stack:
             chooser = stack.enter_context(context.read(self.input, starts[0]))
             readers = [
-                stack.enter_context(context.on_branch(index).read(node, starts[index + 1]))
+                stack.enter_context(each.on_branch(index).read(node, starts[index + 1]))
                 for index, node in enumerate(self.inputs[1:])
             ]
             while not all(r.ended for r in readers) and (chunk := (yield from chooser.read())):

@@ -9,6 +9,7 @@ from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import INFINITE, MAX_LENGTH, Indexed, Stream, Traits, walk
+from mploader.graph.position_shapes import COUNT
 
 
 class Repeat(Indexed, Stream):
@@ -34,12 +35,12 @@ class Repeat(Indexed, Stream):
             raise ValueError("a dataset holds at most 2**63 - 1 elements; repeat() is endless")
 
     @cached_property
-    def _depth(self) -> int:
+    def _nesting(self) -> int:
         return len({node.identity for node in walk(self) if isinstance(node, Repeat)})
 
     def _pass_key(self, pass_key: Any, number: Any) -> Any:
         """The first pass keeps its key, so that adding a `repeat` leaves that pass as it was."""
-        later = hashing.digest(pass_key, self._depth, number)
+        later = hashing.digest(pass_key, self._nesting, number)
         if isinstance(number, int):
             return later if number else pass_key
         return np.where(number > 0, later, np.asarray(pass_key, np.uint64))
@@ -52,6 +53,9 @@ class Repeat(Indexed, Stream):
         first = int(passes[0])
         pass_keys = self._pass_key(request.pass_keys, first if (passes == first).all() else passes)
         return context.fetch(self.input, Request(indices, pass_keys))
+
+    def position_shape(self, position: Position) -> Any:
+        return [COUNT, self.input]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         number, inner = position or (0, None)

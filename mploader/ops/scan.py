@@ -9,6 +9,7 @@ from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Delegating, Kernel, Transformed, in_steps
 from mploader.graph.node import Traits
+from mploader.graph.position_shapes import COUNT, optional
 from mploader.graph.positions import LazyPosition
 from mploader.graph.user_calls import call_each
 from mploader.ops.scan_state import StateCodec
@@ -55,6 +56,9 @@ class Scan(Delegating):
     def traits(self) -> Traits:
         return Traits(keeps_length=True, helper=self.kernel)
 
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, optional(StateCodec(self.initial).can_decode), COUNT, COUNT]
+
     def stream(self, context: Context, position: Position) -> Chunks:
         codec = StateCodec(self.initial)
         start, saved, count, skip = position or (None, None, 0, 0)
@@ -67,7 +71,7 @@ class Scan(Delegating):
                     while part := (yield from steps.read()):
                         state = partial(_position, codec, mark, carry, count)
                         dropped = min(skip, len(part))
-                        yield part.at(positions.stepped(state)).slice(dropped, len(part))
+                        yield part.at(positions.stepped(state)).after_replay(dropped)
                         done, count, skip = done + len(part), count + len(part), skip - dropped
                         if (end := steps.position()) is None or end[1] is None:
                             return  # A worker has failed for good, and the carry is lost.

@@ -49,6 +49,13 @@ class StateCodec:
             raise _Unsaveable
         return [self._layouts.index(layout), *map(self._encode, layout.children(value))]
 
+    def can_decode(self, saved: Any) -> bool:
+        try:
+            self.decode(saved)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return False
+        return True
+
     def decode(self, saved: Any) -> Any:
         return self._decode(saved[0])
 

@@ -5,6 +5,7 @@ from typing import Any
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import INFINITE, Indexed, Node, Traits, walk
+from mploader.terminal import printable
 
 
 class Reordering(Node):
@@ -29,8 +30,8 @@ class Shuffle(Reordering, Indexed):
         if not self.input.indexed:
             culprit = next(node for node in walk(self.input) if not node.indexed)
             raise ValueError(
-                f"shuffle() needs an indexed dataset, and {culprit.label} makes this one a stream; "
-                "give shuffle a buffer_size, or move it before that op"
+                f"shuffle() needs an indexed dataset, and {printable(culprit.label)} makes this one a "
+                "stream; give shuffle a buffer_size, or move it before that op"
             )
         if self.cardinality == INFINITE:
             raise ValueError(

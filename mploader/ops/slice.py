@@ -1,11 +1,13 @@
 """`take`, `skip` and `shard`: every so many elements of a range."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Stream, Traits, limit_of
+from mploader.graph.position_shapes import COUNT
 
 
 class Slice(Indexed, Stream):
@@ -33,6 +35,9 @@ class Slice(Indexed, Stream):
 
     def get(self, request: Request, context: Context) -> Chunk:
         return context.fetch(self.input, request.at(request.indices * self.step + self.start))
+
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         inner, seen = position or (None, 0)

@@ -8,9 +8,11 @@ from mploader.columns import unstack
 from mploader.columns.convert import concat, to_columns
 from mploader.columns.types import ARRAYS, SCALARS, Column, Dense, Indices, Ragged, Record, Rows
 from mploader.elements.copying import own
+from mploader.elements.depth import with_whole_stack
 from mploader.graph import Chunk, Context, Failure, Position, Reader
 from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
+from mploader.graph.position_shapes import COUNT, optional
 from mploader.graph.user_calls import call_each
 
 
@@ -25,12 +27,15 @@ class Unbatch(Kernel):
     def check(self) -> None:
         known_spec(self)
 
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, optional(COUNT)]
+
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         def rest_of(chunk: Chunk) -> Chunk:
             nonlocal inner
             slices = self.apply(chunk, context)
-            delivered, inner = min(inner or 0, len(slices)), None
-            return slices.slice(delivered, len(slices))
+            delivered, inner = inner or 0, None
+            return slices.after_replay(delivered)
 
         return in_steps(self, reader, context, rest_of)
 
@@ -48,7 +53,13 @@ class Unbatch(Kernel):
 
 
 def _slices(element: Any) -> Column:
-    return unstack.slices(own(element))
+    return with_whole_stack(lambda: _shallow(unstack.slices(own(element))))
+
+
+def _shallow(column: Column) -> Column:
+    """Other ops count on columns having few levels."""
+    nested = isinstance(column, Record) and any(type(field) is Record for field in column.fields)
+    return Rows(column.rows()) if nested else column
 
 
 def _merge_axes(column: Column) -> tuple[Column, Indices] | None:

@@ -35,8 +35,12 @@ class Zip(Indexed, Stream):
     def get(self, request: Request, context: Context) -> Chunk:
         return self._zip([context.fetch(node, request) for node in self.inputs])
 
+    def position_shape(self, position: Position) -> Any:
+        return list(self.inputs)
+
     def stream(self, context: Context, position: Position) -> Chunks:
         starts = zip(self.inputs, position or [None] * len(self.inputs), strict=True)
+        context = context.side_by_side(len(self.inputs))
         with ExitStack() as stack:
             readers = [stack.enter_context(context.read(node, start)) for node, start in starts]
             while True:
@@ -51,7 +55,7 @@ class Zip(Indexed, Stream):
         columns = (part.column for part in parts)
         chunk = parts[self.lead].holding(_nest(self.structure, columns, len(parts[0])))
         failures = [item for part in reversed(parts) for item in part.failures().items()]
-        return chunk.failing(dict(sorted(failures, key=lambda item: item[1].fatal)))
+        return chunk.failing(dict(sorted(failures, key=lambda item: item[1].severity)))
 
 
 def _nest(structure: Any, columns: Iterator[Column], count: int) -> Column:

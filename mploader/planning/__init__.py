@@ -1,1 +1,1 @@
-"""Passes over a pipeline. Each gives plain nodes, and none runs anything."""
+"""Passes over a pipeline. Each gives plain nodes, with no scheduler in them."""

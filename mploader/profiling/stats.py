@@ -12,6 +12,7 @@ from mploader.coordinator.counters import Totals, WorkerCounters
 from mploader.coordinator.engine import Engine
 from mploader.delivery.consumer_counters import ConsumerCounters
 from mploader.graph.node import Node, walk
+from mploader.graph.origins import name_origin
 
 _SLOWEST_SHOWN = 5
 
@@ -69,6 +70,8 @@ class SlowElement:
     op: str
     element: int
     seconds: float
+    source: str
+    """`element` in words: its index, or its file and place."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ def take_stats(engine: Engine) -> Stats:
     seconds = consumer.latest - (consumer.began or 0.0)
     nodes = {counters.ops[node.identity].number: node for node in walk(engine.root)}
     slow = [
-        SlowElement(nodes[number].label, element, took)
+        SlowElement(nodes[number].label, element, took, name_origin(element))
         for number, own in enumerate(totals.ops)
         for took, element in own.slowest
     ]

@@ -9,7 +9,6 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mploader.determinism.origins import name_origin
 from mploader.profiling.interval import Figures
 from mploader.profiling.units import duration, percent, rate, size
 from mploader.terminal import printable
@@ -115,8 +114,7 @@ def stats_report(stats: Figures) -> RenderableType:
     parts += ["", op_table(stats)]
     if stats["slowest"]:
         rows = [
-            [slow["op"], name_origin(slow["element"]), duration(slow["seconds"])]
-            for slow in stats["slowest"]
+            [slow["op"], slow["source"], duration(slow["seconds"])] for slow in stats["slowest"]
         ]
         parts += ["", table(["slowest calls", "on", "time"], rows, left=(0, 1))]
     return Group(*parts)

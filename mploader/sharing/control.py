@@ -11,6 +11,7 @@ from typing import Any
 from mploader.coordinator.autoscaler import parse_workers
 from mploader.coordinator.engine import Engine
 from mploader.errors import Error
+from mploader.interrupts import interrupts_deferred
 from mploader.profiling.stats import take_stats
 from mploader.sharing import sockets
 
@@ -18,9 +19,10 @@ log = logging.getLogger("mploader")
 
 _LONGEST_REQUEST = 4096
 _ANSWER_SECONDS = 20
+UNSEEN = ", or it was started with MPLOADER_CONTROL=0"
 
 
-class _Job:
+class _RunningLoaders:
     """This process's running loaders. It listens only while there are some."""
 
     def __init__(self) -> None:
@@ -37,7 +39,8 @@ class _Job:
             try:
                 if self._listener is None:
                     job_pids()  # Sweeps away what killed jobs have left.
-                    self._listener = sockets.Listener(f"job-{os.getpid()}", self._serve)
+                    with interrupts_deferred():
+                        self._listener = sockets.Listener(f"job-{os.getpid()}", self._serve)
             except (OSError, Error) as error:
                 log.info("`mploader top` cannot see this process: %s", error)
 
@@ -73,9 +76,9 @@ class _Job:
         ]
 
 
-_job = _Job()
-os.register_at_fork(after_in_child=_job.__init__)  # type: ignore[misc]
-announce = _job.add
+_running = _RunningLoaders()
+os.register_at_fork(after_in_child=_running.__init__)  # type: ignore[misc]
+announce = _running.add
 
 
 def job_pids() -> list[int]:
@@ -84,7 +87,7 @@ def job_pids() -> list[int]:
 
 def ask(pid: int, **request: Any) -> list[dict[str, Any]]:
     """The statistics of a job's loaders, or of those with a `name`, after any `resize`."""
-    gone = Error(f"process {pid} has no running loader; `mploader top` lists those that do")
+    gone = Error(f"process {pid} has no running loader{UNSEEN}; `mploader top` lists the others")
     try:
         if (sock := sockets.connect(f"job-{pid}")) is None:
             raise gone

@@ -1,12 +1,15 @@
 """What all sources over a list of files have in common."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
-from mploader.graph.node import Node, Traits
+from mploader.graph.fingerprint import HasEvidence
+from mploader.graph.node import Traits
+from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import File, fingerprint
 
 
-class FileSource(Node):
+class FileSource(HasEvidence):
     shown: ClassVar[tuple[str, ...]] = ("files",)
     traits = Traits(costly=True)
 
@@ -15,3 +18,21 @@ class FileSource(Node):
     @property
     def files(self) -> str:
         return fingerprint([file.size for file in self.file_list])
+
+    @property
+    def settings(self) -> str:
+        """The options that change its elements, but that released fingerprints leave out."""
+        return ""
+
+    def evidence(self, brief: bool) -> FileSample:
+        return self.sample_of(self.file_list, brief)
+
+    def sample_of(self, files: Sequence[File], brief: bool = True) -> FileSample:
+        paths = [file.path for file in files]
+        return FileSample.of(
+            paths,
+            lambda row: (files[row].system, paths[row]),
+            files[0].listing,
+            brief,
+            self.settings,
+        )

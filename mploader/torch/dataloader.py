@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput
 from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
 from mploader.torch.progress import Progress
+
+_FORMAT = 1
 
 
 class DataLoader(data.DataLoader):  # type: ignore[misc]
@@ -66,7 +69,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered, as plain JSON data."""
         if self._loaded is not None:
-            return checkpoint.seal(self._loaded)
+            return checkpoint.seal(self._loaded, _FORMAT)
         progress, states = self._progress, Generators(self).read()
         used = progress.start if progress else states
         return checkpoint.seal(
@@ -74,16 +77,25 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
                 "outline": self._outline(),
                 "generators": {name: states[name] for name in used},
                 "epoch": None if progress is None or progress.finished else progress.save(),
-            }
+            },
+            _FORMAT,
         )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`, and put back the generators that it draws from."""
         fields = checkpoint.unseal(state, ("outline", "generators", "epoch"))
         if fields["outline"] != self._outline():
+            pairs = zip_longest(str(fields["outline"]).split(", "), self._outline().split(", "))
+            then, now = next(pair for pair in pairs if pair[0] != pair[1])
             raise CheckpointError(
-                "the state is from a different DataLoader.\n"
-                f"  saved: {fields['outline']}\n  now:   {self._outline()}"
+                f"the state is from a different DataLoader: it had {then}, and this has {now}"
+            )
+        if not (
+            Generators(self).can_write(fields["generators"])
+            and Progress.can_resume(self, fields["epoch"])
+        ):
+            raise CheckpointError(
+                "the state is damaged: its generators or its position are not whole"
             )
         if self._progress is not None:
             self._progress.stale = True

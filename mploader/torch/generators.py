@@ -37,6 +37,16 @@ class Generators:
         states["numpy"] = [numpy_state[0], _text(numpy_state[1]), *numpy_state[2:]]
         return states
 
+    def can_write(self, states: Any) -> bool:
+        current = self.read()
+        try:
+            self.write(states)
+        except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError):
+            return False
+        finally:
+            self.write(current)
+        return True
+
     def write(self, states: States) -> None:
         for name, state in states.items():
             if name == "random":

@@ -8,8 +8,10 @@ import torch
 from torch.utils import data
 
 from mploader.errors import CheckpointError
+from mploader.graph.position_shapes import COUNT, fits
 from mploader.torch import internals
 from mploader.torch.generators import Generators, States, samplers
+from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
 from mploader.torch.sampling import Sampling
 
 
@@ -44,6 +46,25 @@ class Progress:
             "position": position,
         }
 
+    @staticmethod
+    def can_resume(loader: Any, saved: Any) -> bool:
+        """Whether `saved` has the form that `save` gives it, or is None."""
+        shapes = {
+            "start": Generators(loader).can_write,
+            "sampler epochs": lambda epochs: (
+                type(epochs) is list and all(e is None or type(e) is int for e in epochs)
+            ),
+            "delivered": COUNT,
+            "witness": COUNT,
+            "position": pipeline(
+                loader, SamplerSlot(), WorkerStart(loader.dataset, loader.num_workers, None)
+            ),
+        }
+        return saved is None or (
+            type(saved) is dict
+            and all(key in saved and fits(saved[key], shape) for key, shape in shapes.items())
+        )
+
     @classmethod
     def resumed(cls, loader: Any, generators: Generators, saved: dict[str, Any]) -> Progress:
         for sampler, epoch in zip(_with_epochs(loader), saved["sampler epochs"], strict=False):
@@ -53,6 +74,8 @@ class Progress:
         progress = cls(loader, generators)
         progress.position = saved["position"] if progress.is_iterable else saved["delivered"]
         for _ in range(saved["delivered"]):
+            if progress.sampling.is_spent:
+                break
             progress.sampling.advance()
         # Ranks commonly all load the state that one of them saved.
         sharded = any(

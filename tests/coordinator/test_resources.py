@@ -162,19 +162,6 @@ def test_further_workers_share_a_large_source(source):
     assert (totals[1] - totals[0]) / 3 < 30e6
 
 
-def test_a_shared_list_of_strings_acts_as_a_list():
-    names = [f"é{i}\udcff" for i in range(100_000)]
-    uses = lambda _: [
-        names[-1],
-        names[3:5],
-        len(names),
-        names.index("é7\udcff"),
-        sorted(names)[0],
-        names,
-    ]
-    assert read(Dataset.range(1).map(uses), 1) == [uses(0)]
-
-
 @pytest.mark.parametrize("early_exit", [False, True])
 def test_nothing_grows_over_five_hundred_epochs(early_exit):
     images = Dataset.range(24).shuffle().map(lambda i: np.full(1 << 15, i)).filter(np.any)

@@ -234,3 +234,19 @@ def test_a_long_chain_of_concatenations():
     for start in range(1, 1200):
         dataset = dataset.concatenate(Dataset.range(start, start + 1))
     assert plain(read(dataset.map(int), 1)) == list(range(1200))
+
+
+@pytest.mark.parametrize("error", [KeyError("no such batch"), SystemExit(3)])
+def test_a_source_with_only_getitems_shows_the_error_of_that(error):
+    class Source(list):
+        def __getitems__(self, indices):
+            raise error
+
+        def __getitem__(self, index):
+            raise NotImplementedError
+
+    with pytest.raises(NotImplementedError) as caught:
+        list(Dataset.from_source(Source("ab")))
+    assert f"__getitems__ of from_source(Source) raised {type(error).__name__}" in str(
+        caught.value.__notes__
+    )

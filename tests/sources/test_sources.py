@@ -99,7 +99,7 @@ def test_a_file_that_changed_size_is_refused_on_resume(tmp_path):
         path.write_text("aa\nb\nc\n")
         with (
             Loader(build(path), 0) as loader,
-            pytest.raises(CheckpointError, match=r"files have changed|now has 7"),
+            pytest.raises(CheckpointError, match=r"files have changed|a.txt has other content"),
         ):
             loader.load_state_dict(state)
             list(loader)

@@ -12,7 +12,7 @@ Clone = Callable[[Any], Any]
 """Pickles a value as a reply would be, and unpickles it."""
 
 
-class Cursor(Protocol):
+class OpenTask(Protocol):
     """A piece of work that a worker advances one turn at a time."""
 
     def advance(self, send: Callable[[Payload], None], clone: Clone) -> bool:
@@ -30,7 +30,7 @@ class Job(Protocol):
     def start(self, index: int, heartbeat: Any) -> None:
         """Called in each new worker. `heartbeat` is memory that the pool's owner can always read."""
 
-    def open(self, task: int, serialized: Serialized) -> Cursor: ...
+    def open(self, task: int, serialized: Serialized) -> OpenTask: ...
 
     def reduce(self, value: Any) -> Any:
         """Special ways to pickle values, as in `Pickler.reducer_override`."""
@@ -105,6 +105,9 @@ class Pool(Protocol):
 
     def kill(self, worker: int) -> None:
         """`Died` follows."""
+
+    def retire(self, worker: int) -> None:
+        """As `kill`, for an idle worker, which may get a moment to clean up."""
 
     def trace(self, worker: int) -> None:
         """Asks for a worker's Python stack. `Traced` follows."""

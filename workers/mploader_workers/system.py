@@ -10,6 +10,7 @@ import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _LINUX = sys.platform.startswith("linux")
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -99,16 +100,49 @@ def peer_of(sock: socket.socket) -> tuple[int, int]:
     return sock.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), user.value
 
 
-def _cgroup_values(name: str, legacy: str) -> list[list[str]]:
-    """The words of a control file, for this process's cgroup and each one above it."""
-    root = Path("/sys/fs/cgroup")
-    folders = [root]
-    if _LINUX and Path("/proc/self/cgroup").exists():
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::/"):
-                own = Path(line.removeprefix("0::/"))
-                folders += [root / part for part in (own, *own.parents)]
-    groups = [[folder / name] for folder in folders] + [[root / path for path in legacy.split()]]
+class FileMapping(NamedTuple):
+    start: int
+    stop: int
+    offset: int
+    path: str
+    writable: bool
+    shared: bool
+
+
+def file_mappings() -> list[FileMapping]:
+    """The files in this process's memory, by address. Nothing, if the system does not tell.
+
+    The path of one that was removed or replaced ends in " (deleted)", so no file has it.
+    """
+    mappings = []
+    for line in Path("/proc/self/maps").read_bytes().splitlines() if _LINUX else ():
+        addresses, access, offset, _, _, *path = os.fsdecode(line).split(maxsplit=5)
+        if path and path[0].startswith("/"):
+            start, stop = (int(address, 16) for address in addresses.split("-"))
+            mappings.append(
+                FileMapping(start, stop, int(offset, 16), path[0], "w" in access, "s" in access)
+            )
+    return mappings
+
+
+def _cgroup_values(controller: str, name: str, *legacy: str) -> list[list[str]]:
+    """The words of a limit, for this process's cgroup and each one above it.
+
+    Version 2 has them in the file `name`. Version 1 has a tree for each controller, with `legacy`.
+    """
+    root, listing = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+    groups = [[root / name], [root / controller / file for file in legacy]]
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, own = line.split(":", 2)
+        folder = Path(own.lstrip("/"))
+        for level in (folder, *folder.parents):
+            if not controllers:
+                groups.append([root / level / name])
+            elif controller in controllers.split(","):
+                groups += [
+                    [root / tree / level / file for file in legacy]
+                    for tree in (controller, controllers)
+                ]
     found = [group for group in groups if all(os.access(path, os.R_OK) for path in group)]
     return [[word for path in group for word in path.read_text().split()] for group in found]
 
@@ -120,7 +154,7 @@ def usable_cores(ranks: int = 1) -> float:
         # A launcher that has bound each rank to its own cores has already divided them.
         with suppress(OSError):
             shared = max(own, len(os.sched_getaffinity(os.getppid())))
-    limits = _cgroup_values("cpu.max", "cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us")
+    limits = _cgroup_values("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     quotas = [int(quota) / int(period) for quota, period in limits if quota.isdigit()]
     return min(float(own), min([shared, *quotas]) / ranks)
 
@@ -128,7 +162,7 @@ def usable_cores(ranks: int = 1) -> float:
 def memory_limit() -> int:
     """The bytes of memory that this process's machine or container has."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = _cgroup_values("memory.max", "memory/memory.limit_in_bytes")
+    limits = _cgroup_values("memory", "memory.max", "memory.limit_in_bytes")
     return min([total, *(int(limit) for (limit,) in limits if limit.isdigit())])
 
 

@@ -15,7 +15,7 @@ from mploader.graph.failure import preview
 from mploader.sources.formats.column_names import column_index, normal
 from mploader.sources.formats.csv_header import Header, find_header, split_row
 from mploader.sources.formats.text import Lines
-from mploader.sources.io.damage import Damage
+from mploader.sources.io.damage import Damage, lacks_resources
 from mploader.sources.io.files import ByteStream, File
 from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
 
@@ -37,6 +37,10 @@ class Csv(Lines):
     quoted: bool = True
     decimal: str = "."
     skip_rows: int = 0
+
+    @property
+    def settings(self) -> str:
+        return f"skip_rows={self.skip_rows} and {'a' if self.column_names is None else 'no'} header"
 
     @cached_property
     def _headers(self) -> dict[str, tuple[Header, int]]:
@@ -145,7 +149,9 @@ class Csv(Lines):
             ]
         try:
             model = self._header(self.model)[0].names
-        except Exception:
+        except Exception as error:
+            if lacks_resources(error):
+                raise
             model = header.names  # That file reports its own trouble.
         if sorted(map(normal, model)) != sorted(map(normal, header.names)):
             model = header.names

@@ -12,11 +12,15 @@ from mploader.columns.types import PYTHON, Dense
 from mploader.elements.spec import INT64, Spec
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
+from mploader.graph.fingerprint import HasEvidence
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.graph.user_calls import call_each
 from mploader.sources.io.damage import reaching, require
+from mploader.sources.io.file_sample import Address, FileSample
 from mploader.sources.io.files import File, FileSystem, Options, fingerprint
-from mploader.sources.io.globbing import match, patterns_of
+from mploader.sources.io.globbing import match, new_listing, patterns_of
+from mploader.sources.memory.packed_text import packed_if_long
+from mploader.terminal import printable
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
 
@@ -70,7 +74,7 @@ def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
                 classes.setdefault(label, []).extend(found)
             elif found and len(folders) > 1:
                 warnings.warn(
-                    f"{len(found)} images in {url} are in no class folder, and are left out",
+                    f"{len(found)} images in {printable(url)} are in no class folder, and are left out",
                     stacklevel=3,
                 )
     if not classes:
@@ -86,12 +90,13 @@ def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
         owners=np.array(owners, np.int32),
         paths=list(paths),
         files=fingerprint(sizes),
+        listing=new_listing(),
         open_image=image.open,
         name=name,
     )
 
 
-class ImageFolder(IndexedSource):
+class ImageFolder(IndexedSource, HasEvidence):
     kind = "from_image_folder"
     shown = ("files",)
     traits = Traits(costly=True)
@@ -101,13 +106,23 @@ class ImageFolder(IndexedSource):
     paths: list[str]
     labels: Any
     files: str
+    listing: int
     open_image: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"paths": packed_if_long(self.paths)}
+
+    def _address(self, index: int) -> Address:
+        return self.systems[self.owners[index]], self.paths[index]
+
+    def evidence(self, brief: bool) -> FileSample:
+        return FileSample.of(self.paths, self._address, self.listing, brief)
 
     def spec(self, of: SpecOf) -> Any:
         return {"image": Spec((None, None, 3), np.dtype(np.uint8)), "label": INT64}
 
     def _load(self, index: int) -> dict[str, Any]:
-        system, path = self.systems[self.owners[index]], self.paths[index]
+        system, path = self._address(index)
         with (
             reaching(File(system, path, 0)),
             self.open_image(io.BytesIO(system.fs.cat_file(path))) as image,

@@ -1,54 +1,34 @@
 """`from_npy`."""
 
-import math
+import mmap
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import ARRAYS, SCALARS, Column, Dense, Indices, Rows
+from mploader.columns.types import ARRAYS, SCALARS, Array, Column, Dense, Indices, Rows, gather
 from mploader.elements.spec import Spec, common
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Node, SpecOf
+from mploader.graph.origins import Place
 from mploader.sources.file_source import FileSource
-from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage, source_error
+from mploader.sources.formats.npy_header import NpyHeader, read_npy_header
+from mploader.sources.io import recent
+from mploader.sources.io.damage import Damage, lasting, reaching, source_error, source_failure
 from mploader.sources.io.files import ByteStream, File
-from mploader.sources.records.format import Decoder, Format, RawRecords, grouped
+from mploader.sources.io.local_file import check_size
+from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
 from mploader.sources.records.stream import from_records
 
-_MAPS_KEPT = 16
-
-
-class _Header(NamedTuple):
-    shape: tuple[int, ...]
-    fortran: bool
-    dtype: np.dtype[Any]
-    offset: int
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
-
-
-def _read_header(data: ByteStream, mappable: bool) -> _Header:
-    head = data.read(8)
-    readers: dict[int, Any] = {
-        1: np.lib.format.read_array_header_1_0,
-        2: np.lib.format.read_array_header_2_0,
-    }
-    if len(head) < 8 or not head.startswith(np.lib.format.MAGIC_PREFIX) or head[6] not in readers:
-        raise Damage(compression_hint(head) or "it is not an .npy file of version 1 or 2")
-    shape, fortran, dtype = readers[head[6]](data)
-    if not shape or dtype.hasobject:
-        raise Damage("it holds a scalar or pickled objects, and not rows")
-    if fortran and not mappable:
-        raise Damage("it is in Fortran order, whose rows can be read only from a plain local file")
-    return _Header(shape, fortran, dtype, data.offset)
+_SURPLUS = (
+    "there is more in it than its header promises, which is left out. If numpy.save was called "
+    "on it several times, give each array a file of its own."
+)
 
 
 def from_npy(files: tuple[File, ...], max_record_bytes: int, name: str | None) -> Node:
@@ -57,18 +37,18 @@ def from_npy(files: tuple[File, ...], max_record_bytes: int, name: str | None) -
     return Npy(file_list=files, headers=tuple(map(_header_or_error, files)), name=name)
 
 
-def _header_or_error(file: File) -> _Header | str:
+def _header_or_error(file: File) -> NpyHeader | str:
     try:
         with file.open() as data:
-            header = _read_header(data, file.system.is_local)
+            header = read_npy_header(data, file.system.is_local)
         if header.fortran and _whole_rows(file, header) < header.shape[0]:
             raise Damage("the file is cut off")
     except Exception as error:
-        return str(source_error(file, error))
+        return str(lasting(file, error))
     return header
 
 
-def _whole_rows(file: File, header: _Header | str) -> int:
+def _whole_rows(file: File, header: NpyHeader | str) -> int:
     if isinstance(header, str):
         return 0
     if not header.row_bytes:
@@ -82,7 +62,7 @@ class Npy(FileSource, Indexed):
     kind = "from_npy"
     shown = ("files", "count")
 
-    headers: tuple[_Header | str, ...]
+    headers: tuple[NpyHeader | str, ...]
 
     @property
     def count(self) -> int:
@@ -110,8 +90,11 @@ class Npy(FileSource, Indexed):
         keys, parts = request.keys(context), []
         for index in np.unique(owners).tolist():
             here = np.flatnonzero(owners == index)
-            column, failed = self._rows(index, request.indices[here] - self._firsts[index], context)
-            parts.append(Chunk(column, keys[here], request.indices[here], failed=failed))
+            rows, origins = request.indices[here] - self._firsts[index], request.indices[here]
+            if context.is_inner(self):
+                origins = context.origins_in(Place(str(self.file_list[index]), "row"), rows + 1)
+            column, failed = self._rows(index, rows, context)
+            parts.append(Chunk(column, keys[here], origins, failed=failed))
         return merge(parts, owners)
 
     def _rows(self, index: int, rows: Indices, context: Context) -> tuple[Column, bool]:
@@ -119,12 +102,12 @@ class Npy(FileSource, Indexed):
         if isinstance(header, str):
             return Rows([Failure(SourceError(header))] * len(rows)), True
         whole = _whole_rows(file, header)
+        if file.size > header.offset + header.shape[0] * header.row_bytes:
+            context.warn(self.kind, f"{file}: {_SURPLUS}")
         try:
             present = self._read(index, header, whole, rows[rows < whole], context)
         except Exception as error:
-            return Rows(
-                [Failure(source_error(f"{file}, row {row + 1}", error)) for row in rows]
-            ), True
+            return Rows([source_failure(f"{file}, row {row + 1}", error) for row in rows]), True
         if len(present) == len(rows):
             return present, False
         missing = Damage(f"the file is cut off; its header promises {header.shape[0]:,} rows")
@@ -133,9 +116,9 @@ class Npy(FileSource, Indexed):
         return Rows([next(found) if row < whole else failure for row in rows]), True
 
     def _read(
-        self, index: int, header: _Header, whole: int, rows: Indices, context: Context
+        self, index: int, header: NpyHeader, whole: int, rows: Indices, context: Context
     ) -> Column:
-        file, maps = self.file_list[index], context.op(self).memo
+        file = self.file_list[index]
         form, shape = ARRAYS if len(header.shape) > 1 else SCALARS, header.shape[1:]
         if not (len(rows) and header.row_bytes):
             return Dense(np.empty((len(rows), *shape), header.dtype), form)
@@ -146,15 +129,24 @@ class Npy(FileSource, Indexed):
             ends = starts + np.diff(cuts, append=len(rows)) * header.row_bytes
             data = bytearray().join(file.read_ranges(starts.tolist(), ends.tolist()))
             return Dense(np.frombuffer(data, header.dtype).reshape(len(rows), *shape), form)
-        if index not in maps:
-            if len(maps) >= _MAPS_KEPT:  # Each map holds a descriptor.
-                del maps[next(iter(maps))]
-            order: Any = "F" if header.fortran else "C"
-            with file.raw():
-                maps[index] = np.memmap(
-                    file.path, header.dtype, "r", header.offset, (whole, *shape), order
-                )
-        return Dense(np.asarray(maps[index]), form).take(rows)
+        memory = recent.descriptors.get(context.op(self), index, partial(_map, file))
+        check_size(file.size, memory.size())
+        order: Any = "F" if header.fortran else "C"
+        array = np.ndarray((whole, *shape), header.dtype, memory, header.offset, order=order)
+
+        def copy_rows(out: Array) -> None:
+            # This may run later. Touching a page that is no longer in the file kills the process.
+            with reaching(file):
+                check_size(file.size, memory.size())
+            gather(array, rows, out)
+
+        return Dense.filled((len(rows), *shape), header.dtype, form, copy_rows)
+
+
+def _map(file: File) -> mmap.mmap:
+    with open(file.path, "rb") as stream:
+        check_size(file.size, os.fstat(stream.fileno()).st_size)
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,19 +162,21 @@ class StreamedNpy(Format):
     def read(
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
-        return grouped(self._rows(data))
+        return grouped(self._rows(data), data.bytes_at_once)
 
     def _rows(self, data: ByteStream) -> Iterator[tuple[Any, int, int]]:
-        header = _read_header(data, mappable=False)
+        header = read_npy_header(data, mappable=False)
         size = header.row_bytes
         if size > self.max_record_bytes:
             raise self.too_large()
+        width = max(1, size)
         for row in range(header.shape[0]):
             array = np.ndarray(
                 header.shape[1:], header.dtype, bytearray(data.exactly(size, "a row"))
             )
-            yield array[()], row * max(1, size), (row + 1) * max(1, size)
-        data.read(1)  # Reaching the end is what checks the compressor's checksum.
+            yield array[()], row * width, (row + 1) * width
+        if data.read(1):  # Reaching the end is also what checks the compressor's checksum.
+            yield Remark(_SURPLUS), header.shape[0] * width, (header.shape[0] + 1) * width
 
     def decoder(self, file: File) -> Decoder:
         return Decoder(lambda row: row)

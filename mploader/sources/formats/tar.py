@@ -19,10 +19,30 @@ _SECTOR = tarfile.BLOCKSIZE
 _ZEROS = bytes(_SECTOR)
 _MOST_METADATA_BYTES = 1 << 20
 _METADATA = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE)
-_PLAIN = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE)
+_PLAIN = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE, tarfile.GNUTYPE_SPARSE)
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _RESERVED = re.compile(r"__[^/]*__(/|$)")
+_HIDDEN_FOLDER = re.compile(r"(?:^|/)(\.(?!\.?/)[^/]*)/")
 _PAX_LENGTH = re.compile(rb"(\d{1,7}) ")
+
+
+class _Sparse(NamedTuple):
+    """A member that is stored without its holes."""
+
+    headers: bytes
+    full_size: int
+
+    def expand(self, stored: bytes) -> bytes | Damage:
+        try:
+            with tarfile.open(
+                fileobj=io.BytesIO(self.headers + stored + _ZEROS), mode="r:"
+            ) as archive:
+                member: Any = archive.next()
+                if member.size == self.full_size:
+                    return archive.extractfile(member).read()  # type: ignore[union-attr]
+        except (tarfile.TarError, AttributeError, ValueError):
+            pass
+        return Damage("the map of a sparse member is damaged")
 
 
 class _Member(NamedTuple):
@@ -31,11 +51,13 @@ class _Member(NamedTuple):
     size: int
     is_plain: bool
     start: int
+    sparse: _Sparse | None
 
 
 def _members(data: ByteStream) -> Iterator[_Member]:
     """The members that belong to samples. After each, the caller moves past its `size` bytes."""
     closed, start, overrides = False, data.offset, dict[bytes, bytes]()
+    pax = b""
     while sector := data.read(_SECTOR):
         if not any(sector) if len(sector) < _SECTOR else sector == _ZEROS:
             closed = closed or len(sector) == _SECTOR
@@ -54,22 +76,57 @@ def _members(data: ByteStream) -> Iterator[_Member]:
         if header.isdir() or header.islnk() or header.issym():
             size = 0
         if header.type in _METADATA:
-            overrides |= _metadata(header.type, data.exactly(size, "a tar header"))
+            body = data.exactly(size, "a tar header")
+            overrides |= _metadata(header.type, body)
+            if header.type == tarfile.XHDTYPE:
+                pax = sector + body + bytes(-size % _SECTOR)
         else:
             name = header.name
-            if b"path" in overrides:
-                name = overrides[b"path"].decode(errors="surrogateescape")
-            sparse = any(key.startswith(b"GNU.sparse") for key in overrides)
+            for key in (b"path", b"GNU.sparse.name"):
+                name = overrides[key].decode(errors="surrogateescape") if key in overrides else name
+            sparse = _sparse(header, sector, pax, overrides, data)
             named = _NAME.fullmatch(name)
             if named is None or header.isdir() or _RESERVED.match(name):
                 data.skip(size, name)
             else:
-                is_plain = header.type in _PLAIN and not sparse
-                yield _Member(named[1], named[2].lower(), size, is_plain, start)
+                yield _Member(
+                    named[1], named[2].lower(), size, header.type in _PLAIN, start, sparse
+                )
             start, overrides = data.offset + -size % _SECTOR, {}
         data.skip(-size % _SECTOR, "a member's padding")
     if not closed:
         raise Damage("the file is cut off: a tar archive ends with empty blocks")
+
+
+def _sparse(
+    header: tarfile.TarInfo,
+    sector: bytes,
+    pax: bytes,
+    overrides: dict[bytes, bytes],
+    data: ByteStream,
+) -> _Sparse | None:
+    """In GNU's own format, a long map of holes goes on in sectors of its own, which this reads."""
+    try:
+        if header.type == tarfile.GNUTYPE_SPARSE:
+            headers, goes_on = sector, sector[482]
+            while goes_on and len(headers) < _MOST_METADATA_BYTES:
+                headers += data.exactly(_SECTOR, "a tar header")
+                goes_on = headers[-8]
+            return _Sparse(headers, tarfile.nti(sector[483:495]))  # type: ignore[attr-defined]
+        size = overrides.get(b"GNU.sparse.realsize") or overrides.get(b"GNU.sparse.size")
+        return None if size is None else _Sparse(pax + sector, int(size))
+    except (tarfile.HeaderError, ValueError) as error:
+        raise Damage(f"a tar header is damaged ({error})") from None
+
+
+def _hidden_folder(samples: list[dict[str, Any]]) -> str | None:
+    for key in (sample["__key__"] for sample in samples):
+        if ("/." in key or key.startswith(".")) and (found := _HIDDEN_FOLDER.search(key)):
+            return (
+                f"the files in its hidden folder {found[1]} are samples too. To leave them out, "
+                'filter by "__key__", or make the archive with `tar --exclude`.'
+            )
+    return None
 
 
 def _metadata(kind: bytes, body: bytes) -> dict[bytes, bytes]:
@@ -97,7 +154,7 @@ class Tar(Format):
         if start and start == data.size:
             return iter(())
         data.seek(start)
-        return grouped(self._samples(data, stop, skim))
+        return grouped(self._samples(data, stop, skim), data.bytes_at_once)
 
     def _samples(self, data: ByteStream, stop: int, skim: bool) -> Iterator[tuple[Any, int, int]]:
         """A sample ends where the next begins, so that resuming there passes over nothing."""
@@ -111,15 +168,16 @@ class Tar(Format):
                 if start >= stop:
                     return
             sample.setdefault("__key__", member.key)
-            total += member.size
+            total += max(member.size, member.sparse.full_size if member.sparse else 0)
             damage = damage or self._fault(member, sample, total)
             if skim or damage:
                 data.skip(member.size, member.key)
                 sample[member.extension] = None
             else:
-                sample[member.extension] = data.exactly(
-                    member.size, f"{member.key}.{member.extension}"
-                )
+                content: Any = data.exactly(member.size, f"{member.key}.{member.extension}")
+                content = member.sparse.expand(content) if member.sparse else content
+                sample[member.extension] = content
+                damage = content if isinstance(content, Damage) else None
         if sample:
             yield damage or sample, start, NO_STOP if data.size is None else data.size
 
@@ -138,4 +196,4 @@ class Tar(Format):
         return next(self._samples(ByteStream(io.BytesIO(archive), len(archive)), NO_STOP, False))[0]
 
     def decoder(self, file: File) -> Decoder:
-        return Decoder(dict)
+        return Decoder(dict, warning=_hidden_folder)

@@ -2,25 +2,22 @@
 
 import codecs
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, ClassVar
 
-from mploader.sources.io.compression import compression_hint
+from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import ByteStream, File
-from mploader.sources.records.format import Decoder, Format, RawRecords
+from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 
 _READ_BYTES = 1 << 17
-_WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: 32,
-    codecs.BOM_UTF32_BE: 32,
-    codecs.BOM_UTF16_LE: 16,
-    codecs.BOM_UTF16_BE: 16,
-}
+_JSON_ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[{"]')
+_ONE_DOCUMENT = "it looks like one JSON document, and not one value a line"
 
 # Leaves a lone surrogate, which fails later as the one line that it is in.
 codecs.register_error("mploader.mark", lambda error: ("\udcff", error.end))
@@ -53,6 +50,9 @@ class Lines(Format):
     def _is_wide(self) -> bool:
         return b"\r\n".decode(self.encoding, "replace") != "\r\n"
 
+    def for_counting(self) -> Format:
+        return Lines(encoding=self.encoding, max_record_bytes=self.max_record_bytes)
+
     def can_seek(self, file: File) -> bool:
         return file.compression is None and not self._is_wide
 
@@ -66,9 +66,11 @@ class Lines(Format):
     ) -> Iterator[RawRecords]:
         # From the byte before `start`, the first line is always the end of somebody else's.
         data.seek(max(0, start - 1))
+        # A decompressor loses the output of the call that meets damage, so its calls never vary.
+        size = _READ_BYTES if data.size is None else min(_READ_BYTES, data.bytes_at_once // 2)
         offset, rest, foreign = data.offset, b"", start > 0
         while offset < stop:
-            piece = data.read(max(_READ_BYTES, min(len(rest), self.max_record_bytes)))
+            piece = data.read(max(size, min(len(rest), self.max_record_bytes)))
             lines = (rest + piece).splitlines(keepends=True)
             # A last line that ends in CR may yet go on with LF.
             rest = lines.pop() if piece and not piece.endswith(b"\n") else b""
@@ -94,16 +96,12 @@ class Lines(Format):
             return lines
         return [line if len(line.rstrip(b"\r\n")) <= limit else self.too_large() for line in lines]
 
-    def _check_start(self, file: File) -> bool:
-        """Refuses a file that is plainly not text of this encoding. Returns whether it has a BOM."""
+    def _check_start(self, file: File) -> bytes:
+        """Refuses a file that is plainly not text of this encoding. Returns its first bytes."""
         with self.open(file) as data:
-            head = data.read(16)
-        if hint := compression_hint(head):
-            raise Damage(f"it is not text: {hint}")
-        for mark, bits in _WIDE_MARKS.items():
-            if head.startswith(mark):
-                raise Damage(f'it is UTF-{bits} text, so pass encoding="utf-{bits}"')
-        return head.startswith(codecs.BOM_UTF8)
+            head = data.read(HEAD_BYTES)
+        refuse_other_content(head)
+        return head
 
     def text_decoder(self) -> Any:
         encoding = "utf-8" if self._is_wide else self.encoding
@@ -121,7 +119,7 @@ class Lines(Format):
         return decode
 
     def decoder(self, file: File) -> Decoder:
-        has_mark = self._check_start(file)
+        has_mark = self._check_start(file).startswith(codecs.BOM_UTF8)
         return Decoder(self.text_decoder(), codecs.BOM_UTF8.__ne__ if has_mark else None)
 
 
@@ -130,17 +128,45 @@ class JsonLines(Lines):
     kind = "from_jsonl"
 
     def decoder(self, file: File) -> Decoder:
-        self._check_start(file)
+        head = self._check_start(file)
         text, parse = self.text_decoder(), json.JSONDecoder().decode
 
         def decode(line: bytes) -> Any:
             try:
                 return parse(text(line))
             except json.JSONDecodeError as error:
-                whole = error.doc.strip() in ("[", "{")
-                advice = "; it looks like one JSON document, and not one value a line"
-                raise Damage(
-                    f"bad JSON at column {error.colno}: {error.msg}{advice if whole else ''}"
-                ) from None
+                start = error.doc.strip()
+                whole = start in ("[", "{") or (start.startswith("[") and start.endswith(","))
+                advice = f"; {_ONE_DOCUMENT}" if whole else ""
+                raise Damage(f"bad JSON at column {error.colno}: {error.msg}{advice}") from None
 
-        return Decoder(decode, lambda line: line.removeprefix(codecs.BOM_UTF8).strip())
+        warning = None
+        if _JSON_ARRAY.match(head) and self._has_one_line(file):
+            warning = (
+                f"{_ONE_DOCUMENT}, so its list is one element. For its items, add .flat_map(list)."
+            )
+        return Decoder(
+            decode, lambda line: line.removeprefix(codecs.BOM_UTF8).strip(), 0, lambda _: warning
+        )
+
+    def _has_one_line(self, file: File) -> bool:
+        with self.open(file) as data, suppress(Exception):  # Reading it will meet any damage again.
+            lines = (
+                line for raw in self.read(file, data, 0, NO_STOP, True) for line in raw.records
+            )
+            return (
+                len(
+                    list(
+                        islice(
+                            filter(lambda line: type(line) is not bytes or line.strip(), lines), 2
+                        )
+                    )
+                )
+                == 1
+            )
+        return False
+
+    def too_large(self) -> Damage:
+        return Damage(
+            f"{super().too_large()}, and is not one JSON document in place of one value a line"
+        )

@@ -29,7 +29,7 @@ class TfRecord(Format):
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
         data.seek(start)
-        return grouped(self._records(data, stop, skim))
+        return grouped(self._records(data, stop, skim), data.bytes_at_once)
 
     def _records(self, data: ByteStream, stop: int, skim: bool) -> Iterator[tuple[Any, int, int]]:
         from google_crc32c import value as crc

@@ -1,6 +1,7 @@
 """Which compressor a file needs, and opening it through that."""
 
 import os
+import sys
 import zipfile
 from typing import Any
 
@@ -8,7 +9,7 @@ from mploader.errors import SourceError
 from mploader.sources.io.damage import Damage
 
 _EXTRA_SUFFIXES = {".tgz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
-_CODEC_PACKAGES = {"zstd": "backports.zstd", "lz4": "lz4", "snappy": "python-snappy"}
+_CODEC_PACKAGES = {"lz4": "lz4", "snappy": "python-snappy"}
 _SIGNATURES = {
     b"\x1f\x8b\x08": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -35,6 +36,8 @@ def compression_of(path: str, compression: str | None) -> str | None:
             path
         )
     name = compression.lower() if compression else None
+    if name == "zstd":
+        return name
     if name in _CODEC_PACKAGES and name not in compr:
         raise SourceError(
             f"{path} needs a {name} library; run `pip install {_CODEC_PACKAGES[name]}`"
@@ -49,6 +52,14 @@ def compression_of(path: str, compression: str | None) -> str | None:
 def decompressed(stream: Any, compression: str) -> Any:
     from fsspec.compression import compr
 
+    if compression == "zstd":
+        # Not through fsspec, which may pick a library that takes a cut file for a whole one.
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        longest = zstd.DecompressionParameter.window_log_max
+        return zstd.ZstdFile(stream, options={longest: longest.bounds()[1]})
     if compression != "zip":
         return compr[compression](stream, mode="rb")
     # fsspec would read the first member, whatever it is, and say nothing of the rest.

@@ -6,10 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from mploader.errors import SourceError
+from mploader.graph import Failure
+from mploader.graph.failure import Severity, is_shortage
+from mploader.terminal import printable
 
 
 class Damage(Exception):
     """Something is wrong with a record. Whoever knows its file and number makes the SourceError."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def require(module: str, package: str, purpose: str) -> Any:
@@ -34,4 +40,26 @@ def source_error(place: object, error: BaseException) -> SourceError:
     text = str(error) if isinstance(error, Damage) else f"{type(error).__name__}: {error}"
     if isinstance(error, EOFError):
         text = f"the file is cut off ({error})"
-    return SourceError(f"{place}: {text}")
+    if lacks_resources(error):
+        text += ". The file is not at fault; raise `ulimit -n`, or free some memory"
+    result = SourceError(printable(f"{place}: {text}"))
+    result.__cause__ = error if lacks_resources(error) else None
+    return result
+
+
+def lacks_resources(error: BaseException) -> bool:
+    return is_shortage(error) or "Allocation error" in str(error)  # As zstd words it.
+
+
+def source_failure(place: object, error: BaseException) -> Failure:
+    severity = Severity.PASSING if lacks_resources(error) else Severity.ELEMENT
+    return Failure(
+        error if isinstance(error, SourceError) else source_error(place, error), severity
+    )
+
+
+def lasting(place: object, error: BaseException) -> SourceError:
+    """The error to keep in place of a file's content. One that may pass is raised instead."""
+    if lacks_resources(error):
+        raise source_error(place, error)
+    return source_error(place, error)

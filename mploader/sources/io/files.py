@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,13 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from mploader.errors import SourceError
+from mploader.graph.heartbeat import beat
 from mploader.sources.io.compression import decompressed
 from mploader.sources.io.damage import Damage
+from mploader.sources.io.local_file import LocalFile, check_size
 
 Options = dict[str, Any] | None
 
 _REMOTE_BLOCK_BYTES = 1 << 20
 _MOST_AT_ONCE = 1 << 22
+_BYTES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,10 @@ class FileSystem:
     @classmethod
     def of(cls, url: str, options: Options) -> tuple[FileSystem, str]:
         import fsspec
+        from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
+        if "://" not in url:  # To fsspec, a "::" in a name would chain two URLs.
+            return cls(LocalFileSystem, (), {}), make_path_posix(os.path.join(".", url))
         try:
             fs, path = fsspec.url_to_fs(url, **(options or {}))
         except (ImportError, ValueError) as error:
@@ -58,6 +65,8 @@ class File:
     path: str
     size: int
     compression: str | None = None
+    listing: int = 0
+    """Tells apart the times at which a path was found, between which its content may differ."""
 
     def __str__(self) -> str:
         return (
@@ -67,10 +76,14 @@ class File:
     @contextmanager
     def raw(self) -> Iterator[Any]:
         """The file as it is stored. Raises if its size is no longer what it was."""
+        beat()
+        if self.system.is_local:
+            with io.BufferedReader(LocalFile(self.path, self.size)) as stream:
+                yield stream
+            return
         fs = self.system.fs  # That of an archive closes it when it is collected.
         with fs.open(self.path, "rb", block_size=_REMOTE_BLOCK_BYTES) as stream:
-            if stream.size != self.size:
-                raise OSError(f"its size has changed from {self.size:,} to {stream.size:,} bytes")
+            check_size(self.size, stream.size)
             yield stream
 
     @contextmanager
@@ -78,37 +91,38 @@ class File:
         with ExitStack() as stack:
             stream = stack.enter_context(self.raw())
             if self.compression is None:
-                yield ByteStream(stream, self.size)
+                yield ByteStream(stream, self.size, strict=not self.system.is_local)
             elif not self.size:
                 raise Damage(f"it is empty, which no {self.compression} file is")
             else:
                 yield ByteStream(stack.enter_context(decompressed(stream, self.compression)))
 
     def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
-        with self.raw() as stream:
-            if self.system.is_local:
-                fd = stream.fileno()
-                return [
-                    os.pread(fd, end - start, start)
-                    for start, end in zip(starts, ends, strict=True)
-                ]
-        paths = [self.path] * len(starts)
+        if self.system.is_local:
+            with LocalFile(self.path, self.size) as local:
+                return local.read_ranges(starts, ends)
+        with self.raw():
+            paths = [self.path] * len(starts)
         pieces: list[Any] = self.system.fs.cat_ranges(paths, list(starts), list(ends))
-        for piece in pieces:
+        for piece, start, end in zip(pieces, starts, ends, strict=True):
             if isinstance(piece, Exception):
                 raise piece
+            if len(piece) != end - start:
+                raise OSError(f"{len(piece):,} bytes came of a range of {end - start:,}")
         return pieces
 
 
 class ByteStream:
     """A stream that gives all the bytes before an error, and only then raises it.
 
-    It can seek if its `size` is known.
+    It can seek if its `size` is known. If `strict`, to end before that size is an error.
     """
 
-    def __init__(self, stream: Any, size: int | None = None) -> None:
-        self.size = size
+    def __init__(self, stream: Any, size: int | None = None, strict: bool = False) -> None:
+        self.size, self._strict = size, strict
         self.offset = 0
+        self.bytes_at_once = _BYTES_AT_ONCE
+        """How much a format should read or gather before it hands records on."""
         self._stream = stream
         self._read = stream.read if size is not None else getattr(stream, "read1", stream.read)
         self._error: Exception | None = None
@@ -116,9 +130,12 @@ class ByteStream:
     def read(self, count: int) -> bytes:
         """Fewer than `count` bytes only at the end or before an error. Recoded text may give more."""
         pieces: list[bytes] = []
+        beat()
         try:
             while count > 0 and self._error is None:
                 if not (piece := self._read(min(count, _MOST_AT_ONCE))):
+                    if self._strict and self.offset < (self.size or 0):
+                        check_size(self.size or 0, self.offset)
                     break
                 pieces.append(piece)
                 count -= len(piece)

@@ -11,6 +11,7 @@ from mploader.columns.types import PYTHON, Dense
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Traits
 from mploader.graph.user_calls import call_each, call_seeded, call_together
+from mploader.sources.memory.packed_text import packed_if_long
 
 
 class FromSource(IndexedSource):
@@ -41,6 +42,9 @@ class FromSource(IndexedSource):
     @property
     def traits(self) -> Traits:
         return Traits(random=self.seed_globals)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"label": self.label, "fn": packed_if_long(self.fn)}
 
     def get(self, request: Request, context: Context) -> Chunk:
         indices = Chunk(Dense(request.indices, PYTHON), request.keys(context), request.indices)

@@ -16,6 +16,8 @@ from mploader.elements.spec import OBJECT, spec_of
 from mploader.elements.structure import layout_of, leaves, map_leaves
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, SpecOf
+from mploader.sources.memory.packed_text import PackedText, packed_if_long
+from mploader.sources.memory.tables import from_table_library
 
 
 def _numbers_as_array(leaf: Any) -> Any:
@@ -59,9 +61,12 @@ class FromTensorSlices(IndexedSource):
 
     @classmethod
     def of(cls, tensors: Any, name: str | None) -> FromTensorSlices:
-        tensors = map_leaves(_numbers_as_array, tensors)
+        tensors = map_leaves(_numbers_as_array, map_leaves(from_table_library, tensors))
         count = unstack.count_slices(tensors)
         return cls(tensors=map_leaves(_frozen, tensors), count=count, name=name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"tensors": map_leaves(packed_if_long, self.tensors)}
 
     def spec(self, of: SpecOf) -> Any:
         specs = map_leaves(_row_spec, self.tensors)
@@ -83,6 +88,8 @@ def _frozen(leaf: Any) -> Any:
 def _row_spec(leaf: Any) -> Any:
     if isinstance(leaf, sparse.SparseRows):
         return spec_of(leaf[0]) if len(leaf) else None
+    if isinstance(leaf, PackedText):
+        return OBJECT
     if isinstance(leaf, list):
         return OBJECT if all(isinstance(item, (str, bytes)) for item in leaf) else None
     return unstack.sliced_spec(spec_of(leaf))

@@ -1,78 +1,103 @@
 """Reading one file of records: from any offset, and with errors that give the line or record."""
 
 from bisect import bisect_left, bisect_right
+from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
-from mploader.graph import Failure
+import numpy as np
+
+from mploader.columns.types import offsets_of
+from mploader.elements.depth import with_whole_stack
+from mploader.errors import SourceError
+from mploader.graph import Context, Failure
+from mploader.graph.origins import Place
 from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage, source_error
+from mploader.sources.io.damage import Damage, lacks_resources, source_error, source_failure
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 
+_NOTHING_YET = RawRecords([], [], [])
+_WORTH_COUNTING_BYTES = 1 << 30
+
 
 class Broken(Exception):
-    """The record of a file that cannot be read any further."""
+    """The record of a file that cannot be read any further, or at least not up to `stop`."""
 
-    def __init__(self, error: Exception) -> None:
-        super().__init__(error)  # In `args`, since pickling drops a `__cause__`.
+    def __init__(self, error: Exception, stop: int) -> None:
+        super().__init__(error, stop)  # In `args`, since pickling drops a `__cause__`.
         self.error = error
+        # Damage stops the readers of later blocks too. Other trouble may not.
+        self.stop = NO_STOP if isinstance(error, Damage) else stop
 
 
-def _broken(error: Exception, offset: int) -> RawRecords:
-    return RawRecords([Broken(error)], [offset], [NO_STOP])
+def _broken(error: Exception, offset: int, stop: int) -> RawRecords:
+    return RawRecords([Broken(error, stop)], [offset], [NO_STOP])
 
 
 class FileReader:
-    """One process's knowledge of one file."""
+    """One process's knowledge of one file. It holds none of its records."""
 
     def __init__(self, file: File, format: Format) -> None:
         self.file, self.format = file, format
         # Offsets at which a record starts, and how many lines or records come before each.
-        self._offsets, self._numbers = [0], [0]
-        # A file that cannot seek is always read from its start, and counted along the way.
-        self._latest = RawRecords([], [], []), 0
+        self._landmarks = [(0, 0)]
 
     @cached_property
     def _decoder(self) -> Decoder:
         return self.format.decoder(self.file)
 
-    def _all_records(self, start: int, stop: int, skim: bool) -> Generator[RawRecords, None, None]:
+    def _all_records(
+        self, start: int, stop: int, skim: bool, most_bytes: int = NO_STOP
+    ) -> Generator[RawRecords, None, None]:
         """Like `Format.read`, but ending in a Broken record where that would raise."""
         offset = start
         try:
             self._decoder  # noqa: B018
             with self.format.open(self.file) as data:
+                data.bytes_at_once = min(data.bytes_at_once, most_bytes)
                 for raw in self.format.read(self.file, data, start, stop, skim):
-                    yield raw
                     offset = raw.ends[-1]
+                    yield raw
         except Exception as error:
-            yield _broken(error, offset)
+            yield _broken(error, offset, stop)
 
     def read(
-        self, start: int, stop: int, *, skim: bool = False, exact: bool = False
+        self,
+        start: int,
+        stop: int,
+        *,
+        skim: bool = False,
+        exact: bool = False,
+        most_bytes: int = NO_STOP,
     ) -> Iterator[RawRecords]:
-        """The records that are elements. `start` may be anywhere, unless it is `exact`."""
+        """The records that are elements, in groups that may be empty.
+
+        `start` may be anywhere, unless it is `exact`.
+        """
         if start >= NO_STOP:  # A resume from after a Broken record.
             return
-        if not self.format.can_seek(self.file):
-            begin = 0
-        elif start and not (exact or self.format.finds_start):
-            begin, _ = self._find(start)
+        begin: Any = start
+        before: int | None = None
+        if not (start and self.format.can_seek(self.file)):
+            begin, before = 0, 0
+        elif not (exact or self.format.finds_start):
+            for begin, before in self._skim_to(start):  # noqa: B007
+                yield _NOTHING_YET
             if isinstance(begin, Exception):
-                yield _broken(begin, start)
+                yield _broken(begin, start, stop)
                 return
-        else:
-            begin = start
         if begin >= stop:
             return
-        number = 0
-        for raw in self._all_records(begin, stop, skim):
-            self._latest = raw, number
-            number += sum(raw.spans) if raw.spans else len(raw.starts)
+        for raw in self._all_records(begin, stop, skim, most_bytes):
+            if before is not None:
+                bounds = before + (
+                    offsets_of(raw.spans) if raw.spans else np.arange(len(raw.starts) + 1)
+                )
+                raw, before = raw._replace(numbers=bounds[:-1] + 1), int(bounds[-1])
             if type(raw.records[0]) is not Broken:
                 yield self._elements(raw, start)
             elif not self._reported(raw, stop):
@@ -85,70 +110,109 @@ class FileReader:
         return broken.starts[0] >= stop or (broken.starts[0] > 0 and "_decoder" not in vars(self))
 
     def _elements(self, raw: RawRecords, start: int) -> RawRecords:
-        _, is_element, header = self._decoder
-        skipped = bisect_left(raw.starts, max(start, header))
-        fields = [field[skipped:] for field in raw[:3]]
+        is_element = self._decoder.is_element
+        skipped = bisect_left(raw.starts, max(start, self._decoder.first))
+        records, starts, ends = (field[skipped:] for field in raw[:3])
+        numbers = None if raw.numbers is None else raw.numbers[skipped:]
         if is_element is not None:
-            keep = [isinstance(record, Exception) or is_element(record) for record in fields[0]]
+            keep = [isinstance(record, Exception) or is_element(record) for record in records]
             if not all(keep):
-                fields = [list(compress(field, keep)) for field in fields]
-        return RawRecords(*fields)
+                records, starts, ends = (
+                    list(compress(field, keep)) for field in (records, starts, ends)
+                )
+                numbers = None if numbers is None else numbers[list(map(bool, keep))]
+        return RawRecords(records, starts, ends, None, numbers)
 
-    def _find(self, offset: int) -> tuple[Any, int]:
-        """Where to read from for the first record from `offset` on, and the number before it.
+    def _skim_to(self, offset: int) -> Iterator[tuple[Any, int]]:
+        """Ever later starts of records, each with the number before it, up to the first from `offset` on.
 
-        That is short of `offset` only after the last record, or one too long to have a known end.
+        The last is short of `offset` only after the last record, or one too long to have a known end.
         """
-        known = bisect_right(self._offsets, offset) - 1
-        start, number = self._offsets[known], self._numbers[known]
-        if start == offset:
-            return start, number
-        with closing(self._all_records(start, offset, skim=True)) as groups:
-            for raw in groups:
-                if type(raw.records[0]) is Broken:
-                    # The block that holds damage reports it. Trouble in reaching the file is ours too.
-                    error = raw.records[0].error
-                    return (NO_STOP if isinstance(error, Damage) else error), number
-                start = raw.ends[-1]
-                number += sum(raw.spans) if raw.spans else len(raw.starts)
-                if start > self._offsets[-1]:
-                    self._offsets.append(start)
-                    self._numbers.append(number)
-        return start, number
+        start, number = self._landmarks[bisect_right(self._landmarks, (offset, NO_STOP)) - 1]
+        yield start, number
+        for raw in self._all_records(start, offset, skim=True) if start < offset else ():
+            if type(raw.records[0]) is Broken:
+                # The block that holds damage reports it. Trouble in reaching the file is ours too.
+                error = raw.records[0].error
+                yield (NO_STOP if isinstance(error, Damage) else error), number
+                return
+            start = raw.ends[-1]
+            number += sum(raw.spans) if raw.spans else len(raw.starts)
+            if start > self._landmarks[-1][0]:
+                self._landmarks.append((start, number))
+            yield start, number
 
-    def _number_at(self, offset: int) -> int:
-        if self.format.can_seek(self.file):
-            return self._find(offset)[1]
-        raw, number = self._latest
-        row = bisect_left(raw.starts, offset)
-        return number + (sum(raw.spans[:row]) if raw.spans else row)
+    def name_record(self, offset: int) -> str:
+        """The line or record at `offset`, which takes counting those before it."""
+        start, number = deque(self._skim_to(offset), maxlen=1)[0]
+        return (
+            f"byte {offset}" if isinstance(start, Exception) else f"{self.format.unit} {number + 1}"
+        )
 
-    def decode(self, records: list[Any], starts: list[int]) -> tuple[list[Any], bool]:
+    def place(self, counted: bool) -> Place:
+        """What the numbers of its records refer to, or else their offsets."""
+        if counted:
+            return Place(str(self.file), self.format.unit)
+        return Place(
+            str(self.file), "byte", partial(_name_record, self.file, self.format.for_counting())
+        )
+
+    def decode(self, raw: RawRecords, context: Context) -> tuple[list[Any], bool]:
         """The elements, and whether some of them are failures."""
-        if not any(issubclass(kind, Exception) for kind in set(map(type, records))):
+        if not any(issubclass(kind, Exception) for kind in set(map(type, raw.records))):
             with suppress(Exception):
-                return list(map(self._decoder.decode, records)), False
-        elements = []
-        for record, start in zip(records, starts, strict=True):
-            try:
-                element = record if isinstance(record, Exception) else self._decoder.decode(record)
-            except Exception as error:
-                element = error
-            elements.append(
-                self._failure(element, start) if isinstance(element, Exception) else element
-            )
+                elements = list(map(self._decoder.decode, raw.records))
+                self._warn(elements, context)
+                return elements, False
+        elements = [self._decode_one(raw, row) for row in range(len(raw.records))]
+        self._warn([element for element in elements if type(element) is not Failure], context)
         return elements, True
 
-    def _failure(self, error: Exception, offset: int) -> Failure:
-        place = f"{self.file}, {self.format.unit} {self._number_at(offset) + 1}"
-        if not isinstance(error, Broken):
-            return Failure(source_error(place, error))
-        result = source_error(place, error.error)
-        hint = ""
-        if offset == 0 and self.file.compression is None:
+    def _warn(self, elements: list[Any], context: Context) -> None:
+        if elements and self._decoder.warning and (text := self._decoder.warning(elements)):
+            context.warn(self.format.kind, f"{self.file}: {text}")
+
+    def _decode_one(self, raw: RawRecords, row: int) -> Any:
+        record = raw.records[row]
+        try:
+            if not isinstance(record, Exception):
+                return with_whole_stack(self._decoder.decode, record)
+        except Exception as error:
+            record = error
+        cause, offset = record.error if isinstance(record, Broken) else record, raw.starts[row]
+        if lacks_resources(cause):
+            return source_failure(self.file, cause)
+        name = (
+            self.name_record(offset)
+            if raw.numbers is None
+            else f"{self.format.unit} {raw.numbers[row]}"
+        )
+        error_text = str(source_error(f"{self.file}, {name}", cause))
+        if isinstance(record, Broken):
+            hint = self._hint(cause) if offset == 0 else ""
+            advice = f"; {hint}" if hint and hint not in error_text else ""
+            lost = (
+                "The rest of the file"
+                if record.stop == NO_STOP
+                else f"From there to byte {record.stop:,}, it"
+            )
+            error_text += f"{advice}. {lost} cannot be read."
+        return Failure(SourceError(error_text))
+
+    def _hint(self, error: Exception) -> str:
+        """Why the file cannot be read at all, perhaps."""
+        if self.file.compression is None:
             with suppress(Exception), self.file.open() as data:
-                hint = compression_hint(data.read(16))
-        elif offset == 0 and isinstance(error.error, OSError):
-            hint = f"if it is not {self.file.compression}-compressed, pass compression=None"
-        advice = f"; {hint}" if hint and hint not in str(result) else ""
-        return Failure(type(result)(f"{result}{advice}. The rest of the file cannot be read."))
+                return compression_hint(data.read(16))
+        elif isinstance(error, OSError):
+            return f"if it is not {self.file.compression}-compressed, pass compression=None"
+        return ""
+
+
+def _name_record(file: File, format: Format, offset: int) -> str:
+    """For an error in the user's own code, which should not wait for a long count."""
+    return (
+        FileReader(file, format).name_record(offset)
+        if offset < _WORTH_COUNTING_BYTES
+        else f"byte {offset}"
+    )

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from mploader.columns.types import Indices
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import ByteStream, File
 
 DEFAULT_RECORD_BYTES = 64 << 20
 NO_STOP = 1 << 62
-_GROUP_BYTES = 1 << 20
 _GROUP_RECORDS = 1024
 
 
@@ -23,6 +23,16 @@ class RawRecords(NamedTuple):
     ends: list[int]
     spans: list[int] | None = None
     """How many lines each takes, where that can be more than one."""
+    numbers: Indices | None = None
+    """The number of each line or record in the file, from 1, if they have been counted."""
+
+    def without_last(self) -> "RawRecords":
+        fields: Any = [None if field is None else field[:-1] for field in self]
+        return RawRecords(*fields)
+
+
+class Remark(str):
+    """As the last of a file's records: no element, but something for the user to know."""
 
 
 class Decoder(NamedTuple):
@@ -33,6 +43,8 @@ class Decoder(NamedTuple):
     """False for records to pass over, such as blank lines."""
     first: int = 0
     """The offset before which all is header."""
+    warning: Callable[[list[Any]], str | None] | None = None
+    """What the user should know of some of the file's records, though they can be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +72,15 @@ class Format(ABC):
         """The record that `read` would give for the bytes between its start and its end."""
         return data
 
+    @property
+    def settings(self) -> str:
+        """The options, apart from limits and conversions, that decide which records are elements."""
+        return ""
+
+    def for_counting(self) -> "Format":
+        """The plainest format that numbers records as this one does."""
+        return self
+
     def open(self, file: File) -> AbstractContextManager[ByteStream]:
         return file.open()
 
@@ -73,7 +94,7 @@ class Format(ABC):
         )
 
 
-def grouped(records: Iterator[tuple[Any, int, int]]) -> Iterator[RawRecords]:
+def grouped(records: Iterator[tuple[Any, int, int]], most_bytes: int) -> Iterator[RawRecords]:
     """Groups (record, start, end). The records before an exception come out before it."""
     raw = RawRecords([], [], [])
     try:
@@ -81,7 +102,7 @@ def grouped(records: Iterator[tuple[Any, int, int]]) -> Iterator[RawRecords]:
             raw.records.append(record)
             raw.starts.append(start)
             raw.ends.append(end)
-            if len(raw.starts) >= _GROUP_RECORDS or end - raw.starts[0] >= _GROUP_BYTES:
+            if len(raw.starts) >= _GROUP_RECORDS or end - raw.starts[0] >= most_bytes:
                 yield raw
                 raw = RawRecords([], [], [])
     except Exception:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.columns.types import Indices, Rows
-from mploader.determinism.origins import file_origins
+from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import Indexed
+from mploader.sources.io.damage import lasting
 from mploader.sources.io.files import File
-from mploader.sources.records.file_reader import FileReader
+from mploader.sources.records.file_reader import Broken
 from mploader.sources.records.format import NO_STOP, RawRecords
 from mploader.sources.records.stream import RecordSource
 from mploader.terminal import printable
@@ -58,7 +59,9 @@ class IndexedRecords(RecordSource, Indexed):
     def _scan(self) -> Iterator[tuple[int, RawRecords]]:
         deadline = time.monotonic() + SLOW_SCAN_SECONDS
         for index, file in enumerate(self.file_list):
-            for raw in FileReader(file, self.format).read(0, NO_STOP, skim=True):
+            for raw in self.file_reader(index).read(0, NO_STOP, skim=True):
+                if raw.records and type(last := raw.records[-1]) is Broken:
+                    lasting(file, last.error)
                 yield index, raw
                 if time.monotonic() > deadline:
                     deadline = math.inf
@@ -93,19 +96,22 @@ class IndexedRecords(RecordSource, Indexed):
         numbers, firsts = request.indices, self._index.firsts
         owners = np.searchsorted(firsts, numbers, side="right") - 1
         elements: list[Any] = [None] * len(numbers)
-        failed = False
+        failed, starts, origins = False, self._index.starts[numbers], numbers.copy()
+        readers = context.op(self).memo  # One for each file, since any may be next.
         for index in np.unique(owners).tolist():
             rows = np.flatnonzero(owners == index)
-            reader = self.file_reader(index, context)
+            reader = readers.get(index) or readers.setdefault(index, self.file_reader(index))
             records = self._records(reader.file, numbers[rows])
             decoded, some_failed = reader.decode(
-                records, self._index.starts[numbers[rows]].tolist()
+                RawRecords(records, starts[rows].tolist(), []), context
             )
+            if context.is_inner(self):
+                origins[rows] = context.origins_in(reader.place(counted=False), starts[rows])
             failed |= some_failed
             for row, element in zip(rows.tolist(), decoded, strict=True):
                 elements[row] = element
-        ids = file_origins(owners, self._index.starts[numbers])
-        return Chunk(Rows(elements), request.keys(context, ids), numbers, failed=failed)
+        ids = record_ids(owners, starts)
+        return Chunk(Rows(elements), request.keys(context, ids), origins, failed=failed)
 
     def _records(self, file: File, numbers: Indices) -> list[Any]:
         _, starts, ends, damage = self._index

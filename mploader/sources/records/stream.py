@@ -3,19 +3,22 @@
 import numpy as np
 
 from mploader.columns.types import Rows
-from mploader.determinism.origins import file_origins
+from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
 from mploader.sources.file_source import FileSource
+from mploader.sources.io import recent
 from mploader.sources.io.files import File
 from mploader.sources.records.blocks import BlockReader, over_blocks
 from mploader.sources.records.file_reader import FileReader
-from mploader.sources.records.format import NO_STOP, Format
+from mploader.sources.records.format import NO_STOP, Format, Remark
 
 # Checkpoints count blocks, so these two are fixed for good.
 BLOCK_BYTES = 1 << 21
 _FEW_FILES = 8
+
+_LEAST_BYTES_AT_ONCE = 1 << 12
 
 
 def from_records(files: tuple[File, ...], format: Format, name: str | None) -> Node:
@@ -36,29 +39,36 @@ class RecordSource(FileSource):
     def kind(self) -> str:  # type: ignore[override]
         return self.format.kind
 
-    def file_reader(self, index: int, context: Context) -> FileReader:
-        readers = context.op(self).memo
-        if index not in readers:
-            readers[index] = FileReader(self.file_list[index], self.format)
-        reader: FileReader = readers[index]
-        return reader
+    @property
+    def settings(self) -> str:
+        return self.format.settings
+
+    def file_reader(self, index: int) -> FileReader:
+        return FileReader(self.file_list[index], self.format)
 
 
 class RecordStream(BlockReader, RecordSource):
     """A block is a range of bytes or a whole file, and a place in it is an offset in the file."""
 
     def read_block(self, index: int, block: int, offset: int | None, context: Context) -> Chunks:
-        reader = self.file_reader(index, context)
+        reader = recent.metadata.get(context.op(self), index, lambda: self.file_reader(index))
         stop = NO_STOP if block == self.counts[index] - 1 else (block + 1) * BLOCK_BYTES
         start = block * BLOCK_BYTES if offset is None else offset
-        for raw in reader.read(start, stop, exact=offset is not None):
+        most_bytes = max(_LEAST_BYTES_AT_ONCE, context.chunk_bytes // 4)
+        for raw in reader.read(start, stop, exact=offset is not None, most_bytes=most_bytes):
+            if raw.records and type(raw.records[-1]) is Remark:
+                context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")
+                raw = raw.without_last()
             if not raw.starts:
                 yield Pause.BUSY
                 continue
-            elements, failed = reader.decode(raw.records, raw.starts)
-            starts = np.array(raw.starts)
-            origins = file_origins(index, starts)
-            keys = Request(origins, context.pass_key).keys(context)
+            starts, counted = np.array(raw.starts), raw.numbers is not None
+            origins = context.origins_in(
+                reader.place(counted), starts if raw.numbers is None else raw.numbers
+            )
+            yield Pause.BUSY  # A chance to send the file's name, before a record can cause a crash.
+            elements, failed = reader.decode(raw, context)
+            keys = Request(record_ids(index, starts), context.pass_key).keys(context)
             yield Chunk(
                 Rows(elements), keys, origins, positions.bounded(starts, np.array(raw.ends)), failed
             )

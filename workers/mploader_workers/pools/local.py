@@ -11,6 +11,7 @@ from typing import Any
 
 from mploader_workers import system
 from mploader_workers.processes.launch import Launcher, Template
+from mploader_workers.processes.membership import grace_seconds
 from mploader_workers.protocol import HEARTBEAT_BYTES, Died, Event, Replied, Started, Traced
 from mploader_workers.serialization import pickling
 from mploader_workers.transport.channel import Channel, Payload
@@ -79,6 +80,11 @@ class LocalPool:
     def kill(self, worker: int) -> None:
         if self._template is not None:
             self._template.link.send(("kill", worker))
+
+    def retire(self, worker: int) -> None:
+        if self._template is not None:
+            self._send(worker, ("quit", 0), None)
+            self._template.link.send(("retire", worker, grace_seconds()))
 
     def trace(self, worker: int) -> None:
         if self._template is not None:
@@ -181,6 +187,8 @@ class LocalPool:
 
     def close(self) -> None:
         if self._template is not None:
+            for number in self._workers if grace_seconds() else ():
+                self.retire(number)
             self._template.close(gently=bool(self._workers))
         for worker in self._workers.values():
             worker.channel.close()

@@ -51,15 +51,20 @@ def connect() -> float:
 
 def _serialize(payload: Payload | None, reducer: pickling.Reducer, known: frozenset[str]) -> Any:
     """Large buffers become arrays, which Ray puts into its object store as they are."""
-    buffers = []
+    if payload is None:
+        return b"", []
+    value, buffers = payload(np.empty), list[Any]()
 
     def in_band(buffer: Any) -> bool:
         if len(buffer.raw()) >= _IN_BAND_BYTES:
             buffers.append(np.frombuffer(buffer.raw(), np.uint8))
         return len(buffer.raw()) < _IN_BAND_BYTES
 
-    body = b"" if payload is None else pickling.dumps(payload(np.empty), in_band, reducer, known)
-    return body, buffers
+    def attempt(wrap: pickling.Wrap) -> bytes:
+        buffers.clear()
+        return pickling.dumps(wrap(value), in_band, reducer, known)
+
+    return pickling.at_any_depth(attempt), buffers
 
 
 def _copied(body: bytes, buffers: list[Any]) -> Serialized:
@@ -127,7 +132,7 @@ class RayPool:
     turn_cost = 0.0015
 
     def __init__(self, job: Job) -> None:
-        pickled = pickle_job(job, job.reduce, by_path=False)
+        pickled = pickle_job(job, job.reduce, local=False)
         self._job = ray.put([np.frombuffer(part, np.uint8) for part in pickled.buffers])
         self._reducer, self._known = job.reduce, pickled.known
         self._class = ray.remote(
@@ -164,6 +169,8 @@ class RayPool:
         failed.set_exception(RuntimeError("stopped"))
         handle.pending.appendleft((handle.pending[0][0] if handle.pending else 0, failed))
         self.wake()
+
+    retire = kill
 
     def trace(self, worker: int) -> None:
         future = (

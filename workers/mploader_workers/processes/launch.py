@@ -14,6 +14,7 @@ from typing import Protocol
 import psutil
 
 from mploader_workers.processes import template, worker
+from mploader_workers.processes.membership import Inheritance, grace_seconds
 from mploader_workers.processes.shared_job import SharedJob
 from mploader_workers.protocol import Job
 from mploader_workers.serialization import pickling
@@ -59,7 +60,7 @@ class Template:
 
         `gently` lets it collect its workers first, which would otherwise be left to init.
         """
-        deadline = time.monotonic() + (_GRACE_SECONDS if gently else 0)
+        deadline = time.monotonic() + (_GRACE_SECONDS + grace_seconds() if gently else 0)
         self.link.send(("quit",))
         while not self.link.ended and (left := deadline - time.monotonic()) > 0:
             self.link.wait(left)
@@ -91,6 +92,8 @@ class CleanLauncher:
         self.known = pickled.known
         self._modules = [type(job).__module__, *pickled.modules]
         self._shared_job = SharedJob(pickled)
+        self._descriptors = pickled.descriptors
+        self._inheritance = Inheritance.of_this_process()
         self._directory = os.getcwd()
         self._path = [entry for entry in sys.path if isinstance(entry, str)]
         tunables = ":".join(filter(None, [_STREAMING_COPIES, os.environ.get("GLIBC_TUNABLES")]))
@@ -100,17 +103,22 @@ class CleanLauncher:
         ours, theirs = socket.socketpair()
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         arguments = [str(theirs.fileno()), str(os.getpid()), *self._path]
+        inherited = [
+            theirs.fileno(),
+            *self._descriptors,
+            *filter(None, [self._inheritance.tracker]),
+        ]
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, *flags, "-c", _BOOTSTRAP, *arguments],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=inherited,
                 cwd=self._directory,
                 env=self._environment,
                 start_new_session=True,  # Ctrl-C is for the parent alone.
             )
         started = Template(ours, process.pid, process)
-        message = ("prepare", self._modules, self._shared_job.sizes)
+        message = ("prepare", self._inheritance, self._modules, self._shared_job.sizes)
         started.link.send(message, [os.dup(self._shared_job.fd)])
         return started
 

@@ -7,6 +7,7 @@ takes the whole group along when its own parent has gone.
 import faulthandler
 import gc
 import importlib
+import math
 import os
 import select
 import signal
@@ -20,6 +21,7 @@ from typing import IO, Any, NoReturn
 
 from mploader_workers import system
 from mploader_workers.processes import worker
+from mploader_workers.processes.membership import Inheritance, run_as_child
 from mploader_workers.processes.shared_job import load_shared_job
 from mploader_workers.protocol import HEARTBEAT_BYTES
 from mploader_workers.transport.link import Link
@@ -49,7 +51,8 @@ def _end_group() -> NoReturn:
 class _Template:
     def __init__(self, link: Link, parent: int, load: worker.Load | None) -> None:
         self._link = link
-        self._load = load
+        self._load, self._parent = load, parent
+        self._deadlines: dict[int, float] = {}
         self._pending: list[tuple[Any, list[int]]] = []
         self._children: dict[int, tuple[int, IO[bytes]]] = {}
         self._wakeup = os.pipe()
@@ -80,13 +83,19 @@ class _Template:
         self._quit()
 
     def _quit(self) -> None:
+        while self._deadlines:
+            time.sleep(0.001)
+            self._reap()
         for pid, _ in self._children.values():
             os.kill(pid, signal.SIGKILL)
         for pid, _ in self._children.values():
             os.waitpid(pid, 0)
         _end_group()
 
-    def _prepare(self, modules: list[str], sizes: list[int], shared_job: int) -> None:
+    def _prepare(
+        self, inheritance: Inheritance, modules: list[str], sizes: list[int], shared_job: int
+    ) -> None:
+        inheritance.adopt()
         self._load = partial(load_shared_job, shared_job, sizes)
         for name in modules:
             with suppress(Exception):  # The worker will meet the error again, and report it.
@@ -113,24 +122,32 @@ class _Template:
         self, template: int, index: int, sock: int, heartbeat: int, stack: IO[bytes]
     ) -> NoReturn:
         status = 1
-        try:
-            system.die_with_parent()
-            if os.getppid() == template and self._load is not None:
-                self._drop_inheritance()
+
+        def work() -> None:
+            nonlocal status
+            try:
                 faulthandler.enable(stack)
                 faulthandler.register(_TRACE_SIGNAL, stack)
                 system.keep_freed_memory()
                 memory = Mapping(heartbeat, HEARTBEAT_BYTES).bytes()
                 os.close(heartbeat)
-                worker.serve(Link(socket.socket(fileno=sock)), self._load, index, memory)
+                assert self._load is not None
+                worker.serve(link, self._load, index, memory)
                 status = 0
-        except BaseException:
-            stack.write(traceback.format_exc().encode(errors="replace"))
+            except BaseException:
+                stack.write(traceback.format_exc().encode(errors="replace"))
+
+        try:
+            system.die_with_parent()
+            if os.getppid() == template:
+                self._close_own_files()
+                link = Link(socket.socket(fileno=sock))  # Its end would have this process killed.
+                run_as_child(work, index, self._parent)
         finally:
             worker.flush_output()
             os._exit(status)
 
-    def _drop_inheritance(self) -> None:
+    def _close_own_files(self) -> None:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -144,6 +161,10 @@ class _Template:
         if number in self._children:
             os.kill(self._children[number][0], signal.SIGKILL)
 
+    def _retire(self, number: int, seconds: float) -> None:
+        if number in self._children:
+            self._deadlines[number] = time.monotonic() + seconds
+
     def _trace(self, number: int) -> None:
         stack = ""
         if number in self._children:
@@ -156,8 +177,11 @@ class _Template:
     def _reap(self) -> None:
         for number, (pid, file) in list(self._children.items()):
             done, status = os.waitpid(pid, os.WNOHANG)
-            if done:
+            if not done and time.monotonic() >= self._deadlines.get(number, math.inf):
+                self._kill(number)
+            elif done:
                 del self._children[number]
+                self._deadlines.pop(number, None)
                 with file:
                     code = os.waitstatus_to_exitcode(status)
                     self._link.send(("died", number, code, _take_text(file)))

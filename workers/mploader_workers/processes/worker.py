@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader_workers.protocol import Cursor, Job
+from mploader_workers.protocol import Job, OpenTask
 from mploader_workers.serialization import pickling
 from mploader_workers.transport.channel import Channel, Payload, Serialized
 from mploader_workers.transport.link import Link
@@ -27,7 +27,7 @@ class Tasks:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._cursors: dict[int, Cursor] = {}
+        self._cursors: dict[int, OpenTask] = {}
         self._openings: dict[int, Serialized] = {}
 
     def expect(self, task: int, opening: Serialized) -> None:
@@ -94,6 +94,8 @@ def _serve_turns(channel: Channel, tasks: Tasks) -> None:
         if link.backlog or not turns:
             link.wait()
         for (verb, task), serialized in channel.receive():
+            if verb == "quit":
+                return
             if verb == "cancel":
                 tasks.cancel(task)
                 continue

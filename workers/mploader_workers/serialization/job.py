@@ -1,21 +1,18 @@
 """Pickling the job: its large arrays apart, its memory maps by path, and its modules noted."""
 
 import io
-import mmap
-import os
 import pickle
 import sys
 import types
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mploader_workers.serialization import pickling
+from mploader_workers.serialization.inherited import Spawning, reduce_shared
 from mploader_workers.serialization.installed import is_installed
-from mploader_workers.serialization.strings import PackedStrings
+from mploader_workers.serialization.mapped_files import MappedFiles
 
 _SHARE_FROM_BYTES = 1 << 16
-_SHARE_FROM_STRINGS = 100_000
 
 
 class PickledJob(NamedTuple):
@@ -25,28 +22,23 @@ class PickledJob(NamedTuple):
     known: frozenset[str]
     modules: list[str]
     """The installed modules that it needs, which are safe to import before a fork."""
+    descriptors: list[int]
+    """Those that it refers to by number."""
 
 
 class _JobPickler(pickling.Pickler):
-    def __init__(self, file: io.BytesIO, reducer: pickling.Reducer, by_path: bool) -> None:
+    def __init__(self, file: io.BytesIO, reducer: pickling.Reducer, local: bool) -> None:
         self.buffers: list[Any] = []
         self.classes: list[type] = []
         self.modules: dict[str, None] = {}
-        self._strings: dict[int, tuple[list[str], PackedStrings | None]] = {}
-        self._by_path = by_path
+        self._mapped_files = MappedFiles() if local else None
         super().__init__(file, _BufferList(self.buffers), reducer, frozenset())
 
-    def persistent_id(self, value: Any) -> Any:
-        if type(value) is not list or len(value) < _SHARE_FROM_STRINGS:
-            return None
-        if id(value) not in self._strings:
-            strings = set(map(type, value)) == {str}
-            self._strings[id(value)] = value, PackedStrings(value) if strings else None
-        return self._strings[id(value)][1]
-
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and self._by_path and (mapped := _by_path(value)):
-            return mapped
+        if self._mapped_files is not None:
+            for reduce in (self._mapped_files.reduce, reduce_shared):
+                if (reduction := reduce(value)) is not NotImplemented:
+                    return reduction
         if isinstance(value, types.ModuleType):
             self.modules[value.__name__] = None
         elif isinstance(value, (type, types.FunctionType)):
@@ -68,45 +60,30 @@ class _BufferList:
         return small
 
 
-class _JobUnpickler(pickle.Unpickler):
-    def persistent_load(self, strings: Any) -> Any:
-        return strings
+def pickle_job(job: Any, reducer: pickling.Reducer, *, local: bool = True) -> PickledJob:
+    """A `local` job is for children of this process, which can share its files and its locks."""
+    return pickling.at_any_depth(lambda wrap: _pickle_job(job, wrap, reducer, local))
 
 
-def _by_path(array: Any) -> tuple[Any, ...] | None:
-    """A reduction that maps the array's file again, if it is a view of a shared memory map."""
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    if not (isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)):
-        return None
-    if root.mode == "c" or root.filename is None or not os.path.exists(root.filename):
-        return None
-    offset = root.offset + array.ctypes.data - root.ctypes.data
-    mode = "r" if root.mode == "r" else "r+"
-    layout = array.shape, array.dtype, array.strides
-    return _map_file, (str(root.filename), mode, offset, *layout, type(array))
-
-
-def _map_file(
-    path: str, mode: Any, offset: int, shape: Any, dtype: Any, strides: Any, kind: type
-) -> Any:
-    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides).view(kind)
-
-
-def pickle_job(job: Any, reducer: pickling.Reducer, *, by_path: bool = True) -> PickledJob:
+def _pickle_job(
+    job: Any, wrap: pickling.Wrap, reducer: pickling.Reducer, local: bool
+) -> PickledJob:
     file = io.BytesIO()
-    pickler = _JobPickler(file, reducer, by_path)
-    pickler.dump(job)
+    pickler = _JobPickler(file, reducer, local)
+    spawning = Spawning()
+    with spawning if local else nullcontext():
+        pickler.dump(wrap(job))
     classes = {pickling.share_class(cls): cls for cls in pickler.classes}
     pickler.dump(classes)
     ours = {name.partition(".")[0] for name in (__name__, type(job).__module__)}
     modules = _installed(pickler.modules, ours)
-    return PickledJob([file.getbuffer(), *pickler.buffers], frozenset(classes), modules)
+    return PickledJob(
+        [file.getbuffer(), *pickler.buffers], frozenset(classes), modules, spawning.descriptors
+    )
 
 
 def unpickle_job(buffers: list[Any]) -> tuple[Any, frozenset[str]]:
-    unpickler = _JobUnpickler(io.BytesIO(buffers[0]), buffers=buffers[1:])
+    unpickler = pickle.Unpickler(io.BytesIO(buffers[0]), buffers=buffers[1:])
     job, classes = unpickler.load(), unpickler.load()
     for token, cls in classes.items():
         pickling.share_class(cls, token)

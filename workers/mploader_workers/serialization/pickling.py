@@ -9,13 +9,17 @@ import sys
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
 
+from mploader_workers.serialization.deep_values import InnermostFirst
+
 Reducer = Callable[[Any], Any]
 """Like `Pickler.reducer_override`: a reduction, or NotImplemented."""
+Wrap = Callable[[Any], Any]
+T = TypeVar("T")
 
 # Classes that both processes have although they cannot import them. Pickling one by value again
 # would be slow, and unpickling that would overwrite the methods of the original.
@@ -114,5 +118,17 @@ def dumps(
 
 def clone(value: Any, reducer: Reducer) -> Any:
     """Pickles a value and unpickles it, to see whether it survives. Its classes are left alone."""
-    data = dumps(value, lambda _: True, reducer, frozenset(_classes))
-    return pickle.loads(data)
+    known = frozenset(_classes)
+    return pickle.loads(
+        at_any_depth(lambda wrap: dumps(wrap(value), lambda _: True, reducer, known))
+    )
+
+
+def at_any_depth(attempt: Callable[[Wrap], T]) -> T:
+    """`attempt` pickles a value, after passing it through its argument. It may be called twice."""
+    try:
+        return attempt(lambda value: value)
+    except (RecursionError, pickle.PicklingError) as error:
+        if not isinstance(error.__cause__ or error, RecursionError):
+            raise
+    return attempt(InnermostFirst)

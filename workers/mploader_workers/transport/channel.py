@@ -56,6 +56,9 @@ class Channel:
         """Writes a value into the ring. A pickle too long for the socket is the last extent."""
         if payload is None:
             return b"", []
+        return pickling.at_any_depth(lambda wrap: self._write(payload, wrap))
+
+    def _write(self, payload: Payload, wrap: pickling.Wrap) -> tuple[bytes | None, list[Extent]]:
         ring = self._ring
         prepared: dict[int, Extent] = {}
         extents: list[Extent] = []
@@ -85,7 +88,7 @@ class Channel:
             return len(data) < _LEND_FROM_BYTES
 
         try:
-            body = pickling.dumps(payload(allocate), on_buffer, self._reducer, self._known)
+            body = pickling.dumps(wrap(payload(allocate)), on_buffer, self._reducer, self._known)
             if len(body) < _NOTE_BYTES:
                 return body, extents
             lend(body)

@@ -1,0 +1,62 @@
+"""Which epoch a loader is in, and which comes next."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mploader.delivery.iterator import Delivery
+from mploader.graph import Position
+
+
+class _Running(NamedTuple):
+    epoch: int
+    start: Position
+    delivery: Delivery
+
+
+class Epochs:
+    """Trainers call `set_epoch` both before and after `iter`, and a state must be right for both."""
+
+    def __init__(self) -> None:
+        self._next: tuple[int, Position] = 0, None
+        self._running: _Running | None = None
+        self._chosen_at: int | None = None
+        """How far the running epoch had come when the next was chosen, if it was."""
+
+    def _has_read_on(self) -> bool:
+        running = self._running
+        return running is not None and self._chosen_at not in (None, running.delivery.progress)
+
+    @property
+    def next(self) -> tuple[int, Position]:
+        """What the next `iter` runs."""
+        if self._running and self._running.epoch == self._next[0] and self._has_read_on():
+            return self._next[0] + 1, None  # The choice named the epoch that was starting.
+        return self._next
+
+    @property
+    def now(self) -> tuple[int, Position]:
+        """Where a resume should go on."""
+        running = self._running
+        if running is None or running.delivery.finished:
+            return self.next
+        moved_on = self._chosen_at is not None and self._next[0] != running.epoch
+        if moved_on and not self._has_read_on():
+            return self.next
+        return running.epoch, running.delivery.position()
+
+    def start(self, deliver: Callable[[int, Position], Delivery]) -> Delivery:
+        epoch, position = self.next
+        self._running = _Running(epoch, position, deliver(epoch, position))
+        self._next, self._chosen_at = (epoch + 1, None), None
+        return self._running.delivery
+
+    def choose(self, epoch: int) -> None:
+        running = self._running
+        if running is not None and running.epoch == epoch and not running.delivery.progress:
+            self._next = epoch, running.start
+        elif epoch != self._next[0] or self._has_read_on():
+            self._next = epoch, None
+        self._chosen_at = None if running is None else running.delivery.progress
+
+    def resume(self, epoch: int, position: Position) -> None:
+        self._next, self._running, self._chosen_at = (epoch, position), None, None

@@ -1,0 +1,38 @@
+"""Checking a saved position against the shape that its op gives positions.
+
+A shape is a node, for any position of that node; a range, for an integer in it; a list of shapes;
+or a test.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from mploader.graph.node import MAX_LENGTH, Node, Stream
+from mploader.graph.positions import Position
+
+COUNT = range(MAX_LENGTH + 1)
+
+
+def anything(position: Position) -> bool:
+    return True
+
+
+def optional(shape: Any) -> Callable[[Position], bool]:
+    return lambda position: position is None or fits(position, shape)
+
+
+def fits(position: Position, shape: Any) -> bool:
+    if isinstance(shape, Stream) and not shape.indexed:
+        return position is None or fits(position, shape.position_shape(position))
+    if isinstance(shape, Node):
+        # A rank may stand up to a round past the end, so there is no tighter bound.
+        return position is None or fits(position, COUNT)
+    if isinstance(shape, range):
+        return type(position) is int and position in shape
+    if isinstance(shape, list):
+        return (
+            type(position) is list
+            and len(position) == len(shape)
+            and all(map(fits, position, shape))
+        )
+    return bool(shape(position))

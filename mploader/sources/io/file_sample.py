@@ -1,0 +1,115 @@
+"""The evidence that files are those that a state was saved with: a hash of the two ends of each."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mploader.graph.heartbeat import beat
+from mploader.graph.position_shapes import anything, fits
+from mploader.sources.io.files import File, FileSystem
+from mploader.terminal import printable
+
+_END_BYTES = 4096
+_MOST_LOCAL, _MOST_REMOTE, _MOST_BRIEF = 4096, 64, 16
+_GROUPS = 16
+_AT_ONCE = 16
+_SAMPLES_KEPT = 4096
+
+Address = tuple[FileSystem, str]
+
+_resolved: dict[tuple[int, int], Any] = {}
+
+
+@dataclass(frozen=True)
+class FileSample:
+    """Implements `Evidence`. Names are left out, so that data can be moved.
+
+    It resolves to `[settings, how many files were sampled, a hash for each group of those]`. A hash
+    is None if one of its files could not be read, and then matches any.
+    """
+
+    paths: int
+    """A hash of them all, which is only compared within one process."""
+    settings: str
+    """The options that decide which elements the files give."""
+    count: int
+    address: Callable[[int], Address] = field(compare=False)
+    listing: int = field(compare=False)
+
+    @classmethod
+    def of(
+        cls,
+        paths: Sequence[str],
+        address: Callable[[int], Address],
+        listing: int,
+        brief: bool,
+        settings: str = "",
+    ) -> "FileSample":
+        if brief:
+            rows = _spread(len(paths), _MOST_BRIEF)
+            paths, address = [paths[row] for row in rows], list(map(address, rows)).__getitem__
+        return cls(hash(tuple(paths)), settings, len(paths), address, listing)
+
+    def resolve(self) -> Any:
+        """Files are read for the first state alone."""
+        key = self.listing, self.paths
+        if (known := _resolved.get(key)) is None:
+            count = min(self.count, _MOST_LOCAL if self.address(0)[0].is_local else _MOST_REMOTE)
+            known = [self.settings, count, [digest for digest, _ in self._groups(count)]]
+            if len(_resolved) >= _SAMPLES_KEPT:
+                _resolved.clear()
+            _resolved[key] = known
+        return known
+
+    def difference(self, saved: Any) -> str | None:
+        if not fits(
+            saved,
+            [
+                anything,
+                range(1, min(self.count, _MOST_LOCAL) + 1),
+                lambda hashes: type(hashes) is list,
+            ],
+        ):
+            return "it had other files"
+        if saved[0] != self.settings:
+            return f"it was read with {saved[0]}, and now with {self.settings}"
+        for then, (now, rows) in zip(saved[2], self._groups(saved[1]), strict=False):
+            if then != now and None not in (then, now):
+                first, last = (File(*self.address(row), 0) for row in (rows[0], rows[-1]))
+                which = first if len(rows) == 1 else f"one of the files from {first} to {last}"
+                return f"{printable(which)} has other content than the file in its place had"
+        return None
+
+    def _groups(self, count: int) -> list[tuple[str | None, list[int]]]:
+        rows = _spread(self.count, count)
+        groups = [group.tolist() for group in np.array_split(rows, min(count, _GROUPS))]
+        if len(groups) == 1:
+            return [(self._hash(rows), rows)]
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            return list(zip(threads.map(self._hash, groups), groups, strict=True))
+
+    def _hash(self, rows: list[int]) -> str | None:
+        digest = hashlib.sha256()  # A CRC would cancel out against the one at the end of a .gz.
+        try:
+            for system, path in map(self.address, rows):
+                beat()
+                fs = system.fs
+                with fs.open(path, "rb", block_size=_END_BYTES) as stream:
+                    head = stream.read(_END_BYTES)
+                    stream.seek(max(len(head), stream.size - _END_BYTES))
+                    digest.update(b"%d %b%b" % (stream.size, head, stream.read(_END_BYTES)))
+        except Exception:
+            # Saving must not fail for this, and reading the file will say what is wrong.
+            return None
+        return digest.hexdigest()[:8]
+
+
+def _spread(count: int, most: int) -> list[int]:
+    """So many of `range(count)`, evenly, with the first and the last."""
+    taken = min(count, most)
+    return [step * (count - 1) // max(1, taken - 1) for step in range(taken)]

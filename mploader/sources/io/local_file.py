@@ -1,0 +1,76 @@
+"""A local file that any number of readers can have open, and that notices when it changes."""
+
+import errno
+import io
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from mploader.sources.io import recent
+
+
+def check_size(expected: int, size: int) -> None:
+    if size != expected:
+        raise OSError(f"its size has changed from {expected:,} to {size:,} bytes")
+
+
+class _Descriptor:
+    def __init__(self, path: str) -> None:
+        self.fd = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.fd).atexit = False
+
+
+class LocalFile(io.RawIOBase):
+    """Its descriptor may be closed between two reads, to leave some for others, and opened again."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size, self._offset = path, size, 0
+        self._inode: int | None = None
+        self._checked(self._descriptor())
+
+    def _descriptor(self) -> _Descriptor:
+        return recent.descriptors.get(self, None, self._open)
+
+    def _open(self) -> _Descriptor:
+        descriptor = _Descriptor(self._path)
+        inode = os.fstat(descriptor.fd).st_ino
+        if self._inode not in (None, inode):
+            raise OSError("it was replaced by another file while it was being read")
+        self._inode = inode
+        return descriptor
+
+    def _checked(self, descriptor: _Descriptor) -> None:
+        check_size(self._size, os.fstat(descriptor.fd).st_size)
+
+    def readinto(self, buffer: Any) -> int:
+        descriptor = self._descriptor()
+        count = os.preadv(descriptor.fd, [buffer], self._offset)
+        self._checked(descriptor)
+        self._offset += count
+        return count
+
+    def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
+        descriptor = self._descriptor()
+        pieces = [
+            os.pread(descriptor.fd, end - start, start)
+            for start, end in zip(starts, ends, strict=True)
+        ]
+        self._checked(descriptor)
+        return pieces
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        offset += {os.SEEK_SET: 0, os.SEEK_CUR: self._offset, os.SEEK_END: self._size}[whence]
+        if offset < 0:
+            raise OSError(errno.EINVAL, "the file is too short")
+        self._offset = offset
+        return offset
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def close(self) -> None:
+        recent.descriptors.drop(self, None)
+        super().close()

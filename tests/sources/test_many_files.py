@@ -1,0 +1,102 @@
+"""More files than descriptors or memory allow for, and what happens when either runs out."""
+
+import errno
+import os
+import resource
+import tracemalloc
+from contextlib import contextmanager
+from itertools import islice
+
+import pytest
+
+from mploader import Dataset, Loader, SourceError
+from support import ROOT, python, read
+from support.shards import FORMATS, number, source, write_shards
+
+
+@contextmanager
+def descriptors(spare):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    highest = max(map(int, os.listdir("/proc/self/fd")))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (highest + spare if spare else 0, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_mixture_of_more_files_than_may_be_open(suffix, workers, tmp_path):
+    paths = write_shards(tmp_path, suffix, 130, rows=6, width=30_000)
+    parts = [source(suffix)(path).map(number) for path in paths]
+    with descriptors(spare=80):
+        got = read(Dataset.sample_from_datasets(parts).ignore_errors(), workers, memory="1MiB")
+    assert sorted(got) == list(range(130 * 6))
+
+
+@pytest.mark.parametrize("suffix", ["txt", "csv", "tar", "tfrecord"])
+def test_each_of_many_open_files_holds_little(suffix, tmp_path):
+    (path,) = write_shards(tmp_path, suffix, 1, rows=300, width=4000)
+    mixture = Dataset.sample_from_datasets([source(suffix)(path) for _ in range(100)])
+    tracemalloc.start()
+    try:
+        assert len(read(mixture, 0, limit=400)) == 400
+        assert tracemalloc.get_traced_memory()[1] < 70e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_lack_of_descriptors_is_raised_and_reading_then_goes_on(suffix, tmp_path):
+    write_shards(tmp_path, suffix, 40)
+    numbers = source(suffix)(tmp_path / "*").map(number)
+    for dataset in [numbers.ignore_errors(), numbers.shuffle(7).batch(3).ignore_errors().unbatch()]:
+        expected = list(iter(dataset))
+        with Loader(dataset, 0) as loader:
+            elements = iter(loader)
+            got = list(islice(elements, 5))
+            with pytest.raises(SourceError, match="ulimit"), descriptors(spare=0):
+                got.extend(elements)
+            assert got + list(elements) == expected
+
+
+@pytest.mark.parametrize("suffix", ["txt", "tar", "npy", "parquet"])
+def test_a_lack_of_descriptors_is_kept_in_no_index_or_listing(suffix, tmp_path, monkeypatch):
+    paths = write_shards(tmp_path, suffix, 3)
+    dataset, opener = source(suffix)(paths), os.open
+
+    def short_for_one(path, *arguments, **options):
+        if str(path) == str(paths[1]):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return opener(path, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(SourceError, match="ulimit"):
+        patch.setattr(os, "open", short_for_one)
+        len(dataset if suffix in ("txt", "tar") else source(suffix)(paths))
+    assert len(dataset) == 30
+    with pytest.raises(OSError, match="Too many"), descriptors(spare=0):
+        source(suffix)(tmp_path / "*")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, "Too many open files")])
+def test_a_shortage_in_a_function_is_not_skipped(error, workers):
+    def load(x):
+        if x in (2, 3):
+            raise ValueError(x) if x == 2 else error
+        return x
+
+    with Loader(Dataset.range(6).map(load).batch(2).ignore_errors(), workers) as loader:
+        batches = iter(loader)
+        next(batches)
+        with pytest.raises(type(error)):
+            next(batches)
+        assert next(batches).tolist() == [4, 5]
+
+
+def test_memory_does_not_grow_with_the_files_read():
+    arguments = ["--shards", 300, "--formats", "txt,tar"]
+    assert (
+        "stayed flat" in python("-m", "support.shard_soak", *arguments, cwd=ROOT / "tests").stdout
+    )
