@@ -2,15 +2,14 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from benchmarks import report, workloads
+from benchmarks.jobs import JOBS
 from benchmarks.loaders import BASIC, LOADERS, SHAPES
-
-OFFLINE = Path(__file__).parent.parent / "scripts" / "offline"
+from benchmarks.runs import run_module
 
 
 def names(known):
@@ -25,16 +24,7 @@ def names(known):
 
 
 def measure(workload, module, variant, share):
-    command = [sys.executable, "-m", "benchmarks.measure", workload, module, variant, str(share)]
-    result = subprocess.run(
-        [OFFLINE, *command] if "ray" in module else command,
-        capture_output=True,
-        text=True,
-        env=os.environ | {"PYTHON": sys.executable},
-    )
-    if result.returncode:
-        sys.exit(f"{module} ({variant}) failed on {workload}:\n{result.stderr[-3000:]}")
-    return json.loads(result.stdout.splitlines()[-1])
+    return run_module("benchmarks.measure", workload, module, variant, str(share))
 
 
 def run_workload(workload, loaders, repeats):
@@ -56,10 +46,22 @@ def run_workload(workload, loaders, repeats):
         yield {"workload": workload, "loader": name, "variant": variant} | run
 
 
+def run_job(job, loaders, repeats):
+    job.make_files()
+    names, totals = list(job.loaders)[: 1 if loaders == ["mploader"] else None], set()
+    for name in names * repeats:
+        print(f"{job.name}: {name}", file=sys.stderr)
+        run = run_module("benchmarks.jobs.measure", job.name, name)
+        totals.add((run["elements"], run["checksum"]))
+        if job.same_data and len(totals) > 1:
+            sys.exit(f"the loaders delivered different data on {job.name}: {totals}")
+        yield {"workload": job.name, "loader": name, "variant": "default"} | run
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
-    add("--workloads", type=names(workloads.WORKLOADS), default=[*BASIC, *SHAPES])
+    add("--workloads", type=names([*JOBS, *workloads.WORKLOADS]), default=[*JOBS, *BASIC, *SHAPES])
     add("--loaders", type=names(LOADERS), default=list(LOADERS))
     add("--runs", type=int, default=3, help="the median of so many is reported; default 3")
     add("--json", type=Path, help="also write every run's figures to this file")
@@ -68,7 +70,12 @@ def main():
     workloads.make_photos()
     runs = []
     for workload in options.workloads:
-        for run in run_workload(workload, options.loaders, options.runs):
+        run_all = (
+            partial(run_job, JOBS[workload])
+            if workload in JOBS
+            else partial(run_workload, workload)
+        )
+        for run in run_all(options.loaders, options.runs):
             runs.append(run)
             if options.json:
                 options.json.write_text(json.dumps(runs, indent=1))

@@ -53,20 +53,34 @@ def cpu_seconds():
     return over_family(lambda process: sum(process.cpu_times()[:4]))
 
 
+class PeakMemory:
+    def __init__(self):
+        self.peak = self._next_sample = 0
+
+    def sample(self):
+        """Not so often that it slows the loader."""
+        if (now := time.perf_counter()) > self._next_sample:
+            self.peak = max(self.peak, over_family(lambda process: process.memory_full_info().pss))
+            self._next_sample = now + max(0.1, 10 * (time.perf_counter() - now))
+
+
 def first_epoch(work, start_epoch, began):
     """Not timed, apart from its first batch: checks the data and samples memory."""
-    first, sums, peak, next_sample, large = None, [], 0, 0, False
+    first, sums, memory, large = None, [], PeakMemory(), False
     for batch in start_epoch():
         first = first or time.perf_counter() - began
         sums += checksums(work, batch)
         large = large or (bool(work.batch) and arrays(batch)[0].nbytes > 1 << 20)
-        if (now := time.perf_counter()) > next_sample:
-            peak = max(peak, over_family(lambda process: process.memory_full_info().pss))
-            next_sample = now + max(0.1, 10 * (time.perf_counter() - now))
+        memory.sample()
     # Loaders shuffle and split files in their own ways, so those orders cannot be compared.
     compared = sums if work.shape == "map" else sorted(sums)
     checksum = zlib.crc32(np.array(compared).tobytes())
-    return {"first_batch": first, "elements": len(sums), "checksum": checksum, "pss": peak}, large
+    return {
+        "first_batch": first,
+        "elements": len(sums),
+        "checksum": checksum,
+        "pss": memory.peak,
+    }, large
 
 
 def timed_epoch(work, start_epoch, large):
@@ -98,6 +112,10 @@ def main(name, module, variant, share="1"):
     result, large = first_epoch(work, start_epoch, began)
     if variant != "reference":
         result |= timed_epoch(work, start_epoch, large)
+    finish(result)
+
+
+def finish(result):
     print("\n" + json.dumps(result), flush=True)
     # Some loaders hang or complain when left to shut down, which is not what is measured here.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises when a worker dies.

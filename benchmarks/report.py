@@ -78,9 +78,26 @@ def _comparison(rows):
     ]
 
 
+def _job_comparison(rows):
+    ours, *peers = rows
+    best = max(peers, key=lambda row: row.rate, default=ours)
+    return [
+        ours.workload,
+        best.name,
+        f"{ours.rate:,.0f}",
+        f"{best.rate:,.0f}",
+        f"{ours.rate / best.rate:.2f}x",
+    ]
+
+
 def tables(runs):
     groups = rows_by_workload(runs).values()
-    ratios = [_comparison(rows) for rows in groups if any(row.loader == "mploader" for row in rows)]
+    jobs = [_job_comparison(rows) for rows in groups if rows[0].workload not in WORKLOADS]
+    ratios = [
+        _comparison(rows)
+        for rows in groups
+        if rows[0].workload in WORKLOADS and any(row.loader == "mploader" for row in rows)
+    ]
     summary = [
         "Workload",
         "mploader, per s",
@@ -91,7 +108,9 @@ def tables(runs):
     ]
     details = ["Workload", "Loader", "Per s", "Spread", "CPU, us each", "PSS, MB", "First batch, s"]
     all_rows = [_details(row) for rows in groups for row in rows]
-    return f"{markdown(summary, ratios, 1)}\n\n{markdown(details, all_rows, 2)}"
+    job_summary = ["Job", "Fastest peer", "mploader, per s", "Peer, per s", "Ratio"]
+    parts = [(job_summary, jobs, 2), (summary, ratios, 1), (details, all_rows, 2)]
+    return "\n\n".join(markdown(*part) for part in parts if part[1])
 
 
 def chart(runs):

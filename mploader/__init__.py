@@ -8,6 +8,7 @@ from mploader.errors import CheckpointError, Error, SourceError, WorkerCrashed, 
 if TYPE_CHECKING:
     from mploader.dataset import AUTOTUNE, Dataset, sleep
     from mploader.loader import Loader
+    from mploader.ranks.lane_states import merge_states
     from mploader.sharing.client import connect
     from mploader.sources.formats.example import parse_example
 
@@ -21,6 +22,7 @@ __all__ = [
     "WorkerCrashed",
     "WorkerTimeout",
     "connect",
+    "merge_states",
     "parse_example",
     "sleep",
 ]
@@ -28,6 +30,7 @@ __all__ = [
 _HOMES = {
     "Loader": "loader",
     "connect": "sharing.client",
+    "merge_states": "ranks.lane_states",
     "parse_example": "sources.formats.example",
 }
 

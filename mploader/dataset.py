@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -23,8 +24,9 @@ from mploader.ops.cache import Cache
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.filter import Filter
 from mploader.ops.flat_map import FlatMap
-from mploader.ops.ignore_errors import IgnoreErrors
+from mploader.ops.ignore_errors import IgnoreErrors, ReplaceErrors
 from mploader.ops.interleave import Interleave, InterleaveCalls
+from mploader.ops.lanes import MOST_LANES
 from mploader.ops.map import Map, RandomMap
 from mploader.ops.mix import mix_of
 from mploader.ops.mix_choices import WeightedChoices
@@ -32,13 +34,15 @@ from mploader.ops.pack import pack
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
 from mploader.ops.shuffle import Shuffle
+from mploader.ops.shuffle_blocks import shuffle_blocks
 from mploader.ops.sleep import Sleep
 from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
+from mploader.planning.dealing import check_after_lanes, generator_warning, in_lanes
 from mploader.planning.explain import explain
-from mploader.planning.record_indexing import length_of, with_record_indexes
+from mploader.planning.record_indexing import known_length, length_of, with_record_indexes
 from mploader.sources.io.files import Options
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
@@ -69,6 +73,11 @@ class Dataset(FileSources):
     [0 1 4]
     [ 9 16]
     """
+
+    def __init__(self, node: Node) -> None:
+        if isinstance(node, Node):
+            check_after_lanes(node)
+        super().__init__(node)
 
     def _then(self, op: type[Node], name: str | None, **parameters: Any) -> Dataset:
         return Dataset(op(inputs=(self._node,), name=name, **parameters))
@@ -314,14 +323,21 @@ class Dataset(FileSources):
         """
         return self._then(Sleep, name, microseconds=arguments.amount("microseconds", microseconds))
 
-    def ignore_errors(self, limit: int | None = None, name: str | None = None) -> Dataset:
+    def ignore_errors(
+        self, limit: int | None = None, name: str | None = None, *, replace: bool = False
+    ) -> Dataset:
         """Drops, counts and logs the elements that failed in earlier ops, up to `limit` an epoch.
 
-        Put it before `batch`: after it, one bad element costs its whole batch.
+        Put it before `batch`: after it, one bad element costs its whole batch. With `replace`,
+        another element takes the failed one's place, so an indexed dataset keeps its length.
 
         >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
         [1, 3]
         """
+        if replace and limit is not None:
+            raise ValueError("replace=True takes no limit: no rank would see all of the failures")
+        if replace:
+            return Dataset(ReplaceErrors(inputs=(with_record_indexes(self._node),), name=name))
         most = None if limit is None else arguments.integer("limit", limit, least=0)
         return self._then(IgnoreErrors, name, limit=most)
 
@@ -444,6 +460,21 @@ class Dataset(FileSources):
             return self._then(BufferShuffle, name, size=size, **order)
         return Dataset(Shuffle(inputs=(with_record_indexes(self._node),), name=name, **order))
 
+    def shuffle_blocks(
+        self, window: int = 8, seed: int | None = None, name: str | None = None
+    ) -> Dataset:
+        """A file source's blocks in random order, with the rows of `window` blocks at a time mixed.
+
+        It must come straight after the source. It needs no scan, and reads each byte once.
+
+        >>> import json
+        >>> lines = Dataset.from_text(json.__file__)
+        >>> sorted(lines.shuffle_blocks()) == sorted(lines)
+        True
+        """
+        window = arguments.integer("window", window, least=1, most=_LONGEST_CYCLE)
+        return Dataset(shuffle_blocks(self._node, window, arguments.seed(seed), name))
+
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """So many passes, or endless ones for None or -1. Random ops draw anew in each.
 
@@ -451,7 +482,7 @@ class Dataset(FileSources):
         0 1 2 0 1 2
         """
         passes = INFINITE if count is None else max(INFINITE, arguments.integer("count", count))
-        return self._then(Repeat, name, count=passes)
+        return Dataset(Repeat.of(self._node, passes, name))
 
     def take(self, count: int, name: str | None = None) -> Dataset:
         """The first `count` elements, or all for -1.
@@ -514,6 +545,21 @@ class Dataset(FileSources):
 
     # Other
 
+    def lanes(self, count: int, name: str | None = None) -> Dataset:
+        """Runs `count` copies of all that comes before, each over its own share of every source.
+
+        It takes one element from each in turn. A rank runs only its own lanes, so none repeats
+        another's work. Only `map`, `random_map`, `sleep` and `take` may follow.
+
+        >>> print(*Dataset.range(12).filter(lambda x: x != 4).batch(3).lanes(2))
+        [0 2 6] [1 3 5] [ 8 10] [ 7  9 11]
+        """
+        count = arguments.integer("count", count, least=1, most=MOST_LANES)
+        node = in_lanes(self._node, count, name)
+        if text := generator_warning(node):
+            warnings.warn(text, stacklevel=2)
+        return Dataset(node)
+
     def cache(self, *, name: str | None = None) -> Dataset:
         """Keeps the elements in this process's memory. All ops before it stay at epoch 0.
 
@@ -575,12 +621,7 @@ class Dataset(FileSources):
         return length_of(self._node)
 
     def __len__(self) -> int:
-        count = self.cardinality()
-        if count < 0:
-            raise TypeError(
-                f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}"
-            )
-        return count
+        return known_length(self._node)
 
     def __bool__(self) -> bool:
         return True

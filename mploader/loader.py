@@ -6,10 +6,9 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
-from mploader import arguments, ranks
+from mploader import arguments
 from mploader.coordinator.autoscaler import parse_workers
 from mploader.coordinator.pools import Settings
 from mploader.dataset import Dataset
@@ -18,10 +17,13 @@ from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
 from mploader.determinism.captured_generators import captured_generator
 from mploader.graph.node import Node, walk
-from mploader.graph.states import Checkpoints
 from mploader.interrupts import interrupts_deferred
-from mploader.planning.rank_pushdown import for_rank
+from mploader.planning.rank_pushdown import Share, lanes_of
+from mploader.planning.record_indexing import known_length
+from mploader.planning.repeated_work import repeated_work
 from mploader.profiling.stats import Stats
+from mploader.ranks.group import resolve
+from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.sharing.server import Server
 from mploader.terminal import printable
@@ -48,8 +50,10 @@ class Loader:
         output: "numpy", "torch" or "jax".
         device: Where torch or JAX output goes: a device, or a JAX sharding.
         rank, world_size: Rank r gets elements r, r + world_size, ... of the one global stream.
-        distributed: Reads those two from torch.distributed, JAX, or `RANK` and `WORLD_SIZE`.
-        remainder: "drop" gives all ranks the same number of steps; "keep" gives every element.
+        distributed: True reads those two from torch.distributed, JAX, or `RANK` and `WORLD_SIZE`.
+            A torch process group gives those of the group.
+        remainder: "drop" gives all ranks the same number of steps; "keep" gives every element;
+            "pad" gives both, by repeating elements.
         backend: "local", or "ray" for workers anywhere in a Ray cluster.
         name: Shown by `mploader top`.
     """
@@ -68,7 +72,7 @@ class Loader:
         device: Any = None,
         rank: int = 0,
         world_size: int = 1,
-        distributed: bool = False,
+        distributed: Any = False,
         remainder: str = "drop",
         backend: str = "local",
         name: str | None = None,
@@ -96,20 +100,33 @@ class Loader:
             count = parse_workers(workers, "workers")
         if count != 0:
             _warn_of_captured_generator(dataset._node)
-        self._dataset = dataset
-        keep = arguments.one_of("remainder", remainder, ["drop", "keep"]) == "keep"
-        root = for_rank(dataset._node, *ranks.resolve(rank, world_size, distributed), keep)
-        self._session = Session(root, count, settings)
+        remainder = arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
+        rank, world_size, group = resolve(rank, world_size, distributed)
+        own = RankPipeline(dataset._node, settings.seed, Share(rank, world_size, remainder), group)
+        for text in repeated_work(own.root):
+            warnings.warn(text, stacklevel=2)
+        self._set_up(own, count, settings)
+
+    def _set_up(self, own: RankPipeline, workers: int | None, settings: Settings) -> None:
+        self._own, self._empty_epoch_warning = own, own.empty_epoch_warning()
+        self._session = Session(own.root, workers, settings)
+        self._session.on_close(own.close)
         self._epochs = Epochs()
         self._lock = threading.RLock()
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, and ends any earlier iterator. Threads may share the result."""
         with self._lock:
-            return Elements(self._epochs.start(self._session.start_epoch), self)
+            if text := self._empty_epoch_warning:
+                self._empty_epoch_warning = None
+                warnings.warn(text, stacklevel=2)
+            epoch = self.epoch
+            elements = Elements(self._epochs.start(self._session.start_epoch), self)
+            self._own.watch(elements, epoch)
+            return elements
 
     def __len__(self) -> int:
-        return len(Dataset(self._session.root))
+        return known_length(self._session.root)
 
     def __bool__(self) -> bool:
         return True
@@ -129,19 +146,24 @@ class Loader:
         with self._lock:
             self._epochs.choose(epoch)
 
-    @cached_property
-    def _checkpoints(self) -> Checkpoints:
-        return Checkpoints(self._dataset._node, self._session.settings.seed)
+    @property
+    def padding(self) -> bool:
+        """Whether the latest element is one that `remainder="pad"` has repeated."""
+        return self._epochs.padding
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the last element delivered, as plain JSON data."""
+    def state_dict(self, *, gather: bool = False) -> dict[str, Any]:
+        """The position after the last element delivered, as plain JSON data.
+
+        With lanes it covers this rank's own. If all ranks pass `gather=True`, each gets the whole.
+        """
         with self._lock:
-            return self._checkpoints.save(*self._epochs.now)
+            state = self._own.checkpoints.save(*self._epochs.now)
+        return self._own.gathered(state) if gather else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
         with self._lock:
-            self._epochs.resume(*self._checkpoints.load(state))
+            self._epochs.resume(*self._own.checkpoints.load(state))
             self._session.end_epoch("the loader has loaded a state since this iterator was made")
 
     @property
@@ -184,6 +206,16 @@ class Loader:
 def session_of(loader: Loader) -> Session:
     """For our own tools. It is no part of the public interface."""
     return loader._session
+
+
+def as_first_rank(loader: Loader, world_size: int) -> Loader:
+    """For our own tools: a loader like this one that runs as rank 0, with no others to agree with."""
+    whole, remainder, session = loader._own.whole, loader._own.share.remainder, loader._session
+    share = Share(0, world_size, remainder if lanes_of(whole) is None else "keep")
+    own, first = RankPipeline(whole, session.settings.seed, share, None), Loader.__new__(Loader)
+    first._set_up(own, session.size.choice, session.settings)
+    first.set_epoch(loader.epoch)
+    return first
 
 
 def _output(kind: str, device: Any) -> Output | None:

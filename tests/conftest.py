@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import random
 import signal
 import tempfile
 
@@ -8,6 +9,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
+from mploader.graph.chunk_sizing import ChunkSizer
 from support import Calls, eventually
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -63,3 +65,14 @@ def data(tmp_path_factory):
             folder.mkdir()
             samples.write_all(folder)
     return folder
+
+
+@pytest.fixture
+def erratic_sizes(monkeypatch):
+    """Splits and chunks of random sizes. Forked workers inherit this."""
+    sizes = random.Random(0)
+
+    def record(self, *_):
+        self.size = sizes.choice([1, 1, 2, 3, 5, 8, 40])
+
+    monkeypatch.setattr(ChunkSizer, "record", record)

@@ -22,8 +22,10 @@ def dataset(work):
 
 def build(work, variant, **options):
     options |= {"output": "torch", "device": "cuda"} if work.on_gpu else {}
-    loader = Loader(dataset(work), work.workers, **options)
+    return without_early_start(Loader(dataset(work), work.workers, **options))
 
+
+def without_early_start(loader):
     def start_epoch():
         # As `mploader run` does: no early start on the next epoch, which would not be timed.
         session_of(loader).stop_after(loader.epoch)

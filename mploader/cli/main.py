@@ -21,6 +21,7 @@ from mploader.coordinator.autoscaler import parse_workers
 from mploader.errors import Error, FunctionError
 from mploader.loader import Loader, session_of
 from mploader.planning.explain import explain as explain_plan
+from mploader.planning.repeated_work import repeated_work
 from mploader.profiling import tables
 from mploader.profiling.page import page
 from mploader.profiling.trace import trace as trace_events
@@ -39,7 +40,17 @@ def worker_count(text: str) -> int | str:
 
 WORKERS_HELP = "A count, 0 for none, or auto."
 workers_option = click.option("--workers", type=worker_count, metavar="N", help=WORKERS_HELP)
+world_size_option = click.option(
+    "--world-size", type=click.IntRange(1), metavar="N", help="As rank 0 of so many."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def running(target: str, workers: int | str | None, world_size: int | None) -> Loader:
+    loader = targets.load(target, workers, world_size)
+    for text in repeated_work(session_of(loader).root) if world_size else ():
+        click.echo(f"mploader: {text}", err=True)
+    return loader
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
@@ -86,13 +97,19 @@ def demo(workers: int | str) -> None:
 @workers_option
 @click.option("--epochs", type=click.IntRange(1), default=1, metavar="N", help="Default: 1.")
 @click.option("--limit", type=click.IntRange(0), metavar="N", help="Stop each epoch after N.")
+@world_size_option
 @json_option
 def run(
-    target: str, workers: int | str | None, epochs: int, limit: int | None, as_json: bool
+    target: str,
+    workers: int | str | None,
+    epochs: int,
+    limit: int | None,
+    world_size: int | None,
+    as_json: bool,
 ) -> None:
     """Read TARGET to its end; print throughput per worker and a digest."""
     with json_output(as_json) as emit:
-        result = drain(targets.load(target, workers), epochs, limit)
+        result = drain(running(target, workers, world_size), epochs, limit)
         if as_json:
             emit(result)
         else:
@@ -101,9 +118,10 @@ def run(
 
 @cli.command()
 @click.argument("target")
-def explain(target: str) -> None:
+@world_size_option
+def explain(target: str, world_size: int | None) -> None:
     """Show what runs in workers, and where splits are cut."""
-    click.echo(explain_plan(session_of(targets.load(target, None)).root))
+    click.echo(explain_plan(session_of(targets.load(target, None, world_size)).root))
 
 
 def worker_counts(text: str) -> list[int]:
@@ -136,6 +154,7 @@ def new_file(text: str) -> Path:
 @click.option(
     "--seconds", type=amount, default="2", metavar="S", help="For each count. Default: 2."
 )
+@world_size_option
 @json_option
 @click.option("--html", type=new_file, metavar="FILE", help="Write a self-contained page.")
 @click.option("--trace", type=new_file, metavar="FILE", help="Write a trace for Perfetto.")
@@ -144,13 +163,14 @@ def profile(
     workers: list[int] | None,
     step_ms: float,
     seconds: float,
+    world_size: int | None,
     as_json: bool,
     html: Path | None,
     trace: Path | None,
 ) -> None:
     """Compare worker counts, and name the bottleneck."""
     with json_output(as_json) as emit:
-        result = run_profile(targets.load(target, None), workers, seconds, step_ms / 1000)
+        result = run_profile(running(target, None, world_size), workers, seconds, step_ms / 1000)
         if html is not None:
             html.write_text(page(f"mploader profile {target}", result), encoding="utf-8")
         if trace is not None:

@@ -13,7 +13,7 @@ import click
 import cloudpickle
 
 from mploader.dataset import Dataset
-from mploader.loader import Loader
+from mploader.loader import Loader, as_first_rank
 
 _SOURCES: dict[str, Callable[[str], Dataset]] = {
     ".txt": Dataset.from_text,
@@ -26,8 +26,13 @@ _SOURCES: dict[str, Callable[[str], Dataset]] = {
 }
 
 
-def load(target: str, workers: int | str | None) -> Loader:
-    """A loader for `target`. `workers` overrides the count that it would have had."""
+def load(target: str, workers: int | str | None, world_size: int | None = None) -> Loader:
+    """A loader for `target`, with that count of workers and as rank 0 of that many, if given."""
+    loader = _load(target, workers)
+    return loader if world_size is None else as_first_rank(loader, world_size)
+
+
+def _load(target: str, workers: int | str | None) -> Loader:
     found = _find(target)
     if not isinstance(found, (Dataset, Loader)) and callable(found):
         try:

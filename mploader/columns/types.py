@@ -194,6 +194,11 @@ class Ragged(Column):
         self.offsets = offsets
         self.as_arrays = as_arrays
 
+    @property
+    def dense(self) -> Dense:
+        assert isinstance(self.values, Dense)
+        return self.values
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -266,6 +271,15 @@ class Record(Column):
 
     def placed(self, allocate: Allocate) -> Column:
         return self.map(lambda field: field.placed(allocate), self.count)
+
+
+def as_ragged(column: Column) -> Ragged | None:
+    """A column whose rows are NumPy arrays with a first axis, as runs along that."""
+    if isinstance(column, Dense) and column.form == ARRAYS and len(column.shape) > 1:
+        count, length, *rest = column.shape
+        values = Dense(column.array.reshape(count * length, *rest), ARRAYS)
+        return Ragged(values, np.arange(count + 1) * length)
+    return column if isinstance(column, Ragged) and column.as_arrays else None
 
 
 def offsets_of(lengths: Sequence[int] | Indices) -> Indices:

@@ -7,7 +7,7 @@ in the order of the splits.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mploader.coordinator.scheduler import Scheduler
@@ -27,8 +27,8 @@ _PIECES_PER_WORKER = 4
 class Exchanges:
     """Runs the exchanges of a plan of `root`. Implements `Workers`."""
 
-    def __init__(self, root: Node, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
+    def __init__(self, root: Node, scheduler: Scheduler, wake: Callable[[], None]) -> None:
+        self.scheduler, self._wake = scheduler, wake
         self.numbers = {node: number for number, node in enumerate(walk(root))}
         self._stages: dict[Exchange, Stage] = {}
         self._given_up: set[Exchange] = set()
@@ -37,10 +37,14 @@ class Exchanges:
     def count(self) -> int:
         return self.scheduler.pool_size
 
+    def wake(self) -> None:
+        self._wake()
+
     def stage(self, node: Exchange) -> Stage:
         if node not in self._stages:
             runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
-            self._stages[node] = Stage(node.expands, runs_once)
+            on_demand = any(kernel.traits.on_demand for kernel in node.kernels)
+            self._stages[node] = Stage(node.expands, runs_once, on_demand)
         return self._stages[node]
 
     def open(
@@ -179,6 +183,7 @@ class ExchangeCursor:
             context.seed,
             context.pass_key,
             context.branch,
+            context.lane,
             context.share_of(self._scheduler.chunk_bytes),
             self._scheduler.turn_seconds,
         )

@@ -4,6 +4,7 @@ A *turn* has a worker advance one task for a bounded time, and is answered by on
 given at most two: one to work on, and one so that it need not wait for the next.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mploader.coordinator.task import Stage, Task
@@ -37,9 +38,35 @@ class Scheduler:
         self._runnable: dict[Task, None] = {}
         self._active: set[Stage] = set()
         self._turns = 0
+        self._awaited = 0
+        self._moving: set[Task] = set()
 
     def resize(self, pool_size: int, starting: bool = False) -> None:
+        has_settled = self._starting and not starting
         self.pool_size, self._starting = pool_size, starting
+        if has_settled:
+            self._share_out_lanes()
+
+    def _share_out_lanes(self) -> None:
+        """Picks the fewest lanes that must move for new workers to get their part."""
+        lanes = [
+            task for task in self._runnable if task.stage.on_demand and not task.stage.runs_once
+        ]
+        fair = -(-len(lanes) // max(1, len(self._usable(self.workers.values()))))
+        for number in self.workers:
+            self._moving.update([task for task in lanes if task.worker == number][fair:])
+
+    def move_lanes(self) -> None:
+        """Takes those lanes from their workers, as each comes to the end of its turns."""
+        for task in [task for task in self._moving if not task.turns]:
+            self._moving.remove(task)
+            if task.worker is not None and not task.finished:
+                self.workers[task.worker].release(task, cancel=True)
+                self._unstart(task)
+
+    def _unstart(self, task: Task) -> None:
+        task.worker, task.streaming = None, False
+        task.stage.unstarted += 1
 
     def set_budget(self, budget: int) -> None:
         self._budget = budget
@@ -145,8 +172,7 @@ class Scheduler:
         for task in list(worker.turns):
             self.end_turn(worker, task)
         for task in self.workers.pop(worker.number).tasks:
-            task.worker, task.streaming = None, False
-            task.stage.unstarted += 1
+            self._unstart(task)
 
     def assign(self) -> list[Turn]:
         """The turns to send now: the awaited tasks first, then those with the least to show."""
@@ -155,9 +181,9 @@ class Scheduler:
         depth = 1 if self._starting else TURNS_PER_WORKER
         while self._turns < depth * len(self.workers):
             before = len(turns)
-            ready = [task for task in self._runnable if task.streaming or not task.turns]
-            ready.sort(key=lambda task: (not task.awaited, not _is_running_low(task), task.ahead))
-            for task in ready:
+            for task in sorted(filter(self._is_ready, self._runnable), key=_precedence):
+                if self._turns >= depth * len(self.workers):
+                    break
                 worker = self._worker_for(task, depth)
                 urgent = task.awaited and not task.turns
                 if worker is not None and (
@@ -168,16 +194,26 @@ class Scheduler:
                 break
         return turns
 
+    def _is_ready(self, task: Task) -> bool:
+        stage = task.stage
+        if task in self._moving:
+            return False
+        if stage.on_demand and stage.tasks > TURNS_PER_WORKER * self.pool_size:
+            return task.awaited and not task.turns  # There are enough to keep the workers busy.
+        return task.streaming or not task.turns
+
+    def _usable(self, workers: Iterable[Worker]) -> list[Worker]:
+        return [w for w in workers if w.index < self.pool_size and not w.dismissed]
+
     def _worker_for(self, task: Task, depth: int) -> Worker | None:
-        candidates = self.workers.values() if task.worker is None else [self.workers[task.worker]]
-        free = [
-            worker
-            for worker in candidates
-            if len(worker.turns) < depth
-            and worker.index < self.pool_size
-            and not worker.dismissed
-            and task.home in (None, worker.index)
-        ]
+        candidates = self._usable(
+            self.workers.values() if task.worker is None else [self.workers[task.worker]]
+        )
+        if task.worker is None and task.stage.on_demand:
+            # It will stay, so it is worth waiting for the worker that has the fewest.
+            fewest = sorted(candidates, key=lambda worker: (len(worker.tasks), worker.index))
+            candidates = [] if self._starting else fewest[:1]
+        free = [w for w in candidates if len(w.turns) < depth and task.home in (None, w.index)]
         return min(free, key=lambda w: (len(w.turns), len(w.tasks), w.number), default=None)
 
     def _give_turn(self, worker: Worker, task: Task) -> Turn:
@@ -214,9 +250,17 @@ class Scheduler:
 
     def _set_awaited(self, task: Task, awaited: bool) -> None:
         task.stage.awaited += awaited - task.awaited
+        if awaited and not task.awaited:
+            self._awaited += 1
+            task.awaited_since = self._awaited
         task.awaited = awaited
         if not task.stage.awaited:
             task.stage.waited = 0.0
+
+
+def _precedence(task: Task) -> tuple[bool, bool, int, int]:
+    waiting = task.awaited_since if task.awaited else 0
+    return not task.awaited, not _is_running_low(task), task.ahead, waiting
 
 
 def _is_running_low(task: Task) -> bool:

@@ -71,6 +71,7 @@ class Supervisor:
     def dispatch(self) -> bool:
         """Sends the turns that are due. Returns whether a task has failed in doing so."""
         failed = False
+        self._scheduler.move_lanes()
         for worker in self._workers.values():
             for number in worker.take_cancelled():
                 self._pool.cancel(worker.number, number)

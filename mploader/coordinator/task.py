@@ -23,6 +23,8 @@ class Stage:
     """For each of its kernels, whether it has an inner position."""
     runs_once: bool = False
     """Whether opening one of its splits again would call a generator a second time."""
+    on_demand: bool = False
+    """Whether its tasks are lanes: long-lived, shared out evenly, and idle until they are asked."""
     sizer: ChunkSizer = field(default_factory=ChunkSizer)
     reply_bytes: int = _UNSEEN_REPLY_BYTES
 
@@ -69,6 +71,8 @@ class Task:
     streaming: bool = False
     finished: bool = False
     awaited: bool = False
+    awaited_since: int = 0
+    """Its place in the order in which tasks came to be awaited."""
     in_use: bool = False
     """Whether its results are being read, as opposed to made for later."""
     straggled_seconds: float = 0.0

@@ -16,13 +16,14 @@ from mploader.elements import tensors
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.chunk import EMPTY, join
-from mploader.graph.chunk_sizing import Limits
+from mploader.graph.chunk_sizing import Limits, sparing_size
 from mploader.graph.context import Execution, Notice, number_ops
 from mploader.graph.cursor import Cursor, only
 from mploader.graph.failure import Severity, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
-from mploader.graph.node import Node, indices_of, walk
+from mploader.graph.lane import Lane
+from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
 from mploader.graph.op_timing import OpClock, OpTimer
 from mploader.graph.origins import Places, locate, places_of, remember_places
 from mploader_workers.protocol import Clone
@@ -49,6 +50,7 @@ class Split(NamedTuple):
     seed: int
     pass_key: int
     branch: int
+    lane: Lane
     chunk_bytes: int
     turn_seconds: float
     single_turns: int = 0
@@ -77,7 +79,7 @@ class Reply(NamedTuple):
 
     @property
     def is_fatal(self) -> bool:
-        return any(failure.fatal for failure in self.chunk.failures().values())
+        return self.chunk.fatal_row() is not None
 
 
 def for_transport(chunk: Chunk, allocate: Allocate) -> Chunk:
@@ -131,6 +133,7 @@ class OpenSplit:
         self._chain = Chain()
         self._cursor: Cursor | None = None
         self._top: Node | None = None
+        self._made = 0
 
     @property
     def _label(self) -> str:
@@ -144,9 +147,12 @@ class OpenSplit:
         self._execution.limits = Limits(split.chunk_bytes, split.turn_seconds)
         self._single_turns = split.single_turns
         remember_places(split.places or {})
-        context = Context(split.seed, split.pass_key, split.branch, program.ops, self._execution)
+        context = Context(
+            split.seed, split.pass_key, split.branch, program.ops, self._execution, lane=split.lane
+        )
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
+        self._on_demand = any(kernel.traits.on_demand for kernel in kernels)
         self._top = kernels[-1] if kernels else program.nodes[split.base or 0]
         source: Cursor
         if split.base is None:
@@ -193,12 +199,15 @@ class OpenSplit:
         limits, size = self._execution.limits, 0
         limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1
         deadline = perf_counter() + 2 * limits.turn_seconds  # A split may run a little over.
+        enough = self._made + sparing_size(self._made, 1) if self._on_demand else MAX_LENGTH
         for item in self._cursor:
             if isinstance(item, Chunk) and len(item):
                 chunks.append(item)
                 size += item.nbytes
+                self._made += len(item)
             if (
                 size >= limits.chunk_bytes
+                or self._made >= enough
                 or perf_counter() > deadline
                 or (limits.one_at_a_time and (chunks or self._places))
             ):

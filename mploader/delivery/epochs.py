@@ -44,6 +44,10 @@ class Epochs:
             return self.next
         return running.epoch, running.delivery.position()
 
+    @property
+    def padding(self) -> bool:
+        return self._running is not None and self._running.delivery.padding
+
     def start(self, deliver: Callable[[int, Position], Delivery]) -> Delivery:
         epoch, position = self.next
         self._running = _Running(epoch, position, deliver(epoch, position))

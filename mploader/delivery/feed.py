@@ -8,7 +8,7 @@ from mploader.columns.types import Rows
 from mploader.delivery.output import Output
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.context import Notice
-from mploader.graph.origins import locate
+from mploader.graph.origins import PADDING, locate
 from mploader.graph.positions import Positions
 
 
@@ -20,6 +20,7 @@ class ReadyChunk(NamedTuple):
     nbytes: int = 0
     failure: Failure | None = None
     notices: Sequence[Notice] = ()
+    is_padding: bool = False
 
 
 class Reopen(Exception):
@@ -57,7 +58,8 @@ def ready_chunks(chunk: Chunk, context: Context, output: Output | None) -> Itera
     for stop, failure in [*chunk.failures().items(), (len(chunk), None)]:
         if start < stop:
             part = chunk.slice(start, stop)
-            yield ReadyChunk(deque(part.column.rows()), part.positions, row_bytes * len(part))
+            rows, is_padding = deque(part.column.rows()), bool(part.origins[0] == PADDING)
+            yield ReadyChunk(rows, part.positions, row_bytes * len(part), is_padding=is_padding)
         if failure is not None:
             yield ReadyChunk(deque(), chunk.slice(stop, stop + 1).positions, failure=failure)
         start = stop + 1

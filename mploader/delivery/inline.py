@@ -14,9 +14,12 @@ from mploader.delivery.output import Output
 from mploader.elements.spec import spec_of
 from mploader.graph import Context, Position
 from mploader.graph.context import Execution, number_ops
+from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
 from mploader.ops.slice import Take
 from mploader.terminal import printable
+
+_POLL_SECONDS = 0.001
 
 
 class InlineFeed:
@@ -39,7 +42,8 @@ class InlineFeed:
     ) -> Generator[ReadyChunk, None, None]:
         with context.read(root, position) as reader:
             while not (reader.drained or stop.is_set()):
-                reader.poll()
+                if reader.poll() is Pause.WAITING:  # For other ranks, since there are no workers.
+                    stop.wait(_POLL_SECONDS)
                 chunk = reader.take(reader.available)
                 yield from ready_chunks(
                     chunk.holding(own_objects(chunk.column), chunk.failed), context, output

@@ -40,6 +40,8 @@ class Delivery:
         self.rows: deque[Any] = deque()
         self.finished = False
         """Whether the consumer has seen the end."""
+        self.padding = False
+        """Whether the latest element was padding."""
         self._open = open_feed
         self._counters = counters
         self._feed = open_feed(position)
@@ -119,7 +121,7 @@ class Delivery:
             self._position = _Progress(ready.positions, before, rows)
             self._counters.offered(rows, ready.nbytes)
             self._offered += len(rows)
-            self.rows = rows
+            self.rows, self.padding = rows, ready.is_padding
 
     def _tell(self, notice: Notice) -> None:
         if notice.topic is None:
@@ -159,7 +161,7 @@ class _Progress:
 class Elements:
     """The iterator that users hold. It keeps `owner`, and so the workers, alive."""
 
-    __slots__ = ("_delivery", "_owner")
+    __slots__ = ("__weakref__", "_delivery", "_owner")
 
     def __init__(self, delivery: Delivery, owner: object) -> None:
         self._delivery = delivery

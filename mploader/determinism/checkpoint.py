@@ -27,11 +27,13 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, (np.generic, np.ndarray)) else str(value)
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), default=lambda part: part.resolve())
+
+
 def seal(fields: dict[str, Any], format: int = FORMAT) -> dict[str, Any]:
     """A state: a copy of the fields, with the format and a checksum."""
-    state: dict[str, Any] = json.loads(
-        json.dumps({"format": format} | fields, default=lambda part: part.resolve())
-    )
+    state: dict[str, Any] = json.loads(as_json({"format": format} | fields))
     return state | {"checksum": short_hash(state)}
 
 

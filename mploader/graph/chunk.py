@@ -93,10 +93,14 @@ class Chunk:
             self.failed,
         )
 
+    def fatal_row(self) -> int | None:
+        """The first row whose failure ends the stream."""
+        return next((row for row, failure in self.failures().items() if failure.fatal), None)
+
     def after_replay(self, count: int) -> Chunk:
         """Without its first rows, which were delivered before a resume. A fatal failure was not."""
-        fatal = [row for row, failure in self.failures().items() if failure.fatal]
-        return self.slice(min(max(0, count), len(self), *fatal), len(self))
+        fatal = self.fatal_row()
+        return self.slice(min(max(0, count), len(self) if fatal is None else fatal), len(self))
 
     def take(self, rows: Indices) -> Chunk:
         picked = positions.spanning(self.positions, rows, rows)

@@ -15,6 +15,7 @@ _GROWTH = 4
 _MEMORY = 0.7
 # Time and size are checked only between steps, so this bounds what a sudden change in either costs.
 _STEP_ELEMENTS = 512
+_FIRST_STEP_ELEMENTS = 16
 
 
 @dataclass
@@ -53,23 +54,32 @@ class ChunkSizer:
         self.size = max(1, min(int(share * self._count), proven, _MOST_ELEMENTS))
 
 
+def sparing_size(done: int, least: int) -> int:
+    """How much to do next where the reader may stop at any time: at most a fifth goes to waste."""
+    return least + done // 4
+
+
 class Steps:
     """Measures each step of one op, in order to size the next."""
 
-    __slots__ = ("_began", "_chunk_bytes", "_limits", "_sizer")
+    __slots__ = ("_began", "_chunk_bytes", "_done", "_limits", "_sizer")
 
-    def __init__(self, sizer: ChunkSizer, limits: Limits, chunk_bytes: int) -> None:
+    def __init__(self, sizer: ChunkSizer, limits: Limits, chunk_bytes: int, sparing: bool) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
+        self._done = 0 if sparing else 4 * _STEP_ELEMENTS
 
     def _now(self) -> float:
         """Waiting counts for less than computing, so a step may wait for a whole turn."""
         return time.thread_time() + perf_counter() * STEP_SECONDS / self._limits.turn_seconds / 2
 
     def size(self) -> int:
-        return self._limits.elements(min(self._sizer.size, _STEP_ELEMENTS))
+        return self._limits.elements(
+            min(self._sizer.size, _STEP_ELEMENTS, sparing_size(self._done, _FIRST_STEP_ELEMENTS))
+        )
 
     def begin(self) -> None:
         self._began = self._now()
 
     def end(self, count: int, nbytes: int) -> None:
+        self._done += count
         self._sizer.record(count, self._now() - self._began, nbytes, self._chunk_bytes)

@@ -16,6 +16,7 @@ from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Reader
 from mploader.graph.failure import Failure
+from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Identity, Indexed, Node, Stream, indices_of, walk
 from mploader.graph.op_timing import OpClock, OpTimer, TimedCursor
 from mploader.graph.origins import Place, Places, origins_in
@@ -59,6 +60,10 @@ def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
     return ops
 
 
+def key_of_epoch(epoch: int) -> int:
+    return int(hashing.digest(epoch))
+
+
 class Notice(NamedTuple):
     """Something to tell the user: a warning, given once for its `topic`, or a skipped failure."""
 
@@ -76,6 +81,9 @@ class Workers(Protocol):
         self, exchange: Any, context: Context, position: Position, source: Cursor | None = None
     ) -> Cursor:
         """A cursor over an exchange, or over its kernels applied to `source`."""
+
+    def wake(self) -> None:
+        """From any thread: has a cursor that is waiting asked again."""
 
 
 @dataclass
@@ -104,16 +112,27 @@ class Context(NamedTuple):
     execution: Execution
     fan_in: int = 1
     """How many streams are being read side by side, of which this is one."""
+    lane: Lane = ONLY_LANE
+    sparing: bool = False
+    """Whether little of this stream may be wanted, so that work on it should start in small steps."""
 
     @classmethod
     def of_epoch(cls, seed: int, epoch: int, ops: Ops, execution: Execution) -> Context:
-        return cls(seed, hashing.digest(epoch), 0, ops, execution)
+        return cls(seed, key_of_epoch(epoch), 0, ops, execution)
 
     def at_first_epoch(self) -> Context:
-        return self._replace(pass_key=hashing.digest(0), branch=0)
+        return self._replace(pass_key=key_of_epoch(0), branch=0, lane=self.lane._replace(passes=0))
 
-    def in_pass(self, pass_key: int) -> Context:
-        return self._replace(pass_key=pass_key)
+    def in_pass(self, pass_key: int, number: int) -> Context:
+        lane = self.lane._replace(passes=self.lane.passes + number)
+        return self._replace(pass_key=pass_key, lane=lane)
+
+    def in_lane(self, lane: Lane, sparing: bool = False) -> Context:
+        return self._replace(lane=lane, sparing=sparing)
+
+    def of_lane(self, seed: int) -> int:
+        """`seed`, made this lane's own. Lane 0 keeps it, so that a single lane changes nothing."""
+        return int(hashing.digest(seed, self.lane.number, 4)) if self.lane.number else seed
 
     def on_branch(self, index: int) -> Context:
         """The context of one of several inputs whose elements end up in the same stream."""
@@ -122,7 +141,7 @@ class Context(NamedTuple):
     def inside(self, outer: Node, root: Node, key: int) -> Context:
         """The context of the inner dataset that `outer` made from the element with `key`."""
         ops = number_ops(root, self.op(outer).timer)
-        return self._replace(pass_key=hashing.digest(key), branch=0, ops=ops)
+        return self._replace(pass_key=hashing.digest(key), branch=0, ops=ops, lane=ONLY_LANE)
 
     def side_by_side(self, count: int) -> Context:
         """The context of `count` streams that are open at once, and so must each hold less."""
@@ -199,7 +218,8 @@ class Context(NamedTuple):
         return TimedCursor(cursor, self.op(node).timer, self.execution.clock)
 
     def steps(self, node: Node) -> Steps:
-        return Steps(self.op(node).timer.sizer, self.execution.limits, self.chunk_bytes)
+        sizer = self.op(node).timer.sizer
+        return Steps(sizer, self.execution.limits, self.chunk_bytes, self.sparing)
 
 
 class Request(NamedTuple):

@@ -45,6 +45,9 @@ class Traits(NamedTuple):
     """A kernel's input may be cut only at multiples of this."""
     pinned: bool = False
     """A kernel's element must go to the worker whose index is its origin."""
+    on_demand: bool = False
+    """A kernel that stays in one worker for long, beside many like it, and works only when asked."""
+    makes_lanes: bool = False
     indices: range | None = None
     """The indices at which an indexed node is read in order, if they are not 0, 1, 2 and so on."""
     helper: Node | None = None
@@ -110,6 +113,10 @@ class Node(_Fields):
     @cached_property
     def _depth(self) -> int:
         return 1 + max((node._depth for node in self.inputs), default=0)
+
+    @cached_property
+    def _has_lanes(self) -> bool:
+        return self.traits.makes_lanes or any(node._has_lanes for node in self.inputs)
 
     @cached_property
     def label(self) -> str:
@@ -198,6 +205,10 @@ def describe_parameters(node: Node) -> str:
     """Those that are set, for people."""
     items = parameters(node).items()
     return ", ".join(f"{k}={v}" for k, v in items if v is not None and v is not False)
+
+
+def has_lanes(node: Node) -> bool:
+    return node._has_lanes
 
 
 def is_costly(node: Node) -> bool:

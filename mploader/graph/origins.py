@@ -18,6 +18,9 @@ _IN_FILE = 1 << 58
 _NUMBER_BITS = 28
 _MOST_PLACES = 8192
 
+PADDING = -2
+"""The origin of an element that a rank gets again, so as to keep in step with the others."""
+
 
 class Place(NamedTuple):
     """A file, and what is counted in it, from `base` on. `exact` turns a byte into a line or record."""

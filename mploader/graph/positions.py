@@ -6,7 +6,7 @@ built from the pieces below, cost nothing per element until they are asked, hold
 can be pickled.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -57,8 +57,30 @@ def lazy(position: Position) -> LazyPosition:
     return partial(_fixed, position, 0, False)
 
 
+def between(before: LazyPosition, after: LazyPosition) -> Positions:
+    """For a chunk of one row."""
+    return partial(_between, before, after)
+
+
+def _between(start: LazyPosition, end: LazyPosition, row: int, after: bool) -> Position:
+    return end() if after else start()
+
+
 def shifted(source: Positions, offset: int) -> Positions:
-    return partial(_shifted, source, offset) if offset else source
+    """Without the first rows. What is cut and joined again and again must not keep its whole past."""
+    if not offset:
+        return source
+    if parts := _parts_of(source, _shifted):
+        return shifted(parts[0], parts[1] + offset)
+    if parts := _parts_of(source, _joined):
+        sources, starts = parts
+        first = bisect_right(starts, offset) - 1
+        return partial(_joined, sources[first:], [start - offset for start in starts[first:]])
+    return partial(_shifted, source, offset)
+
+
+def _parts_of(source: Positions, kind: Callable[..., Position]) -> tuple[Any, ...]:
+    return source.args if type(source) is partial and source.func is kind else ()
 
 
 def _shifted(source: Positions, offset: int, row: int, after: bool) -> Position:
@@ -87,6 +109,9 @@ def _within(source: Positions, rows: Indices | int, row: int, after: bool) -> Po
 
 def joined(sources: Sequence[Positions], starts: Sequence[int]) -> Positions:
     """One after another; `starts` has the first row of each."""
+    if parts := _parts_of(sources[0], _joined):
+        used = bisect_left(parts[1], starts[1])
+        sources, starts = [*parts[0][:used], *sources[1:]], [*parts[1][:used], *starts[1:]]
     return partial(_joined, sources, starts)
 
 

@@ -10,7 +10,7 @@ from mploader.columns.types import Array, Rows
 from mploader.determinism import seeding
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
-from mploader.graph.failure import Failure, preview
+from mploader.graph.failure import Failure, Severity, preview
 from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.node import Node
 from mploader.graph.origins import locate, sharpener
@@ -21,13 +21,19 @@ _SURE_TRUTH = frozenset({bool, np.bool_, int, str, bytes, list, type(None), Fail
 
 
 def failure_at(
-    node: Node, context: Context, error: BaseException, origin: Any, *shown: Any
+    node: Node,
+    context: Context,
+    error: BaseException,
+    origin: Any,
+    *shown: Any,
+    fatal: bool = False,
 ) -> Failure:
     """The failure of `node` on the element from `origin`, whose value may be `shown`."""
     if isinstance(error, KeyboardInterrupt):
         raise error
     where = locate(context.op(node).timer.label, int(origin))
-    failure = Failure(error, where=where + "".join(f", on input {preview(v)}" for v in shown))
+    where += "".join(f", on input {preview(value)}" for value in shown)
+    failure = Failure(error, Severity.FATAL if fatal else Severity.ELEMENT, where)
     failure.sharpen = sharpener(int(origin))
     return failure
 

@@ -54,20 +54,18 @@ class Batch(Kernel, Indexed):
         ends = np.cumsum(counts)
         indices = np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1])
         rows = np.repeat(np.arange(len(counts)), counts)
-        return self._group(
-            context.fetch(self.input, request.select(rows, indices)), counts, context
-        )
+        return self.group(context.fetch(self.input, request.select(rows, indices)), counts, context)
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         while (available := (yield from reader.fill(self.size))) >= self.size:
             counts = np.full(available // self.size, self.size)
-            yield self._group(reader.take(int(counts.sum())), counts, context)
+            yield self.group(reader.take(int(counts.sum())), counts, context)
         rest = reader.take(available)
         if rest.failures() or (len(rest) and not self.drop_remainder):
-            yield self._group(rest, np.array([available]), context)
+            yield self.group(rest, np.array([available]), context)
         return None
 
-    def _group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
+    def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
         ends = np.cumsum(counts)
         firsts = ends - counts
         column = None if chunk.failed else self._stack_many(chunk.column, counts)

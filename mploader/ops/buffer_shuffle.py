@@ -41,7 +41,9 @@ class BufferShuffle(Reordering, Stream):
 
     def stream(self, context: Context, position: Position) -> Chunks:
         start, read, skip = position or (None, 0, 0)
-        buffer = _Buffer(self.size, self.order_seed(context, context.pass_key), read)
+        buffer = _Buffer(
+            self.size, context.of_lane(self.order_seed(context, context.pass_key)), read
+        )
         gap = max(self.size, _LEAST_ANCHOR_GAP)
         anchors = deque([_Anchor(positions.lazy(start), read, 0)])
         sent = 0

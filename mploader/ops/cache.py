@@ -67,7 +67,8 @@ class Cache(Stream):
 
     def stream(self, context: Context, position: Position) -> Chunks:
         inner, count = position or (None, 0)
-        prefix = self.prefixes.setdefault((context.seed, context.op(self).place), _Prefix())
+        key = context.seed, context.op(self).place, context.lane.number, context.lane.total
+        prefix = self.prefixes.setdefault(key, _Prefix())
         salt = hashing.digest(context.pass_key, context.branch)
 
         def placed(chunk: Chunk) -> Chunk:

@@ -1,11 +1,18 @@
 """`ignore_errors`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-from mploader.graph import Chunks, Context, Position, positions
+import numpy as np
+
+from mploader.columns.types import Rows
+from mploader.determinism import hashing
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
 from mploader.graph.failure import Severity
-from mploader.graph.node import Stream, Traits
+from mploader.graph.node import INFINITE, Indexed, Stream, Traits, walk
 from mploader.graph.position_shapes import COUNT
+from mploader.terminal import printable
+
+_TRIES = 100
 
 
 class IgnoreErrors(Stream):
@@ -34,7 +41,7 @@ class IgnoreErrors(Stream):
                     first = row + 1
                     if failure is None:
                         break
-                    if failure.severity > Severity.ELEMENT:
+                    if not _is_skippable(failure):
                         yield counted.slice(row, first)
                     elif self.limit is not None and dropped >= self.limit:
                         remark = f"after {self.label} had skipped its limit of {self.limit}"
@@ -42,3 +49,49 @@ class IgnoreErrors(Stream):
                     else:
                         dropped += 1
                         context.report_skipped(failure)
+
+
+class ReplaceErrors(Indexed):
+    """A stand-in takes the failed element's key, so that random ops do not repeat themselves."""
+
+    kind = "ignore_errors"
+    shown = ("replace",)
+    traits = Traits(keeps_elements=True, keeps_length=True)
+    replace: ClassVar[bool] = True
+
+    def check(self) -> None:
+        if not self.input.indexed:
+            culprit = next(node for node in walk(self.input) if not node.indexed)
+            raise ValueError(
+                f"replace=True needs an indexed dataset, and {printable(culprit.label)} makes this "
+                "one a stream; move ignore_errors before that op, or leave out replace"
+            )
+        if self.cardinality == INFINITE:
+            raise ValueError("replace=True needs a finite dataset; move it before repeat()")
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        chunk = context.fetch(self.input, request)
+        failures = {row: f for row, f in chunk.failures().items() if _is_skippable(f)}
+        if not failures:
+            return chunk
+        elements, origins = list(chunk.column.rows()), chunk.origins.copy()
+        rows = np.array(list(failures))
+        for attempt in range(_TRIES):
+            draws = hashing.digest(attempt, request.indices[rows]) % np.uint64(self.cardinality)
+            others = context.fetch(self.input, request.select(rows, draws.view(np.int64)))
+            for row, other, origin in zip(
+                rows.tolist(), others.column.rows(), others.origins, strict=True
+            ):
+                if not (type(other) is Failure and _is_skippable(other)):
+                    elements[row], origins[row] = other, origin
+                    context.report_skipped(failures.pop(row))
+            if not len(rows := np.array(list(failures))):
+                break
+        for row, failure in failures.items():
+            elements[row] = failure.noting(f"and so did {_TRIES} that {self.label} tried instead")
+        failed = any(type(element) is Failure for element in elements)
+        return Chunk(Rows(elements), chunk.keys, origins, failed=failed)
+
+
+def _is_skippable(failure: Failure) -> bool:
+    return failure.severity is Severity.ELEMENT

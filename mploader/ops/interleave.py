@@ -91,7 +91,7 @@ class _Cycle:
 
     def _open(self, element: Chunk, position: Position = None) -> _Slot:
         done, inner = position or (False, None)
-        done = done and not any(failure.fatal for failure in element.failures().values())
+        done = done and element.fatal_row() is None
         reader = Reader(only(EMPTY), position)
         if not done:
             reader = self._node.delegate(

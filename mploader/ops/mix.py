@@ -13,6 +13,7 @@ from mploader.elements.spec import Spec, common
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.chunk import merge
 from mploader.graph.kernel import Kernel, Last
+from mploader.graph.lane import ONLY_LANE
 from mploader.graph.node import (
     INFINITE,
     Indexed,
@@ -24,7 +25,7 @@ from mploader.graph.node import (
     limit_of,
 )
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.ops.mix_choices import STRATUM, ChoiceTable, as_choices, occurrences
+from mploader.ops.mix_choices import STRATUM, ChoiceTable, WeightedChoices, as_choices, occurrences
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4
@@ -119,7 +120,7 @@ class EndlessMix(ReplicatedMix, Indexed):
 
 
 class FiniteMix(ReplicatedMix, Kernel):
-    """A kernel on the numbers of the choices."""
+    """A kernel on the numbers of the choices. A lane goes through them all, and picks its share."""
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk | Last:
         assert isinstance(chunk.column, Dense)
@@ -129,7 +130,10 @@ class FiniteMix(ReplicatedMix, Kernel):
         present = offsets < lengths[choices]
         end = self._end(table, ordinals, lengths[:-1], present, context)
         rows = np.flatnonzero(present[:end])
-        failures = {row: failure for row, failure in failures.items() if row < end}
+        if context.lane.total > 1 and len(rows):
+            numbers = table.element_numbers(ordinals[rows], lengths, context)
+            rows = rows[numbers % context.lane.total == context.lane.number]
+        failures = {row: failure for row, failure in failures.items() if row in rows}
         picked = self._pick(
             Request(offsets[rows], context.pass_key), choices[rows], failures, context
         )
@@ -166,7 +170,7 @@ class StreamMix(Mix, Stream):
         starts = position or [None] * len(self.inputs)
         each = context.side_by_side(len(self.inputs) - 1)
         with ExitStack() as stack:
-            chooser = stack.enter_context(context.read(self.input, starts[0]))
+            chooser = stack.enter_context(self._choosing(context).read(self.input, starts[0]))
             readers = [
                 stack.enter_context(each.on_branch(index).read(node, starts[index + 1]))
                 for index, node in enumerate(self.inputs[1:])
@@ -185,6 +189,12 @@ class StreamMix(Mix, Stream):
                         positions.spanning(chunk.positions, rows, rows), choices[rows], bad, readers
                     )
                     start = stop
+
+    def _choosing(self, context: Context) -> Context:
+        """Each lane has all of a user's choices, but weighted draws of its own."""
+        if isinstance(self.input, WeightedChoices):
+            return context._replace(pass_key=context.of_lane(context.pass_key))
+        return context.in_lane(ONLY_LANE, context.sparing)
 
     def _ready(self, choices: Indices, start: int, readers: list[Reader]) -> tuple[Indices, int]:
         """The choices from `start` that give an element without a wait, and where they stop."""

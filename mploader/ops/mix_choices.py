@@ -149,3 +149,14 @@ class ChoiceTable:
             for row in rows[choices[rows] == self._count].tolist():
                 failures[row] = bad[int(places[row])]
         return choices, offsets, failures
+
+    def element_numbers(self, ordinals: Indices, lengths: Indices, context: Context) -> Indices:
+        """How many elements come before these places, given the inputs' lengths and one for failures."""
+        numbers = np.empty_like(ordinals)
+        strata, places = np.divmod(ordinals, STRATUM)
+        for stratum in np.unique(strata).tolist():
+            choices, offsets, _ = self._stratum(stratum, context)
+            before = np.minimum(self.counts_before(stratum, context), lengths[:-1]).sum()
+            within = np.cumsum(offsets < lengths[choices]) - 1
+            numbers[strata == stratum] = before + within[places[strata == stratum]]
+        return numbers

@@ -1,12 +1,22 @@
 """One rank's share of a dataset."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
+from mploader.graph.chunk import EMPTY, join
+from mploader.graph.cursor import Pause, Reading
 from mploader.graph.node import Indexed, Stream, Traits, limit_of
+from mploader.ops.pad import gap
+
+
+def too_few_message(count: int, world_size: int) -> str:
+    return (
+        f"the epoch is empty: it has only {count:,} element(s) or batch(es) for {world_size:,} ranks. "
+        'Use smaller batches, or remainder="pad".'
+    )
 
 
 class RankShare(Indexed, Stream):
@@ -18,15 +28,14 @@ class RankShare(Indexed, Stream):
 
     kind = "rank"
     shown = ("rank", "world_size")
-
     rank: int
     world_size: int
-    keep: bool
+    remainder: str
 
     @property
     def _needed(self) -> int:
-        """How much of a round must exist for this rank to have an element in it."""
-        return self.rank + 1 if self.keep else self.world_size
+        """How much of a round must exist for this rank to have a step in it."""
+        return {"drop": self.world_size, "keep": self.rank + 1, "pad": 1}[self.remainder]
 
     @cached_property
     def cardinality(self) -> int:
@@ -42,25 +51,50 @@ class RankShare(Indexed, Stream):
         return Traits(indices=self._rounds if self.indexed else None)
 
     def get(self, request: Request, context: Context) -> Chunk:
-        return context.fetch(self.input, request.at(request.indices + self.rank))
+        indices = request.indices + self.rank
+        if indices[-1] < limit_of(self.input.cardinality):
+            return context.fetch(self.input, request.at(indices))
+        rows = np.arange(len(indices) - 1)
+        own = context.fetch(self.input, request.select(rows, indices[rows])) if len(rows) else EMPTY
+        return join([own, gap(own.positions)])
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        size = self.world_size
+        size, is_first = self.world_size, position is None
         with context.read(self.input, position) as reader:
-            while available := (yield from reader.fill(size)):
-                chunk = reader.take(available // size * size or available)
-                firsts = np.arange(0, len(chunk), size)
-                rows: Any = firsts + self.rank
-                # No rank may take a stream that has failed for one that has ended.
-                short = len(chunk) < self._needed
-                failed = [
-                    row
-                    for row, f in chunk.failures().items()
-                    if f.fatal or (short and not self.keep)
-                ]
-                if failed:
-                    rows = np.append(rows[: failed[0] // size], failed[0])
-                elif short:
-                    return
-                lasts = np.minimum(firsts + size, len(chunk)) - 1
-                yield chunk.take(rows).at(positions.spanning(chunk.positions, firsts, lasts))
+            while available := (yield from reader.fill()):
+                if available >= size:
+                    yield self._of_whole_rounds(reader.take(available // size * size))
+                else:
+                    yield (yield from self._of_one_round(reader, is_first, context))
+                is_first = False
+
+    def _of_whole_rounds(self, chunk: Chunk) -> Chunk:
+        firsts = np.arange(0, len(chunk), self.world_size)
+        rows: Any = firsts + self.rank
+        # No rank may take a stream that has failed for one that has ended.
+        if (fatal := chunk.fatal_row()) is not None:
+            rows = np.append(rows[: fatal // self.world_size], fatal)
+        lasts = firsts + self.world_size - 1
+        return chunk.take(rows).at(positions.spanning(chunk.positions, firsts, lasts))
+
+    def _of_one_round(self, reader: Reader, is_first: bool, context: Context) -> Reading[Chunk]:
+        """Lets the round go by piece by piece, since it may be far more than fits in memory."""
+        start = partial(reader.peek().positions, 0, False)
+        own, failed, seen = EMPTY, EMPTY, 0
+        while seen < self.world_size and (
+            chunk := (yield from reader.read(self.world_size - seen))
+        ):
+            if (fatal := chunk.fatal_row()) is not None:
+                return chunk.slice(fatal, fatal + 1)
+            if not failed and (failures := chunk.failures()):
+                failed = chunk.take(np.array([min(failures)]))
+            if 0 <= (row := self.rank - seen) < len(chunk):
+                own = chunk.slice(row, row + 1)
+            seen += len(chunk)
+            yield Pause.BUSY
+        located = positions.between(start, reader.position)
+        if seen >= self._needed:
+            return own.at(located) if own else gap(located)
+        if self.remainder == "drop" and is_first and not failed:
+            context.warn("empty epoch", too_few_message(seen, self.world_size))
+        return failed.at(located) if self.remainder == "drop" else EMPTY

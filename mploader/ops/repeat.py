@@ -8,8 +8,11 @@ import numpy as np
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.cursor import Pause
-from mploader.graph.node import INFINITE, MAX_LENGTH, Indexed, Stream, Traits, walk
+from mploader.graph.node import INFINITE, MAX_LENGTH, Indexed, Node, Stream, Traits, walk
 from mploader.graph.position_shapes import COUNT
+from mploader.sources.records.blocks import BlockReader
+
+_SPARE_PASSES = 16
 
 
 class Repeat(Indexed, Stream):
@@ -20,6 +23,17 @@ class Repeat(Indexed, Stream):
     traits = Traits(keeps_elements=True)
 
     count: int
+    nesting: int
+    """How many repeats it holds, itself included."""
+    reads_blocks: bool
+
+    @classmethod
+    def of(cls, node: Node, count: int, name: str | None) -> "Repeat":
+        """Looks below now, since in a plan an exchange hides what it runs."""
+        below = list(walk(node))
+        nesting = 1 + len({each.identity for each in below if isinstance(each, Repeat)})
+        blocks = any(isinstance(each, BlockReader) for each in below)
+        return cls(inputs=(node,), count=count, nesting=nesting, reads_blocks=blocks, name=name)
 
     @cached_property
     def cardinality(self) -> int:
@@ -34,13 +48,9 @@ class Repeat(Indexed, Stream):
         if self.cardinality > MAX_LENGTH:
             raise ValueError("a dataset holds at most 2**63 - 1 elements; repeat() is endless")
 
-    @cached_property
-    def _nesting(self) -> int:
-        return len({node.identity for node in walk(self) if isinstance(node, Repeat)})
-
     def _pass_key(self, pass_key: Any, number: Any) -> Any:
         """The first pass keeps its key, so that adding a `repeat` leaves that pass as it was."""
-        later = hashing.digest(pass_key, self._nesting, number)
+        later = hashing.digest(pass_key, self.nesting, number)
         if isinstance(number, int):
             return later if number else pass_key
         return np.where(number > 0, later, np.asarray(pass_key, np.uint64))
@@ -54,19 +64,26 @@ class Repeat(Indexed, Stream):
         pass_keys = self._pass_key(request.pass_keys, first if (passes == first).all() else passes)
         return context.fetch(self.input, Request(indices, pass_keys))
 
+    def _patience(self, context: Context) -> int:
+        """How many passes in a row must be empty before we take all later ones to be."""
+        lanes = context.lane.total
+        # A lane gets other blocks in each pass, and one may be empty where the next is not.
+        return lanes + _SPARE_PASSES if lanes > 1 and self.reads_blocks else 1
+
     def position_shape(self, position: Position) -> Any:
         return [COUNT, self.input]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         number, inner = position or (0, None)
+        empty_passes, patience = 0, self._patience(context)
         while self.count == INFINITE or number < self.count:
-            empty = inner is None
+            empty_passes += inner is None
             pass_key = self._pass_key(context.pass_key, number)
-            with context.in_pass(pass_key).read(self.input, inner) as reader:
+            with context.in_pass(pass_key, number).read(self.input, inner) as reader:
                 while chunk := (yield from reader.read()):
-                    empty = False
+                    empty_passes = 0
                     yield chunk.at(positions.listed(positions.fixed(number), chunk.positions))
-            if empty and self.count == INFINITE:
+            if empty_passes >= patience and self.count == INFINITE:
                 return
             number, inner = number + 1, None
             yield Pause.BUSY

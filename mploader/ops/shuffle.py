@@ -5,17 +5,21 @@ from typing import Any
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import INFINITE, Indexed, Node, Traits, walk
+from mploader.sources.records.blocks import BlockReader
 from mploader.terminal import printable
 
 
 class Reordering(Node):
-    """What both kinds of shuffle have in common."""
+    """What all kinds of shuffle have in common."""
 
     kind = "shuffle"
-    traits = Traits(random=True, keeps_elements=True, keeps_length=True)
 
     seed: int | None = None
     reshuffle: bool = True
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(random=True, keeps_elements=True, keeps_length=True)
 
     def order_seed(self, context: Context, pass_keys: Any) -> Any:
         return hashing.digest(
@@ -29,9 +33,12 @@ class Shuffle(Reordering, Indexed):
     def check(self) -> None:
         if not self.input.indexed:
             culprit = next(node for node in walk(self.input) if not node.indexed)
+            advice = "give shuffle a buffer_size, or move it before that op"
+            if isinstance(culprit, BlockReader):
+                advice = "call shuffle_blocks() straight after it, or give shuffle a buffer_size"
             raise ValueError(
-                f"shuffle() needs an indexed dataset, and {printable(culprit.label)} makes this one a "
-                "stream; give shuffle a buffer_size, or move it before that op"
+                f"shuffle() needs an indexed dataset, and {printable(culprit.label)} makes this "
+                f"one a stream; {advice}"
             )
         if self.cardinality == INFINITE:
             raise ValueError(

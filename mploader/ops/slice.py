@@ -36,18 +36,22 @@ class Slice(Indexed, Stream):
     def get(self, request: Request, context: Context) -> Chunk:
         return context.fetch(self.input, request.at(request.indices * self.step + self.start))
 
+    def first(self, context: Context) -> int:
+        return self.start
+
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         inner, seen = position or (None, 0)
         stop = MAX_LENGTH if self.stop is None else self.stop
+        start = self.first(context)
         if seen >= stop:
             return
         with context.read(self.input, inner) as reader:
             while seen < stop and (chunk := (yield from reader.read(stop - seen))):
                 chunk = chunk.at(positions.listed(chunk.positions, positions.counted(seen)))
-                first = max(self.start - seen, (self.start - seen) % self.step)
+                first = max(start - seen, (start - seen) % self.step)
                 seen += len(chunk)
                 if first or self.step > 1:
                     rows = np.arange(min(first, len(chunk)), len(chunk), self.step)

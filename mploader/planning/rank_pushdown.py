@@ -1,15 +1,144 @@
-"""Moving the choice of a rank's elements down a pipeline."""
+"""Making one rank's pipeline, with the choice of its elements as far down as the order allows."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import Node, with_inputs
+from mploader.graph.node import INFINITE, Node, has_lanes, with_inputs
+from mploader.ops.batch import Batch
+from mploader.ops.bundle import Bundle, Unbundle
+from mploader.ops.concatenate import Concatenate
+from mploader.ops.lane_steps import AgreedSteps, LaneSteps, Peers
+from mploader.ops.lanes import EndRule, Lanes
+from mploader.ops.mix import FiniteMix, StreamMix
+from mploader.ops.mix_choices import WeightedChoices
+from mploader.ops.pad import Pad
 from mploader.ops.rank_share import RankShare
+from mploader.ops.repeat import Repeat
+from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
 
 
-def for_rank(node: Node, rank: int, world_size: int, keep: bool) -> Node:
-    """Picks the rank's elements as early as possible, so that later ops see only those."""
-    if world_size == 1:
-        return node
+class Share(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+    remainder: str = "drop"
+
+
+def lanes_of(root: Node) -> Lanes | None:
+    """The lanes of a stream, under the few ops that may follow them."""
+    while has_lanes(root) and not root.traits.makes_lanes:
+        root = root.input
+    return root if isinstance(root, Lanes) else None
+
+
+def own_lanes(count: int, share: Share) -> range:
+    """Ranks whose numbers differ by a multiple of its step run the same ones."""
+    groups = math.gcd(count, share.world_size)
+    return range(share.rank % groups, count, groups)
+
+
+def for_rank(root: Node, share: Share, peers: Peers | None = None) -> Node:
+    """`peers` are the other ranks, if there is a way to reach them."""
+    if (lanes := lanes_of(root)) is not None:
+        own = _through_lanes(root, lanes, share, peers)
+    else:
+        own = root if share.world_size == 1 else _pushed_down(_maps_last(root), share)
+    return Pad(inputs=(own, root)) if pads(share) else own
+
+
+def pads(share: Share) -> bool:
+    return share.remainder == "pad" and share.world_size > 1
+
+
+def _pushed_down(node: Node, share: Share) -> Node:
     if not node.indexed and isinstance(node, (Elementwise, Zip)):
-        return with_inputs(node, (for_rank(child, rank, world_size, keep) for child in node.inputs))
-    return RankShare(inputs=(node,), rank=rank, world_size=world_size, keep=keep)
+        return with_inputs(node, (_pushed_down(child, share) for child in node.inputs))
+    return RankShare(inputs=(node,), **share._asdict())
+
+
+def _split_maps(node: Node) -> tuple[Node, list[Elementwise]]:
+    """What the one-to-one ops at the end of a stream stand on, and those ops."""
+    maps: list[Elementwise] = []
+    while isinstance(node, Elementwise) and not node.indexed:
+        maps.insert(0, node)
+        node = node.input
+    return node, maps
+
+
+def _under(maps: Sequence[Node], node: Node) -> Node:
+    for op in maps:
+        node = with_inputs(op, [node])
+    return node
+
+
+def _maps_last(node: Node) -> Node:
+    """The same elements and positions, with one-to-one ops moved after those that only count."""
+    if node.indexed or not isinstance(node, (Elementwise, Zip, Batch, Repeat, Take)):
+        return node
+    node = with_inputs(node, map(_maps_last, node.inputs))
+    if isinstance(node, (Elementwise, Zip)):
+        return node
+    base, maps = _split_maps(node.input)
+    if isinstance(node, Batch):
+        bundles = Bundle(inputs=(base,), size=node.size, drop_remainder=node.drop_remainder)
+        return Unbundle(inputs=(bundles,), maps=tuple(maps), batch=node, identity=node.identity)
+    return _under([node, *maps], base)
+
+
+def _through_lanes(root: Node, lanes: Lanes, share: Share, peers: Peers | None) -> Node:
+    rank, size, remainder = share
+    maps, stops = list[Node](), list[int]()
+    while root is not lanes:
+        if not isinstance(root, Take):
+            maps.insert(0, root)
+        elif root.stop is not None:
+            stops.append(root.stop)
+        root = root.input
+    stop, own = min(stops, default=None), own_lanes(lanes.count, share)
+    groups = own.step
+    endless = _is_endless(lanes.input)
+    agrees = groups > 1 and remainder != "keep" and peers is not None and not endless
+    rule = None if groups == 1 or agrees else _end_rule(remainder, stop, peers is not None)
+    lanes = dataclasses.replace(lanes, own=own, end_rule=rule)
+    node: Node
+    if groups == size:
+        body = _under(maps, lanes.input)
+        kernel = dataclasses.replace(lanes.kernel, body=body)
+        node = dataclasses.replace(lanes, inputs=(body,), kernel=kernel)
+    else:
+        within = Share(rank // groups, size // groups, remainder)
+        node = _under(maps, RankShare(inputs=(lanes,), **within._asdict()))
+    node = LaneSteps(inputs=(node,), groups=groups, stop=stop, **share._asdict())
+    if agrees and peers is not None:
+        node = AgreedSteps(inputs=(node,), world_size=size, pads=pads(share), peers=peers)
+    return node
+
+
+def _end_rule(remainder: str, stop: int | None, has_peers: bool) -> EndRule | None:
+    if remainder == "keep":
+        text = "so the ranks together may get other elements than the first that take() asks for."
+        return None if stop is None else EndRule(text, is_error=False, before=stop)
+    if has_peers:
+        text = (
+            "and it was the last of this rank, in spite of repeat(). Use fewer lanes, or more data."
+        )
+        return EndRule(text, only_last=True)
+    return EndRule(
+        "and this rank cannot tell the others, so their steps would differ. Initialize "
+        "torch.distributed or jax.distributed and pass distributed=True; or call repeat() before "
+        'lanes(); or pass remainder="keep".'
+    )
+
+
+def _is_endless(node: Node) -> bool:
+    """Whether a lane goes on for ever, if it has elements at all."""
+    if node.indexed or node.cardinality == INFINITE or isinstance(node, FiniteMix):
+        return node.cardinality == INFINITE
+    if isinstance(node, StreamMix):
+        enough = all if node.stop_on_empty else any
+        sampled = isinstance(node.input, WeightedChoices)
+        return sampled and enough(map(_is_endless, node.inputs[1:]))
+    return (any if isinstance(node, Concatenate) else all)(map(_is_endless, node.inputs))

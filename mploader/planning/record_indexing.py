@@ -54,6 +54,13 @@ def length_of(root: Node) -> int:
     return counting(root, None).cardinality
 
 
+def known_length(root: Node) -> int:
+    """As `len` must give it."""
+    if (count := length_of(root)) < 0:
+        raise TypeError(f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}")
+    return count
+
+
 def _needed(node: Node, most: int | None) -> list[int | None]:
     """How far each input must be counted, for the node to be counted up to `most`."""
     if isinstance(node, StreamMix):

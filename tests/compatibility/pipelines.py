@@ -285,8 +285,34 @@ def rank_cases():
                 )
 
 
+def lane_cases():
+    others = ((0, 2, "keep"), (2, 3, "keep"), (4, 5, "pad"))
+    for suffix in [*SOURCES, "jsonl.gz"]:
+        stems = EIGHT if suffix in ("txt", "tar") else FEW
+        read = partial(source, stems=stems, suffix=suffix)
+        yield f"{suffix}/blocks", Case(lambda f, read=read: read(f).shuffle_blocks(3))
+        yield f"{suffix}/lanes", Case(lambda f, read=read: read(f).repeat(2).lanes(6))
+        yield f"{suffix}/both", Case(lambda f, read=read: read(f).shuffle_blocks().lanes(2))
+    builds = {
+        "buffer": lambda _: stream().shuffle(30).batch(3),
+        "sampled": lambda _: Dataset.sample_from_datasets([stream(), indexed(300)], [3, 1]),
+        "indexed mixture": lambda _: Dataset.sample_from_datasets([indexed(), indexed(300)]),
+        "interleave": lambda _: indexed(15).interleave(long_run, 2).enumerate(),
+        "least pieces": lambda f: source(f, NINE, "txt").shuffle_blocks().batch(20),
+    }
+    for name, build in builds.items():
+        count = 600 if name == "least pieces" else 6
+        yield (
+            name,
+            Case(lambda f, b=build, n=count: b(f).lanes(n), other_shares=others * (count == 6)),
+        )
+    yield "rank 1 of 3", Case(lambda _: stream().lanes(6), (1, 3, "keep"), edges=True)
+    yield "padded", Case(lambda _: stream().repeat().lanes(6).take(100), (2, 3, "pad"), edges=True)
+
+
 CASES = {
     "files.json": dict(file_cases()),
     "ops.json": dict(op_cases()),
     "ranks.json": dict(rank_cases()),
+    "lanes.json": dict(lane_cases()),
 }

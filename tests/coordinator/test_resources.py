@@ -135,21 +135,23 @@ def test_worker_init_runs_once_in_each_worker(method, tmp_path):
 
 
 class Catalogue:
-    def __init__(self, paths, rows):
-        self.paths, self.rows = paths, rows
+    def __init__(self, rows):
+        self.rows = rows
 
     def __len__(self):
-        return len(self.paths)
+        return len(self.rows)
 
     def __getitem__(self, index):
-        return self.paths[index], self.rows[index]
+        return self.rows[index]
 
 
-@pytest.mark.parametrize(
-    "source", [Dataset.from_tensor_slices, lambda pair: Dataset.from_source(Catalogue(*pair))]
-)
+def two_sources(pair):
+    return Dataset.zip(Dataset.from_source(pair[0]), Dataset.from_source(Catalogue(pair[1])))
+
+
+@pytest.mark.parametrize("source", [Dataset.from_tensor_slices, two_sources])
 def test_further_workers_share_a_large_source(source):
-    paths = [f"/data/train/class_{i % 1000:04}/image_{i:09}.jpg" for i in range(2_000_000)]
+    paths = [f"/data/train/class_{i % 1000:04}/image_{i:09}.jpg" for i in range(1_000_000)]
     rows = np.ones((len(paths), 250), np.uint8)
     with Loader(source((paths, rows)).shuffle().batch(256), 1, memory="16MiB") as loader:
         elements, totals = iter(loader), []

@@ -151,3 +151,8 @@ def test_a_mix_gives_every_element_once_and_in_order(stream):
     )
     assert [x for x in drawn if x >= 0] == list(range(9000))
     assert [x for x in drawn if x < 0] == list(range(-1, -300, -1))
+
+
+def test_a_repeat_inside_an_exchange_counts_towards_the_passes_of_one_outside():
+    dataset = Dataset.range(9).repeat(2).filter(bool).shuffle(5).repeat(3)
+    assert read(dataset, 2) == list(dataset)

@@ -5,20 +5,8 @@ import random
 import pytest
 
 from mploader import Loader
-from mploader.graph.chunk_sizing import ChunkSizer
 from support import exact, plain, through_json
 from support.battery import OPS, SOURCES, random_pipeline
-
-
-@pytest.fixture
-def erratic_sizes(monkeypatch):
-    """Splits and chunks of random sizes. Forked workers inherit this."""
-    sizes = random.Random(0)
-
-    def record(self, *_):
-        self.size = sizes.choice([1, 1, 2, 3, 5, 8, 40])
-
-    monkeypatch.setattr(ChunkSizer, "record", record)
 
 
 def states_and_elements(loader):

@@ -1,6 +1,8 @@
 """What the battery's integers do not show: structure, specs, and refusals."""
 
 import collections
+import pickle
+import random
 
 import numpy as np
 import pytest
@@ -8,6 +10,10 @@ from scipy import sparse
 
 import mploader
 from mploader import Dataset, Loader
+from mploader.graph import Chunk, Context
+from mploader.graph.chunk_sizing import Limits
+from mploader.graph.context import Execution, number_ops
+from mploader.ops import pack
 from support import exact, plain, read
 
 both_ways = pytest.mark.parametrize("workers", [0, 2])
@@ -250,3 +256,26 @@ def test_a_source_with_only_getitems_shows_the_error_of_that(error):
     assert f"__getitems__ of from_source(Source) raised {type(error).__name__}" in str(
         caught.value.__notes__
     )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pack_gives_the_same_rows_by_the_column_and_one_by_one(seed, monkeypatch, erratic_sizes):
+    rng = random.Random(seed)
+    form = rng.choice([list, np.array, lambda x: np.array([x, x], np.float32).T])
+    sequence = lambda: form(list(range(1, rng.choice([1, 2, 4, 4, 12]))))
+    element = rng.choice([sequence, lambda: {"a": sequence(), "b": sequence()}])
+    rows = Dataset.from_source([element() if rng.random() < 0.97 else "bad" for _ in range(60)])
+    dataset = rows.pack(5).ignore_errors().random_map(lambda row, draws: (row, draws.random()))
+    with Loader(dataset, 0) as loader:
+        by_the_column = [(exact(row), loader.state_dict()) for row in loader]
+    monkeypatch.setattr(pack, "_ragged_fields", lambda column: None)
+    with Loader(dataset, 0) as loader:
+        assert [(exact(row), loader.state_dict()) for row in loader] == by_the_column
+
+
+def test_positions_do_not_grow_with_what_has_been_packed():
+    root = Dataset.range(9000).map(lambda x: [1] * (x % 4)).pack(50)._node
+    execution = Execution(limits=Limits(one_at_a_time=True))
+    chunks = Context.of_epoch(0, 0, number_ops(root), execution).open(root)
+    sizes = [len(pickle.dumps(chunk.positions)) for chunk in chunks if isinstance(chunk, Chunk)]
+    assert max(sizes) < 2 * max(sizes[:5])

@@ -29,7 +29,7 @@ from support.shards import FORMATS, number, source, write_shard, write_shards
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_file_whose_size_changes_while_it_is_read(suffix, size, tmp_path):
     path = write_shard(tmp_path / f"a.{suffix}", range(6000), width=999)
-    elements = iter(Loader(source(suffix)(path).map(number), 0))
+    elements = iter(source(suffix)(path).map(number))
     got = [next(elements)]
     os.truncate(path, size)
     with pytest.raises(SourceError, match="size has changed"):

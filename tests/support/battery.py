@@ -148,6 +148,21 @@ def ignore_errors(rng):
 
 
 @op
+def replace_errors(rng):
+    def apply(d):
+        try:
+            return (
+                d.map(lambda x: x + 0 * (1 // int(x % 3)))
+                .ignore_errors(replace=True)
+                .ignore_errors()
+            )
+        except ValueError:
+            return d
+
+    return apply, None
+
+
+@op
 def batch(rng):
     size, drop = rng.randint(1, 4), rng.random() < 0.3
     return lambda d: d.batch(size, drop).map(fold), lambda xs: folded(model.batch(xs, size, drop))

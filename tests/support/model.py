@@ -76,3 +76,18 @@ def pack(sequences, length):
         }
         for row in rows
     ]
+
+
+def take_turns(lanes):
+    return [
+        lane[turn] for turn in range(max(map(len, lanes))) for lane in lanes if turn < len(lane)
+    ]
+
+
+def rank_share(items, rank, world_size, remainder):
+    """Pairs of an element and whether it is padding."""
+    own = [(item, False) for item in items[rank::world_size]]
+    if remainder == "drop":
+        return own[: len(items) // world_size]
+    short = remainder == "pad" and len(own) * world_size < len(items)
+    return [*own, (own[-1][0] if own else items[0], True)] if short else own

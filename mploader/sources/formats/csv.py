@@ -15,8 +15,9 @@ from mploader.graph.failure import preview
 from mploader.sources.formats.column_names import column_index, normal
 from mploader.sources.formats.csv_header import Header, find_header, split_row
 from mploader.sources.formats.text import Lines
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage, lacks_resources
-from mploader.sources.io.files import ByteStream, File
+from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
 
 _SAMPLE_LINES = 100

@@ -19,8 +19,9 @@ from mploader.graph.origins import Place
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.npy_header import NpyHeader, read_npy_header
 from mploader.sources.io import recent
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage, lasting, reaching, source_error, source_failure
-from mploader.sources.io.files import ByteStream, File
+from mploader.sources.io.files import File
 from mploader.sources.io.local_file import check_size
 from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
 from mploader.sources.records.stream import from_records
@@ -84,6 +85,10 @@ class Npy(FileSource, Indexed):
         return common(
             [None if isinstance(h, str) else Spec(h.shape[1:], h.dtype) for h in self.headers]
         )
+
+    @property
+    def row_bytes(self) -> int:
+        return max((h.row_bytes for h in self.headers if not isinstance(h, str)), default=0)
 
     def get(self, request: Request, context: Context) -> Chunk:
         owners = np.searchsorted(self._firsts, request.indices, side="right") - 1
@@ -162,7 +167,7 @@ class StreamedNpy(Format):
     def read(
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
-        return grouped(self._rows(data), data.bytes_at_once)
+        return grouped(self._rows(data), data)
 
     def _rows(self, data: ByteStream) -> Iterator[tuple[Any, int, int]]:
         header = read_npy_header(data, mappable=False)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,13 @@ from mploader.elements.structure import Layout
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
-from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
 from mploader.graph.origins import Place
 from mploader.sources.formats.column_names import column_index
 from mploader.sources.io.damage import lasting, require, source_failure
 from mploader.sources.io.files import File
 from mploader.sources.io.recent import Recent
-from mploader.sources.records.blocks import BlockReader, over_blocks
+from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
 
 _READ_BUFFER_BYTES = 1 << 20
 _FOOTERS_AT_ONCE = 16
@@ -30,14 +29,25 @@ _FOOTERS_AT_ONCE = 16
 _footers = Recent(lambda: 4)  # One may take megabytes.
 
 
+class RowGroup(NamedTuple):
+    rows: int
+    nbytes: int
+
+
+def _rows_in(groups: Sequence[RowGroup] | SourceError) -> int:
+    """A file that cannot be read has one failure."""
+    return 1 if isinstance(groups, SourceError) else sum(group.rows for group in groups)
+
+
 def from_parquet(files: tuple[File, ...], columns: Sequence[str] | None, name: str | None) -> Node:
     opener = require("pyarrow.parquet", "pyarrow", "from_parquet").ParquetFile
 
-    def groups_of(file: File) -> list[int] | SourceError:
+    def groups_of(file: File) -> list[RowGroup] | SourceError:
         try:
             with file.raw() as stream:
                 footer = opener(stream).metadata
-                return [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+                groups = map(footer.row_group, range(footer.num_row_groups))
+                return [RowGroup(group.num_rows, group.total_byte_size) for group in groups]
         except Exception as error:
             return lasting(file, error)
 
@@ -60,19 +70,30 @@ class Parquet(BlockReader):
 
     kind = "from_parquet"
 
-    groups: list[list[int] | SourceError]
-    """For each file, the rows in each group; or why its footer cannot be read."""
+    groups: list[list[RowGroup] | SourceError]
+    """For each file, its row groups; or why its footer cannot be read."""
     columns: Sequence[str] | None
     opener: Any
     """pyarrow's class. Holding it has pyarrow imported once, before workers are forked."""
 
     @cached_property
     def cardinality(self) -> int:
-        return sum(sum(rows) if isinstance(rows, list) else 1 for rows in self.groups)
+        return self._rows_before[-1]
 
-    def read_block(self, index: int, block: int, place: int | None, context: Context) -> Chunks:
+    def _group(self, index: int, block: int) -> RowGroup:
+        groups = self.groups[index]
+        return groups[block] if isinstance(groups, list) else RowGroup(1, 1)
+
+    def block_size(self, index: int, block: int) -> tuple[int, float]:
+        rows, nbytes = self._group(index, block)
+        return nbytes, max(1, nbytes) / max(1, rows)
+
+    def read_block(
+        self, index: int, block: int, place: int | None, dealer: RowDealer, context: Context
+    ) -> Chunks:
         groups, file = self.groups[index], self.file_list[index]
-        size, first = (groups[block], sum(groups[:block])) if isinstance(groups, list) else (1, 0)
+        size = self._group(index, block).rows
+        first = _rows_in(groups[:block]) if isinstance(groups, list) else 0
         row, wanted = 0, place or 0
 
         def chunk_of(column: Column, failed: bool = False) -> Chunk:
@@ -91,15 +112,17 @@ class Parquet(BlockReader):
             for column in self._batches(file, index, block, context):
                 chunk = chunk_of(column)
                 row += len(chunk)
-                skipped = max(0, wanted - row + len(chunk))
-                yield chunk.slice(skipped, len(chunk)) if row > wanted else Pause.BUSY
+                chunk = chunk.after_replay(wanted - row + len(chunk))
+                if dealer.step > 1:
+                    chunk = chunk.take(np.arange(len(chunk))[dealer.deal(len(chunk))])
+                yield chunk
         except Exception as error:
             failure = source_failure(f"{file}, rows {first + row + 1} to {first + size}", error)
             yield chunk_of(Rows([failure]), True).at(positions.counted(row, size - row))
 
     @cached_property
     def _rows_before(self) -> list[int]:
-        return [0, *accumulate(sum(rows) if isinstance(rows, list) else 1 for rows in self.groups)]
+        return [0, *accumulate(map(_rows_in, self.groups))]
 
     def _batches(self, file: File, index: int, group: int, context: Context) -> Any:
         with file.raw() as stream:

@@ -1,18 +1,20 @@
 """`from_tar`: neighbouring files that share a name up to its first dot make one sample.
 
-`tarfile` parses the headers. The walk is ours, because its own takes a damaged or missing header
-for the end of the archive, and allocates whatever a long name's length field says.
+`tarfile` parses all but the plainest headers. The walk is ours, because its own takes a damaged or
+missing header for the end of the archive, and allocates whatever a long name's length field says.
 """
 
 import io
 import re
 import tarfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import ByteStream, File
+from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords, grouped
 
 _SECTOR = tarfile.BLOCKSIZE
@@ -23,6 +25,11 @@ _PLAIN = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE, tarfile.GNUTYPE_S
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _RESERVED = re.compile(r"__[^/]*__(/|$)")
 _HIDDEN_FOLDER = re.compile(r"(?:^|/)(\.(?!\.?/)[^/]*)/")
+# The name, the size, the checksum and the name's prefix, where the type is that of a regular file.
+_PLAIN_HEADER = re.compile(
+    rb"(.{100}).{24}([0-7]{11})[ \0].{12}([0-7]{6}\0 )0.{188}([^\0]{0,155})", re.S
+)
+_ADLER_MODULUS = 65521
 _PAX_LENGTH = re.compile(rb"(\d{1,7}) ")
 
 
@@ -54,6 +61,26 @@ class _Member(NamedTuple):
     sparse: _Sparse | None
 
 
+class _Header(NamedTuple):
+    name: str
+    size: int
+    type: bytes
+
+
+def _header(sector: bytes) -> _Header:
+    """`tarfile` takes ten times as long over a plain file's, most of it on fields that we do not use."""
+    if plain := _PLAIN_HEADER.match(sector):
+        name, size, checksum, prefix = plain.groups()
+        # The low half of Adler-32 is one more than the sum of the bytes. The checksum counts as spaces.
+        total = (zlib.adler32(sector) & 0xFFFF) - 1 - sum(checksum) + 8 * ord(" ")
+        if (total - int(checksum[:6], 8)) % _ADLER_MODULUS == 0:
+            name = name.partition(b"\0")[0]
+            path = prefix + b"/" + name if prefix else name
+            return _Header(path.decode(errors="surrogateescape"), int(size, 8), tarfile.REGTYPE)
+    header = tarfile.TarInfo.frombuf(sector, "utf-8", "surrogateescape")
+    return _Header(header.name, header.size, header.type)
+
+
 def _members(data: ByteStream) -> Iterator[_Member]:
     """The members that belong to samples. After each, the caller moves past its `size` bytes."""
     closed, start, overrides = False, data.offset, dict[bytes, bytes]()
@@ -65,15 +92,16 @@ def _members(data: ByteStream) -> Iterator[_Member]:
             continue
         closed = False
         try:
-            sector += data.exactly(_SECTOR - len(sector), "a tar header")
-            header = tarfile.TarInfo.frombuf(sector, "utf-8", "surrogateescape")
+            if len(sector) < _SECTOR:
+                sector += data.exactly(_SECTOR - len(sector), "a tar header")
+            header = _header(sector)
             stated = {} if header.type in _METADATA else overrides
             size = int(stated.get(b"size", header.size))
         except (tarfile.HeaderError, ValueError) as error:
             raise Damage(f"a tar header is damaged ({error})") from None
         if size < 0 or (header.type in _METADATA and size > _MOST_METADATA_BYTES):
             raise Damage(f"a tar header is damaged (it gives a size of {size:,})")
-        if header.isdir() or header.islnk() or header.issym():
+        if header.type in (tarfile.DIRTYPE, tarfile.LNKTYPE, tarfile.SYMTYPE):
             size = 0
         if header.type in _METADATA:
             body = data.exactly(size, "a tar header")
@@ -86,7 +114,7 @@ def _members(data: ByteStream) -> Iterator[_Member]:
                 name = overrides[key].decode(errors="surrogateescape") if key in overrides else name
             sparse = _sparse(header, sector, pax, overrides, data)
             named = _NAME.fullmatch(name)
-            if named is None or header.isdir() or _RESERVED.match(name):
+            if named is None or header.type == tarfile.DIRTYPE or _RESERVED.match(name):
                 data.skip(size, name)
             else:
                 yield _Member(
@@ -99,7 +127,7 @@ def _members(data: ByteStream) -> Iterator[_Member]:
 
 
 def _sparse(
-    header: tarfile.TarInfo,
+    header: _Header,
     sector: bytes,
     pax: bytes,
     overrides: dict[bytes, bytes],
@@ -154,7 +182,7 @@ class Tar(Format):
         if start and start == data.size:
             return iter(())
         data.seek(start)
-        return grouped(self._samples(data, stop, skim), data.bytes_at_once)
+        return grouped(self._samples(data, stop, skim), data)
 
     def _samples(self, data: ByteStream, stop: int, skim: bool) -> Iterator[tuple[Any, int, int]]:
         """A sample ends where the next begins, so that resuming there passes over nothing."""

@@ -11,8 +11,9 @@ from itertools import accumulate, islice
 from typing import Any, ClassVar
 
 from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import ByteStream, File
+from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 
 _READ_BYTES = 1 << 17
@@ -66,10 +67,10 @@ class Lines(Format):
     ) -> Iterator[RawRecords]:
         # From the byte before `start`, the first line is always the end of somebody else's.
         data.seek(max(0, start - 1))
-        # A decompressor loses the output of the call that meets damage, so its calls never vary.
-        size = _READ_BYTES if data.size is None else min(_READ_BYTES, data.bytes_at_once // 2)
         offset, rest, foreign = data.offset, b"", start > 0
         while offset < stop:
+            # A decompressor loses the output of the call that meets damage, so its calls never vary.
+            size = _READ_BYTES if data.size is None else min(_READ_BYTES, data.bytes_at_once)
             piece = data.read(max(size, min(len(rest), self.max_record_bytes)))
             lines = (rest + piece).splitlines(keepends=True)
             # A last line that ends in CR may yet go on with LF.

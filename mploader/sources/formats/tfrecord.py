@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import ByteStream, File
+from mploader.sources.io.files import File
 from mploader.sources.records.format import Decoder, Format, RawRecords, grouped
 
 _HEAD = struct.Struct("<QI")
@@ -29,7 +30,7 @@ class TfRecord(Format):
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
         data.seek(start)
-        return grouped(self._records(data, stop, skim), data.bytes_at_once)
+        return grouped(self._records(data, stop, skim), data)
 
     def _records(self, data: ByteStream, stop: int, skim: bool) -> Iterator[tuple[Any, int, int]]:
         from google_crc32c import value as crc

@@ -1,4 +1,4 @@
-"""Files, wherever fsspec can reach them, and the bytes in them."""
+"""Files, wherever fsspec can reach them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 
 from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.compression import decompressed
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.local_file import LocalFile, check_size
@@ -19,8 +20,6 @@ from mploader.sources.io.local_file import LocalFile, check_size
 Options = dict[str, Any] | None
 
 _REMOTE_BLOCK_BYTES = 1 << 20
-_MOST_AT_ONCE = 1 << 22
-_BYTES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -110,60 +109,6 @@ class File:
             if len(piece) != end - start:
                 raise OSError(f"{len(piece):,} bytes came of a range of {end - start:,}")
         return pieces
-
-
-class ByteStream:
-    """A stream that gives all the bytes before an error, and only then raises it.
-
-    It can seek if its `size` is known. If `strict`, to end before that size is an error.
-    """
-
-    def __init__(self, stream: Any, size: int | None = None, strict: bool = False) -> None:
-        self.size, self._strict = size, strict
-        self.offset = 0
-        self.bytes_at_once = _BYTES_AT_ONCE
-        """How much a format should read or gather before it hands records on."""
-        self._stream = stream
-        self._read = stream.read if size is not None else getattr(stream, "read1", stream.read)
-        self._error: Exception | None = None
-
-    def read(self, count: int) -> bytes:
-        """Fewer than `count` bytes only at the end or before an error. Recoded text may give more."""
-        pieces: list[bytes] = []
-        beat()
-        try:
-            while count > 0 and self._error is None:
-                if not (piece := self._read(min(count, _MOST_AT_ONCE))):
-                    if self._strict and self.offset < (self.size or 0):
-                        check_size(self.size or 0, self.offset)
-                    break
-                pieces.append(piece)
-                count -= len(piece)
-                self.offset += len(piece)
-        except Exception as error:
-            self._error = error
-        if self._error is not None and count and not pieces:
-            raise self._error
-        return b"".join(pieces)
-
-    def exactly(self, count: int, what: str) -> bytes:
-        data = self.read(count)
-        if len(data) < count:
-            raise self._error or Damage(f"the file is cut off in the middle of {what}")
-        return data
-
-    def skip(self, count: int, what: str) -> None:
-        if self.size is None:
-            while count:
-                count -= len(self.exactly(min(count, _MOST_AT_ONCE), what))
-        elif self.offset + count > self.size:
-            raise Damage(f"the file is cut off in the middle of {what}")
-        else:
-            self.seek(self.offset + count)
-
-    def seek(self, offset: int) -> None:
-        if offset != self.offset:
-            self.offset = self._stream.seek(offset)
 
 
 def fingerprint(sizes: Sequence[int]) -> str:

@@ -1,16 +1,17 @@
 """Sources that are streams: kernels over the numbers of the blocks that their files are cut into."""
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.fingerprint import check_evidence
 from mploader.graph.kernel import Kernel, Transformed
+from mploader.graph.lane import Lane
 from mploader.graph.node import Node, Traits
-from mploader.graph.position_shapes import COUNT, anything, fits, optional
+from mploader.graph.position_shapes import COUNT, anything, fits
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.range import Range
 
@@ -19,55 +20,118 @@ def over_blocks(count: int) -> tuple[Node]:
     return (Range(count=count, name="parts of files"),)
 
 
+class BlockShare(NamedTuple):
+    """A lane's blocks. Of each, it has every `step`-th row after the first `skip`."""
+
+    blocks: range
+    skip: int = 0
+    step: int = 1
+
+
+class RowDealer:
+    """Picks a lane's rows out of a block that it shares, as they go by."""
+
+    def __init__(self, skip: int, step: int) -> None:
+        self._skip, self.step = skip, step
+
+    def deal(self, count: int) -> slice:
+        """Its own among the next `count`."""
+        own = slice(self._skip, count, self.step)
+        self._skip = (self._skip - count) % self.step
+        return own
+
+
+def _rows_to_skip(step: int, row: int, after: bool) -> int:
+    return step - 1 if after else 0
+
+
+def is_block_position(position: Position) -> bool:
+    shape = [COUNT, COUNT, anything, COUNT]
+    return position is None or any(fits(position, shape[:length]) for length in (2, 3, 4))
+
+
 class BlockReader(FileSource, Kernel):
     """Its inner position is a place in the block, and the size and evidence of its file.
 
-    Those guard the file in use, wherever the source stands. Format 1 has no evidence.
+    Those guard the file in use, wherever the source stands. Format 1 has no evidence. In a block
+    that lanes share, the number of rows before this lane's next comes last.
     """
 
     traits = Traits(costly=True, expands=True, unbounded=True)
-
     counts: list[int]
     """The number of blocks of each file."""
 
-    def read_block(self, index: int, block: int, place: int | None, context: Context) -> Chunks:
+    def read_block(
+        self, index: int, block: int, place: int | None, dealer: RowDealer, context: Context
+    ) -> Chunks:
         """The elements of one block of file `index`. Their positions are places in the block."""
         raise NotImplementedError
+
+    def block_size(self, index: int, block: int) -> tuple[int, float]:
+        """About how many bytes it has, and how many lie between two places. The file alone decides."""
+        raise NotImplementedError
+
+    def with_separate_blocks(self) -> "BlockReader":
+        """The same source, with blocks that can each be read without any part of another."""
+        return self
 
     @cached_property
     def _firsts(self) -> list[int]:
         return [0, *accumulate(self.counts)]
 
+    @property
+    def block_count(self) -> int:
+        return self._firsts[-1]
+
+    def locate(self, number: int) -> tuple[int, int]:
+        """A block's file, and its number in that."""
+        index = bisect_right(self._firsts, number) - 1
+        return index, number - self._firsts[index]
+
+    def share_of(self, lane: Lane) -> BlockShare:
+        first, count = (lane.number - lane.passes) % lane.total, self.block_count
+        if count >= lane.total or not count:
+            return BlockShare(range(first, count, lane.total))
+        skip, block = divmod(first, count)
+        return BlockShare(range(block, block + 1), skip, len(range(block, lane.total, count)))
+
     def position_shape(self, position: Position) -> Any:
-        return [
-            self.input,
-            optional(
-                lambda inner: fits(inner, [COUNT, COUNT]) or fits(inner, [COUNT, COUNT, anything])
-            ),
-        ]
+        return [self.input, is_block_position]
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        while block := (yield from reader.read(1)):
-            number = int(block.column.rows()[0])
-            index = bisect_right(self._firsts, number) - 1
-            file, outer = self.file_list[index], positions.within(block.positions, 0)
-            sample = self.sample_of([file])
-            (place, size, *evidence), inner = inner or (None, file.size), None
-            try:
-                if size != file.size:
-                    raise CheckpointError(
-                        f"{file} had {size:,} bytes when the state was saved, and now has {file.size:,}"
-                    )
-                check_evidence([sample], evidence or [sample])
-            except CheckpointError as error:
-                yield Chunk.of_misfit(str(error))
+        share = self.share_of(context.lane)
+        while numbers := (yield from reader.read(1)):
+            if (number := int(numbers.column.rows()[0])) >= len(share.blocks):
                 return True
-            guards = positions.fixed(size), positions.fixed(sample)
-            with Reader(
-                self.read_block(index, number - self._firsts[index], place, context)
-            ) as rows:
+            outer = positions.within(numbers.positions, 0)
+            with Reader(self.open_block(share.blocks[number], share, inner, context)) as rows:
                 while chunk := (yield from rows.read()):
-                    yield chunk.at(
-                        positions.listed(outer, positions.listed(chunk.positions, *guards))
-                    )
+                    yield chunk.at(positions.listed(outer, chunk.positions))
+            inner = None
         return None
+
+    def open_block(
+        self, number: int, share: BlockShare, inner: Position, context: Context
+    ) -> Chunks:
+        """The lane's rows of one block, from an inner position on, and with inner positions."""
+        index, block = self.locate(number)
+        file = self.file_list[index]
+        sample = self.sample_of([file])
+        fresh: list[Any] = [None, file.size, sample, share.skip]
+        saved: list[Any] = inner or []
+        place, size, evidence, skip = saved + fresh[len(saved) :]
+        try:
+            if size != file.size:
+                raise CheckpointError(
+                    f"{file} had {size:,} bytes when the state was saved, and now has {file.size:,}"
+                )
+            check_evidence([sample], [evidence])
+        except CheckpointError as error:
+            yield Chunk.of_misfit(str(error))
+            return
+        guards = [positions.fixed(size), positions.fixed(sample)]
+        guards += [partial(_rows_to_skip, share.step)] if share.step > 1 else []
+        dealer = RowDealer(skip % share.step, share.step)
+        with Reader(self.read_block(index, block, place, dealer, context)) as rows:
+            while chunk := (yield from rows.read()):
+                yield chunk.at(positions.listed(chunk.positions, *guards))

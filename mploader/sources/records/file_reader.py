@@ -51,14 +51,15 @@ class FileReader:
         return self.format.decoder(self.file)
 
     def _all_records(
-        self, start: int, stop: int, skim: bool, most_bytes: int = NO_STOP
+        self, start: int, stop: int, skim: bool, context: Context | None = None
     ) -> Generator[RawRecords, None, None]:
         """Like `Format.read`, but ending in a Broken record where that would raise."""
         offset = start
         try:
             self._decoder  # noqa: B018
             with self.format.open(self.file) as data:
-                data.bytes_at_once = min(data.bytes_at_once, most_bytes)
+                if context is not None:
+                    data.limit(context)
                 for raw in self.format.read(self.file, data, start, stop, skim):
                     offset = raw.ends[-1]
                     yield raw
@@ -72,11 +73,11 @@ class FileReader:
         *,
         skim: bool = False,
         exact: bool = False,
-        most_bytes: int = NO_STOP,
+        context: Context | None = None,
     ) -> Iterator[RawRecords]:
         """The records that are elements, in groups that may be empty.
 
-        `start` may be anywhere, unless it is `exact`.
+        `start` may be anywhere, unless it is `exact`. `context` bounds how much is read at once.
         """
         if start >= NO_STOP:  # A resume from after a Broken record.
             return
@@ -92,7 +93,7 @@ class FileReader:
                 return
         if begin >= stop:
             return
-        for raw in self._all_records(begin, stop, skim, most_bytes):
+        for raw in self._all_records(begin, stop, skim, context):
             if before is not None:
                 bounds = before + (
                     offsets_of(raw.spans) if raw.spans else np.arange(len(raw.starts) + 1)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from mploader.columns.types import Indices
+from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import ByteStream, File
+from mploader.sources.io.files import File
 
 DEFAULT_RECORD_BYTES = 64 << 20
 NO_STOP = 1 << 62
@@ -26,8 +27,8 @@ class RawRecords(NamedTuple):
     numbers: Indices | None = None
     """The number of each line or record in the file, from 1, if they have been counted."""
 
-    def without_last(self) -> "RawRecords":
-        fields: Any = [None if field is None else field[:-1] for field in self]
+    def select(self, rows: slice) -> "RawRecords":
+        fields: Any = [None if field is None else field[rows] for field in self]
         return RawRecords(*fields)
 
 
@@ -94,9 +95,9 @@ class Format(ABC):
         )
 
 
-def grouped(records: Iterator[tuple[Any, int, int]], most_bytes: int) -> Iterator[RawRecords]:
+def grouped(records: Iterator[tuple[Any, int, int]], data: ByteStream) -> Iterator[RawRecords]:
     """Groups (record, start, end). The records before an exception come out before it."""
-    raw = RawRecords([], [], [])
+    raw, most_bytes = RawRecords([], [], []), data.bytes_at_once
     try:
         for record, start, end in records:
             raw.records.append(record)
@@ -104,7 +105,7 @@ def grouped(records: Iterator[tuple[Any, int, int]], most_bytes: int) -> Iterato
             raw.ends.append(end)
             if len(raw.starts) >= _GROUP_RECORDS or end - raw.starts[0] >= most_bytes:
                 yield raw
-                raw = RawRecords([], [], [])
+                raw, most_bytes = RawRecords([], [], []), data.bytes_at_once
     except Exception:
         if raw.starts:
             yield raw

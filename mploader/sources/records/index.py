@@ -71,7 +71,8 @@ class IndexedRecords(RecordSource, Indexed):
         log.warning(
             "%s is reading all of its %d file(s), %s bytes, to number their records. shuffle(), "
             "indexing and len() need that, and list() and tqdm() ask for len(). To start at once, "
-            "give shuffle a buffer_size, and pass iter(dataset) or iter(loader) to those two.",
+            "use shuffle_blocks() or give shuffle a buffer_size, and pass iter(dataset) or "
+            "iter(loader) to those two.",
             printable(self.label),
             len(self.file_list),
             f"{sum(file.size for file in self.file_list):,}",

@@ -1,5 +1,7 @@
 """Files of records as a stream, which needs no scan."""
 
+import dataclasses
+
 import numpy as np
 
 from mploader.columns.types import Rows
@@ -10,15 +12,13 @@ from mploader.graph.node import Node
 from mploader.sources.file_source import FileSource
 from mploader.sources.io import recent
 from mploader.sources.io.files import File
-from mploader.sources.records.blocks import BlockReader, over_blocks
-from mploader.sources.records.file_reader import FileReader
+from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
+from mploader.sources.records.file_reader import Broken, FileReader
 from mploader.sources.records.format import NO_STOP, Format, Remark
 
 # Checkpoints count blocks, so these two are fixed for good.
 BLOCK_BYTES = 1 << 21
 _FEW_FILES = 8
-
-_LEAST_BYTES_AT_ONCE = 1 << 12
 
 
 def from_records(files: tuple[File, ...], format: Format, name: str | None) -> Node:
@@ -50,15 +50,28 @@ class RecordSource(FileSource):
 class RecordStream(BlockReader, RecordSource):
     """A block is a range of bytes or a whole file, and a place in it is an offset in the file."""
 
-    def read_block(self, index: int, block: int, offset: int | None, context: Context) -> Chunks:
+    def with_separate_blocks(self) -> BlockReader:
+        if self.format.finds_start:
+            return self
+        count = len(self.file_list)
+        return dataclasses.replace(self, inputs=over_blocks(count), counts=[1] * count)
+
+    def block_size(self, index: int, block: int) -> tuple[int, float]:
+        size, last = self.file_list[index].size, block == self.counts[index] - 1
+        return size - block * BLOCK_BYTES if last else BLOCK_BYTES, 1.0
+
+    def read_block(
+        self, index: int, block: int, offset: int | None, dealer: RowDealer, context: Context
+    ) -> Chunks:
         reader = recent.metadata.get(context.op(self), index, lambda: self.file_reader(index))
         stop = NO_STOP if block == self.counts[index] - 1 else (block + 1) * BLOCK_BYTES
         start = block * BLOCK_BYTES if offset is None else offset
-        most_bytes = max(_LEAST_BYTES_AT_ONCE, context.chunk_bytes // 4)
-        for raw in reader.read(start, stop, exact=offset is not None, most_bytes=most_bytes):
+        for raw in reader.read(start, stop, exact=offset is not None, context=context):
             if raw.records and type(raw.records[-1]) is Remark:
                 context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")
-                raw = raw.without_last()
+                raw = raw.select(slice(-1))
+            if dealer.step > 1 and raw.records and type(raw.records[0]) is not Broken:
+                raw = raw.select(dealer.deal(len(raw.starts)))
             if not raw.starts:
                 yield Pause.BUSY
                 continue

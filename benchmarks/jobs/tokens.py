@@ -1,0 +1,122 @@
+"""llm and llm8: JSONL documents filtered, tokenised with GPT-2's tokenizer and packed."""
+
+import functools
+import json
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.jobs.job import WORKERS, Job, epochs_of, folder_of
+
+FILES, LENGTH, BATCH, LANES = 16, 1024, 8, 16
+FILE_BYTES = 6 << 20
+"""For each rank."""
+
+
+def documents():
+    """The standard library's source files, in runs of 2 to 120 lines."""
+    rng = np.random.default_rng(0)
+    for path in cycle(workloads.source_files(workloads.WORKLOADS["text"])):
+        lines = workloads.lines(path)
+        while lines:
+            count = rng.integers(2, 120)
+            yield "\n".join(lines[:count])
+            del lines[:count]
+
+
+def corpus(ranks, files=FILES):
+    def write(folder):
+        texts = documents()
+        for number in range(files):
+            with open(folder / f"{number:04}.jsonl", "w") as file:
+                while file.tell() < FILE_BYTES * ranks:
+                    print(json.dumps({"text": next(texts)}), file=file)
+
+    tokenizer_file()
+    return sorted(folder_of(f"corpus-{files}x{ranks}", write).iterdir())
+
+
+def tokenizer_file():
+    def write(folder):
+        from tokenizers import Tokenizer
+
+        Tokenizer.from_pretrained("openai-community/gpt2").save(str(folder / "tokenizer.json"))
+
+    return folder_of("gpt2", write) / "tokenizer.json"
+
+
+@functools.cache
+def tokenizer():
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(str(tokenizer_file())).compile()
+
+
+def is_clean(row):
+    return len(row["text"]) >= 200
+
+
+def tokenize(row):
+    return np.from_dlpack(tokenizer().encode(row["text"]).ids_dlpack).astype(np.int32)
+
+
+def batches(source, length=LENGTH):
+    return source.filter(is_clean).map(tokenize).pack(length).batch(BATCH)
+
+
+def ours(ranks):
+    from mploader import Dataset
+
+    dataset = batches(Dataset.from_jsonl(corpus(ranks))).lanes(LANES)
+    return epochs_of(dataset, output="torch", world_size=ranks, remainder="keep")
+
+
+def by_hand(paths):
+    """Joins documents and cuts rows, which is less work than `pack` with its segments."""
+    held, count, size = [], 0, LENGTH * BATCH
+    for line in (line for path in paths for line in Path(path).read_bytes().splitlines()):
+        if is_clean(row := json.loads(line)):
+            held.append(tokenize(row))
+            if (count := count + len(held[-1])) >= size:
+                tokens, count = np.concatenate(held), count % size
+                yield from tokens[: len(tokens) - count].reshape(-1, BATCH, LENGTH)
+                held = [tokens[len(tokens) - count :]]
+    yield np.concatenate(held)[None]
+
+
+def with_torch(ranks, as_arrays):
+    import torch
+    from torch.utils import data
+
+    class Own(data.IterableDataset):
+        def __iter__(self):
+            return by_hand(corpus(ranks)[::ranks][data.get_worker_info().id :: WORKERS])
+
+    # A small array goes through a pipe in less time than a tensor takes through shared memory.
+    options = {"collate_fn": np.asarray} if as_arrays else {}
+    loader = data.DataLoader(Own(), None, num_workers=WORKERS, persistent_workers=True, **options)
+    return lambda: map(torch.as_tensor, loader)
+
+
+def tally(batch):
+    tokens = batch["tokens"][batch["segment_ids"] > 0] if isinstance(batch, dict) else batch
+    return tokens.numel(), int(tokens.sum())
+
+
+JOBS = [
+    Job(
+        name,
+        partial(corpus, ranks),
+        {
+            "mploader": partial(ours, ranks),
+            "torch": partial(with_torch, ranks, False),
+            "torch, sending arrays": partial(with_torch, ranks, True),
+        },
+        tally,
+        same_data=ranks == 1,
+    )
+    for name, ranks in [("llm", 1), ("llm8", 8)]
+]

@@ -1,0 +1,89 @@
+"""A batch of a stream in two halves, so that a rank can pick its own batches between them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.convert import to_columns
+from mploader.columns.copying import own_objects
+from mploader.columns.types import Rows
+from mploader.graph import Chunk, Context, positions
+from mploader.graph.chunk import join
+from mploader.graph.cursor import only
+from mploader.graph.kernel import Chain, Elementwise
+from mploader.graph.node import Traits, is_costly
+from mploader.graph.origins import Places, places_of, remember_places
+from mploader.ops.batch import Batch, batch_of
+
+
+class _Bundled:
+    """The elements of one batch, before the maps that stood under it."""
+
+    __slots__ = ("chunk", "places")
+
+    def __init__(self, chunk: Chunk, places: Places | None = None) -> None:
+        self.chunk, self.places = chunk, places or {}
+
+    def __sizeof__(self) -> int:
+        return self.chunk.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        chunk = self.chunk.holding(own_objects(to_columns(self.chunk.column), only_repeated=True))
+        return _Bundled, (chunk, places_of(chunk.origins))
+
+
+class Bundle(Batch):
+    """Cuts where the batch would, with its keys, positions and failures, but does no work."""
+
+    kind = "bundle"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(granule=self.size)
+
+    def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
+        ends = np.cumsum(counts)
+        firsts = ends - counts
+        unplaced = chunk.at(positions.counted(0))
+        bundles = [
+            batch_of(self, context, part, None) if part.failures() else _Bundled(part)
+            for part in map(unplaced.slice, firsts.tolist(), ends.tolist())
+        ]
+        located = positions.spanning(chunk.positions, firsts, ends - 1)
+        return Chunk(
+            Rows(bundles), chunk.keys[firsts], chunk.origins[firsts], located, chunk.failed
+        )
+
+
+class Unbundle(Elementwise):
+    """Runs `maps` on the elements of each bundle, and then `batch`, for which it stands."""
+
+    kind = "unbundle"
+    maps: tuple[Elementwise, ...]
+    batch: Batch
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(costly=any(map(is_costly, self.maps)), helper=(None, *self.maps)[-1])
+
+    @cached_property
+    def label(self) -> str:
+        return self.batch.label
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        bundles = chunk.without_failures().column.rows()
+        if not bundles:
+            return chunk
+        for bundle in bundles:
+            remember_places(bundle.places)
+        source = only(join([bundle.chunk for bundle in bundles]))
+        cursor = Chain().open(self.maps, source, context, [None] * len(self.maps))
+        elements = join([item for item in cursor if isinstance(item, Chunk)])
+        batches = self.batch.group(elements, np.array([len(b.chunk) for b in bundles]), context)
+        if not (failures := chunk.failures()):
+            return chunk.holding(batches.column, batches.failed)
+        rows = list(batches.column.rows())
+        for row, failure in failures.items():
+            rows.insert(row, failure)
+        return chunk.holding(Rows(rows), failed=True)

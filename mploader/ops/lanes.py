@@ -1,0 +1,258 @@
+"""`lanes`: copies of a pipeline, each over its own share of the sources, that take turns."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property, partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from mploader.columns.types import SCALARS, Dense, Indices
+from mploader.errors import Error
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
+from mploader.graph.chunk import EMPTY, merge
+from mploader.graph.chunk_sizing import sparing_size
+from mploader.graph.cursor import Pause, only
+from mploader.graph.failure import Severity
+from mploader.graph.kernel import Chain, Delegating, Kernel, Transformed
+from mploader.graph.lane import Lane, LaneMark, LaneMarks
+from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Node, Traits, walk
+from mploader.graph.positions import LazyPosition, Positions
+
+MOST_LANES = 1 << 16
+_NEVER = np.iinfo(np.int64).max
+_ASKED_PER_WORKER = 2
+_CHUNKS_AHEAD = 16
+
+
+class IndexedLanes(Indexed):
+    """Dealing out an indexed dataset and taking turns gives the same dataset."""
+
+    kind = "lanes"
+    shown = ("count",)
+    traits = Traits(keeps_elements=True, keeps_length=True, makes_lanes=True)
+    count: int
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        return context.fetch(self.input, request)
+
+
+class WholeLane(Kernel):
+    """Runs `body` as the lane whose number it is given. Its inner position is the body's."""
+
+    kind = "lane"
+    body: Node
+    count: int
+    sparing: bool = True
+
+    @cached_property
+    def traits(self) -> Traits:
+        early = all(node.traits.may_run_early for node in walk(self.body))
+        return Traits(
+            costly=True, expands=True, on_demand=True, may_run_early=early, helper=self.body
+        )
+
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        number = yield from reader.read(1)
+        context = context.in_lane(Lane(int(number.origins[0]), self.count), self.sparing)
+        with context.read(self.body, inner) as body:
+            while chunk := (yield from body.read()):
+                yield chunk.at(positions.listed(positions.fixed(0), chunk.positions))
+        return None
+
+
+class EndRule(NamedTuple):
+    """What to do when a lane ends on a rank that cannot tell the others."""
+
+    message: str
+    is_error: bool = True
+    only_last: bool = False
+    """Whether it applies only once none of the rank's lanes is left."""
+    before: int = MAX_LENGTH
+    """It does not apply past this place in the global stream."""
+
+
+class Lanes(Delegating):
+    """Element j of lane l has the *slot* `j * count + l`, and elements come in the order of slots.
+
+    Its position is `LaneMarks`. Its kernel holds its input as it was before planning.
+    """
+
+    kind = "lanes"
+    shown = ("count",)
+    split_is = "one for each lane, which stays whole in one worker"
+    kernel: WholeLane
+    count: int
+    own: range
+    """The lanes that this rank runs."""
+    end_rule: EndRule | None = None
+
+    @classmethod
+    def of(cls, body: Node, count: int, name: str | None = None) -> Lanes:
+        kernel = WholeLane(body=body, count=count)
+        return cls(inputs=(body,), kernel=kernel, count=count, own=range(count), name=name)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(keeps_elements=True, makes_lanes=True, helper=self.kernel)
+
+    @cached_property
+    def cardinality(self) -> int:
+        return INFINITE if self.input.cardinality == INFINITE else UNKNOWN
+
+    def stream(self, context: Context, position: Position) -> Chunks:
+        turns = _Turns(self, context.side_by_side(len(self.own)), position or {})
+        try:
+            yield from turns.run()
+        finally:
+            turns.close()
+
+
+class _Turns:
+    """Opens each lane only when its turn is near, and asks lanes in the order in which they run dry."""
+
+    def __init__(self, node: Lanes, context: Context, marks: LaneMarks) -> None:
+        self._node, self._context = node, context
+        own = [marks.get(lane, LaneMark()) for lane in node.own]
+        self._slots = np.array([mark.elements for mark in own]) * node.count + np.array(node.own)
+        """That of each lane's next element."""
+        self._ready = np.zeros(len(own), np.int64)
+        self._alive, self._may_ask = np.ones(len(own), bool), np.ones(len(own), bool)
+        self._marks = [positions.lazy([0, mark.position]) for mark in own]
+        self._known_ended = [mark.ended for mark in own]
+        self._readers: dict[int, Reader] = {}
+        self._asked: dict[int, None] = {}
+        self._spread = False
+        self._sent = self._most_at_once = self._element_bytes = 0
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.popitem()[1].close()
+
+    def run(self) -> Chunks:
+        while self._alive.any():
+            workers = self._node.calls_at_once(self._context)
+            if workers > len(self._alive) and not self._spread:
+                self._spread_out()
+            now, span = int(self._slots[self._alive].min()), self._span(workers)
+            moved = workers > 0 and self._ask_ahead(now + span, workers)
+            dry = self._dry_slots()
+            first = int(dry.argmin())
+            if dry[first] > now:
+                # The driver's queue holds several chunks, and they count as reading ahead too.
+                limit = now + max(1, span // 4) if workers else _NEVER
+                yield self._take(min(int(dry[first]), limit))
+            elif (pause := self._poll(first)) is not None:
+                yield Pause.BUSY if moved else pause
+            elif not self._ready[first]:
+                yield self._end(first)
+
+    def _spread_out(self) -> None:
+        """With fewer lanes than workers, runs them here, with their kernels behind exchanges."""
+        self.close()
+        self._spread, self._asked = True, {}
+        self._ready[:], self._may_ask[:] = 0, True
+
+    def _dry_slots(self) -> Indices:
+        """For each lane, the first slot for which it has nothing yet."""
+        return np.where(self._alive, self._slots + self._ready * self._node.count, _NEVER)
+
+    def _span(self, workers: int) -> int:
+        """How many slots to look ahead: little at first, and then up to a chunk or two a lane."""
+        lanes, least = int(self._alive.sum()), _ASKED_PER_WORKER * max(1, workers)
+        room = (
+            _CHUNKS_AHEAD
+            * self._context.execution.limits.chunk_bytes
+            // max(1, self._element_bytes)
+        )
+        wanted = min(sparing_size(self._sent, least), 2 * lanes * self._most_at_once, room)
+        return max(least, wanted) * self._node.count // lanes
+
+    def _ask_ahead(self, horizon: int, workers: int) -> bool:
+        """Returns whether any lane has made headway."""
+        dry = self._dry_slots()
+        due = np.flatnonzero(self._may_ask & (dry < horizon))
+        lanes = [
+            *islice(self._asked, _ASKED_PER_WORKER * workers),
+            *due[dry[due].argsort()].tolist(),
+        ]
+        return sum(self._poll(lane) is not Pause.WAITING for lane in lanes) > 0
+
+    def _poll(self, lane: int) -> Pause | None:
+        reader = self._readers.get(lane) or self._readers.setdefault(lane, self._open(lane))
+        before = reader.available
+        pause = None if reader.drained else reader.poll()
+        self._ready[lane], self._may_ask[lane] = reader.available, not (pause or reader.drained)
+        self._most_at_once = max(self._most_at_once, reader.available - before)
+        if pause is None:
+            self._asked.pop(lane, None)
+        else:
+            self._asked[lane] = None
+        return pause
+
+    def _open(self, lane: int) -> Reader:
+        node, context = self._node, self._context
+        if self._known_ended[lane]:
+            return Reader(only(EMPTY))
+        number, inner = np.array([node.own[lane]]), self._marks[lane]()[1]
+        chunk = Chunk(Dense(number, SCALARS), number.view(np.uint64), number)
+        if not self._spread:
+            return node.delegate(chunk, context, inner)
+        kernel = dataclasses.replace(node.kernel, body=node.input, sparing=False)
+        return Reader(Chain().open([kernel], only(chunk), context, [inner]))
+
+    def _end(self, lane: int) -> Chunk:
+        """Passes over a lane from now on. Returns the failure that this brings, if any."""
+        self._readers.pop(lane).close()
+        self._alive[lane], rule = False, self._node.end_rule
+        if (
+            rule is None
+            or self._slots[lane] >= rule.before
+            or (rule.only_last and self._alive.any())
+        ):
+            return EMPTY
+        message = f"lane {self._node.own[lane]} has ended, {rule.message}"
+        if rule.is_error:
+            return Chunk.of_failure(Failure(Error(message), Severity.FATAL), None)
+        self._context.warn("lane ends", message)
+        return EMPTY
+
+    def _take(self, limit: int) -> Chunk:
+        """The elements of all slots before `limit`."""
+        step = self._node.count
+        counts = np.where(self._alive, np.maximum(0, -((self._slots - limit) // step)), 0)
+        lanes = np.flatnonzero(counts)
+        picks = np.repeat(lanes, counts[lanes])
+        slots = (
+            self._slots[picks]
+            + (np.arange(len(picks)) - (np.cumsum(counts) - counts)[picks]) * step
+        )
+        picks = picks[slots.argsort()]
+        before = self._node.own, self._slots // step, self._marks.copy(), self._known_ended
+        parts = {}
+        for lane in lanes.tolist():
+            parts[lane] = self._readers[lane].take(int(counts[lane]))
+            self._marks[lane] = parts[lane].end()
+        self._slots, self._ready = self._slots + counts * step, self._ready - counts
+        chunk = merge(list(parts.values()), picks)
+        self._sent, self._element_bytes = self._sent + len(chunk), chunk.nbytes // len(chunk)
+        taken = {lane: part.positions for lane, part in parts.items()}
+        return chunk.at(positions.stepped(partial(_position, *before, picks, taken)))
+
+
+def _position(
+    own: range,
+    elements: Indices,
+    marks: list[LazyPosition],
+    ended: list[bool],
+    picks: Indices,
+    taken: dict[int, Positions],
+    rows: int,
+) -> LaneMarks:
+    result = {}
+    for lane, count in enumerate(np.bincount(picks[:rows], minlength=len(own)).tolist()):
+        position = taken[lane](count - 1, True) if count else marks[lane]()
+        result[own[lane]] = LaneMark(int(elements[lane]) + count, position[1], ended[lane])
+    return result

@@ -1,0 +1,184 @@
+"""`shuffle_blocks`: a file source's blocks in random order, with the rows of a few mixed at a time."""
+
+from bisect import bisect_left
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import Indices
+from mploader.determinism import hashing
+from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
+from mploader.graph.chunk import join
+from mploader.graph.cursor import Pause, Reading
+from mploader.graph.kernel import Kernel, Transformed
+from mploader.graph.lane import Lane
+from mploader.graph.node import Indexed, Node, SpecOf, Traits
+from mploader.graph.position_shapes import COUNT, optional
+from mploader.ops.shuffle import Reordering
+from mploader.sources.formats.image_folder import ImageFolder
+from mploader.sources.formats.npy import Npy
+from mploader.sources.memory.range import Range
+from mploader.sources.records.blocks import BlockReader, BlockShare, is_block_position
+from mploader.sources.records.stream import BLOCK_BYTES
+from mploader.terminal import printable
+
+# The order depends on these, so they are fixed for good. All lanes together hold one block's worth
+# of each place in the window, until their pieces reach the least size.
+_LEAST_PIECE_BYTES = 1 << 12
+_MOST_PIECE_ROWS = 1 << 14
+
+
+def shuffle_blocks(source: Node, window: int, seed: int | None, name: str | None) -> Node:
+    if isinstance(source, BlockReader):
+        source = source.with_separate_blocks()
+        windows = Range(count=-(-source.block_count // window), name="windows of blocks")
+        return ShuffleBlocks(inputs=(windows,), source=source, window=window, seed=seed, name=name)
+    if isinstance(source, (Npy, ImageFolder)):
+        rows = max(1, BLOCK_BYTES // max(1, source.row_bytes)) if isinstance(source, Npy) else 1
+        return ShuffleRuns(inputs=(source,), rows=rows, window=window, seed=seed, name=name)
+    raise ValueError(
+        f"shuffle_blocks must come straight after a file source, not after "
+        f"{printable(source.label)}; move it there, or use shuffle"
+    )
+
+
+class ShuffleRuns(Reordering, Indexed):
+    """For a source that is indexed, and stays so. A block is a run of so many `rows`."""
+
+    kind = "shuffle_blocks"
+    shown = ("rows", "window", "seed")
+    rows: int
+    window: int
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        count, indices = self.cardinality, np.empty_like(request.indices)
+        span, whole_blocks = min(self.rows * self.window, count), count // self.rows
+        for pass_key, here in request.by_pass():
+            seed = self.order_seed(context, pass_key)
+            windows, places = np.divmod(request.indices[here], span)
+            last = windows == count // span
+            for part, length in [(~last, span), (last, count % span)]:
+                if part.any():
+                    seeds = hashing.digest(seed, windows[part])
+                    places[part] = hashing.permute(places[part], length, seeds)
+            blocks, places = np.divmod(windows * span + places, self.rows)
+            if (whole := blocks < whole_blocks).any():
+                blocks[whole] = hashing.permute(blocks[whole], whole_blocks, seed)
+            # The short block always comes last, so let it be made of other rows each time.
+            indices[here] = (blocks * self.rows + places + hashing.digest(seed, -1) % count) % count
+        return context.fetch(self.input, request.at(indices))
+
+
+class ShuffleBlocks(Reordering, Kernel):
+    """A kernel over the numbers of windows. It reads a piece of each block, and mixes those.
+
+    Its inner position is `[number of the mix, rows of it delivered, each block's position before it]`.
+    """
+
+    kind = "shuffle_blocks"
+    shown = ("window", "seed")
+    source: BlockReader
+    window: int
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(costly=True, random=True, expands=True, unbounded=True, helper=self.source)
+
+    @cached_property
+    def cardinality(self) -> int:
+        return self.source.cardinality
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.source)
+
+    def position_shape(self, position: Position) -> Any:
+        blocks = lambda inners: type(inners) is list and all(map(is_block_position, inners))  # noqa: E731
+        return [self.input, optional([COUNT, COUNT, blocks])]
+
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        share, seed = self.source.share_of(context.lane), self.order_seed(context, context.pass_key)
+        while numbers := (yield from reader.read(1)):
+            first = int(numbers.column.rows()[0]) * self.window
+            if not (places := share.blocks[first : first + self.window]):
+                return True
+            blocks = hashing.permute(np.array(places), self.source.block_count, seed).tolist()
+            outer = positions.within(numbers.positions, 0)
+            mixes = self._mixes(
+                blocks, share, hashing.digest(seed, places[0], share.skip), inner, context
+            )
+            with Reader(mixes) as rows:
+                while chunk := (yield from rows.read()):
+                    yield chunk.at(positions.listed(outer, chunk.positions))
+            inner = None
+        return None
+
+    def _piece_lengths(self, blocks: list[int], share: BlockShare, lane: Lane) -> list[int]:
+        """In places. They are in proportion to the blocks' sizes, so that all run out together."""
+        sizes = [self.source.block_size(*self.source.locate(block)) for block in blocks]
+        longest = max(_LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total) * share.step
+        largest = max(1, *(nbytes for nbytes, _ in sizes))
+        return [max(1, int(longest * nbytes / largest / unit)) for nbytes, unit in sizes]
+
+    def _mixes(
+        self, blocks: list[int], share: BlockShare, seed: int, inner: Position, context: Context
+    ) -> Chunks:
+        number, skip, starts = inner or (0, 0, [None] * len(blocks))
+        if len(starts) != len(blocks):
+            yield Chunk.of_misfit(f"the state has other blocks open than {self.label} has")
+            return
+        lengths, each = (
+            self._piece_lengths(blocks, share, context.lane),
+            context.side_by_side(len(blocks)),
+        )
+        most_rows = [max(1, _MOST_PIECE_ROWS * length // max(lengths)) for length in lengths]
+        with ExitStack() as stack:
+            readers = []
+            for block, start in zip(blocks, starts, strict=True):
+                rows = context.timed(self.source, self.source.open_block(block, share, start, each))
+                readers.append(stack.enter_context(Reader(rows, start)))
+            while True:
+                marks, pieces = [reader.position() for reader in readers], []
+                for reader, length, most in zip(readers, lengths, most_rows, strict=True):
+                    pieces += yield from _piece(reader, length, most)
+                if not (mixed := join(pieces)):
+                    return
+                if (fatal := mixed.fatal_row()) is not None:
+                    yield mixed.slice(fatal, fatal + 1).at(positions.fixed(None))
+                    return
+                order = _random_order(len(mixed), hashing.digest(seed, number))
+                size = max(1, len(mixed) * context.chunk_bytes // mixed.nbytes)
+                for first in range(skip, len(mixed), size):
+                    located = positions.stepped(partial(_position, number, first, marks))
+                    yield mixed.take(order[first : first + size]).at(located)
+                number, skip = number + 1, 0
+
+
+def _random_order(count: int, seed: int) -> Indices:
+    return hashing.permute(np.arange(count), count, seed)
+
+
+def _position(number: int, first: int, marks: list[Position], rows: int) -> Position:
+    return [number, first + rows, marks]
+
+
+def _place(chunk: Chunk, after: bool, row: int) -> int:
+    return int(chunk.positions(row, after)[0])
+
+
+def _piece(reader: Reader, length: int, room: int) -> Reading[list[Chunk]]:
+    """The rows of a block that start within `length` places of the next one, up to `room` of them."""
+    parts, stop = [], 0
+    while room and (yield from reader.fill()):
+        chunk = reader.peek()
+        if chunk.fatal_row() is not None:
+            return [chunk]
+        stop = stop or _place(chunk, False, 0) + length
+        count = min(room, bisect_left(range(len(chunk)), stop, key=partial(_place, chunk, False)))
+        parts.append(reader.take(count))
+        room -= count
+        if count < len(chunk) or _place(chunk, True, count - 1) >= stop:
+            break
+        yield Pause.BUSY
+    return parts

@@ -1,0 +1,64 @@
+"""Finding the work that several ranks or lanes will each do, and what the user can do about it."""
+
+from collections.abc import Iterator
+
+from mploader.graph.node import Node, walk
+from mploader.ops.ignore_errors import IgnoreErrors
+from mploader.ops.lane_steps import LaneSteps
+from mploader.ops.lanes import Lanes
+from mploader.ops.pad import Pad
+from mploader.ops.rank_share import RankShare
+from mploader.sources.file_source import FileSource
+from mploader.sources.formats.image_folder import ImageFolder
+from mploader.sources.records.blocks import BlockReader
+from mploader.terminal import printable
+
+_WORTH_SHARING_BYTES = 1 << 24
+_MOST_NAMED = 3
+
+
+def repeated_work(root: Node) -> list[str]:
+    """`root` is one rank's pipeline."""
+    nodes = list(walk(root.input if isinstance(root, Pad) else root))
+    if steps := next((node for node in nodes if isinstance(node, LaneSteps)), None):
+        lanes = next(node for node in nodes if isinstance(node, Lanes))
+        return [*_of_lanes(lanes.count, steps), *_of_blocks(lanes)]
+    shares = [node for node in nodes if isinstance(node, RankShare) and not node.indexed]
+    repeated = [node for share in shares for node in walk(share) if _does_work(node)]
+    if not repeated:
+        return []
+    labels = list(dict.fromkeys(printable(node.label) for node in repeated))
+    named = ", ".join(labels[:_MOST_NAMED]) + " and more" * (len(labels) > _MOST_NAMED)
+    size = shares[0].world_size
+    remedy = f"End the pipeline with .lanes({size}), or a multiple of that, to divide it."
+    if any(isinstance(node, IgnoreErrors) and node.input.indexed for node in nodes):
+        remedy = "ignore_errors(replace=True) keeps the dataset indexed, and so divides it."
+    return [f"every rank runs {named} on all of the data: {size:,} times the work in all. {remedy}"]
+
+
+def _does_work(node: Node) -> bool:
+    return node.fn is not None or isinstance(node, (FileSource, ImageFolder))
+
+
+def _of_lanes(count: int, steps: LaneSteps) -> Iterator[str]:
+    size = steps.world_size
+    if size > steps.groups:
+        below = count // size * size
+        better = " or ".join(f"lanes({each})" for each in (below, below + size) if each)
+        yield (
+            f"{size:,} ranks cannot share {count:,} lanes evenly, so each lane is run by "
+            f"{size // steps.groups:,} ranks: {size // steps.groups:,} times the work in all. Use "
+            f"{better}, or a world size that divides {count:,}."
+        )
+
+
+def _of_blocks(lanes: Lanes) -> Iterator[str]:
+    for node in walk(lanes):
+        if isinstance(node, BlockReader) and 0 < node.block_count < lanes.count:
+            factor = lanes.count / node.block_count
+            if sum(file.size for file in node.file_list) > _WORTH_SHARING_BYTES:
+                yield (
+                    f"{printable(node.label)} has only {node.block_count:,} block(s) for "
+                    f"{lanes.count:,} lanes, so its files are read {factor:.3g} times. Use fewer "
+                    "lanes, or more files or row groups."
+                )

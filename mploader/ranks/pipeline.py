@@ -1,0 +1,61 @@
+"""One rank's part of a dataset: what it runs, what it saves, and what it owes the other ranks."""
+
+import json
+import weakref
+from functools import cached_property
+from typing import Any
+
+from mploader.errors import Error
+from mploader.graph.context import key_of_epoch
+from mploader.graph.fingerprint import PipelineIdentity
+from mploader.graph.node import Node
+from mploader.graph.states import Checkpoints
+from mploader.ops.rank_share import too_few_message
+from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, own_lanes, pads
+from mploader.ranks.agreement import Agreement
+from mploader.ranks.group import Group
+from mploader.ranks.lane_states import LaneCheckpoints, merge_states
+
+
+class RankPipeline:
+    def __init__(self, whole: Node, seed: int, share: Share, group: Group | None) -> None:
+        self.whole, self.share, self._seed, self._group = whole, share, seed, group
+        self._lanes = lanes_of(whole)
+        self._agreement = None
+        if self._lanes is not None and group is not None:
+            self._agreement = Agreement(group, PipelineIdentity(whole).fingerprint)
+        self.root = for_rank(whole, share, self._agreement)
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        if self._lanes is None:
+            return Checkpoints(self.whole, self._seed, pads(self.share))
+        own = own_lanes(self._lanes.count, self.share)
+        return LaneCheckpoints(self.whole, self._seed, pads(self.share), self._lanes, own)
+
+    def gathered(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The whole state, given this rank's. If that is not the whole, all ranks must call this."""
+        if self._lanes is None or own_lanes(self._lanes.count, self.share).step == 1:
+            return state
+        if self._group is None:
+            raise Error(
+                "gather=True needs distributed=True, with torch.distributed or jax.distributed "
+                "initialized; or collect the ranks' states yourself, and call mploader.merge_states"
+            )
+        return merge_states(map(json.loads, self._group.gather(json.dumps(state))))
+
+    def empty_epoch_warning(self) -> str | None:
+        """For an indexed dataset. A stream finds this out as it runs."""
+        _, size, remainder = self.share
+        if remainder == "drop" and self.whole.indexed and 0 < self.whole.cardinality < size:
+            return too_few_message(self.whole.cardinality, size)
+        return None
+
+    def watch(self, iterator: object, epoch: int) -> None:
+        """Lets the other ranks go on without this one, should it drop `iterator` halfway."""
+        if self._agreement is not None:
+            weakref.finalize(iterator, self._agreement.start_reading(key_of_epoch(epoch)))
+
+    def close(self) -> None:
+        if self._agreement is not None:
+            self._agreement.close()

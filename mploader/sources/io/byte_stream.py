@@ -1,0 +1,106 @@
+"""The bytes of a file, as formats read them."""
+
+from typing import Any
+
+from mploader.graph import Context
+from mploader.graph.chunk_sizing import sparing_size
+from mploader.graph.heartbeat import beat
+from mploader.sources.io.damage import Damage
+from mploader.sources.io.local_file import check_size
+
+_MOST_AT_ONCE = 1 << 22
+_LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE, _BYTES_AT_ONCE = 1 << 12, 1 << 15, 1 << 20
+_MOST_BUFFERED = 1 << 18
+
+
+class ByteStream:
+    """A stream that gives all the bytes before an error, and only then raises it.
+
+    It can seek if its `size` is known. If `strict`, to end before that size is an error.
+    """
+
+    def __init__(self, stream: Any, size: int | None = None, strict: bool = False) -> None:
+        self.size, self._strict = size, strict
+        self.offset = 0
+        self._most_bytes = self._first_bytes = _BYTES_AT_ONCE
+        self._run_start = 0
+        """The offset of the last seek."""
+        self._buffer, self._used = b"", 0
+        self._stream = stream
+        self._read = stream.read if size is not None else getattr(stream, "read1", stream.read)
+        self._error: Exception | None = None
+
+    def limit(self, context: Context) -> None:
+        """Reads no more at once than the stream that it feeds may hold, or is likely to want."""
+        self._most_bytes = max(
+            _LEAST_BYTES_AT_ONCE, min(self._most_bytes, context.chunk_bytes // 4)
+        )
+        if context.sparing:
+            self._first_bytes = max(_LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE // context.fan_in)
+
+    @property
+    def bytes_at_once(self) -> int:
+        """How much a format should read or gather before it hands records on."""
+        return min(self._most_bytes, sparing_size(self.offset - self._run_start, self._first_bytes))
+
+    def read(self, count: int) -> bytes:
+        """Fewer than `count` bytes only at the end or before an error. Recoded text may give more."""
+        start = self._used
+        if start + count <= len(self._buffer):
+            self._used += count
+            self.offset += count
+            return self._buffer[start : start + count]
+        pieces = [self._buffer[start:]] if start < len(self._buffer) else []
+        count, self.offset = (
+            count - len(self._buffer) + start,
+            self.offset + len(self._buffer) - start,
+        )
+        self._buffer, self._used = b"", 0
+        # Small reads in a row are served from ever larger ones. A decompressor has its own buffer.
+        ahead = (
+            0
+            if self.size is None
+            else min(_MOST_BUFFERED, self._most_bytes, (self.offset - self._run_start) // 4)
+        )
+        beat()
+        try:
+            while count > 0 and self._error is None:
+                if not (piece := self._read(min(max(count, ahead), _MOST_AT_ONCE))):
+                    if self._strict and self.offset < (self.size or 0):
+                        check_size(self.size or 0, self.offset)
+                    break
+                if len(piece) > count and ahead:
+                    self._buffer, self._used, piece = piece, count, piece[:count]
+                pieces.append(piece)
+                count -= len(piece)
+                self.offset += len(piece)
+        except Exception as error:
+            self._error = error
+        if self._error is not None and count and not pieces:
+            raise self._error
+        return b"".join(pieces)
+
+    def exactly(self, count: int, what: str) -> bytes:
+        data = self.read(count)
+        if len(data) < count:
+            raise self._error or Damage(f"the file is cut off in the middle of {what}")
+        return data
+
+    def skip(self, count: int, what: str) -> None:
+        if self.size is None:
+            while count:
+                count -= len(self.exactly(min(count, _MOST_AT_ONCE), what))
+        elif self.offset + count > self.size:
+            raise Damage(f"the file is cut off in the middle of {what}")
+        else:
+            self.seek(self.offset + count)
+
+    def seek(self, offset: int) -> None:
+        if 0 <= offset - self.offset <= len(self._buffer) - self._used:
+            self._used += offset - self.offset
+            self.offset = offset
+        elif 0 < offset - self.offset < _LEAST_BYTES_AT_ONCE and offset <= (self.size or 0):
+            self.exactly(offset - self.offset, "a record")  # Padding does not end a run of reads.
+        else:
+            self._buffer, self._used = b"", 0
+            self.offset = self._run_start = self._stream.seek(offset)

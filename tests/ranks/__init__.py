@@ -1,0 +1,1 @@
+"""Ranks, with and without lanes."""
