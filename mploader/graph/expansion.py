@@ -20,13 +20,13 @@ from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reader, Reading
 from mploader.graph.failure import Failure, Severity
-from mploader.graph.fingerprint import InnerIdentity
 from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.kernel import Kernel, Transformed, expanded
 from mploader.graph.node import Node, Pipeline, Traits, has_lanes
 from mploader.graph.origins import has_place
-from mploader.graph.position_shapes import COUNT, fits, optional
 from mploader.graph.positions import Position
+from mploader.graph.saving.fingerprint import InnerIdentity
+from mploader.graph.saving.position_shapes import COUNT, fits, optional
 from mploader.graph.user_calls import failure_at
 
 

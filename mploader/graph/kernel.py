@@ -13,8 +13,8 @@ from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context, Request
 from mploader.graph.cursor import Chunks, Cursor, Reader, Reading, only
 from mploader.graph.node import Indexed, Node, Stream, Traits
-from mploader.graph.position_shapes import anything
 from mploader.graph.positions import Position
+from mploader.graph.saving.position_shapes import anything
 
 Transformed = Reading[bool | None]
 """A kernel's cursor. It returns True if it ended the whole stream before its input did."""

@@ -16,8 +16,8 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position
 from mploader.graph.chunk import join
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import SpecOf, Stream
-from mploader.graph.position_shapes import COUNT
 from mploader.graph.positions import LazyPosition
+from mploader.graph.saving.position_shapes import COUNT
 from mploader.graph.user_calls import call_each
 from mploader.ops.batch import batch_of, padded_spec
 

@@ -13,8 +13,8 @@ from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY
 from mploader.graph.node import MAX_LENGTH, Stream
-from mploader.graph.position_shapes import COUNT
 from mploader.graph.positions import LazyPosition
+from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.shuffle import Reordering
 
 _SWEEP_EVERY = 4

@@ -13,7 +13,7 @@ from mploader.columns.copying import own_objects
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.node import Stream, Traits
-from mploader.graph.position_shapes import COUNT
+from mploader.graph.saving.position_shapes import COUNT
 
 
 class _Prefix:

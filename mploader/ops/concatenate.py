@@ -21,7 +21,7 @@ from mploader.graph.node import (
     Stream,
     limit_of,
 )
-from mploader.graph.position_shapes import anything, fits
+from mploader.graph.saving.position_shapes import anything, fits
 
 
 class Concatenate(Indexed, Stream):

@@ -9,7 +9,7 @@ from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
 from mploader.graph.failure import Severity
 from mploader.graph.node import INFINITE, Indexed, Stream, Traits, walk
-from mploader.graph.position_shapes import COUNT
+from mploader.graph.saving.position_shapes import COUNT
 from mploader.terminal import printable
 
 _TRIES = 100

@@ -12,8 +12,8 @@ from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.cursor import Pause, Reading, only
 from mploader.graph.expansion import Expansion
 from mploader.graph.kernel import Delegating
-from mploader.graph.position_shapes import COUNT, anything, optional
 from mploader.graph.positions import LazyPosition, Positions
+from mploader.graph.saving.position_shapes import COUNT, anything, optional
 
 # On a resume, reading past this many elements is taken to cost as much as opening a stream again.
 _NEAR = 1024

@@ -13,7 +13,7 @@ from mploader.graph.failure import Severity
 from mploader.graph.node import Stream, Traits
 from mploader.graph.origins import PADDING
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.graph.states import Padded
+from mploader.graph.saving.states import Padded
 
 
 class _Gap(Exception):

@@ -9,7 +9,7 @@ from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import INFINITE, MAX_LENGTH, Indexed, Node, Stream, Traits, walk
-from mploader.graph.position_shapes import COUNT
+from mploader.graph.saving.position_shapes import COUNT
 from mploader.sources.records.blocks import BlockReader
 
 _SPARE_PASSES = 16

@@ -9,8 +9,8 @@ from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Delegating, Kernel, Transformed, in_steps
 from mploader.graph.node import Traits
-from mploader.graph.position_shapes import COUNT, optional
 from mploader.graph.positions import LazyPosition
+from mploader.graph.saving.position_shapes import COUNT, optional
 from mploader.graph.user_calls import call_each
 from mploader.ops.scan_state import StateCodec
 

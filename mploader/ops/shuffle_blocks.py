@@ -15,7 +15,7 @@ from mploader.graph.cursor import Pause, Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
 from mploader.graph.node import Indexed, Node, SpecOf, Traits
-from mploader.graph.position_shapes import COUNT, optional
+from mploader.graph.saving.position_shapes import COUNT, optional
 from mploader.ops.shuffle import Reordering
 from mploader.sources.formats.image_folder import ImageFolder
 from mploader.sources.formats.npy import Npy

@@ -7,7 +7,7 @@ import numpy as np
 
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Stream, Traits, limit_of
-from mploader.graph.position_shapes import COUNT
+from mploader.graph.saving.position_shapes import COUNT
 
 
 class Slice(Indexed, Stream):

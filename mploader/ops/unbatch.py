@@ -12,7 +12,7 @@ from mploader.elements.depth import with_whole_stack
 from mploader.graph import Chunk, Context, Failure, Position, Reader
 from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
-from mploader.graph.position_shapes import COUNT, optional
+from mploader.graph.saving.position_shapes import COUNT, optional
 from mploader.graph.user_calls import call_each
 
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from mploader.determinism.checkpoint import as_json, seal, short_hash
 from mploader.errors import CheckpointError
 from mploader.graph import Position
-from mploader.graph.fingerprint import check_position
 from mploader.graph.lane import LaneMark, LanesPosition
 from mploader.graph.node import Node
-from mploader.graph.position_shapes import COUNT, anything, fits
-from mploader.graph.states import LANE_KEY, Checkpoints, split_lanes
+from mploader.graph.saving.fingerprint import check_position
+from mploader.graph.saving.position_shapes import COUNT, anything, fits
+from mploader.graph.saving.states import LANE_KEY, Checkpoints, split_lanes
 from mploader.ops.lanes import Lanes
 from mploader.terminal import printable
 

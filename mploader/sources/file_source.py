@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mploader.graph.fingerprint import HasEvidence
 from mploader.graph.node import Traits
+from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import File, fingerprint
 

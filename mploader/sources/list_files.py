@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mploader.graph.fingerprint import HasEvidence
 from mploader.graph.node import Node
+from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import FileSystem, Options
 from mploader.sources.io.globbing import match, new_listing, patterns_of

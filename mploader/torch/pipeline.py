@@ -16,7 +16,7 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, Stream, Traits
-from mploader.graph.position_shapes import COUNT
+from mploader.graph.saving.position_shapes import COUNT
 from mploader.graph.user_calls import call_each, failure_at
 from mploader.ops.interleave import Interleave, InterleaveCalls
 from mploader.torch import internals

@@ -8,7 +8,7 @@ import torch
 from torch.utils import data
 
 from mploader.errors import CheckpointError
-from mploader.graph.position_shapes import COUNT, fits
+from mploader.graph.saving.position_shapes import COUNT, fits
 from mploader.torch import internals
 from mploader.torch.generators import Generators, States, samplers
 from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline

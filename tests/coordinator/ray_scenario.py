@@ -42,6 +42,18 @@ def same_bytes_and_checkpoints():
         assert len(stats.workers) == 2 and all(worker.elements for worker in stats.workers)
 
 
+def lanes():
+    dataset = pipeline().lanes(4)
+    share = {"rank": 1, "world_size": 2, "remainder": "keep"}
+    expected = list(Loader(dataset, 0, **share))
+    with Loader(dataset, 2, backend="ray", **share) as remote, Loader(dataset, 0, **share) as local:
+        got = list(islice(remote, 7))
+        local.load_state_dict(through_json(remote.state_dict()))
+        assert exact(got + list(local)) == exact(expected)
+        remote.set_epoch(0)
+        assert exact(list(remote)) == exact(expected)
+
+
 def resizing_and_losing_a_node():
     with Loader(pipeline(), 1, backend="ray") as loader:
         batches = iter(loader)
@@ -93,6 +105,7 @@ if __name__ == "__main__":
         ray.init(address=cluster.address)
         for check in [
             same_bytes_and_checkpoints,
+            lanes,
             resizing_and_losing_a_node,
             errors_and_timeouts,
             too_few_cpus,

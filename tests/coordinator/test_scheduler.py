@@ -61,6 +61,26 @@ def test_every_task_is_read_whole_and_the_budget_holds(seed):
     assert (stage.held_bytes, stage.unread, stage.unstarted, stage.awaited) == (0, 0, 0, 0)
 
 
+def test_lanes_are_shared_out_evenly_and_move_to_new_workers():
+    scheduler, stage = Scheduler(budget=1 << 40), Stage(on_demand=True)
+    lanes = [Task(stage, None) for _ in range(12)]
+    for lane in lanes:
+        scheduler.submit(lane)
+    for count in (2, 4):
+        scheduler.resize(count, starting=True)
+        for index in range(len(scheduler.workers), count):
+            scheduler.add(Worker(index, index))
+        scheduler.resize(count)
+        for lane in lanes * 2:
+            scheduler.move_lanes()
+            assert scheduler.read(lane) is None
+            ((worker, task, _),) = scheduler.assign()
+            scheduler.end_turn(worker, task)
+            scheduler.deliver(task, "a batch", 1, 0.0)
+            assert scheduler.read(lane) == "a batch"
+        assert [len(each.tasks) for each in scheduler.workers.values()] == [12 // count] * count
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_ring_blocks_never_overlap_and_all_space_comes_back(seed):
     rng, ring, held = random.Random(seed), Ring(), []

@@ -35,6 +35,8 @@ PIPELINES = """
     broken = Dataset.range(3).map(lambda x: 1 / int(x))
     empty = Dataset.range(0)
     number = 5
+    stream = Dataset.range(64).filter(lambda x: x % 9).batch(2)
+    in_lanes = stream.lanes(8)
 """
 
 
@@ -50,6 +52,16 @@ def test_demo(mploader):
     lines = mploader("demo").stdout.splitlines()
     assert lines[-1] == "The digest is the same with and without workers."
     assert max(map(len, lines)) <= 80
+
+
+def test_world_size_runs_and_explains_the_first_rank(mploader):
+    explained = mploader("explain", "job.py:stream", "--world-size", 4).stdout
+    assert "4 times the work" in explained and ".lanes(4)" in explained
+    explained = mploader("explain", "job.py:in_lanes", "--world-size", 4).stdout
+    assert "2 of 8 on this rank" in explained and "times the work" not in explained
+    for name, steps in [("stream", 7), ("in_lanes", 8)]:
+        ran = mploader("run", f"job.py:{name}", "--world-size=4", "--workers=1", "--json").stdout
+        assert json.loads(ran)["elements"] == steps
 
 
 def test_run_prints_one_json_document_with_a_digest_that_ignores_the_count(mploader):

@@ -2,6 +2,7 @@
 
 import configparser
 import re
+from collections import Counter
 
 from support import ROOT
 
@@ -14,6 +15,11 @@ def test_every_package_is_installed():
     folders = {path.parent.relative_to(ROOT).parts for path in SOURCE}
     packages = {".".join(parts).removeprefix("workers.") for parts in folders}
     assert set(config["options"]["packages"].split()) == packages
+
+
+def test_no_folder_but_that_of_ops_is_crowded():
+    counts = Counter(path.parent for path in SOURCE if path.parent.name != "ops")
+    assert max(counts.values()) <= 16, counts.most_common(1)
 
 
 def test_no_test_file_imports_another():

@@ -12,8 +12,8 @@ from mploader.columns.types import PYTHON, Dense
 from mploader.elements.spec import INT64, Spec
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
-from mploader.graph.fingerprint import HasEvidence
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
+from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.graph.user_calls import call_each
 from mploader.sources.io.damage import reaching, require
 from mploader.sources.io.file_sample import Address, FileSample

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mploader.graph.heartbeat import beat
-from mploader.graph.position_shapes import anything, fits
+from mploader.graph.saving.position_shapes import anything, fits
 from mploader.sources.io.files import File, FileSystem
 from mploader.terminal import printable
 

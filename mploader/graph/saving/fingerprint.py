@@ -11,8 +11,8 @@ from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, children, describe_parameters, parameters, walk
-from mploader.graph.position_shapes import anything, fits
 from mploader.graph.positions import Position, Positions
+from mploader.graph.saving.position_shapes import anything, fits
 
 _OUTLINE_CHARACTERS = 400
 _GAP, _ARROW = " ... ", " > "

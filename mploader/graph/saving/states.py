@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from mploader.determinism import checkpoint
 from mploader.errors import CheckpointError
-from mploader.graph.fingerprint import PipelineIdentity, check_evidence, check_position
 from mploader.graph.node import Node
-from mploader.graph.position_shapes import COUNT, fits
 from mploader.graph.positions import Position
+from mploader.graph.saving.fingerprint import PipelineIdentity, check_evidence, check_position
+from mploader.graph.saving.position_shapes import COUNT, fits
 
 _FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")
 _FIELDS_WITH_LANES = ("fingerprint", "outline", "seed", "lanes", "position")
