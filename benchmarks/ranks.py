@@ -13,7 +13,7 @@ from benchmarks.measure import PeakMemory, cpu_seconds, finish, over_family
 from benchmarks.report import markdown
 from benchmarks.runs import run_module
 
-LANES, LENGTH, RUNS = 1024, 4096, 5
+LANES, LENGTH, RUNS = 1024, 4096, 3
 CASES = [(8, 50), (64, 50), (1024, 50), (1, 2 * LANES)]
 
 
@@ -41,6 +41,7 @@ def measure(world_size, steps, shuffled):
     for _ in islice(loader, steps):
         pass
     result = {"cpu": cpu_seconds() - cpu, "read": bytes_read() - read}
+    result |= {"all cpu": cpu_seconds(), "all read": bytes_read()}
     memory.sample()
     finish(result | {"pss": memory.peak})
 
@@ -53,13 +54,13 @@ def main():
             arguments = map(str, (size, steps, shuffled))
             command = ["benchmarks.ranks", *arguments]
             runs = [run_module(*command) for _ in range(RUNS if size > 1 else 1)]
-            cpu, read, pss = (median(run[key] for run in runs) for key in ("cpu", "read", "pss"))
+            middle = {key: median(run[key] for run in runs) for key in runs[0]}
             figures = (
                 f"{size:,}",
                 f"{steps:,}",
-                f"{cpu:.2f}",
-                f"{read / 1e6:.1f}",
-                f"{pss / 1e6:.0f}",
+                f"{middle['cpu']:.2f} ({middle['all cpu']:.2f})",
+                f"{middle['read'] / 1e6:.1f} ({middle['all read'] / 1e6:.0f})",
+                f"{middle['pss'] / 1e6:.0f}",
             )
             rows.append(["`shuffle_blocks()`" if shuffled else "In order", *figures])
     print(markdown(["Source", "Ranks", "Steps", "CPU, s", "Read, MB", "PSS, MB"], rows, 1))

@@ -45,7 +45,6 @@ class WholeLane(Kernel):
     kind = "lane"
     body: Node
     count: int
-    sparing: bool = True
 
     @cached_property
     def traits(self) -> Traits:
@@ -56,7 +55,7 @@ class WholeLane(Kernel):
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         number = yield from reader.read(1)
-        context = context.in_lane(Lane(int(number.origins[0]), self.count), self.sparing)
+        context = context.in_lane(Lane(int(number.origins[0]), self.count), sparing=True)
         with context.read(self.body, inner) as body:
             while chunk := (yield from body.read()):
                 yield chunk.at(positions.listed(positions.fixed(0), chunk.positions))
@@ -200,7 +199,7 @@ class _Turns:
         chunk = Chunk(Dense(number, SCALARS), number.view(np.uint64), number)
         if not self._spread:
             return node.delegate(chunk, context, inner)
-        kernel = dataclasses.replace(node.kernel, body=node.input, sparing=False)
+        kernel = dataclasses.replace(node.kernel, body=node.input)
         return Reader(Chain().open([kernel], only(chunk), context, [inner]))
 
     def _end(self, lane: int) -> Chunk:
