@@ -7,17 +7,21 @@ from mploader.errors import CheckpointError, Error, SourceError, WorkerCrashed, 
 
 if TYPE_CHECKING:
     from mploader.dataset import AUTOTUNE, Dataset, sleep
+    from mploader.elements.ragged import Ragged
     from mploader.loader import Loader
     from mploader.ranks.lane_states import merge_states
     from mploader.sharing.client import connect
-    from mploader.sources.formats.example import parse_example
+    from mploader.sources.formats.example.parse import parse_example
+    from mploader.sources.formats.example.schema import Feature
 
 __all__ = [
     "AUTOTUNE",
     "CheckpointError",
     "Dataset",
     "Error",
+    "Feature",
     "Loader",
+    "Ragged",
     "SourceError",
     "WorkerCrashed",
     "WorkerTimeout",
@@ -28,10 +32,12 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Feature": "sources.formats.example.schema",
     "Loader": "loader",
+    "Ragged": "elements.ragged",
     "connect": "sharing.client",
     "merge_states": "ranks.lane_states",
-    "parse_example": "sources.formats.example",
+    "parse_example": "sources.formats.example.parse",
 }
 
 

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from mploader import arguments
+from mploader.columns.ragged_stack import Form
 from mploader.columns.stack import Padding
 from mploader.delivery import inline
 from mploader.elements.copying import own
 from mploader.elements.structure import leaves, map_leaves
 from mploader.file_sources import FileSources
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, walk
-from mploader.ops.batch import Batch, Group, PaddedBatch
+from mploader.ops.batch import Batch, Group, PaddedBatch, RaggedBatch
+from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
 from mploader.ops.bucket import AssignBucket, Bucket
 from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.cache import Cache
@@ -81,6 +83,11 @@ class Dataset(FileSources):
 
     def _then(self, op: type[Node], name: str | None, **parameters: Any) -> Dataset:
         return Dataset(op(inputs=(self._node,), name=name, **parameters))
+
+    def _form(self, batched: bool, dense: Any) -> Form | None:
+        if dense and not batched:
+            raise ValueError("dense has a meaning only with batched=True")
+        return form_for(self._node, dense) if batched else None
 
     # Sources
 
@@ -266,19 +273,27 @@ class Dataset(FileSources):
         deterministic: bool | None = None,
         *,
         seed_globals: bool = False,
+        batched: bool = False,
+        dense: Any = (),
         name: str | None = None,
     ) -> Dataset:
         """What `fn` returns for each element. A tuple is passed as separate arguments.
 
         `fn` must not change what it returned earlier. With `seed_globals`, the generators of
-        `random`, `numpy.random` and torch are seeded anew for each element.
+        `random`, `numpy.random` and torch are seeded anew for each element. With `batched`, `fn`
+        gets a run of rows of any length, as `ragged_batch` would give it, and returns as many.
 
         >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
         ['aa', 'bbb']
         """
-        return self._then(
-            Map, name, fn=arguments.function("fn", fn), seed_globals=bool(seed_globals)
-        )
+        fn = arguments.function("fn", fn)
+        if form := self._form(batched, dense):
+            if seed_globals:
+                raise ValueError(
+                    "seed_globals seeds one element at a time, so it cannot be batched"
+                )
+            return self._then(BatchedMap, name, fn=fn, form=form)
+        return self._then(Map, name, fn=fn, seed_globals=bool(seed_globals))
 
     def random_map(self, fn: Function, seed: int | None = None, name: str | None = None) -> Dataset:
         """`map`, with a `numpy.random.Generator` of the element's own as the last argument.
@@ -291,13 +306,23 @@ class Dataset(FileSources):
             RandomMap, name, fn=arguments.function("fn", fn), seed=arguments.seed(seed)
         )
 
-    def filter(self, predicate: Function, name: str | None = None) -> Dataset:
-        """The elements for which `predicate` is true.
+    def filter(
+        self,
+        predicate: Function,
+        name: str | None = None,
+        *,
+        batched: bool = False,
+        dense: Any = (),
+    ) -> Dataset:
+        """The elements for which `predicate` is true. With `batched` (see `map`), it returns a mask.
 
         >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
         0 3 6
         """
-        return self._then(Filter, name, fn=arguments.function("predicate", predicate))
+        fn = arguments.function("predicate", predicate)
+        if form := self._form(batched, dense):
+            return self._then(BatchedFilter, name, fn=fn, form=form)
+        return self._then(Filter, name, fn=fn)
 
     def flat_map(self, map_func: Function, name: str | None = None) -> Dataset:
         """The elements of the Dataset or iterable that `map_func` returns for each element.
@@ -365,6 +390,29 @@ class Dataset(FileSources):
             return self._then(Batch, name, size=size, drop_remainder=bool(drop_remainder))
         groups = self._then(Group, None, size=size, drop_remainder=bool(drop_remainder))
         return groups.map(arguments.function("collate", collate), name=name or "collate")
+
+    def ragged_batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        *,
+        dense: Any = (),
+        name: str | None = None,
+    ) -> Dataset:
+        """`batch`, with a `Ragged` for each field of arrays or lists.
+
+        A field is stacked instead if its source fixes its shape, or if `dense` names it or is True.
+
+        >>> list(Dataset.from_source([[1], [2, 3]]).ragged_batch(2))
+        [Ragged(values=array([1, 2, 3]), offsets=array([0, 1, 3]))]
+        """
+        size, form = (
+            arguments.integer("batch_size", batch_size, least=1),
+            form_for(self._node, dense),
+        )
+        return self._then(
+            RaggedBatch, name, size=size, drop_remainder=bool(drop_remainder), form=form
+        )
 
     def padded_batch(
         self,

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from mploader import arguments
 from mploader.graph.node import Pipeline
-from mploader.sources.formats.csv import Csv
+from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.image_folder import from_image_folder
 from mploader.sources.formats.npy import from_npy
-from mploader.sources.formats.parquet import from_parquet
+from mploader.sources.formats.parquet.selection import Wanted
+from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar import Tar
 from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
@@ -92,6 +93,7 @@ class FileSources(Pipeline):
         table = Csv(
             model=files[0],
             columns=columns,
+            arrow=arrow_reader(columns),
             column_names=None if column_names is None else _names("column_names", column_names),
             delimiter=delimiter,
             decimal=arguments.one_of("decimal", decimal, [".", ","]),
@@ -108,12 +110,26 @@ class FileSources(Pipeline):
         paths: Any,
         columns: Sequence[str] | None = None,
         *,
+        filters: Any = None,
+        fill_nulls: Mapping[str, Any] | None = None,
+        partitioning: str | None = None,
+        arrays: bool = False,
         storage_options: Options = None,
         name: str | None = None,
     ) -> D:
-        """A dict for each row, of all columns or of those named."""
+        """A dict for each row, of all columns or of those named.
+
+        A folder stands for its data files, with their hive partitions as columns. `filters` is
+        pyarrow's. With `arrays`, tensors and nested lists of numbers keep their shape and dtype.
+        """
         wanted = None if columns is None else _names("columns", columns)
-        return cls(from_parquet(find(paths, storage_options, None), wanted, name))
+        if not isinstance(fill_nulls or {}, Mapping):
+            raise TypeError(f"fill_nulls must map columns to values, not be {fill_nulls!r}")
+        hive = partitioning is not None and bool(
+            arguments.one_of("partitioning", partitioning, ["hive"])
+        )
+        options = Wanted(wanted, filters, dict(fill_nulls or {}), bool(arrays))
+        return cls(from_parquet(paths, storage_options, hive, options, name))
 
     @classmethod
     def from_tfrecord(

@@ -85,7 +85,10 @@ def _data(path: str) -> Dataset:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes]
     if path.endswith(".py"):
         raise click.UsageError(f"name the pipeline too, as in {path}:dataset")
-    if os.path.isdir(path) or path.endswith("/"):
+    is_folder = os.path.isdir(path) or path.endswith("/")
+    if is_folder and ".parquet" not in suffixes and next(Path(path).rglob("*.parquet"), None):
+        return Dataset.from_parquet(path)
+    if is_folder and ".parquet" not in suffixes:
         return Dataset.from_image_folder(path)
     for suffix in reversed(suffixes):
         # Shards are often named like train.tfrecord-00001-of-00100.

@@ -1,60 +1,205 @@
-"""Arrow's arrays as columns."""
+"""Arrow's arrays as columns. See `text.py` for why none of pyarrow's conversions to NumPy is used."""
 
+import functools
+import importlib.util
+import math
 from typing import Any
 
-from mploader.columns.types import ARRAYS, SCALARS, Column, Dense, Ragged, Record, Rows, offsets_of
+import numpy as np
+
+from mploader.columns.text import TextColumn
+from mploader.columns.types import (
+    ARRAYS,
+    SCALARS,
+    Array,
+    Column,
+    Dense,
+    Indices,
+    Nullable,
+    RaggedColumn,
+    Record,
+    Rows,
+    offsets_of,
+)
+from mploader.elements.spec import OBJECT, Spec
 from mploader.elements.structure import Layout
 
+_FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
-def from_arrow(array: Any) -> Column:
+
+def from_arrow(array: Any, arrays: bool = False) -> Column:
     """Numbers become NumPy scalars, lists of them arrays, structs dicts, and the rest Python's own.
 
-    A value has the same type whether or not there are nulls near it.
+    With `arrays`, tensors and nested lists of numbers are arrays too. A value has the same type
+    whether or not there are nulls near it.
     """
-    from pyarrow import compute, types
+    from pyarrow import types
 
     kind = array.type
     if types.is_dictionary(kind):
-        return from_arrow(array.dictionary_decode())
-    if _is_number(kind):
-        blank = False if types.is_boolean(kind) else 0
-        filled = array.fill_null(blank) if array.null_count else array
-        values = filled.to_numpy(zero_copy_only=False, writable=True)
-        return _with_nulls(array, Dense(values, SCALARS))
+        return from_arrow(array.dictionary_decode(), arrays)
+    if is_number(kind):
+        return _with_nulls(array, Dense.copy_of(numbers_of(array), SCALARS))
     if types.is_struct(kind):
         layout = Layout(dict, tuple(field.name for field in kind))
-        return _with_nulls(
-            array, Record(layout, list(map(from_arrow, array.flatten())), len(array))
+        fields = [from_arrow(field, arrays) for field in array.flatten()]
+        return _with_nulls(array, Record(layout, fields, len(array)))
+    if arrays and is_tensor(kind):
+        return _tensors(array)
+    if arrays and hasattr(kind, "storage_type") and holds_numbers(kind.storage_type):
+        return from_arrow(array.storage, arrays)
+    if is_list(kind) and (is_number(kind.value_type) or (arrays and holds_numbers(kind))):
+        return _lists_of_numbers(array)
+    if is_list(kind) and _is_text(kind.value_type):
+        runs = RaggedColumn(
+            from_arrow(array.flatten()), offsets_of(_lengths(array)), as_arrays=False
         )
-    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    if not (is_list and _is_number(kind.value_type)):
-        return Rows(array.to_pylist())
-    values = array.flatten()
-    if values.null_count:
-        return Rows([_list_with_gaps(row.values) for row in array])
-    lengths = compute.list_value_length(array).fill_null(0).to_numpy()
-    flat = values.to_numpy(zero_copy_only=False, writable=True)
-    if len(lengths) and not array.null_count and (lengths == lengths[0]).all():
-        return Dense(flat.reshape(len(array), int(lengths[0])), ARRAYS)
-    return _with_nulls(array, Ragged(Dense(flat, ARRAYS), offsets_of(lengths)))
+        return _with_nulls(array, runs)
+    return _objects(array)
 
 
-def _is_number(kind: Any) -> bool:
+def arrow_spec(kind: Any, arrays: bool) -> Any:
+    """What all values of an Arrow type have in common, if they are not null."""
+    from pyarrow import types
+
+    if types.is_dictionary(kind):
+        return arrow_spec(kind.value_type, arrays)
+    if types.is_struct(kind):
+        return {field.name: arrow_spec(field.type, arrays) for field in kind}
+    if arrays and is_tensor(kind):
+        return Spec(tuple(kind.shape[axis] for axis in _axes(kind)), dtype_of(kind.value_type))
+    if hasattr(kind, "storage_type") and holds_numbers(kind.storage_type):
+        return arrow_spec(kind.storage_type, arrays)
+    if not is_list(kind):
+        return Spec((), dtype_of(kind)) if is_number(kind) else OBJECT
+    inner = arrow_spec(kind.value_type, arrays)
+    inner = inner if isinstance(inner, Spec) else OBJECT
+    return inner.with_shape((getattr(kind, "list_size", None), *inner.shape))
+
+
+def is_number(kind: Any) -> bool:
     from pyarrow import types
 
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
-def _with_nulls(array: Any, column: Column) -> Column:
-    if not array.null_count:
-        return column
-    valid = array.is_valid().to_pylist()
-    return Rows(
-        [row if present else None for row, present in zip(column.rows(), valid, strict=True)]
+def is_list(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def is_tensor(kind: Any) -> bool:
+    return getattr(kind, "extension_name", "") == "arrow.fixed_shape_tensor" and is_number(
+        kind.value_type
     )
 
 
-def _list_with_gaps(values: Any) -> Any:
-    if values is None or values.null_count:
-        return values and values.to_pylist()
-    return values.to_numpy(zero_copy_only=False, writable=True)
+def holds_numbers(kind: Any) -> bool:
+    """Whether it is a list of numbers, of any depth."""
+    return is_list(kind) and (is_number(kind.value_type) or holds_numbers(kind.value_type))
+
+
+def _is_text(kind: Any) -> bool:
+    return str(kind).removeprefix("large_") in ("string", "binary")
+
+
+@functools.cache
+def dtype_of(kind: Any) -> np.dtype[Any]:
+    return np.dtype(_FLOATS.get(str(kind), str(kind)))
+
+
+def numbers_of(array: Any) -> Array:
+    """May be a view of Arrow's memory. In the place of a null stands any value."""
+    dtype = dtype_of(array.type)
+    if not len(array):
+        return np.empty(0, dtype)
+    if dtype.kind == "b":
+        return _bits(array, 1)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def _bits(array: Any, buffer: int) -> Array:
+    packed, end = np.frombuffer(array.buffers()[buffer], np.uint8), array.offset + len(array)
+    return np.unpackbits(packed, count=end, bitorder="little")[array.offset :].view(bool)
+
+
+def _with_nulls(array: Any, column: Column) -> Column:
+    return Nullable(column, _bits(array, 0)) if array.null_count else column
+
+
+def _lengths(array: Any) -> Indices:
+    """That of a null is 0, as `flatten` has it."""
+    lengths = np.full(len(array), getattr(array.type, "list_size", 0))
+    if len(array) and not hasattr(array.type, "list_size"):
+        lengths = np.diff(numbers_of(array.offsets)).astype(np.int64)
+    return lengths * _bits(array, 0) if array.null_count else lengths
+
+
+def _lists_of_numbers(array: Any) -> Column:
+    values, lengths = array.flatten(), _lengths(array)
+    # The other axes of an empty row must not come from its neighbours, which vary with the run.
+    if (block := _block(values)) is None or (block.ndim > 1 and not lengths.all()):
+        return Rows([_uneven(row.values) for row in array])
+    if len(lengths) and not array.null_count and (lengths == lengths[0]).all():
+        return Dense.copy_of(block.reshape(len(array), int(lengths[0]), *block.shape[1:]), ARRAYS)
+    return _with_nulls(array, RaggedColumn(Dense.copy_of(block, ARRAYS), offsets_of(lengths)))
+
+
+def _block(values: Any) -> Array | None:
+    """Numbers, or lists of them, as one array; unless there are nulls, or lengths differ."""
+    if values.null_count:
+        return None
+    if is_number(values.type):
+        return numbers_of(values)
+    lengths, inner = _lengths(values), _block(values.flatten())
+    length = int(lengths[0]) if len(lengths) else getattr(values.type, "list_size", 0)
+    if inner is None or (lengths != length).any():
+        return None
+    return inner.reshape(len(values), length, *inner.shape[1:])
+
+
+def _uneven(values: Any) -> Any:
+    """One row: an array if it can be, and else a list."""
+    if values is None:
+        return None
+    if (block := _block(values)) is not None:
+        return block.copy()
+    return values.to_pylist() if is_number(values.type) else [_uneven(row.values) for row in values]
+
+
+def _axes(kind: Any) -> list[int]:
+    return list(kind.permutation or range(len(kind.shape)))
+
+
+def _tensors(array: Any) -> Column:
+    """Their `shape` is that in memory, and their `permutation` gives the axes as users see them."""
+    kind, storage = array.type, array.storage
+    size = math.prod(kind.shape)
+    values = storage.values.slice(storage.offset * size, len(array) * size)
+    if storage.flatten().null_count:
+        raise ValueError("a tensor has a null in it")
+    block = numbers_of(values).reshape(len(array), *kind.shape)
+    block = block.transpose(0, *(axis + 1 for axis in _axes(kind)))
+    return _with_nulls(storage, Dense.copy_of(block, ARRAYS))
+
+
+def _objects(array: Any) -> Column:
+    """Conversion is put off only where it cannot fail later, far from the file that is to blame."""
+    import pyarrow
+    from pyarrow import compute, types
+
+    kind = array.type
+    if _is_text(kind):
+        array.validate(full=True)
+        # A shuffle buffer may hold more than the 2 GB that small offsets reach.
+        is_string = "string" in str(kind)
+        return TextColumn(
+            array.cast(pyarrow.large_string() if is_string else pyarrow.large_binary())
+        )
+    is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_time(kind)
+    # Without pandas, any time that is no whole microsecond fails.
+    if is_time and (getattr(kind, "unit", "") != "ns" or importlib.util.find_spec("pandas")):
+        compute.min_max(array).as_py()
+        return TextColumn(array)
+    return TextColumn(array) if types.is_decimal(kind) else Rows(array.to_pylist())

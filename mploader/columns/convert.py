@@ -17,9 +17,11 @@ from mploader.columns.types import (
     Column,
     Dense,
     Indices,
-    Ragged,
+    Nullable,
+    RaggedColumn,
     Record,
     Rows,
+    as_ragged,
     offsets_of,
 )
 from mploader.elements import tensors
@@ -28,6 +30,7 @@ from mploader.elements.structure import layout_of, rebuilds_exactly
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _PLAIN_KEYS = frozenset({str, int, bytes})
 _MOST_LEVELS = 24
+_MANY_TO_ONE = 4
 _LARGE_ROW_BYTES = 1 << 14
 _SMALL_ROW_BYTES = 1 << 10
 _shape, _ndim, _dtype, _fortran = map(attrgetter, ("shape", "ndim", "dtype", "flags.fnc"))
@@ -43,11 +46,36 @@ def to_columns(column: Column, *, keep_order: bool = True, levels: int = _MOST_L
     below = partial(to_columns, keep_order=keep_order, levels=levels - 1)
     if isinstance(column, Record):
         return column.map(below, len(column))
-    if isinstance(column, Ragged) and not column.as_arrays:
-        return Ragged(below(column.values), column.offsets, False)
-    if isinstance(column, Rows) and len(set(map(type, column.items))) == 1:
-        return _from_alike(column.items, keep_order) or _from_records(column.items, below) or column
+    if isinstance(column, RaggedColumn) and not column.as_arrays:
+        return RaggedColumn(below(column.values), column.offsets, False)
+    if isinstance(column, RaggedColumn):
+        return _if_even(column)
+    if isinstance(column, Nullable):
+        return below(column.values) if column.valid.all() else column
+    kinds = set(map(type, column.items)) if isinstance(column, Rows) else set()
+    if len(kinds) == 1:
+        return (
+            _from_alike(column.rows(), keep_order) or _from_records(column.rows(), below) or column
+        )
+    if len(kinds) == 2 and type(None) in kinds:
+        return _with_nulls(column.rows()) or column
     return column
+
+
+def _if_even(column: RaggedColumn) -> Column:
+    count, values = len(column), column.dense
+    length, rest = divmod(len(values), max(1, count))
+    if rest or not count or (np.diff(column.offsets) != length).any():
+        return column
+    return values.reshaped((count, length, *values.shape[1:]))
+
+
+def _with_nulls(items: list[Any]) -> Column | None:
+    sample = next(item for item in items if item is not None)
+    if not isinstance(sample, (int, float, np.generic)):
+        return None
+    values = _from_alike([sample if item is None else item for item in items], True)
+    return values and Nullable(values, np.array([item is not None for item in items]))
 
 
 def _from_alike(items: list[Any], keep_order: bool) -> Column | None:
@@ -120,7 +148,7 @@ def _from_arrays(arrays: list[Array], form: str) -> Column | None:
     if form != ARRAYS:
         return None
     offsets = offsets_of(lengths)
-    return Ragged(_joined(arrays, (int(offsets[-1]), *first.shape[1:]), ARRAYS), offsets)
+    return RaggedColumn(_joined(arrays, (int(offsets[-1]), *first.shape[1:]), ARRAYS), offsets)
 
 
 def _joined(arrays: list[Array], shape: tuple[int, ...], form: str) -> Dense:
@@ -141,11 +169,23 @@ def _concatenate(arrays: list[Array], out: Array) -> None:
 
 def concat(columns: Sequence[Column]) -> Column:
     """The columns one after another."""
-    first = columns[0]
     if len(columns) == 1:
-        return first
+        return columns[0]
     count = sum(map(len, columns))
-    if len(set(map(_kind, columns))) == 1:
+    if 0 < sum(len(column) for column in columns if type(column) is Rows) < count // _MANY_TO_ONE:
+        columns = [to_columns(column) if type(column) is Rows else column for column in columns]
+    first = columns[0]
+    classes = set(map(type, columns))
+    if Nullable in classes and Rows not in classes:
+        values = [c.values if isinstance(c, Nullable) else c for c in columns]
+        valid = [c.valid if isinstance(c, Nullable) else np.ones(len(c), bool) for c in columns]
+        return Nullable(concat(values), np.concatenate(valid))
+    if classes == {Dense, RaggedColumn}:
+        columns = [as_ragged(column) or column for column in columns]
+        first = columns[0]
+    if len(classes) == 1 and (own := first.joined(columns[1:])) is not None:
+        return own
+    if len(set(map(kind_of, columns))) == 1:
         alike: Sequence[Any] = columns
         if isinstance(first, Dense):
             shape = (count, *first.shape[1:])
@@ -153,17 +193,18 @@ def concat(columns: Sequence[Column]) -> Column:
         if isinstance(first, Record):
             fields = [concat(parts) for parts in zip(*(c.fields for c in alike), strict=True)]
             return Record(first.layout, fields, count)
-        if isinstance(first, Ragged):
+        if isinstance(first, RaggedColumn):
             offsets = offsets_of(np.concatenate([np.diff(c.offsets) for c in alike]))
-            return Ragged(concat([c.values for c in alike]), offsets, first.as_arrays)
+            return RaggedColumn(concat([c.values for c in alike]), offsets, first.as_arrays)
     return Rows(list(chain.from_iterable(column.rows() for column in columns)))
 
 
-def _kind(column: Column) -> object:
+def kind_of(column: Column) -> object:
+    """Equal for columns that can be joined level by level."""
     if isinstance(column, Dense):
         return column.form, column.dtype, column.shape[1:]
-    if isinstance(column, Ragged):
-        return Ragged, column.as_arrays and _kind(column.values)
+    if isinstance(column, RaggedColumn):
+        return RaggedColumn, column.as_arrays and kind_of(column.values)
     if isinstance(column, Record):
         return column.layout, *(
             type(key) if type(key) in _PLAIN_KEYS else id(key) for key in column.layout.keys

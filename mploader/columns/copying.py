@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Column, Dense, Ragged, Record, Rows
+from mploader.columns.text import TextColumn
+from mploader.columns.types import Column, Dense, Nullable, RaggedColumn, Record, Rows
 from mploader.elements.copying import IMMUTABLE, own_rows
 
 
@@ -25,10 +26,12 @@ def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
         return column.map(
             lambda field: own_objects(field, only_repeated=only_repeated), len(column)
         )
-    if isinstance(column, Ragged):
+    if isinstance(column, RaggedColumn):
         values = own_objects(column.values, only_repeated=only_repeated)
-        return Ragged(values, column.offsets, column.as_arrays)
-    if isinstance(column, Dense) and not column.dtype.hasobject:
+        return RaggedColumn(values, column.offsets, column.as_arrays)
+    if isinstance(column, Nullable):
+        return Nullable(own_objects(column.values, only_repeated=only_repeated), column.valid)
+    if isinstance(column, TextColumn) or (isinstance(column, Dense) and not column.dtype.hasobject):
         return column
     rows = column.rows()
     if only_repeated and not _repeats(rows):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.columns.convert import to_columns
-from mploader.columns.types import Array, Column, Dense, Ragged, Record, Rows
+from mploader.columns.text import TextColumn, as_objects
+from mploader.columns.types import Array, Column, Dense, Nullable, RaggedColumn, Record, Rows
 from mploader.elements import sparse, tensors
 from mploader.elements.spec import Shape
 from mploader.elements.structure import Layout, layout_of
@@ -124,6 +125,12 @@ def stack_all(column: Column, size: int, padding: Padding | None, path: str = "e
     if _is_stacked(column) and (padding is None or padding.to_longest):
         assert isinstance(column, Dense)
         return column.reshaped((count, size, *column.shape[1:]))
+    if (
+        isinstance(column, TextColumn)
+        and not column.batch_size
+        and (padding is None or padding.shapes is None)
+    ):
+        return TextColumn(column.array, size)
     bounds = pairwise(range(0, len(column) + 1, size))
     return Rows([stack(column.slice(start, stop), padding, path) for start, stop in bounds])
 
@@ -139,21 +146,42 @@ def stack(column: Column, padding: Padding | None = None, path: str = "element")
     whole = _is_stacked(column) and (padding is None or padding.to_longest)
     if whole or isinstance(column, Record):
         return stack_all(column, len(column), padding, path).rows()[0]
-    if padding is not None and isinstance(column, Ragged) and column.as_arrays:
+    if padding is not None and isinstance(column, RaggedColumn) and column.as_arrays:
         return _pad_ragged(column, padding, path)
     items = column.rows()
+    if (padding is None or padding.shapes is None) and is_all_text(items):
+        return as_objects(items)
+    record = as_record(items, path)
+    return _stack_leaves(items, padding, path) if record is None else stack(record, padding, path)
+
+
+def is_all_text(items: list[Any]) -> bool:
+    return {str, bytes}.issuperset(map(type, items))
+
+
+def as_record(items: list[Any], path: str) -> Record | None:
+    """The elements of a batch, field by field; or None if they are leaves."""
     layout = layout_of(items[0])
     for row, other in enumerate(map(layout_of, items)):
         if not (other is None if layout is None else layout.matches(other)):
             first, second = layout or "a single value", other or "a single value"
             raise Mismatch(f"cannot batch {path}: one is {first}, and another is {second}").at(row)
     if layout is None:
-        return _stack_leaves(items, padding, path)
+        return None
     fields = [Rows(list(field)) for field in zip(*map(layout.children, items), strict=True)]
-    return stack(Record(layout, fields, len(items)), padding, path)
+    return Record(layout, fields, len(items))
 
 
-def _pad_ragged(column: Ragged, padding: Padding, path: str) -> Any:
+def nullable_numbers(column: Column, path: str = "element") -> str | None:
+    """The path of a field of numbers that has nulls, in a converted column."""
+    if isinstance(column, Record):
+        paths = (column.layout.path(path, key) for key in column.layout.keys)
+        return next(filter(None, map(nullable_numbers, column.fields, paths)), None)
+    has_numbers = isinstance(column, Nullable) and isinstance(column.values, (Dense, RaggedColumn))
+    return path if has_numbers else None
+
+
+def _pad_ragged(column: RaggedColumn, padding: Padding, path: str) -> Any:
     assert isinstance(column.values, Dense)
     values, lengths = column.values.array, np.diff(column.offsets)
     longest = int(lengths.argmax())
@@ -172,7 +200,7 @@ def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
         return sparse.stack(items, _batch_shape(items, padding, path))
     if all(map(tensors.is_tensor, items)):
         return _stack_tensors(items, _batch_shape(items, padding, path), padding)
-    if any(item is None for item in items) or not any(map(_is_array_like, items)):
+    if any(item is None for item in items) or not any(map(is_array_like, items)):
         _batch_shape([np.empty(())], padding, path)
         return _one_each(items)
     arrays = [item if isinstance(item, np.ndarray) else to_array(item) for item in items]
@@ -181,7 +209,7 @@ def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
     typed = [
         a for a, item in zip(arrays, items, strict=True) if a.size or not isinstance(item, list)
     ]
-    dtype = _common_dtype(typed or arrays)
+    dtype = common_dtype(typed or arrays)
     if padding is None and any(isinstance(array, np.ma.MaskedArray) for array in arrays):
         return np.ma.stack(arrays)
     sample = next((array.flat[0] for array in arrays if array.size), None)
@@ -199,11 +227,11 @@ def _one_each(items: list[Any]) -> Array:
     )
 
 
-def _is_array_like(item: Any) -> bool:
+def is_array_like(item: Any) -> bool:
     return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
 
 
-def _common_dtype(arrays: list[Array]) -> np.dtype[Any]:
+def common_dtype(arrays: list[Array]) -> np.dtype[Any]:
     dtypes = {array.dtype for array in arrays}
     if len({dtype.kind in "biufc" or dtype.kind for dtype in dtypes}) > 1:
         return np.dtype(object)  # NumPy would turn the numbers into text.

@@ -24,6 +24,8 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 ARRAYS, SCALARS, PYTHON = "<arrays>", "<numpy scalars>", "<python scalars>"
 
 _DEFER_FROM_BYTES = 1 << 16
+_LONG_RUN = 128
+"""From this length on, copying runs one by one beats picking their values by index."""
 
 
 class Column(ABC):
@@ -47,6 +49,10 @@ class Column(ABC):
     @abstractmethod
     def nbytes(self) -> int:
         """An estimate of the memory held."""
+
+    def joined(self, others: Sequence[Any]) -> Column | None:
+        """This and other columns of its class in a row, if the class has its own way to do that."""
+        return None
 
     def placed(self, allocate: Allocate) -> Column:
         """The same column, with copies that were put off made into memory from `allocate`."""
@@ -85,11 +91,12 @@ class Dense(Column):
     stacked straight into shared memory.
     """
 
-    __slots__ = ("_array", "_fill", "dtype", "form", "shape")
+    __slots__ = ("_array", "_borrowed", "_fill", "dtype", "form", "shape")
 
     def __init__(self, array: Array, form: str) -> None:
         self._array = array
         self._fill: Callable[[Array], object] | None = None
+        self._borrowed: Array | None = None
         self.shape: tuple[int, ...] = array.shape
         self.dtype: np.dtype[Any] = array.dtype
         self.form = form
@@ -105,12 +112,20 @@ class Dense(Column):
         """A column whose values `fill` writes into a contiguous array, now or later."""
         column = cls.__new__(cls)
         column.shape, column.dtype, column.form, column._fill = shape, dtype, form, fill
+        column._borrowed = None
         return column if column.nbytes >= _DEFER_FROM_BYTES else column.placed(np.empty)
+
+    @classmethod
+    def copy_of(cls, array: Array, form: str) -> Dense:
+        """For an array that stays as it is. Rows that are sliced or taken are copied straight from it."""
+        column = cls.filled(array.shape, array.dtype, form, partial(np.copyto, src=array))
+        column._borrowed = array if column._fill else None
+        return column
 
     @property
     def array(self) -> Array:
         if self._fill is not None:
-            self._array, self._fill = self.placed(np.empty).array, None
+            self._array, self._fill, self._borrowed = self.placed(np.empty).array, None, None
         return self._array
 
     def placed(self, allocate: Allocate) -> Dense:
@@ -155,11 +170,16 @@ class Dense(Column):
         return [self.whole(array[row, ...]) for row in range(len(array))]
 
     def slice(self, start: int, stop: int) -> Column:
-        return self if stop - start == len(self) else Dense(self.array[start:stop], self.form)
+        if stop - start == len(self):
+            return self
+        if self._borrowed is not None:
+            return Dense.copy_of(self._borrowed[start:stop], self.form)
+        return Dense(self.array[start:stop], self.form)
 
     def take(self, indices: Indices) -> Column:
         shape = (len(indices), *self.shape[1:])
-        return Dense.filled(shape, self.dtype, self.form, partial(gather, self.array, indices))
+        source = self.array if self._borrowed is None else self._borrowed
+        return Dense.filled(shape, self.dtype, self.form, partial(gather, source, indices))
 
     @property
     def nbytes(self) -> int:
@@ -181,7 +201,11 @@ def gather(array: Array, indices: Indices, out: Array) -> None:
         out[...] = array[indices]
 
 
-class Ragged(Column):
+def _concatenate(arrays: list[Array], out: Array) -> None:
+    np.concatenate(arrays, out=out)
+
+
+class RaggedColumn(Column):
     """Runs of another column's rows: row i covers `offsets[i]` to `offsets[i + 1]`.
 
     Each run is an array if `as_arrays`, when `values` must be dense, and otherwise a list.
@@ -210,21 +234,65 @@ class Ragged(Column):
     def slice(self, start: int, stop: int) -> Column:
         offsets = self.offsets[start : stop + 1]
         first = int(offsets[0])
-        return Ragged(self.values.slice(first, int(offsets[-1])), offsets - first, self.as_arrays)
+        return RaggedColumn(
+            self.values.slice(first, int(offsets[-1])), offsets - first, self.as_arrays
+        )
 
     def take(self, indices: Indices) -> Column:
         starts = self.offsets[indices]
         lengths = self.offsets[indices + 1] - starts
         offsets = offsets_of(lengths)
+        if len(indices) * _LONG_RUN < offsets[-1] and isinstance(self.values, Dense):
+            values = self.values
+            runs = [
+                values.array[a : a + n]
+                for a, n in zip(starts.tolist(), lengths.tolist(), strict=True)
+            ]
+            shape, fill = (int(offsets[-1]), *values.shape[1:]), partial(_concatenate, runs)
+            return RaggedColumn(
+                Dense.filled(shape, values.dtype, values.form, fill), offsets, self.as_arrays
+            )
         picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return Ragged(self.values.take(picks), offsets, self.as_arrays)
+        return RaggedColumn(self.values.take(picks), offsets, self.as_arrays)
 
     @property
     def nbytes(self) -> int:
         return self.values.nbytes + self.offsets.nbytes
 
     def placed(self, allocate: Allocate) -> Column:
-        return Ragged(self.values.placed(allocate), self.offsets, self.as_arrays)
+        return RaggedColumn(self.values.placed(allocate), self.offsets, self.as_arrays)
+
+
+class Nullable(Column):
+    """Another column's rows, but None wherever `valid` is false."""
+
+    __slots__ = ("valid", "values")
+
+    def __init__(self, values: Column, valid: Array) -> None:
+        self.values = values
+        self.valid = valid
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def rows(self) -> list[Any]:
+        rows = list(self.values.rows())
+        for row in np.flatnonzero(~self.valid).tolist():
+            rows[row] = None
+        return rows
+
+    def slice(self, start: int, stop: int) -> Column:
+        return Nullable(self.values.slice(start, stop), self.valid[start:stop])
+
+    def take(self, indices: Indices) -> Column:
+        return Nullable(self.values.take(indices), self.valid[indices])
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + len(self)
+
+    def placed(self, allocate: Allocate) -> Column:
+        return Nullable(self.values.placed(allocate), self.valid)
 
 
 class Record(Column):
@@ -273,13 +341,13 @@ class Record(Column):
         return self.map(lambda field: field.placed(allocate), self.count)
 
 
-def as_ragged(column: Column) -> Ragged | None:
+def as_ragged(column: Column) -> RaggedColumn | None:
     """A column whose rows are NumPy arrays with a first axis, as runs along that."""
     if isinstance(column, Dense) and column.form == ARRAYS and len(column.shape) > 1:
         count, length, *rest = column.shape
         values = Dense(column.array.reshape(count * length, *rest), ARRAYS)
-        return Ragged(values, np.arange(count + 1) * length)
-    return column if isinstance(column, Ragged) and column.as_arrays else None
+        return RaggedColumn(values, np.arange(count + 1) * length)
+    return column if isinstance(column, RaggedColumn) and column.as_arrays else None
 
 
 def offsets_of(lengths: Sequence[int] | Indices) -> Indices:

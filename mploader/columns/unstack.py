@@ -1,11 +1,22 @@
 """Cutting an element along its first axis, for `unbatch` and `from_tensor_slices`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import ARRAYS, SCALARS, Column, Dense, Record, Rows
+from mploader.columns.types import (
+    ARRAYS,
+    SCALARS,
+    Column,
+    Dense,
+    Indices,
+    RaggedColumn,
+    Record,
+    Rows,
+)
 from mploader.elements import sparse, tensors
+from mploader.elements.ragged import Ragged
 from mploader.elements.spec import Spec
 from mploader.elements.structure import layout_of, leaves, map_leaves
 from mploader.errors import ElementError
@@ -32,11 +43,19 @@ def _scalar(path: str) -> ElementError:
 
 def sliced_spec(spec: Any) -> Any:
     """The spec of an element's slices. Raises if it can have none."""
+    spec = _without_ragged(spec)
     for path, leaf in leaves(spec):
         if not leaf.shape:
             raise _scalar(path)
     leading_size({path: leaf.shape[0] for path, leaf in leaves(spec)})
     return map_leaves(_sliced_leaf, spec)
+
+
+def _without_ragged(spec: Any) -> Any:
+    if type(spec) is Ragged:
+        return spec.values.with_shape((None, None, *spec.values.shape[1:]))
+    layout = layout_of(spec)
+    return spec if layout is None else layout.build(map(_without_ragged, layout.children(spec)))
 
 
 def _sliced_leaf(leaf: Spec) -> Spec:
@@ -45,13 +64,35 @@ def _sliced_leaf(leaf: Spec) -> Spec:
 
 
 def count_slices(element: Any) -> int:
-    sizes: dict[str, int | None] = {}
-    for path, leaf in leaves(element):
-        shaped = isinstance(leaf, np.ndarray) or tensors.is_tensor(leaf) or sparse.is_sparse(leaf)
-        if not (isinstance(leaf, list) or (shaped and leaf.shape)):
-            raise _scalar(path)
-        sizes[path] = leaf.shape[0] if shaped else len(leaf)
-    return leading_size(sizes) or 0
+    return leading_size(dict(_sizes(element, "element"))) or 0
+
+
+def _sizes(value: Any, path: str) -> Iterator[tuple[str, int | None]]:
+    if type(value) is Ragged:
+        yield path, len(_checked_offsets(value, path)) - 1
+    elif (layout := layout_of(value)) is not None:
+        for key, child in zip(layout.keys, layout.children(value), strict=True):
+            yield from _sizes(child, layout.path(path, key))
+    elif isinstance(value, list):
+        yield path, len(value)
+    elif (
+        isinstance(value, np.ndarray) or tensors.is_tensor(value) or sparse.is_sparse(value)
+    ) and value.shape:
+        yield path, value.shape[0]
+    else:
+        raise _scalar(path)
+
+
+def _checked_offsets(ragged: Ragged, path: str) -> Indices:
+    offsets = np.asarray(ragged.offsets)
+    if offsets.ndim == 1 and offsets.dtype.kind in "iu" and len(offsets):
+        offsets = offsets.astype(np.int64)
+        if (np.diff(offsets, prepend=0, append=len(ragged.values)) >= 0).all():
+            return offsets
+    raise ElementError(
+        f"{path} is a Ragged whose offsets are not integers that rise within its "
+        f"{len(ragged.values):,} values"
+    )
 
 
 def slices(element: Any) -> Column:
@@ -60,6 +101,13 @@ def slices(element: Any) -> Column:
 
 
 def _slices(element: Any, count: int) -> Column:
+    if type(element) is Ragged:
+        values, offsets = element.values, np.asarray(element.offsets).astype(np.int64)
+        if type(values) is not np.ndarray or values.dtype.hasobject:
+            return Rows(Ragged(values, offsets).rows())
+        return RaggedColumn(Dense(values[offsets[0] : offsets[-1]], ARRAYS), offsets - offsets[0])
+    if isinstance(element, list) or (type(element) is np.ndarray and element.dtype.kind == "O"):
+        return Rows(list(element))
     layout = layout_of(element)
     if layout is not None:
         return Record(layout, [_slices(child, count) for child in layout.children(element)], count)

@@ -44,7 +44,7 @@ class Exchanges:
         if node not in self._stages:
             runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
             on_demand = any(kernel.traits.on_demand for kernel in node.kernels)
-            self._stages[node] = Stage(node.expands, runs_once, on_demand)
+            self._stages[node] = Stage(node.expands, runs_once, on_demand, not node.undivided)
         return self._stages[node]
 
     def open(

@@ -260,7 +260,9 @@ class Scheduler:
 
 def _precedence(task: Task) -> tuple[bool, bool, int, int]:
     waiting = task.awaited_since if task.awaited else 0
-    return not task.awaited, not _is_running_low(task), task.ahead, waiting
+    # Each open split holds memory, so the earliest are finished before others are begun.
+    rank = int(task.worker is None) if task.stage.in_order else task.ahead
+    return not task.awaited, not _is_running_low(task), rank, waiting
 
 
 def _is_running_low(task: Task) -> bool:

@@ -25,6 +25,8 @@ class Stage:
     """Whether opening one of its splits again would call a generator a second time."""
     on_demand: bool = False
     """Whether its tasks are lanes: long-lived, shared out evenly, and idle until they are asked."""
+    in_order: bool = False
+    """Whether each of its tasks is read to its end before the next, as opposed to side by side."""
     sizer: ChunkSizer = field(default_factory=ChunkSizer)
     reply_bytes: int = _UNSEEN_REPLY_BYTES
 

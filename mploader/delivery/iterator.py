@@ -129,6 +129,15 @@ class Delivery:
             self._counters.skipped += 1
             level = logging.WARNING if self._skips <= _SKIPS_LOGGED else logging.DEBUG
             log.log(level, "ignore_errors skipped an element: %s", printable(notice.text))
+            if self._skips > _SKIPS_LOGGED and str(self._skips).rstrip("0") == "1":
+                # An endless epoch in which everything fails would else look like a hang.
+                log.warning(
+                    "ignore_errors has skipped %d elements in this epoch, and %d have come through. "
+                    "The latest: %s",
+                    self._skips,
+                    self._offered,
+                    printable(notice.text),
+                )
         elif self._counters.is_first_warning(notice.topic):
             warnings.warn(printable(notice.text), stacklevel=6)
 

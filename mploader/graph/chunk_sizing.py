@@ -62,11 +62,14 @@ def sparing_size(done: int, least: int) -> int:
 class Steps:
     """Measures each step of one op, in order to size the next."""
 
-    __slots__ = ("_began", "_chunk_bytes", "_done", "_limits", "_sizer")
+    __slots__ = ("_began", "_chunk_bytes", "_done", "_limits", "_most", "_sizer")
 
-    def __init__(self, sizer: ChunkSizer, limits: Limits, chunk_bytes: int, sparing: bool) -> None:
+    def __init__(
+        self, sizer: ChunkSizer, limits: Limits, chunk_bytes: int, sparing: bool, batched: bool
+    ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
-        self._done = 0 if sparing else 4 * _STEP_ELEMENTS
+        self._done = 0 if sparing else 4 * _MOST_ELEMENTS
+        self._most = _MOST_ELEMENTS if batched else _STEP_ELEMENTS
 
     def _now(self) -> float:
         """Waiting counts for less than computing, so a step may wait for a whole turn."""
@@ -74,7 +77,7 @@ class Steps:
 
     def size(self) -> int:
         return self._limits.elements(
-            min(self._sizer.size, _STEP_ELEMENTS, sparing_size(self._done, _FIRST_STEP_ELEMENTS))
+            min(self._sizer.size, self._most, sparing_size(self._done, _FIRST_STEP_ELEMENTS))
         )
 
     def begin(self) -> None:

@@ -219,7 +219,9 @@ class Context(NamedTuple):
 
     def steps(self, node: Node) -> Steps:
         sizer = self.op(node).timer.sizer
-        return Steps(sizer, self.execution.limits, self.chunk_bytes, self.sparing)
+        return Steps(
+            sizer, self.execution.limits, self.chunk_bytes, self.sparing, node.traits.batched
+        )
 
 
 class Request(NamedTuple):

@@ -67,6 +67,11 @@ class Reader:
     def ended(self) -> bool:
         return self.drained and not self.available
 
+    @property
+    def in_one_piece(self) -> int:
+        """How many can be taken next without a copy."""
+        return len(self._chunks[0]) - self._offset if self._chunks else 0
+
     def poll(self) -> Pause | None:
         """Asks the cursor once. Returns a pause if that brought neither elements nor the end."""
         item = next(self.cursor, None)

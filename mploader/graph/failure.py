@@ -84,7 +84,7 @@ class Failure:
     def noting(self, remark: str) -> Failure:
         """The same failure, with more to say about where it happened."""
         failure = copy.copy(self)
-        failure.where = f"{self.where}, {remark}".removeprefix(", ")
+        failure.where = f"{self.where or 'for one element'}, {remark}"
         return failure
 
     def exception(self) -> BaseException:

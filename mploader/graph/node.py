@@ -31,6 +31,8 @@ class Traits(NamedTuple):
     costly: bool = False
     """Its own work belongs in a worker. That is taken for granted if it has an `fn`."""
     random: bool = False
+    batched: bool = False
+    """It works on a chunk as a whole, so that large steps cost it little."""
     keeps_elements: bool = False
     """It only picks and orders its input's elements, so it has that input's spec."""
     keeps_length: bool = False
@@ -157,6 +159,14 @@ class IndexedSource(Indexed):
         return self.count
 
 
+class HasSchema(Node):
+    """A source that knows its fields' types, though a value may be null and so have no one spec."""
+
+    @property
+    def schema(self) -> Any:
+        raise NotImplementedError
+
+
 class Pipeline:
     """What ops need to know of a Dataset."""
 
@@ -218,6 +228,11 @@ def is_costly(node: Node) -> bool:
 def known_spec(node: Node) -> Any:
     """The node's element spec if it can be told without running anything, else None."""
     return node.spec(known_spec)
+
+
+def schema_of(node: Node) -> Any:
+    """As `known_spec`, but for values that are not null."""
+    return node.schema if isinstance(node, HasSchema) else node.spec(schema_of)
 
 
 def limit_of(cardinality: int) -> int:

@@ -7,8 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mploader.columns.convert import concat, to_columns
-from mploader.columns.stack import Mismatch, Padding, stack, stack_all
-from mploader.columns.types import Column, Ragged, Rows, offsets_of
+from mploader.columns.ragged_stack import (
+    NULL_ADVICE,
+    Form,
+    ragged_batch_of,
+    ragged_spec,
+    stack_ragged,
+)
+from mploader.columns.stack import Mismatch, Padding, nullable_numbers, stack, stack_all
+from mploader.columns.types import Column, RaggedColumn, Rows, offsets_of
 from mploader.elements.depth import with_whole_stack
 from mploader.elements.spec import Spec
 from mploader.elements.structure import layout_of, map_leaves
@@ -18,6 +25,8 @@ from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
 from mploader.graph.origins import name_origin
 from mploader.graph.user_calls import failure_at
+
+_WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024
 
 
 class Batch(Kernel, Indexed):
@@ -58,6 +67,10 @@ class Batch(Kernel, Indexed):
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         while (available := (yield from reader.fill(self.size))) >= self.size:
+            # Of a long chunk, only the batch that began in the one before needs to be copied.
+            piece = reader.in_one_piece
+            if piece < available and available > _WORTH_NO_COPY * self.size >= _LEAST_SPARED_ROWS:
+                available = max(piece, self.size)
             counts = np.full(available // self.size, self.size)
             yield self.group(reader.take(int(counts.sum())), counts, context)
         rest = reader.take(available)
@@ -68,7 +81,7 @@ class Batch(Kernel, Indexed):
     def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
         ends = np.cumsum(counts)
         firsts = ends - counts
-        column = None if chunk.failed else self._stack_many(chunk.column, counts)
+        column = None if chunk.failed else self._stack_many(chunk.column, counts, context)
         failed = False
         if column is None:
             parts = map(chunk.slice, firsts.tolist(), ends.tolist())
@@ -80,7 +93,16 @@ class Batch(Kernel, Indexed):
     def _stack_one(self, column: Column) -> Any:
         return stack(column, self.padding)
 
-    def _stack_many(self, column: Column, counts: Any) -> Column | None:
+    def _stack_all(self, column: Column, size: int, context: Context) -> Column:
+        if path := nullable_numbers(column):
+            context.warn(
+                "nulls",
+                f"{path} has nulls (None), so in the batches that hold one it is an array of "
+                f"objects, and not of numbers; {NULL_ADVICE}.",
+            )
+        return stack_all(column, size, self.padding)
+
+    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
         """All the batches at once, or None if that fails and the culprit must be found."""
         cuts = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
         parts, start = [], 0
@@ -89,7 +111,7 @@ class Batch(Kernel, Indexed):
                 size = int(counts[first])
                 stop = start + size * (end - first)
                 part = to_columns(column.slice(start, stop), keep_order=False)
-                parts.append(stack_all(part, size, self.padding))
+                parts.append(self._stack_all(part, size, context))
                 start = stop
         except Exception:
             return None
@@ -99,6 +121,21 @@ class Batch(Kernel, Indexed):
 class PaddedBatch(Batch):
     kind = "padded_batch"
     shown = ("size", "drop_remainder", "padding")
+
+
+class RaggedBatch(Batch):
+    kind = "ragged_batch"
+    form: Form
+
+    def spec(self, of: SpecOf) -> Any:
+        spec = of(self.input)
+        return spec and ragged_spec(spec, self.size if self.drop_remainder else None, self.form)
+
+    def _stack_one(self, column: Column) -> Any:
+        return ragged_batch_of(column, self.form)
+
+    def _stack_all(self, column: Column, size: int, context: Context) -> Column:
+        return stack_ragged(column, size, self.form)
 
 
 class Group(Batch):
@@ -112,8 +149,8 @@ class Group(Batch):
     def _stack_one(self, column: Column) -> Any:
         return list(column.rows())
 
-    def _stack_many(self, column: Column, counts: Any) -> Column | None:
-        return Ragged(column, offsets_of(counts), as_arrays=False)
+    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
+        return RaggedColumn(column, offsets_of(counts), as_arrays=False)
 
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.copying import detached_rows
-from mploader.columns.types import Indices, Rows
+from mploader.columns.types import Array, Indices, Rows
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY
@@ -16,10 +15,12 @@ from mploader.graph.node import MAX_LENGTH, Stream
 from mploader.graph.positions import LazyPosition
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.shuffle import Reordering
+from mploader.ops.shuffle_store import Store, grown, new_store
 
 _SWEEP_EVERY = 4
 _LEAST_ANCHOR_GAP = 1024
-_DRAINED_AT_ONCE = 256
+_DRAINED_AT_ONCE = 1 << 14
+_NO_SLOT = -1
 _EMPTY_PLACE = -MAX_LENGTH
 
 
@@ -90,57 +91,94 @@ def _position(anchor: _Anchor, sent: int, rows: int) -> Position:
 
 
 class _Buffer:
-    """Holds (element, key, origin). After a resume, places not yet refilled hold nothing."""
+    """Each place names a slot of the store. After a resume, places not yet refilled name none.
+
+    New elements go into spare slots, and those of the elements that leave become spare.
+    """
 
     def __init__(self, size: int, seed: int, read: int) -> None:
         self.read = read
         self._size, self._seed = size, seed
-        self._held: list[tuple[Any, int, int]] = [(None, 0, _EMPTY_PLACE)] * min(read, size)
+        self._slots: Indices = np.full(min(read, size), _NO_SLOT)
+        self._spare: Indices = np.zeros(0, np.int64)
+        self._slot_count = 0
+        self._store: Store | None = None
+        self._labels: Array = np.zeros((0, 2), np.int64)
+        """The key and the origin in each slot."""
 
-    def _places(self, steps: Indices) -> list[int]:
-        places = (hashing.digest(self._seed, steps) % np.uint64(self._size)).view(np.int64)
-        sweeps, phase = np.divmod(steps, _SWEEP_EVERY)
-        if (sweeping := phase == _SWEEP_EVERY - 1).any():
+    def _places(self, steps: Indices) -> Indices:
+        places: Indices = (hashing.digest(self._seed, steps) % np.uint64(self._size)).view(np.int64)
+        first = -(int(steps[0]) + 1) % _SWEEP_EVERY
+        if len(sweeps := steps[first::_SWEEP_EVERY] // _SWEEP_EVERY):
             order = hashing.digest(self._seed, -1)
-            places[sweeping] = hashing.permute(sweeps[sweeping] % self._size, self._size, order)
-        result: list[int] = places.tolist()
-        return result
+            places[first::_SWEEP_EVERY] = hashing.permute(sweeps % self._size, self._size, order)
+        return places
+
+    def _used(self) -> Indices:
+        slots = self._slots[: min(self.read, self._size)]
+        return slots[slots != _NO_SLOT]
+
+    def _put(self, chunk: Chunk) -> Indices:
+        reused, self._spare = self._spare[: len(chunk)], self._spare[len(chunk) :]
+        fresh = self._slot_count + np.arange(len(chunk) - len(reused))
+        slots, self._slot_count = np.concatenate([reused, fresh]), self._slot_count + len(fresh)
+        self._store = (self._store or new_store(chunk.column, self._used)).put(slots, chunk.column)
+        self._labels = grown(self._labels, slots)
+        self._labels[slots, 0], self._labels[slots, 1] = chunk.keys.view(np.int64), chunk.origins
+        return slots
+
+    def _pop(self, slots: Indices) -> Chunk:
+        filled = slots != _NO_SLOT
+        if not filled.all():
+            return self._with_blanks(self._pop(slots[filled]) if filled.any() else EMPTY, filled)
+        assert self._store is not None
+        self._spare = np.concatenate([self._spare, slots])
+        keys, origins = self._labels.take(slots, axis=0).T.copy()
+        return Chunk(self._store.pop(slots), keys.view(np.uint64), origins)
+
+    @staticmethod
+    def _with_blanks(chunk: Chunk, filled: Array) -> Chunk:
+        """A replay drops these rows, so any value will do for them."""
+        if not chunk:
+            chunk = Chunk(Rows([None]), np.zeros(1, np.uint64), np.zeros(1, np.int64))
+        chunk = chunk.take(np.maximum(0, np.cumsum(filled) - 1))
+        chunk.origins[~filled] = _EMPTY_PLACE
+        return chunk
 
     def swap(self, chunk: Chunk) -> Chunk:
-        held = self._held
-        items = list(
-            zip(
-                detached_rows(chunk.column),
-                chunk.keys.tolist(),
-                chunk.origins.tolist(),
-                strict=True,
-            )
-        )
-        room = self._size - len(held)
-        held += items[:room]
-        self.read += len(items)
-        items = items[room:]
-        if items:
-            stop = self.read - self._size
-            for row, place in enumerate(self._places(np.arange(stop - len(items), stop))):
-                items[row], held[place] = held[place], items[row]
-        return _as_chunk(items)
+        if not chunk:
+            return EMPTY
+        slots, held = self._put(chunk), min(self.read, self._size)
+        self.read += len(chunk)
+        if room := min(self._size - held, len(chunk)):
+            self._slots = grown(self._slots, np.array([held + room - 1]))
+            self._slots[held : held + room], slots = slots[:room], slots[room:]
+        if not len(slots):
+            return EMPTY
+        stop = self.read - self._size
+        return self._pop(self._exchange(self._places(np.arange(stop - len(slots), stop)), slots))
+
+    def _exchange(self, places: Indices, slots: Indices) -> Indices:
+        """Gives each place its new slot in turn, and returns those that they had."""
+        count = len(places)
+        # Sorting one array of numbers is ten times as fast as a stable argsort.
+        places, steps = np.divmod(np.sort(places * count + np.arange(count)), count)
+        slots, before = slots[steps], self._slots[places]
+        again = np.flatnonzero(places[1:] == places[:-1])
+        before[again + 1] = slots[again]
+        self._slots[np.delete(places, again)] = np.delete(slots, again)
+        leaving = np.empty_like(before)
+        leaving[steps] = before
+        return leaving
 
     def drain(self, chunk_bytes: int) -> Iterator[Chunk]:
-        count = len(self._held)
-        if not count:
+        if not (count := min(self.read, self._size)):
             return
-        order = hashing.permute(np.arange(count), count, hashing.digest(self._seed, -2)).tolist()
-        left = [self._held[place] for place in reversed(order)]
-        self._held, step = [], 1
-        while left:
-            chunk = _as_chunk([left.pop() for _ in range(min(step, len(left)))])
+        order = hashing.permute(np.arange(count), count, hashing.digest(self._seed, -2))
+        left, step = self._slots[order], 1
+        while len(left):
+            chunk, left = self._pop(left[:step]), left[step:]
+            self._spare = self._spare[:0]
             step = max(1, min(4 * step, _DRAINED_AT_ONCE, step * chunk_bytes // chunk.nbytes))
             yield chunk
-
-
-def _as_chunk(items: list[tuple[Any, int, int]]) -> Chunk:
-    if not items:
-        return EMPTY
-    rows, element_keys, origins = zip(*items, strict=True)
-    return Chunk(Rows(list(rows)), np.array(element_keys, np.uint64), np.array(origins, np.int64))
+        self._store = None  # It refers back to us, and should not wait for the collector.

@@ -10,6 +10,7 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, p
 from mploader.graph.failure import Severity
 from mploader.graph.node import INFINITE, Indexed, Stream, Traits, walk
 from mploader.graph.saving.position_shapes import COUNT
+from mploader.sources.file_source import FileSource
 from mploader.terminal import printable
 
 _TRIES = 100
@@ -62,9 +63,12 @@ class ReplaceErrors(Indexed):
     def check(self) -> None:
         if not self.input.indexed:
             culprit = next(node for node in walk(self.input) if not node.indexed)
+            advice = (
+                "" if isinstance(culprit, FileSource) else "move ignore_errors before that op, or "
+            )
             raise ValueError(
                 f"replace=True needs an indexed dataset, and {printable(culprit.label)} makes this "
-                "one a stream; move ignore_errors before that op, or leave out replace"
+                f"one a stream; {advice}leave out replace"
             )
         if self.cardinality == INFINITE:
             raise ValueError("replace=True needs a finite dataset; move it before repeat()")

@@ -15,7 +15,7 @@ from mploader.columns.types import (
     Column,
     Dense,
     Indices,
-    Ragged,
+    RaggedColumn,
     Record,
     Rows,
     as_ragged,
@@ -31,7 +31,7 @@ from mploader.graph.kernel import Transformed, expanded
 from mploader.graph.node import Node, Stream
 from mploader.ops.batch import batch_of
 
-Sequences = dict[Any, Ragged]
+Sequences = dict[Any, RaggedColumn]
 
 _NUMERIC = "biuf"
 _BARE_NAMES = ("tokens", "segment_ids", "positions")
@@ -67,7 +67,7 @@ class _Pieces(Expansion):
         fields = []
         for field in sequences.values():
             lengths = np.clip(np.diff(field.offsets)[parents] - starts, 0, self.length)
-            fields.append(Ragged(field.values, offsets_of(lengths)))
+            fields.append(RaggedColumn(field.values, offsets_of(lengths)))
         pieces = Record(Layout(dict, tuple(sequences)), fields, len(parents))
         return expanded(chunk, pieces, rows, counts)
 
@@ -185,8 +185,14 @@ class Pack(Stream):
             raise ElementError(f"pack would make two fields called {twice[0]!r}; rename one")
         for key in pieces[0]:
             parts = [piece[key] for piece in pieces]
+            if len(shapes := {part.shape[1:] for part in parts if len(part)}) > 1:
+                raise ElementError(
+                    f"pack joins sequences along their first axis, but their other axes differ: "
+                    f"{sorted(shapes)}. "
+                    "If these are batches, pack before batching."
+                )
             values = np.concatenate([part for part in parts if len(part)] or parts)
-            sequences[key] = Ragged(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
+            sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
         return self._laid_out(sequences, np.array([len(pieces)])).rows()[0]
 
     def _laid_out(self, sequences: Sequences, counts: Indices) -> Record:

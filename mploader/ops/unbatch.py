@@ -6,9 +6,20 @@ import numpy as np
 
 from mploader.columns import unstack
 from mploader.columns.convert import concat, to_columns
-from mploader.columns.types import ARRAYS, SCALARS, Column, Dense, Indices, Ragged, Record, Rows
+from mploader.columns.text import TextColumn
+from mploader.columns.types import (
+    ARRAYS,
+    SCALARS,
+    Column,
+    Dense,
+    Indices,
+    RaggedColumn,
+    Record,
+    Rows,
+)
 from mploader.elements.copying import own
 from mploader.elements.depth import with_whole_stack
+from mploader.elements.ragged import Ragged
 from mploader.graph import Chunk, Context, Failure, Position, Reader
 from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
@@ -67,10 +78,12 @@ def _merge_axes(column: Column) -> tuple[Column, Indices] | None:
     if isinstance(column, Dense) and len(column.shape) > 1 and not column.dtype.hasobject:
         count, size, *rest = column.shape
         return column.reshaped((count * size, *rest)), np.full(count, size)
-    if isinstance(column, Ragged) and isinstance(column.values, Dense) and column.as_arrays:
+    if isinstance(column, RaggedColumn) and isinstance(column.values, Dense) and column.as_arrays:
         values = column.values.array
         return Dense(values, ARRAYS if values.ndim > 1 else SCALARS), np.diff(column.offsets)
-    if isinstance(column, Record) and column.fields:
+    if isinstance(column, TextColumn) and column.batch_size:
+        return TextColumn(column.array), np.full(len(column), column.batch_size)
+    if isinstance(column, Record) and column.fields and column.layout.kind is not Ragged:
         fields = [merged for merged in map(_merge_axes, column.fields) if merged is not None]
         if len(fields) == len(column.fields):
             counts = fields[0][1]

@@ -64,7 +64,7 @@ def _lanes(node: Lanes, depth: int) -> Iterator[tuple[str, int, str]]:
     yield (
         _NOTE,
         depth,
-        f"-- with more than {own:,} worker(s), each lane's functions run on them all",
+        f"-- with over {own:,} worker(s), only functions go to workers, and lanes stay in the coordinator",
     )
     yield from _lines(node.kernel.body, _WORKERS, depth)
     yield _NOTE, depth, "-- back in order"

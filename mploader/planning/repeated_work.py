@@ -48,7 +48,7 @@ def _of_lanes(count: int, steps: LaneSteps) -> Iterator[str]:
         yield (
             f"{size:,} ranks cannot share {count:,} lanes evenly, so each lane is run by "
             f"{size // steps.groups:,} ranks: {size // steps.groups:,} times the work in all. Use "
-            f"{better}, or a world size that divides {count:,}."
+            f"a world size that divides {count:,} or, in a run that starts anew, {better}."
         )
 
 

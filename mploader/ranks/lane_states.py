@@ -90,6 +90,11 @@ class LaneCheckpoints(Checkpoints):
 
     def load(self, state: Any) -> tuple[int, Position]:
         fields, values = split_lanes(state)
+        if fields.get("lanes", self._lanes.count) != self._lanes.count:
+            raise CheckpointError(
+                f"the state is from a different pipeline: it has lanes({printable(fields['lanes'])}), and "
+                f"this one has lanes({self._lanes.count}). The count cannot change at a resume."
+            )
         self._check(fields)
         if missing := [lane for lane in self._own if f"{LANE_KEY}{lane}" not in values]:
             raise _lacking(

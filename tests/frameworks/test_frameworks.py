@@ -97,3 +97,8 @@ def test_hugging_face_datasets_and_accelerate(tmp_path):
     assert output.splitlines() == ["[8, 9] ['i', 'j']"] * 2 + [
         "[[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]"
     ]
+
+
+def test_the_recommender_learns_from_partitioned_parquet(tmp_path):
+    output = python(ROOT / "examples" / "train_recommender.py", "--workers", 2, cwd=tmp_path).stdout
+    assert float(output.split()[-1]) > 0.8

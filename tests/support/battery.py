@@ -110,6 +110,30 @@ def filter_(rng):
 
 
 @op
+def batched_map(rng):
+    return lambda d: d.map(lambda x: x * 3 % 997, batched=True), lambda xs: [
+        x * 3 % 997 for x in xs
+    ]
+
+
+@op
+def batched_filter(rng):
+    k = rng.randint(2, 5)
+    return lambda d: d.filter(lambda x: x % k > 0, batched=True), lambda xs: [
+        x for x in xs if x % k
+    ]
+
+
+@op
+def ragged_batch(rng):
+    size = rng.randint(1, 4)
+    return (
+        lambda d: d.map(array_of).ragged_batch(size).map(lambda batch: fold(batch.rows())),
+        lambda xs: folded(model.batch(list(map(run_of, xs)), size)),
+    )
+
+
+@op
 def flat_map(rng):
     fn = inner(rng)
     return lambda d: d.flat_map(fn), lambda xs: [y for x in xs for y in run_of(x)]

@@ -87,17 +87,46 @@ class PipelineIdentity:
         """The first op in which another pipeline differs, as far as its state tells."""
         head, gap, tail = outline.partition(_GAP)
         saved = head.split(_ARROW)[: -1 if gap else None]
-        for number, (then, now) in enumerate(zip_longest(saved, self._ops), 1):
-            if then != now and not (gap and then is None):
-                return f"op {number} was {then or 'not there'}, and is now {now or 'gone'}"
+        differing = [
+            (number, then, now)
+            for number, (then, now) in enumerate(zip_longest(saved, self._ops), 1)
+            if then != now and not (gap and then is None)
+        ]
+        if differing := self._without_block_numbers(differing):
+            number, then, now = differing[0]
+            return (
+                f"op {number} was {then or 'not there'}, and is now {now or 'gone'}{_of_files(now)}"
+            )
         size = _OP_HASH_CHARACTERS
         hashes = [op_hashes[start : start + size] for start in range(0, len(op_hashes), size)]
-        for number, (then, now) in enumerate(zip_longest(hashes, self._ops) if hashes else (), 1):
-            if now is None or then != _op_hash(now):
-                return f"op {number} is now {now or 'gone'}, which it was not"
+        differing = [
+            (number, then, now)
+            for number, (then, now) in enumerate(
+                zip_longest(hashes, self._ops) if hashes else (), 1
+            )
+            if now is None or then != _op_hash(now)
+        ]
+        if differing := self._without_block_numbers(differing):
+            number, _, now = differing[0]
+            return f"op {number} is now {now or 'gone'}, which it was not{_of_files(now)}"
         if gap and not hashes:
             return f"the first {len(saved)} ops agree, and the state's last ones are {tail}"
         return "it has the same ops, but joins them in another way"
+
+    def _without_block_numbers(
+        self, differing: list[tuple[int, Any, Any]]
+    ) -> list[tuple[int, Any, Any]]:
+        """A file source stands on ranges that users never wrote, which change when its files do."""
+        for place, (_, _, now) in enumerate(differing):
+            if not str(now).startswith("range("):
+                return differing[place:] if _of_files(now) else differing
+        return differing
+
+
+def _of_files(op: str | None) -> str:
+    if "(files=" not in str(op):
+        return ""
+    return ". Files were added, removed or rewritten, or new names have changed their order"
 
 
 def _op_hash(description: str) -> str:

@@ -1,6 +1,7 @@
 """Matching the column names that a user asks for with those that a file has."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from mploader.sources.io.damage import Damage
 
@@ -10,11 +11,17 @@ def normal(name: str) -> str:
     return "_".join(name.replace("_", " ").split()).casefold()
 
 
-def column_index(names: Sequence[str], wanted: str) -> int:
-    same = [i for i, own in enumerate(names) if own == wanted]
-    alike = same or [i for i, own in enumerate(names) if normal(own) == normal(wanted)]
-    if not alike:
-        raise Damage(f"there is no column {wanted!r}; the file has {list(names)}")
-    if len(alike) > 1:
-        raise Damage(f"the file has {len(alike)} columns called {wanted!r}")
-    return alike[0]
+def column_indices(names: Sequence[str], wanted: Iterable[str], advice: str = "") -> list[int]:
+    """Where each wanted name is among a file's `names`. `advice` goes with an error."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    for index, name in enumerate(names):
+        exact[name].append(index)
+        alike[normal(name)].append(index)
+    indices = []
+    for name in wanted:
+        if not (found := exact.get(name) or alike.get(normal(name))):
+            raise Damage(f"there is no column {name!r}; the file has {list(names)}{advice}")
+        if len(found) > 1:
+            raise Damage(f"the file has {len(found)} columns called {name!r}{advice}")
+        indices += found
+    return indices

@@ -8,7 +8,7 @@ import io
 import re
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -147,7 +147,7 @@ def _sparse(
         raise Damage(f"a tar header is damaged ({error})") from None
 
 
-def _hidden_folder(samples: list[dict[str, Any]]) -> str | None:
+def _hidden_folder(samples: Sequence[dict[str, Any]]) -> str | None:
     for key in (sample["__key__"] for sample in samples):
         if ("/." in key or key.startswith(".")) and (found := _HIDDEN_FOLDER.search(key)):
             return (

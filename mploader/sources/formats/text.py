@@ -3,25 +3,39 @@
 import codecs
 import json
 import re
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any, ClassVar
 
+import numpy as np
+
+from mploader.columns.types import Indices
 from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
+from mploader.sources.records.slab import Slab
 
 _READ_BYTES = 1 << 17
+_OVERSHOOT_BYTES = 1 << 13
 _JSON_ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[{"]')
 _ONE_DOCUMENT = "it looks like one JSON document, and not one value a line"
 
 # Leaves a lone surrogate, which fails later as the one line that it is in.
 codecs.register_error("mploader.mark", lambda error: ("\udcff", error.end))
+
+
+def _line_bounds(buffer: bytes, is_last: bool) -> Indices:
+    """Zero, and the end of each whole line. One that ends in the buffer's last CR may go on with LF."""
+    codes = np.frombuffer(buffer, np.uint8)
+    is_end = codes == ord("\n")
+    if b"\r" in buffer:
+        is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_end[1:]
+    is_end[-1:] |= is_last
+    return np.concatenate([[0], np.flatnonzero(is_end) + 1])
 
 
 class _Recoded:
@@ -44,6 +58,7 @@ class Lines(Format):
     kind: ClassVar[str] = "from_text"
     unit = "line"
     finds_start: ClassVar[bool] = True
+    read_bytes: ClassVar[int] = 2 * _READ_BYTES
 
     encoding: str = "utf-8"
 
@@ -65,35 +80,41 @@ class Lines(Format):
     def read(
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
+        return self.lines(data, start, stop, stop)
+
+    def lines(
+        self, data: ByteStream, start: int, stop: int, likely_stop: int
+    ) -> Iterator[RawRecords]:
         # From the byte before `start`, the first line is always the end of somebody else's.
         data.seek(max(0, start - 1))
         offset, rest, foreign = data.offset, b"", start > 0
         while offset < stop:
+            size = min(
+                self.read_bytes, data.bytes_at_once, abs(likely_stop - offset) + _OVERSHOOT_BYTES
+            )
             # A decompressor loses the output of the call that meets damage, so its calls never vary.
-            size = _READ_BYTES if data.size is None else min(_READ_BYTES, data.bytes_at_once)
+            size = _READ_BYTES if data.size is None else size
             piece = data.read(max(size, min(len(rest), self.max_record_bytes)))
-            lines = (rest + piece).splitlines(keepends=True)
-            # A last line that ends in CR may yet go on with LF.
-            rest = lines.pop() if piece and not piece.endswith(b"\n") else b""
-            if foreign and lines:
-                offset, foreign = offset + len(lines.pop(0)), False
-            bounds = list(accumulate(map(len, lines), initial=offset))
-            offset = bounds[-1]
-            if count := min(len(lines), bisect_left(bounds, stop)):
-                yield RawRecords(
-                    self._within_limit(lines[:count]), bounds[:count], bounds[1 : count + 1]
-                )
+            buffer = rest + piece
+            bounds = _line_bounds(buffer, is_last=not piece)
+            places, rest = bounds + offset, buffer[bounds[-1] :]
+            if foreign and len(bounds) > 1:
+                bounds, places, foreign = bounds[1:], places[1:], False
+            offset = int(places[-1])
+            if count := int(np.searchsorted(places[:-1], stop)):
+                lines = self._within_limit(Slab(buffer, bounds[: count + 1]))
+                yield RawRecords(lines, places[:count], places[1 : count + 1])
             if len(rest) > self.max_record_bytes + 2 and not foreign and offset < stop:
-                yield RawRecords([self.too_large()], [offset], [offset + 1])
+                yield RawRecords.of([self.too_large()], [offset], [offset + 1])
                 foreign = True
             if foreign and rest:
                 offset, rest = offset + len(rest) - 1, rest[-1:]
             if not piece:
                 return
 
-    def _within_limit(self, lines: list[bytes]) -> list[Any]:
+    def _within_limit(self, lines: Slab) -> Sequence[Any]:
         limit = self.max_record_bytes
-        if max(map(len, lines)) <= limit:
+        if lines.bounds[-1] <= limit or np.diff(lines.bounds).max() <= limit:
             return lines
         return [line if len(line.rstrip(b"\r\n")) <= limit else self.too_large() for line in lines]
 
@@ -121,7 +142,9 @@ class Lines(Format):
 
     def decoder(self, file: File) -> Decoder:
         has_mark = self._check_start(file).startswith(codecs.BOM_UTF8)
-        return Decoder(self.text_decoder(), codecs.BOM_UTF8.__ne__ if has_mark else None)
+        return Decoder(
+            self.text_decoder(), codecs.BOM_UTF8.__ne__ if has_mark else None, codecs.BOM_UTF8[:1]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,7 +170,10 @@ class JsonLines(Lines):
                 f"{_ONE_DOCUMENT}, so its list is one element. For its items, add .flat_map(list)."
             )
         return Decoder(
-            decode, lambda line: line.removeprefix(codecs.BOM_UTF8).strip(), 0, lambda _: warning
+            decode,
+            lambda line: line.removeprefix(codecs.BOM_UTF8).strip(),
+            b" \t\r\n\v\f" + codecs.BOM_UTF8[:1],
+            warning=lambda _: warning,
         )
 
     def _has_one_line(self, file: File) -> bool:
@@ -155,16 +181,8 @@ class JsonLines(Lines):
             lines = (
                 line for raw in self.read(file, data, 0, NO_STOP, True) for line in raw.records
             )
-            return (
-                len(
-                    list(
-                        islice(
-                            filter(lambda line: type(line) is not bytes or line.strip(), lines), 2
-                        )
-                    )
-                )
-                == 1
-            )
+            filled = (line for line in lines if type(line) is not bytes or line.strip())
+            return len(list(islice(filled, 2))) == 1
         return False
 
     def too_large(self) -> Damage:

@@ -7,8 +7,13 @@ checksums are masked CRC-32C, and all numbers are little-endian.
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+import google_crc32c
+import numpy as np
+
+from mploader.columns.types import Rows
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File
@@ -16,10 +21,23 @@ from mploader.sources.records.format import Decoder, Format, RawRecords, grouped
 
 _HEAD = struct.Struct("<QI")
 _TAIL_BYTES = 4
+_SMALL_BYTES, _SMALL_IN_A_ROW = 1 << 12, 4
+_SCANNED_BYTES, _DECOMPRESSED_BYTES = 1 << 19, 1 << 16
+_WRONG_DATA = "the checksum of the record's data is wrong"
 
 
-def _masked(crc: int) -> int:
+def _masked(crc: Any) -> Any:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _length(head: bytes) -> int | None:
+    length, checksum = _HEAD.unpack(head)
+    return length if _masked(google_crc32c.value(head[:8])) == checksum else None
+
+
+def _verified(record: bytes, tail: bytes) -> bytes | Damage:
+    is_sound = _masked(google_crc32c.value(record)) == int.from_bytes(tail, "little")
+    return record if is_sound else Damage(_WRONG_DATA)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,16 +48,63 @@ class TfRecord(Format):
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
         data.seek(start)
-        return grouped(self._records(data, stop, skim), data)
+        sizes: dict[bytes, int] = {}
+        while (start := data.offset) < stop:
+            if (raw := self._small_records(data, stop, skim, sizes)) is not None:
+                yield raw
+            else:
+                yield from grouped(self._records(data, stop, skim), data)
+            if data.offset == start:
+                return
+
+    def _small_records(
+        self, data: ByteStream, stop: int, skim: bool, sizes: dict[bytes, int]
+    ) -> RawRecords | None:
+        """As many as lie whole in one read. `sizes` has the headers that are known to be sound."""
+        if not self._learn(data.peek(_HEAD.size), sizes):
+            return None
+        start, bounds, at = data.offset, [0], 0
+        buffer = data.peek(
+            min(data.bytes_at_once, _SCANNED_BYTES) if data.size else _DECOMPRESSED_BYTES
+        )
+        last, end = stop - start, len(buffer)
+        while at < last:
+            head = buffer[at : at + _HEAD.size]
+            if not (size := sizes.get(head) or self._learn(head, sizes)) or (at := at + size) > end:
+                break
+            bounds.append(at)
+        if len(bounds) == 1:
+            return None
+        data.skip(bounds[-1], "a record")
+        places, records = np.array(bounds), list[Any]([None]) * (len(bounds) - 1)
+        if not skim:
+            records = [buffer[a + _HEAD.size : b - _TAIL_BYTES] for a, b in pairwise(bounds)]
+            stored = np.ndarray(end - 3, "<u4", buffer, strides=(1,))[places[1:] - _TAIL_BYTES]
+            found = _masked(np.fromiter(map(google_crc32c.value, records), np.int64, len(records)))
+            for row in np.flatnonzero(found != stored).tolist():
+                records[row] = Damage(_WRONG_DATA)
+        return RawRecords(records, start + places[:-1], start + places[1:])
+
+    def _learn(self, head: bytes, sizes: dict[bytes, int]) -> int:
+        """The whole size of a small record with a sound header, or else 0."""
+        length = _length(head) if len(head) == _HEAD.size else None
+        if length is None or length > min(_SMALL_BYTES, self.max_record_bytes):
+            return 0
+        sizes[head] = _HEAD.size + length + _TAIL_BYTES
+        return sizes[head]
 
     def _records(self, data: ByteStream, stop: int, skim: bool) -> Iterator[tuple[Any, int, int]]:
-        from google_crc32c import value as crc
-
-        while (start := data.offset) < stop and (head := data.read(_HEAD.size)):
+        """One by one, up to and including a few small ones in a row."""
+        small = 0
+        while (
+            small < _SMALL_IN_A_ROW
+            and (start := data.offset) < stop
+            and (head := data.read(_HEAD.size))
+        ):
             head += data.exactly(_HEAD.size - len(head), "a record's header")
-            length, checksum = _HEAD.unpack(head)
-            if _masked(crc(head[:8])) != checksum:
+            if (length := _length(head)) is None:
                 raise Damage("the checksum of the record's length is wrong")
+            small = small + 1 if length <= _SMALL_BYTES else 0
             end = data.offset + length + _TAIL_BYTES
             if length > self.max_record_bytes:
                 yield self.too_large(), start, min(end, 1 << 62)
@@ -48,18 +113,11 @@ class TfRecord(Format):
                 data.skip(length + _TAIL_BYTES, "a record")
                 yield None, start, end
             else:
-                record = data.exactly(length, "a record"), data.exactly(_TAIL_BYTES, "a record")
-                yield record, start, end
+                record = data.exactly(length, "a record")
+                yield _verified(record, data.exactly(_TAIL_BYTES, "a record")), start, end
 
     def record_of(self, file: File, data: bytes) -> Any:
-        return data[_HEAD.size : -_TAIL_BYTES], data[-_TAIL_BYTES:]
+        return _verified(data[_HEAD.size : -_TAIL_BYTES], data[-_TAIL_BYTES:])
 
     def decoder(self, file: File) -> Decoder:
-        from google_crc32c import value as crc
-
-        def verify(record: tuple[bytes, bytes]) -> bytes:
-            if _masked(crc(record[0])) != int.from_bytes(record[1], "little"):
-                raise Damage("the checksum of the record's data is wrong")
-            return record[0]
-
-        return Decoder(verify)
+        return Decoder(bytes, decode_all=lambda records: Rows(list(records)))

@@ -80,6 +80,13 @@ class ByteStream:
             raise self._error
         return b"".join(pieces)
 
+    def peek(self, count: int) -> bytes:
+        """As `read`, but they will be read again."""
+        data = self.read(count)
+        self._buffer, self._used = data + self._buffer[self._used :], 0
+        self.offset -= len(data)
+        return data
+
     def exactly(self, count: int, what: str) -> bytes:
         data = self.read(count)
         if len(data) < count:

@@ -1,14 +1,23 @@
 """Which compressor a file needs, and opening it through that."""
 
+import io
 import os
 import sys
 import zipfile
+import zlib
 from typing import Any
 
 from mploader.errors import SourceError
 from mploader.sources.io.damage import Damage
 
-_EXTRA_SUFFIXES = {".tgz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
+_EXTRA_SUFFIXES = {
+    ".tgz": "gzip",
+    ".gzip": "gzip",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".lz4": "lz4",
+    ".zlib": "zlib",
+}
 _CODEC_PACKAGES = {"lz4": "lz4", "snappy": "python-snappy"}
 _SIGNATURES = {
     b"\x1f\x8b\x08": "gzip",
@@ -17,11 +26,14 @@ _SIGNATURES = {
     b"PK\x03\x04": "zip",
 }
 _SIGNATURES |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
+_WEAK_SIGNATURES = {b"x" + bytes([level]): "zlib" for level in b"\x01\x5e\x9c\xda"}
+"""Sound text may start like this too."""
+_PIECE_BYTES = 1 << 16
 
 
-def compression_hint(head: bytes) -> str:
+def compression_hint(head: bytes, unreadable: bool = False) -> str:
     """Advice, if these first bytes of a file that was read as it is are a compressor's."""
-    for signature, name in _SIGNATURES.items():
+    for signature, name in (_SIGNATURES | _WEAK_SIGNATURES if unreadable else _SIGNATURES).items():
         if head.startswith(signature):
             return f'it looks {name}-compressed, so pass compression="{name}"'
     return ""
@@ -36,17 +48,42 @@ def compression_of(path: str, compression: str | None) -> str | None:
             path
         )
     name = compression.lower() if compression else None
-    if name == "zstd":
+    if name in ("zstd", "zlib"):
         return name
     if name in _CODEC_PACKAGES and name not in compr:
         raise SourceError(
             f"{path} needs a {name} library; run `pip install {_CODEC_PACKAGES[name]}`"
         )
     if name not in compr:
-        raise ValueError(
-            f'compression must be "infer" or one of {list(compr)}, not {compression!r}'
-        )
+        names = [*compr, "zlib"]
+        raise ValueError(f'compression must be "infer" or one of {names}, not {compression!r}')
     return name
+
+
+class _Zlib(io.RawIOBase):
+    """TensorFlow's ZLIB files, for which the standard library has a codec but no file."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._codec = stream, zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            codec = self._codec
+            piece = (
+                codec.unused_data if codec.eof else codec.unconsumed_tail
+            ) or self._stream.read(_PIECE_BYTES)
+            if codec.eof and not piece:
+                return 0
+            if codec.eof:
+                codec = self._codec = zlib.decompressobj()
+            if data := codec.decompress(piece, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+            if not (piece or codec.eof):
+                raise EOFError("the zlib stream does not end")
 
 
 def decompressed(stream: Any, compression: str) -> Any:
@@ -60,6 +97,8 @@ def decompressed(stream: Any, compression: str) -> Any:
             from backports import zstd
         longest = zstd.DecompressionParameter.window_log_max
         return zstd.ZstdFile(stream, options={longest: longest.bounds()[1]})
+    if compression == "zlib":
+        return io.BufferedReader(_Zlib(stream))
     if compression != "zip":
         return compr[compression](stream, mode="rb")
     # fsspec would read the first member, whatever it is, and say nothing of the rest.

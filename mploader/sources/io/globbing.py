@@ -73,6 +73,23 @@ def _escaped(fs: Any, path: str) -> str:
     return glob.escape(path)
 
 
+def files_under(folder: str, options: Options) -> list[str] | None:
+    """The sorted paths or URLs of all files in a folder, at any depth; None if it is no folder."""
+    if "://" not in folder:
+        folder = os.path.expanduser(folder)
+        return match(os.path.join(folder, "**", "*"), options) if os.path.isdir(folder) else None
+    system, path = FileSystem.of(folder, options)
+    with reaching(folder):
+        if (
+            "*" in path
+            or "::" in folder
+            or str(system.fs.protocol).count("http")
+            or not system.fs.isdir(path)
+        ):
+            return None
+    return match(f"{folder.rstrip('/')}/**", options)
+
+
 def new_listing() -> int:
     return time.time_ns()
 

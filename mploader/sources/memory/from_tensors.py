@@ -12,6 +12,7 @@ from mploader.columns.copying import own_objects
 from mploader.columns.stack import to_array
 from mploader.columns.types import Column, Indices, Record, Rows
 from mploader.elements import sparse
+from mploader.elements.ragged import Ragged
 from mploader.elements.spec import OBJECT, spec_of
 from mploader.elements.structure import layout_of, leaves, map_leaves
 from mploader.graph import Chunk, Context, Request
@@ -62,7 +63,7 @@ class FromTensorSlices(IndexedSource):
     @classmethod
     def of(cls, tensors: Any, name: str | None) -> FromTensorSlices:
         tensors = map_leaves(_numbers_as_array, map_leaves(from_table_library, tensors))
-        count = unstack.count_slices(tensors)
+        count, tensors = unstack.count_slices(tensors), _ragged_as_rows(tensors)
         return cls(tensors=map_leaves(_frozen, tensors), count=count, name=name)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,6 +76,13 @@ class FromTensorSlices(IndexedSource):
     def get(self, request: Request, context: Context) -> Chunk:
         column = own_objects(_gather(self.tensors, request.indices))
         return Chunk(column, request.keys(context), request.indices)
+
+
+def _ragged_as_rows(value: Any) -> Any:
+    if type(value) is Ragged:
+        return Ragged(value.values, np.asarray(value.offsets)).rows()
+    layout = layout_of(value)
+    return value if layout is None else layout.build(map(_ragged_as_rows, layout.children(value)))
 
 
 def _frozen(leaf: Any) -> Any:

@@ -1,16 +1,15 @@
 """Reading one file of records: from any offset, and with errors that give the line or record."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import offsets_of
+from mploader.columns.types import Column, Rows, offsets_of
 from mploader.elements.depth import with_whole_stack
 from mploader.errors import SourceError
 from mploader.graph import Context, Failure
@@ -19,8 +18,9 @@ from mploader.sources.io.compression import compression_hint
 from mploader.sources.io.damage import Damage, lacks_resources, source_error, source_failure
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
+from mploader.sources.records.slab import Slab, are_sound
 
-_NOTHING_YET = RawRecords([], [], [])
+_NOTHING_YET = RawRecords.of([], [], [])
 _WORTH_COUNTING_BYTES = 1 << 30
 
 
@@ -35,7 +35,7 @@ class Broken(Exception):
 
 
 def _broken(error: Exception, offset: int, stop: int) -> RawRecords:
-    return RawRecords([Broken(error, stop)], [offset], [NO_STOP])
+    return RawRecords.of([Broken(error, stop)], [offset], [NO_STOP])
 
 
 class FileReader:
@@ -61,7 +61,7 @@ class FileReader:
                 if context is not None:
                     data.limit(context)
                 for raw in self.format.read(self.file, data, start, stop, skim):
-                    offset = raw.ends[-1]
+                    offset = raw.end
                     yield raw
         except Exception as error:
             yield _broken(error, offset, stop)
@@ -96,7 +96,7 @@ class FileReader:
         for raw in self._all_records(begin, stop, skim, context):
             if before is not None:
                 bounds = before + (
-                    offsets_of(raw.spans) if raw.spans else np.arange(len(raw.starts) + 1)
+                    np.arange(len(raw.starts) + 1) if raw.spans is None else offsets_of(raw.spans)
                 )
                 raw, before = raw._replace(numbers=bounds[:-1] + 1), int(bounds[-1])
             if type(raw.records[0]) is not Broken:
@@ -108,21 +108,24 @@ class FileReader:
         """Whether another block of the file will meet the same damage, and is the one to say so."""
         if not isinstance(broken.records[0].error, Damage):
             return False
-        return broken.starts[0] >= stop or (broken.starts[0] > 0 and "_decoder" not in vars(self))
+        start = int(broken.starts[0])
+        return start >= stop or (start > 0 and "_decoder" not in vars(self))
 
     def _elements(self, raw: RawRecords, start: int) -> RawRecords:
-        is_element = self._decoder.is_element
-        skipped = bisect_left(raw.starts, max(start, self._decoder.first))
-        records, starts, ends = (field[skipped:] for field in raw[:3])
-        numbers = None if raw.numbers is None else raw.numbers[skipped:]
-        if is_element is not None:
-            keep = [isinstance(record, Exception) or is_element(record) for record in records]
-            if not all(keep):
-                records, starts, ends = (
-                    list(compress(field, keep)) for field in (records, starts, ends)
-                )
-                numbers = None if numbers is None else numbers[list(map(bool, keep))]
-        return RawRecords(records, starts, ends, None, numbers)
+        is_element, suspects = self._decoder.is_element, self._decoder.suspects
+        if skipped := int(np.searchsorted(raw.starts, max(start, self._decoder.first))):
+            raw = raw.select(slice(skipped, None))
+        if is_element is None:
+            return raw
+        records = raw.records
+        if isinstance(records, Slab):
+            is_suspect = np.zeros(256, bool)
+            is_suspect[list(suspects)] = True
+            rows = np.flatnonzero(is_suspect[records.first_bytes()]).tolist()
+        else:
+            rows = [row for row, record in enumerate(records) if not isinstance(record, Exception)]
+        blanks = [row for row in rows if not is_element(records[row])]
+        return raw.select(np.delete(np.arange(len(records)), blanks)) if blanks else raw
 
     def _skim_to(self, offset: int) -> Iterator[tuple[Any, int]]:
         """Ever later starts of records, each with the number before it, up to the first from `offset` on.
@@ -137,8 +140,8 @@ class FileReader:
                 error = raw.records[0].error
                 yield (NO_STOP if isinstance(error, Damage) else error), number
                 return
-            start = raw.ends[-1]
-            number += sum(raw.spans) if raw.spans else len(raw.starts)
+            start = raw.end
+            number += len(raw.starts) if raw.spans is None else int(raw.spans.sum())
             if start > self._landmarks[-1][0]:
                 self._landmarks.append((start, number))
             yield start, number
@@ -158,19 +161,33 @@ class FileReader:
             str(self.file), "byte", partial(_name_record, self.file, self.format.for_counting())
         )
 
-    def decode(self, raw: RawRecords, context: Context) -> tuple[list[Any], bool]:
+    def decode(
+        self, raw: RawRecords, context: Context, together: bool = True
+    ) -> tuple[Column, bool]:
         """The elements, and whether some of them are failures."""
-        if not any(issubclass(kind, Exception) for kind in set(map(type, raw.records))):
+        if are_sound(raw.records) and (decoder := self._decoder_if_any()):
+            self._warn(raw.records, context)
+            if (
+                together
+                and decoder.decode_all
+                and (column := decoder.decode_all(raw.records)) is not None
+            ):
+                return column, False
             with suppress(Exception):
-                elements = list(map(self._decoder.decode, raw.records))
-                self._warn(elements, context)
-                return elements, False
-        elements = [self._decode_one(raw, row) for row in range(len(raw.records))]
-        self._warn([element for element in elements if type(element) is not Failure], context)
-        return elements, True
+                return Rows(list(map(decoder.decode, raw.records))), False
+        elif sound := [record for record in raw.records if not isinstance(record, Exception)]:
+            self._warn(sound, context)
+        return Rows([self._decode_one(raw, row) for row in range(len(raw.records))]), True
 
-    def _warn(self, elements: list[Any], context: Context) -> None:
-        if elements and self._decoder.warning and (text := self._decoder.warning(elements)):
+    def _decoder_if_any(self) -> Decoder | None:
+        """If making it fails, each record will say why."""
+        with suppress(Exception):
+            return self._decoder
+        return None
+
+    def _warn(self, records: Sequence[Any], context: Context) -> None:
+        decoder = self._decoder_if_any()
+        if decoder and decoder.warning and (text := decoder.warning(records)):
             context.warn(self.format.kind, f"{self.file}: {text}")
 
     def _decode_one(self, raw: RawRecords, row: int) -> Any:
@@ -180,7 +197,7 @@ class FileReader:
                 return with_whole_stack(self._decoder.decode, record)
         except Exception as error:
             record = error
-        cause, offset = record.error if isinstance(record, Broken) else record, raw.starts[row]
+        cause, offset = record.error if isinstance(record, Broken) else record, int(raw.starts[row])
         if lacks_resources(cause):
             return source_failure(self.file, cause)
         name = (
@@ -204,7 +221,7 @@ class FileReader:
         """Why the file cannot be read at all, perhaps."""
         if self.file.compression is None:
             with suppress(Exception), self.file.open() as data:
-                return compression_hint(data.read(16))
+                return compression_hint(data.read(16), unreadable=True)
         elif isinstance(error, OSError):
             return f"if it is not {self.file.compression}-compressed, pass compression=None"
         return ""

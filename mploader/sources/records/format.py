@@ -1,12 +1,14 @@
 """What a format of records must provide. `stream.py` and `index.py` make sources of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from mploader.columns.types import Indices
+import numpy as np
+
+from mploader.columns.types import Column, Indices
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File
@@ -19,17 +21,27 @@ _GROUP_RECORDS = 1024
 class RawRecords(NamedTuple):
     """Consecutive records: the bytes of each (or its Damage), and where it starts and ends."""
 
-    records: list[Any]
-    starts: list[int]
-    ends: list[int]
-    spans: list[int] | None = None
+    records: Sequence[Any]
+    starts: Indices
+    ends: Indices
+    spans: Indices | None = None
     """How many lines each takes, where that can be more than one."""
     numbers: Indices | None = None
     """The number of each line or record in the file, from 1, if they have been counted."""
 
-    def select(self, rows: slice) -> "RawRecords":
-        fields: Any = [None if field is None else field[rows] for field in self]
-        return RawRecords(*fields)
+    @classmethod
+    def of(cls, records: Sequence[Any], starts: Sequence[int], ends: Sequence[int]) -> "RawRecords":
+        return cls(records, np.array(starts, np.int64), np.array(ends, np.int64))
+
+    @property
+    def end(self) -> int:
+        return int(self.ends[-1])
+
+    def select(self, rows: slice | Indices) -> "RawRecords":
+        fields: Any = [None if field is None else field[rows] for field in self[1:]]
+        if isinstance(rows, slice):
+            return RawRecords(self.records[rows], *fields)
+        return RawRecords(list(map(list(self.records).__getitem__, rows.tolist())), *fields)
 
 
 class Remark(str):
@@ -42,10 +54,14 @@ class Decoder(NamedTuple):
     decode: Callable[[Any], Any]
     is_element: Callable[[Any], object] | None = None
     """False for records to pass over, such as blank lines."""
+    suspects: bytes = b""
+    """The bytes with which such a record may start."""
     first: int = 0
     """The offset before which all is header."""
-    warning: Callable[[list[Any]], str | None] | None = None
+    warning: Callable[[Sequence[Any]], str | None] | None = None
     """What the user should know of some of the file's records, though they can be read."""
+    decode_all: Callable[[Sequence[Any]], Column | None] | None = None
+    """The same elements as a column, or None for records that must go through `decode`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,18 +113,16 @@ class Format(ABC):
 
 def grouped(records: Iterator[tuple[Any, int, int]], data: ByteStream) -> Iterator[RawRecords]:
     """Groups (record, start, end). The records before an exception come out before it."""
-    raw, most_bytes = RawRecords([], [], []), data.bytes_at_once
+    group, most_bytes = list[tuple[Any, int, int]](), data.bytes_at_once
     try:
-        for record, start, end in records:
-            raw.records.append(record)
-            raw.starts.append(start)
-            raw.ends.append(end)
-            if len(raw.starts) >= _GROUP_RECORDS or end - raw.starts[0] >= most_bytes:
-                yield raw
-                raw, most_bytes = RawRecords([], [], []), data.bytes_at_once
+        for item in records:
+            group.append(item)
+            if len(group) >= _GROUP_RECORDS or item[2] - group[0][1] >= most_bytes:
+                yield RawRecords.of(*zip(*group, strict=True))
+                group, most_bytes = [], data.bytes_at_once
     except Exception:
-        if raw.starts:
-            yield raw
+        if group:
+            yield RawRecords.of(*zip(*group, strict=True))
         raise
-    if raw.starts:
-        yield raw
+    if group:
+        yield RawRecords.of(*zip(*group, strict=True))

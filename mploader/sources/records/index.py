@@ -9,20 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Indices, Rows
+from mploader.columns.types import Indices
 from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Context, Request
+from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed
 from mploader.sources.io.damage import lasting
 from mploader.sources.io.files import File
 from mploader.sources.records.file_reader import Broken
 from mploader.sources.records.format import NO_STOP, RawRecords
+from mploader.sources.records.slab import are_sound
 from mploader.sources.records.stream import RecordSource
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
 
 SLOW_SCAN_SECONDS = 3.0
+_WORTH_ONE_CALL = 32
+"""So many records are parsed one by one in the time that any call of pyarrow takes."""
 
 
 class _Index(NamedTuple):
@@ -83,12 +87,12 @@ class IndexedRecords(RecordSource, Indexed):
         counts, damage = np.zeros(len(self.file_list) + 1, np.int64), dict[int, Exception]()
         starts, ends, total = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], 0
         for index, raw in self._scan():
-            if any(issubclass(kind, Exception) for kind in set(map(type, raw.records))):
+            if not are_sound(raw.records):
                 damage |= {
                     total + i: r for i, r in enumerate(raw.records) if isinstance(r, Exception)
                 }
-            starts.append(np.array(raw.starts, np.int64))
-            ends.append(np.array(raw.ends, np.int64))
+            starts.append(raw.starts)
+            ends.append(raw.ends)
             counts[index + 1] += len(raw.starts)
             total += len(raw.starts)
         return _Index(np.cumsum(counts), np.concatenate(starts), np.concatenate(ends), damage)
@@ -96,23 +100,20 @@ class IndexedRecords(RecordSource, Indexed):
     def get(self, request: Request, context: Context) -> Chunk:
         numbers, firsts = request.indices, self._index.firsts
         owners = np.searchsorted(firsts, numbers, side="right") - 1
-        elements: list[Any] = [None] * len(numbers)
-        failed, starts, origins = False, self._index.starts[numbers], numbers.copy()
+        starts, parts = self._index.starts[numbers], []
+        keys = request.keys(context, record_ids(owners, starts))
         readers = context.op(self).memo  # One for each file, since any may be next.
         for index in np.unique(owners).tolist():
             rows = np.flatnonzero(owners == index)
             reader = readers.get(index) or readers.setdefault(index, self.file_reader(index))
             records = self._records(reader.file, numbers[rows])
-            decoded, some_failed = reader.decode(
-                RawRecords(records, starts[rows].tolist(), []), context
-            )
+            raw = RawRecords(records, starts[rows], starts[rows])
+            column, failed = reader.decode(raw, context, together=len(rows) >= _WORTH_ONE_CALL)
+            origins = numbers[rows]
             if context.is_inner(self):
-                origins[rows] = context.origins_in(reader.place(counted=False), starts[rows])
-            failed |= some_failed
-            for row, element in zip(rows.tolist(), decoded, strict=True):
-                elements[row] = element
-        ids = record_ids(owners, starts)
-        return Chunk(Rows(elements), request.keys(context, ids), origins, failed=failed)
+                origins = context.origins_in(reader.place(counted=False), starts[rows])
+            parts.append(Chunk(column, keys[rows], origins, failed=failed))
+        return merge(parts, owners)
 
     def _records(self, file: File, numbers: Indices) -> list[Any]:
         _, starts, ends, damage = self._index

@@ -2,9 +2,6 @@
 
 import dataclasses
 
-import numpy as np
-
-from mploader.columns.types import Rows
 from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.cursor import Pause
@@ -72,16 +69,14 @@ class RecordStream(BlockReader, RecordSource):
                 raw = raw.select(slice(-1))
             if dealer.step > 1 and raw.records and type(raw.records[0]) is not Broken:
                 raw = raw.select(dealer.deal(len(raw.starts)))
-            if not raw.starts:
+            if not raw.records:
                 yield Pause.BUSY
                 continue
-            starts, counted = np.array(raw.starts), raw.numbers is not None
+            starts, counted = raw.starts, raw.numbers is not None
             origins = context.origins_in(
                 reader.place(counted), starts if raw.numbers is None else raw.numbers
             )
             yield Pause.BUSY  # A chance to send the file's name, before a record can cause a crash.
-            elements, failed = reader.decode(raw, context)
+            column, failed = reader.decode(raw, context)
             keys = Request(record_ids(index, starts), context.pass_key).keys(context)
-            yield Chunk(
-                Rows(elements), keys, origins, positions.bounded(starts, np.array(raw.ends)), failed
-            )
+            yield Chunk(column, keys, origins, positions.bounded(starts, raw.ends), failed)

@@ -1,27 +1,31 @@
 """`from_csv`: cutting a file into rows, and making a dict of each."""
 
 import codecs
+import importlib.util
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from mploader.graph.failure import preview
-from mploader.sources.formats.column_names import column_index, normal
-from mploader.sources.formats.csv_header import Header, find_header, split_row
+from mploader.sources.formats.column_names import column_indices, normal
+from mploader.sources.formats.csv.header import Header, find_header, split_row
+from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain
+from mploader.sources.formats.csv.rows import rows_of
 from mploader.sources.formats.text import Lines
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage, lacks_resources
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
+from mploader.sources.records.slab import Slab
 
 _SAMPLE_LINES = 100
-_TRUTH = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)
+_SAMPLE_BYTES = 1 << 17
 _MOST_HEADERS_KEPT = 64
 
 
@@ -29,6 +33,7 @@ _MOST_HEADERS_KEPT = 64
 class Csv(Lines):
     kind = "from_csv"
     finds_start = False  # A newline may be inside quotes.
+    read_bytes = 1 << 20
 
     model: File
     """The first file, whose spelling of the names is used for all."""
@@ -38,6 +43,8 @@ class Csv(Lines):
     quoted: bool = True
     decimal: str = "."
     skip_rows: int = 0
+    arrow: Any = None
+    """pyarrow's CSV reader, if it is to be used. Holding it has it imported before workers are forked."""
 
     @property
     def settings(self) -> str:
@@ -62,14 +69,14 @@ class Csv(Lines):
         lines, offsets = list[str](), [0]
         encoding = "utf-8" if self._is_wide else self.encoding
         with self.open(file) as data:
-            for raw in Lines.read(self, file, data, 0, NO_STOP, False):
+            for raw in self.lines(data, 0, NO_STOP, _SAMPLE_BYTES):
                 sound = list(takewhile(lambda line: type(line) is bytes, raw.records))
                 if not (sound or lines):
                     raise raw.records[0]
                 lines += [
                     line.removeprefix(codecs.BOM_UTF8).decode(encoding, "replace") for line in sound
                 ]
-                offsets += raw.ends[: len(sound)]
+                offsets += raw.ends[: len(sound)].tolist()
                 if len(sound) < len(raw.records) or len(lines) > self.skip_rows + 1:
                     break
         sample = lines[: self.skip_rows + _SAMPLE_LINES]
@@ -86,84 +93,77 @@ class Csv(Lines):
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
         header, first = self._header(file)
-        is_closed = _closed_row(header.delimiter)
-        pending: list[bytes] = []
-        opened = 0
-        for lines in Lines.read(self, file, data, start, NO_STOP, skim):
-            rows = RawRecords([], [], [], [])
-            assert rows.spans is not None
-            for line, begin, end in zip(*lines[:3], strict=True):
-                if not pending and begin >= stop:
-                    break
-                if pending:
-                    pending.append(line)
-                    if type(line) is not bytes or end - opened > self.max_record_bytes:
-                        if rows.starts:
-                            yield rows
-                        raise Damage(f"a quote is never closed, or {self.too_large()}")
-                    if not is_closed(b'"' + line):
-                        continue
-                    line, begin = b"".join(pending), opened
-                elif (
-                    self.quoted
-                    and type(line) is bytes
-                    and b'"' in line
-                    and begin >= first
-                    and not is_closed(line)
-                ):
-                    pending, opened = [line], begin
-                    continue
-                rows.records.append(line)
-                rows.starts.append(begin)
-                rows.ends.append(end)
-                rows.spans.append(len(pending) or 1)
-                pending = []
-            if rows.starts:
-                yield rows
-            if not pending and lines.ends[-1] >= stop:
-                return
-        if pending:
-            raise Damage("a quote is never closed; if quotes mean nothing here, pass quoted=False")
+        return rows_of(self.lines(data, start, NO_STOP, stop), header.dialect, first, stop, self)
 
     def decoder(self, file: File) -> Decoder:
         header, first = self._header(file)
         text, names, width = self.text_decoder(), header.names, len(header.names)
-        fields = self._fields(file, header)
+        fields, dialect = self._fields(file, header), header.dialect
+        converters = [
+            (name, place, _converter(name, kind, self.decimal)) for name, place, kind in fields
+        ]
         repeated = names[0] if width > 1 and self.column_names is None else None
 
         def decode(row: bytes) -> dict[str, Any]:
-            values = split_row(text(row), header.delimiter, self.quoted)
+            values = split_row(text(row), dialect)
             if len(values) < width or any(value.strip() for value in values[width:]):
                 raise Damage(_wrong_width(values, header))
             if values[0] == repeated and [value.strip() for value in values[:width]] == names:
                 raise Damage("the header comes again, as if two files had been joined")
-            return {name: convert(values[index]) for name, index, convert in fields}
+            return {name: convert(values[place]) for name, place, convert in converters}
 
-        padding = f" \t\r\n{header.delimiter}".encode()
-        return Decoder(decode, lambda row: row.strip(padding), first)
+        parser = None
+        if self.arrow and 0 < len(fields) == len({field.place for field in fields}):
+            encoding = "utf-8" if self._is_wide else self.encoding
+            parser = PlainParser(header, fields, self.decimal, encoding, repeated is not None)
+        padding = f" \t\r\n{dialect.delimiter}".encode()
+        return Decoder(
+            decode, lambda row: row.strip(padding), padding, first, partial(_doubt, header), parser
+        )
 
-    def _fields(self, file: File, header: Header) -> list[tuple[str, int, Callable[[str], Any]]]:
-        if self.columns is not None:
-            return [
-                (name, column_index(header.names, name), _converter(name, kind, self.decimal))
-                for name, kind in self.columns.items()
-            ]
+    def _fields(self, file: File, header: Header) -> list[Field]:
+        columns = self._all_columns(header) if self.columns is None else self.columns
+        advice = f"; {header.doubt}" if header.doubt else ""
+        places = column_indices(header.names, columns, advice)
+        return [
+            Field(name, place, kind)
+            for (name, kind), place in zip(columns.items(), places, strict=True)
+        ]
+
+    def _all_columns(self, header: Header) -> dict[str, Any]:
         try:
             model = self._header(self.model)[0].names
         except Exception as error:
             if lacks_resources(error):
                 raise
             model = header.names  # That file reports its own trouble.
-        if sorted(map(normal, model)) != sorted(map(normal, header.names)):
-            model = header.names
-        return [(name, column_index(header.names, name), str) for name in model]
+        is_alike = sorted(map(normal, model)) == sorted(map(normal, header.names))
+        return dict.fromkeys(model if is_alike else header.names, str)
 
 
-def _closed_row(delimiter: str) -> Callable[[bytes], object]:
-    """A test for a line that leaves no quote open. A quote opens only at the start of a field."""
-    sep = re.escape(delimiter).encode()
-    field = b'(?:"[^"]*(?:""[^"]*)*"(?!")[^%s]*|[^%s"][^%s]*)?' % (sep, sep, sep)
-    return re.compile(field + b"(?:" + sep + field + b")*").fullmatch
+def arrow_reader(columns: Mapping[str, Any] | None) -> Any:
+    if (
+        not all(map(is_plain, (columns or {}).values()))
+        or importlib.util.find_spec("pyarrow") is None
+    ):
+        return None
+    return importlib.import_module("pyarrow.csv").read_csv
+
+
+def _doubt(header: Header, rows: Sequence[bytes]) -> str | None:
+    """A quote that means nothing takes in all lines up to the next one, and that is sound CSV too."""
+    delimiter, count = header.dialect.delimiter.encode(), len(header.names) - 1
+    if header.doubt or not count or (isinstance(rows, Slab) and not rows.may_hold(b'"')):
+        return header.doubt
+    for row in rows:
+        lines = row.splitlines()
+        if len(lines) > 1 and all(line.count(delimiter) == count for line in lines):
+            return (
+                f"a quote joins {len(lines):,} lines into one row, though each has all the fields, from "
+                f"{preview(lines[0].decode(errors='replace'))} on. "
+                "If quotes mean nothing here, pass quoted=False."
+            )
+    return None
 
 
 def _wrong_width(values: list[str], header: Header) -> str:
@@ -171,7 +171,7 @@ def _wrong_width(values: list[str], header: Header) -> str:
     if len(values) < len(header.names):
         return text
     return (
-        f"{text}. Values with {header.delimiter!r} in them, such as decimal commas, must be quoted; "
+        f"{text}. Values with {header.dialect.delimiter!r} in them, such as decimal commas, must be quoted; "
         f"if line {header.lines} is a title, pass skip_rows={header.lines} or columns="
     )
 
@@ -182,7 +182,7 @@ def _converter(name: str, kind: Any, decimal: str) -> Callable[[str], Any]:
     def convert(text: str) -> Any:
         try:
             if kind in (bool, np.bool_):  # bool("false") is True.
-                return kind(_TRUTH[text.strip().lower()])
+                return kind(TRUTH[text.strip().lower()])
             if is_float and decimal == ",":
                 # A point there separates thousands, or else the file is not what the user thinks.
                 return kind(text.replace(".", "?").replace(",", "."))

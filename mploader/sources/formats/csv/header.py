@@ -9,12 +9,14 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from mploader.sources.formats.column_names import normal
 from mploader.sources.io.damage import Damage
 
 _DELIMITERS = ",;\t|"
+NO_HEADER = "its first row looks like values. If the file has no header, pass column_names="
 
 
 def _private_parser() -> Any:
@@ -32,18 +34,34 @@ def _private_parser() -> Any:
 _parser = _private_parser()
 
 
+class Dialect(NamedTuple):
+    delimiter: str
+    quoted: bool
+    spaced: bool = False
+    """Whether the spaces after a delimiter belong to it."""
+
+
 class Header(NamedTuple):
     names: list[str]
-    delimiter: str
+    dialect: Dialect
     lines: int
     """How many lines come before the rows."""
+    doubt: str | None = None
+    """Why it may have been misread."""
 
 
-def split_row(row: str, delimiter: str, quoted: bool) -> list[str]:
+def split_row(row: str, dialect: Dialect) -> list[str]:
+    delimiter, quoted, spaced = dialect
     if not quoted or '"' not in row:
-        return row.split(delimiter)
+        return (
+            [value.lstrip(" ") for value in row.split(delimiter)]
+            if spaced
+            else row.split(delimiter)
+        )
     try:
-        return list(next(_parser.reader([row], delimiter=delimiter, strict=True)))
+        return list(
+            next(_parser.reader([row], delimiter=delimiter, skipinitialspace=spaced, strict=True))
+        )
     except _parser.Error as error:
         raise Damage(
             f"bad quoting ({error}); if quotes mean nothing here, pass quoted=False"
@@ -53,27 +71,39 @@ def split_row(row: str, delimiter: str, quoted: bool) -> list[str]:
 class _Reading(NamedTuple):
     """A sample as one delimiter would have it: the rows that are not empty, and their last lines."""
 
-    delimiter: str
+    dialect: Dialect
     rows: list[list[str]]
     ends: list[int]
 
     @classmethod
-    def of(cls, lines: Sequence[str], start: int, delimiter: str, quoted: bool) -> _Reading:
+    def of(cls, lines: Sequence[str], start: int, dialect: Dialect) -> _Reading:
+        delimiter, quoted, spaced = dialect
         quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        reader = _parser.reader(lines[start:], delimiter=delimiter, quoting=quoting)
-        reading = cls(delimiter, [], [])
+        reader = _parser.reader(
+            lines[start:], delimiter=delimiter, quoting=quoting, skipinitialspace=spaced
+        )
+        reading, second_cells = cls(dialect, [], []), list[str]()
         with suppress(_parser.Error):
             for row in reader:
                 if any(cell.strip(f" \t{_DELIMITERS * (len(row) == 1)}") for cell in row):
                     reading.rows.append([cell.strip() for cell in row])
                     reading.ends.append(start + reader.line_num)
+                    second_cells += filter(None, row[1:2])
+        # Values may start with a space for their own reasons, but then the header does not.
+        all_spaced = len(second_cells) > 1 and all(cell.startswith(" ") for cell in second_cells)
+        if all_spaced and not spaced and any(f"{delimiter} " in line for line in lines[start:]):
+            return cls.of(lines, start, dialect._replace(spaced=True))
         return reading
+
+    @property
+    def delimiter(self) -> str:
+        return self.dialect.delimiter
 
     def header(self, row: int) -> Header:
         names = self.rows[row].copy()
         while not names[-1]:
             names.pop()
-        return Header(names, self.delimiter, self.ends[row])
+        return Header(names, self.dialect, self.ends[row])
 
     def agreement(self, row: int) -> float:
         """The share of the rows from `row` on that are as wide as that one."""
@@ -91,20 +121,33 @@ def find_header(
 ) -> Header:
     if start < len(lines) and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[start], re.I)):
         start, delimiter = start + 1, delimiter or declared[1]  # Spreadsheets write this line.
-    readings = [_Reading.of(lines, start, each, quoted) for each in delimiter or _DELIMITERS]
+    readings = [
+        _Reading.of(lines, start, Dialect(each, quoted)) for each in delimiter or _DELIMITERS
+    ]
     readings = [reading for reading in readings if reading.rows]
     if names is not None:
         fitting = [r for r in readings if len(r.rows[0]) == len(names)]
         return Header(
-            list(names), _best(fitting, 0).delimiter if fitting else delimiter or ",", start
+            list(names),
+            _best(fitting, 0).dialect if fitting else Dialect(delimiter or ",", quoted),
+            start,
         )
     if not readings:
         raise Damage("the file has no header")
     if wanted and (header := _header_with(readings, wanted)):
         return header
     reading = _best(readings, 0)
-    _refuse_title(reading, readings)
-    return reading.header(0)
+    header = reading.header(0)
+    doubt = _doubt_of_title(reading, readings)
+    return header._replace(doubt=doubt or (NO_HEADER if looks_like_values(header.names) else None))
+
+
+def looks_like_values(names: Sequence[str]) -> bool:
+    """Columns may well be called 0, 1, 2 or 2019, 2020, but hardly 5.1, 3.5 or 5, 0, 0."""
+    numbers = [name for name in names if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", name)]
+    values = list(map(float, numbers))
+    is_a_series = len(values) > 1 and all(a < b for a, b in pairwise(values))
+    return 2 * len(numbers) > len(names) and not is_a_series and names != ["0"]
 
 
 def _header_with(readings: list[_Reading], wanted: Collection[str]) -> Header | None:
@@ -138,11 +181,11 @@ def _best(readings: list[_Reading], row: int) -> _Reading:
     return best
 
 
-def _refuse_title(chosen: _Reading, readings: list[_Reading]) -> None:
+def _doubt_of_title(chosen: _Reading, readings: list[_Reading]) -> str | None:
     """Without names to look for, a title cannot be told for sure from the header of a broken file."""
     width = len(chosen.header(0).names)
     if width > 1 and chosen.agreement(0) > 0.5 and width == len(chosen.rows[0]):
-        return
+        return None
     for reading in readings:
         widths = [len(reading.header(row).names) for row in range(len(reading.rows))]
         usual, times = Counter(widths[1:] or [0]).most_common(1)[0]
@@ -152,8 +195,21 @@ def _refuse_title(chosen: _Reading, readings: list[_Reading]) -> None:
             and 4 * times >= len(widths)
         ):
             above = reading.ends[widths.index(usual)] - 1
+            # Under a title, all rows are equally wide. Lists in one column are not.
+            is_name = width == 1 and len(chosen.rows[0][0].split()) == 1
+            if is_name and reading.delimiter in ";|" and times < len(widths) - 1:
+                return (
+                    f"it is read as one column, though many rows hold {reading.delimiter!r}. Pass "
+                    f'delimiter="," to confirm that, or skip_rows={above} if its first line is a title.'
+                )
             raise Damage(
                 f"the first row has {width} field(s), but most rows have {usual}, separated by "
                 f"{reading.delimiter!r}. If a title stands above the header, pass skip_rows={above} "
                 "or columns=; if the separator is another, pass delimiter="
+                + (
+                    ' (for a single column, delimiter=",")'
+                    if width == 1 and reading.delimiter != ","
+                    else ""
+                )
             )
+    return None

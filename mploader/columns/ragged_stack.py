@@ -1,0 +1,235 @@
+"""Stacking elements so that sequences become `Ragged`, and each field has one form in every batch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader.columns.convert import to_columns
+from mploader.columns.stack import (
+    Mismatch,
+    as_record,
+    common_dtype,
+    is_all_text,
+    is_array_like,
+    stack,
+    stack_all,
+    to_array,
+)
+from mploader.columns.text import TextColumn, as_objects
+from mploader.columns.types import (
+    ARRAYS,
+    Array,
+    Column,
+    Dense,
+    Indices,
+    Nullable,
+    RaggedColumn,
+    Record,
+    Rows,
+    as_ragged,
+    offsets_of,
+)
+from mploader.elements import tensors
+from mploader.elements.ragged import Ragged
+from mploader.elements.spec import Spec
+from mploader.elements.structure import Layout, layout_of
+
+_RAGGED = Layout(Ragged, (0, 1))
+NULL_ADVICE = "fill it, with from_parquet(fill_nulls=) or in a map before this op"
+
+
+class Form(NamedTuple):
+    """What is known of a field before any row is seen."""
+
+    schema: Any = None
+    dense: tuple[Hashable, ...] | bool = ()
+    """The names of the fields below it whose rows are stacked, or True for all."""
+    path: str = "element"
+
+    def fields(self, layout: Layout) -> Iterator[Form]:
+        own = layout_of(self.schema)
+        schemas = dict(zip(own.keys, own.children(self.schema), strict=True)) if own else {}
+        names = getattr(layout.kind, "_fields", layout.keys)
+        for key, name in zip(layout.keys, names, strict=True):
+            dense = self.dense is True or key in (self.dense or ()) or name in (self.dense or ())
+            yield Form(schemas.get(key), dense or self.dense, layout.path(self.path, key))
+
+    @property
+    def is_stacked(self) -> bool:
+        return self.dense is True or (
+            isinstance(self.schema, Spec) and None not in self.schema.shape
+        )
+
+    @property
+    def takes_nulls(self) -> bool:
+        """Only an array of objects can hold one."""
+        if isinstance(self.schema, Spec):
+            return not self.schema.shape and self.schema.dtype == object
+        return self.schema is None
+
+    def empty_row(self) -> Array:
+        """What an empty list stands for."""
+        if isinstance(self.schema, Spec) and self.schema.dtype == object:
+            return np.empty(0, object)
+        return np.empty(0, np.int64)
+
+
+def stack_ragged(column: Column, size: int, form: Form) -> Column:
+    """A batch of each `size` rows of a converted column, whose length is a multiple of that."""
+    count = len(column) // size
+    if isinstance(column, Record):
+        pairs = zip(column.fields, form.fields(column.layout), strict=True)
+        return Record(
+            column.layout, [stack_ragged(field, size, own) for field, own in pairs], count
+        )
+    if isinstance(column, RaggedColumn) and isinstance(column.values, TextColumn):
+        column = RaggedColumn(Dense(as_objects(column.values.rows()), ARRAYS), column.offsets)
+    if not form.is_stacked and (runs := as_ragged(column)) is not None:
+        cuts = runs.offsets[::size]
+        offsets = (
+            runs.offsets[np.arange(count)[:, None] * size + np.arange(size + 1)] - cuts[:-1, None]
+        )
+        return Record(_RAGGED, [RaggedColumn(runs.values, cuts), Dense(offsets, ARRAYS)], count)
+    if isinstance(column, TextColumn) and not column.batch_size:
+        return stack_all(column, size, None, form.path)
+    if isinstance(column, Dense) and (form.is_stacked or len(column.shape) == 1):
+        return stack_all(column, size, None, form.path)
+    bounds = pairwise(range(0, len(column) + 1, size))
+    return Rows([_one_batch(column.slice(start, stop).rows(), form) for start, stop in bounds])
+
+
+def ragged_batch_of(column: Column, form: Form) -> Any:
+    return stack_ragged(to_columns(column, keep_order=False), len(column), form).rows()[0]
+
+
+def _one_batch(items: list[Any], form: Form) -> Any:
+    if is_all_text(items):
+        return as_objects(items)
+    nulls = [row for row, item in enumerate(items) if item is None]
+    if nulls and not (form.takes_nulls and all(_form_of(item, form) is None for item in items)):
+        raise null_error(form.path).at(nulls[0])
+    if (record := as_record(items, form.path)) is not None:
+        return ragged_batch_of(record, form)
+    is_sequence = [
+        is_array_like(item) or (tensors.is_tensor(item) and item.ndim > 0) for item in items
+    ]
+    for row, path in find_nulls(Rows(items), form).items():
+        raise null_error(path).at(row)
+    if form.is_stacked or not any(is_sequence):
+        return stack(Rows(items), None, form.path)
+    if not all(is_sequence):
+        message = f"cannot batch {form.path}: one is a sequence, and another is a single value"
+        raise Mismatch(message).at(is_sequence.index(not is_sequence[0]))
+    return _joined([_as_array(item, form) for item in items], form)
+
+
+def _as_array(item: Any, form: Form) -> Any:
+    return item if not isinstance(item, list) else to_array(item) if item else form.empty_row()
+
+
+def _joined(arrays: list[Any], form: Form) -> Ragged:
+    # An empty row says nothing about the dtype, or about the other axes.
+    typed = {row: array for row, array in enumerate(arrays) if len(array)}
+    parts = list(typed.values()) or arrays[:1]
+    for row, array in typed.items():
+        if array.shape[1:] != parts[0].shape[1:]:
+            raise Mismatch(
+                f"cannot batch {form.path}: shapes {tuple(parts[0].shape)} and {tuple(array.shape)} "
+                "differ past their first axis; padded_batch pads them"
+            ).at(row)
+    offsets = offsets_of([len(array) for array in arrays])
+    if all(map(tensors.is_tensor, parts)):
+        import torch
+
+        return Ragged(torch.cat(parts), torch.from_numpy(offsets))
+    parts = list(map(np.asarray, parts))
+    return Ragged(np.concatenate(parts, dtype=common_dtype(parts)), offsets)
+
+
+def null_error(path: str) -> Mismatch:
+    return Mismatch(
+        f"{path} has a null, which an array of numbers or rows cannot hold; {NULL_ADVICE}"
+    )
+
+
+def find_nulls(column: Column, form: Form) -> dict[int, str]:
+    """The rows that have a null where the schema allows none, each with the path of such a field."""
+    found: dict[int, str] = {}
+    if form.takes_nulls:
+        return found
+    if isinstance(column, Record):
+        for field, own in zip(column.fields, form.fields(column.layout), strict=True):
+            found = find_nulls(field, own) | found
+    elif isinstance(column, Nullable):
+        found = find_nulls(column.values, form)
+        found |= dict.fromkeys(np.flatnonzero(~column.valid).tolist(), form.path)
+    elif isinstance(column, Rows):
+        found = {
+            row: path for row, item in enumerate(column.items) if (path := null_in(item, form))
+        }
+    return found
+
+
+def null_in(value: Any, form: Form, any_field: bool = False) -> str | None:
+    if value is None:
+        return form.path if any_field or not form.takes_nulls else None
+    if (layout := layout_of(value)) is not None:
+        pairs = zip(layout.children(value), form.fields(layout), strict=True)
+        return next(filter(None, (null_in(child, own, any_field) for child, own in pairs)), None)
+    if type(value) is list and isinstance(form.schema, Spec) and form.schema.dtype != object:
+        return next(filter(None, (null_in(item, form) for item in value)), None)
+    return None
+
+
+def rows_by_form(column: Column, form: Form) -> list[Indices]:
+    """The rows of a converted column, in groups that stack as each of their rows would alone."""
+    labels = [each for each in _labels(column, form) if (each != each[0]).any()]
+    if not labels:
+        return [np.arange(len(column))]
+    groups = np.unique(np.array(labels, np.int64), axis=1, return_inverse=True)[1].ravel()
+    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+
+
+def _labels(column: Column, form: Form) -> Iterator[Array]:
+    if isinstance(column, Record):
+        for field, own in zip(column.fields, form.fields(column.layout), strict=True):
+            yield from _labels(field, own)
+    elif isinstance(column, RaggedColumn) and (
+        column.as_arrays or isinstance(column.values, TextColumn)
+    ):
+        if form.is_stacked:
+            yield np.diff(column.offsets)
+    elif not isinstance(column, (Dense, TextColumn)):
+        rows = column.rows()
+        if not {str, bytes, type(None)}.issuperset(map(type, rows)):
+            numbers: dict[Hashable, int] = {}
+            yield np.array([numbers.setdefault(_form_of(row, form), len(numbers)) for row in rows])
+
+
+def _form_of(value: Any, form: Form) -> Hashable:
+    """None for whatever goes into an array of objects."""
+    if (layout := layout_of(value)) is not None:
+        return layout, *map(_form_of, layout.children(value), form.fields(layout))
+    if isinstance(value, (str, bytes)):
+        return None
+    if isinstance(value, (int, float, complex)):
+        value = np.asarray(value)
+    value = _as_array(value, form)
+    if not (isinstance(value, (np.ndarray, np.generic)) or tensors.is_tensor(value)):
+        return None
+    shape = tuple(value.shape)
+    return str(value.dtype), len(shape), shape if form.is_stacked else shape[1:]
+
+
+def ragged_spec(spec: Any, size: int | None, form: Form) -> Any:
+    if (layout := layout_of(spec)) is not None:
+        pairs = zip(layout.children(spec), form.fields(layout), strict=True)
+        return layout.build(ragged_spec(child, size, own) for child, own in pairs)
+    if form.is_stacked or spec.sparse or not spec.shape:
+        return Spec((size, *spec.shape), spec.dtype, spec.sparse)
+    offsets = Spec((size and size + 1,), np.dtype(np.int64))
+    return Ragged(spec.with_shape((None, *spec.shape[1:])), offsets)

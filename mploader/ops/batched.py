@@ -1,0 +1,185 @@
+"""`map` and `filter` with `batched=True`: the user's function gets a run of rows at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mploader.columns import unstack
+from mploader.columns.convert import concat, to_columns
+from mploader.columns.ragged_stack import (
+    NULL_ADVICE,
+    Form,
+    find_nulls,
+    null_error,
+    null_in,
+    ragged_batch_of,
+    rows_by_form,
+)
+from mploader.columns.types import SCALARS, Column, Dense, Indices, Rows
+from mploader.elements.structure import layout_of
+from mploader.errors import ElementError, ElementTypeError
+from mploader.graph import Chunk, Context, Failure
+from mploader.graph.failure import Severity, preview
+from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
+from mploader.graph.node import Node, Traits, schema_of
+from mploader.graph.user_calls import failure_at
+from mploader.ops.filter import Filter
+from mploader.ops.map import Map
+
+
+def form_for(node: Node, dense: Any) -> Form:
+    """That of the elements of `node`, given the user's `dense`."""
+    schema = schema_of(node)
+    if isinstance(dense, bool):
+        return Form(schema, dense)
+    names = (dense,) if isinstance(dense, (str, int)) else tuple(dense)
+    if schema is not None and (
+        unknown := [name for name in names if name not in _names_in(schema)]
+    ):
+        raise ValueError(f"dense names {unknown[0]!r}, but the fields are {_names_in(schema)}")
+    return Form(schema, names)
+
+
+def _names_in(schema: Any) -> list[Any]:
+    if (layout := layout_of(schema)) is None:
+        return []
+    below = [name for child in layout.children(schema) for name in _names_in(child)]
+    return [*layout.keys, *getattr(layout.kind, "_fields", ()), *below]
+
+
+class BatchedMap(Map):
+    form: Form
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(batched=True)
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        return _Calls(self, self.form, chunk, context, _as_rows).results()
+
+
+class BatchedFilter(Filter):
+    traits = Traits(keeps_elements=True, batched=True)
+    form: Form
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        verdicts = _Calls(self, self.form, chunk, context, _as_mask).results()
+        column = verdicts.column
+        kept = np.flatnonzero(
+            column.array if isinstance(column, Dense) else list(map(bool, column.rows()))
+        )
+        chunk = chunk.failing(verdicts.failures())
+        return chunk if len(kept) == len(chunk) else chunk.take(kept)
+
+
+def _as_rows(result: Any) -> Column:
+    """Copies arrays, which may be views of those that the function keeps."""
+    column = unstack.slices(result)
+    return column.take(np.arange(len(column)))
+
+
+def _as_mask(result: Any) -> Column:
+    mask = np.asarray(result)
+    if mask.ndim != 1 or mask.dtype.kind in "USV":
+        raise ElementTypeError("it is not one truth value for each row")
+    return Dense(mask.astype(bool), SCALARS)
+
+
+class _Calls:
+    """Halves a run for which the function fails, down to the rows that are to blame."""
+
+    def __init__(
+        self, node: Node, form: Form, chunk: Chunk, context: Context, read: Callable[[Any], Column]
+    ) -> None:
+        self._node, self._form, self._chunk, self._context, self._read = (
+            node,
+            form,
+            chunk,
+            context,
+            read,
+        )
+        self._done: list[tuple[Indices, Column]] = []
+        self._failures = 0
+
+    def results(self) -> Chunk:
+        chunk, failures = self._chunk, self._chunk.failures()
+        rows = np.delete(np.arange(len(chunk)), list(failures))
+        column = to_columns(chunk.without_failures().column)
+        for row, failure in failures.items():
+            self._fail(row, failure)
+        if nulls := find_nulls(column, self._form):
+            for place, path in nulls.items():
+                self._fail(rows[place], self._failure(ElementError(null_error(path)), rows[place]))
+            sound = np.delete(np.arange(len(rows)), list(nulls))
+            column, rows = to_columns(column.take(sound)), rows[sound]
+        for places in rows_by_form(column, self._form) if len(rows) else ():
+            self._run(column, places, rows[places])
+        self._context.execution.clock.heartbeat.words[ELEMENT] = NO_ELEMENT
+        result = concat([part for _, part in self._done])
+        if len(self._done) > 1:
+            result = result.take(np.argsort(np.concatenate([rows for rows, _ in self._done])))
+        return chunk.holding(result, self._failures > 0)
+
+    def _failure(self, error: BaseException, row: Any, *shown: Any) -> Failure:
+        return failure_at(self._node, self._context, error, self._chunk.origins[row], *shown)
+
+    def _fail(self, row: Any, failure: Failure) -> None:
+        self._done.append((np.array([row]), Rows([failure])))
+        self._failures += 1
+
+    def _run(self, column: Column, places: Indices, rows: Indices) -> None:
+        """On the `places` of `column`, which are these `rows` of the chunk."""
+        heartbeat = self._context.execution.clock.heartbeat
+        heartbeat.enter(None)
+        heartbeat.words[ELEMENT] = tags(self._chunk.origins[rows[:1]])[0]
+        try:
+            # A copy, so that what the function changes reaches neither a second try nor the output.
+            run = ragged_batch_of(column.take(places), self._form)
+            result = self._node.fn(*run) if type(run) is tuple else self._node.fn(run)
+        except BaseException as error:
+            failure = self._failure(error, rows[0])
+        else:
+            outcome = self._checked(result, rows)
+            if not isinstance(outcome, Failure):
+                self._done.append((rows, outcome))
+                return
+            failure = outcome
+        if len(rows) == 1:
+            self._fail(rows[0], self._explained(failure, column.take(places).rows()[0]))
+            return
+        before, half = (self._failures, len(self._done)), len(rows) // 2
+        self._run(column, places[:half], rows[:half])
+        self._run(column, places[half:], rows[half:])
+        if self._failures == before[0] and failure.fatal:
+            del self._done[before[1] :]
+            for row in rows:
+                self._fail(row, failure)
+        elif self._failures == before[0]:
+            label = self._node.label
+            self._context.warn(
+                label,
+                f"{label} failed on {len(rows):,} rows, but on neither half of them: {failure}. "
+                "With batched=True, the function must treat each row by itself.",
+            )
+
+    def _checked(self, result: Any, rows: Indices) -> Column | Failure:
+        """A wrong number of rows is a fault of the function, so no `ignore_errors` may hide it."""
+        try:
+            if len(column := self._read(result)) == len(rows):
+                return column
+            fault = f"it returned {len(column):,}"
+        except (TypeError, ValueError) as error:
+            fault = f"it returned {preview(result)}: {error}"
+        message = (
+            f"{self._node.label} got {len(rows):,} row(s), and must return as many, but {fault}"
+        )
+        failure = self._failure(ElementError(message), rows[0])
+        failure.severity = Severity.FATAL
+        return failure
+
+    def _explained(self, failure: Failure, element: Any) -> Failure:
+        failure = failure.noting(f"on input {preview(element)}")
+        if isinstance(failure.error, TypeError) and (path := null_in(element, self._form, True)):
+            return failure.noting(f"where {path} is null; if that is the cause, {NULL_ADVICE}")
+        return failure

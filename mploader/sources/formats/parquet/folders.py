@@ -1,0 +1,87 @@
+"""The data files of a Parquet folder, and the columns that hive partitions keep in their paths."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from mploader.errors import SourceError
+from mploader.sources.io.files import File, FileSystem, Options
+from mploader.sources.io.globbing import files_under, find, patterns_of
+from mploader.terminal import printable
+
+_NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".html", ".py", ".log", "_$folder$")
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+Partition = dict[str, Any]
+
+
+def find_parquet(
+    paths: Any, options: Options, hive: bool
+) -> tuple[list[File], list[Partition], list[str]]:
+    """The files, each one's partition columns, and the names of those that were not asked for."""
+    files, partitions, left_out = list[File](), list[dict[str, str]](), dict[str, None]()
+    for pattern in patterns_of(paths):
+        if (urls := files_under(pattern, options)) is not None:
+            found = find(_data_files(pattern, urls), options, None)
+            root = "" if hive else FileSystem.of(os.path.expanduser(pattern), options)[1]
+            partitions += [_partition(file.path.removeprefix(root)) for file in found]
+        else:
+            found = find(pattern, options, None)
+            partitions += [_partition(file.path) if hive else {} for file in found]
+        files += found
+    keys = [_partition(file.path) for file in files]
+    for key in dict.fromkeys(key for each in keys for key in each):
+        if len({each.get(key) for each in keys}) > 1 and not any(key in own for own in partitions):
+            left_out[key] = None
+    return files, _typed(partitions), list(left_out)
+
+
+def _data_files(folder: str, urls: list[str]) -> list[str]:
+    """Spark, Hive and pyarrow all keep their own notes under names that start with `_`."""
+    depth = (
+        os.path.expanduser(folder)
+        .rstrip("/")
+        .partition("://")[0 if "://" not in folder else 2]
+        .count("/")
+        + 1
+    )
+    below = [url.rpartition("://")[2].split("/")[depth:] for url in urls]
+    if any("_delta_log" in parts for parts in below):
+        warnings.warn(
+            f"{printable(folder)} is a Delta table, whose folder may hold files that are no longer part "
+            "of it. They are read too. Pass DeltaTable(path).file_uris() to leave them out.",
+            stacklevel=5,
+        )
+    data = [
+        url
+        for url, parts in zip(urls, below, strict=True)
+        if not (
+            any(part.startswith("_") and "=" not in part for part in parts)
+            or url.lower().endswith(_NOT_DATA)
+        )
+    ]
+    if not data:
+        raise SourceError(f"the folder {folder} has no data files")
+    return data
+
+
+def _partition(path: str) -> dict[str, str]:
+    pairs = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
+    return {unquote(key): unquote(value) for key, value in pairs}
+
+
+def _typed(partitions: Sequence[dict[str, str]]) -> list[Partition]:
+    """As pyarrow has it, a column holds integers if all its values are, and else text."""
+    typed: list[Partition] = [{} for _ in partitions]
+    for key in dict.fromkeys(key for partition in partitions for key in partition):
+        values = [partition.get(key, _NULL) for partition in partitions]
+        is_integer = all(
+            value == _NULL or (re.fullmatch(r"-?[0-9]{1,10}", value) and abs(int(value)) < 1 << 31)
+            for value in values
+        )
+        for own, value in zip(typed, values, strict=True):
+            own[key] = None if value == _NULL else int(value) if is_integer else value
+    return typed

@@ -1,0 +1,297 @@
+"""`from_parquet`."""
+
+import os
+import threading
+import warnings
+from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from mploader.columns.types import Array, Column, Rows
+from mploader.determinism.record_ids import record_ids
+from mploader.elements.spec import common
+from mploader.errors import SourceError
+from mploader.graph import Chunk, Chunks, Context, Request, positions
+from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
+from mploader.graph.cursor import Pause
+from mploader.graph.node import UNKNOWN, HasSchema, Node
+from mploader.graph.origins import Place
+from mploader.sources.formats.parquet.folders import Partition, find_parquet
+from mploader.sources.formats.parquet.selection import Selection, Wanted, partition_table
+from mploader.sources.io.damage import Damage, lacks_resources, lasting, require, source_failure
+from mploader.sources.io.files import File, Options
+from mploader.sources.io.recent import Recent
+from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
+from mploader.terminal import printable
+
+_READ_BUFFER_BYTES = 1 << 16
+"""For each column."""
+_LEAST_RUN_BYTES, _MOST_RUN_ROWS = 1 << 20, 1 << 15
+_FOOTERS_AT_ONCE = 16
+
+_footers = Recent(lambda: 4)  # One may take megabytes.
+
+
+class RowGroup(NamedTuple):
+    rows: int
+    nbytes: int
+    is_ruled_out: bool = False
+    """It stays a block even so, or the order would depend on how well pyarrow reads statistics."""
+
+
+class _Footer(NamedTuple):
+    groups: list[RowGroup]
+    selection: Selection | Damage
+    partition: int
+
+
+def _rows_in(footer: _Footer | SourceError, groups: int | None = None) -> int:
+    """A file that cannot be read has one failure."""
+    return (
+        1
+        if isinstance(footer, SourceError)
+        else sum(group.rows for group in footer.groups[:groups])
+    )
+
+
+class _Survey:
+    """Reads footers. Files of one schema share a selection."""
+
+    def __init__(self, opener: Any, wanted: Wanted, partitions: list[Partition]) -> None:
+        self._opener, self._wanted, self._partitions = opener, wanted, partition_table(partitions)
+        self._selections: list[tuple[Any, Selection | Damage]] = []
+        self._lock = threading.Lock()
+
+    def _selection(self, schema: Any) -> Selection | Damage:
+        with self._lock:
+            for known, earlier in reversed(self._selections):
+                if known.equals(schema):
+                    return earlier
+            selection: Selection | Damage
+            try:
+                selection = Selection(self._wanted, schema, self._partitions)
+            except Damage as error:
+                selection = error
+            self._selections.append((schema, selection))
+            return selection
+
+    def footer(self, number: int, file: File) -> _Footer | SourceError | None:
+        """None if the filters rule out its partition."""
+        try:
+            if not self._may_have_rows(number):
+                return None
+            with file.raw() as stream:
+                parquet = self._opener(stream)
+                selection, footer = self._selection(parquet.schema_arrow), parquet.metadata
+                kept: Container[int] = range(footer.num_row_groups)
+                if isinstance(selection, Selection) and selection.tests_rows:
+                    kept = selection.groups_with_rows(stream, number)
+            groups = enumerate(map(footer.row_group, range(footer.num_row_groups)))
+            sizes = [
+                RowGroup(group.num_rows, group.total_byte_size, i not in kept)
+                for i, group in groups
+            ]
+            return _Footer(sizes, selection, number) if self._may_have_rows(number) else None
+        except Exception as error:
+            is_note = os.path.basename(file.path).startswith("_")
+            return lasting(
+                f"{file} (to leave out such files, pass their folder)" if is_note else file, error
+            )
+
+    def _may_have_rows(self, number: int) -> bool:
+        """Once any schema is known, so that the files that are ruled out need not be opened."""
+        known = next((each for _, each in self._selections if isinstance(each, Selection)), None)
+        return known is None or not self._wanted.has_filter or known.may_have_rows(number)
+
+
+def from_parquet(
+    paths: Any, options: Options, hive: bool, wanted: Wanted, name: str | None
+) -> Node:
+    library = require("pyarrow.parquet", "pyarrow", "from_parquet")
+    if wanted.has_filter:
+        library.filters_to_expression(wanted.filters)  # Raises if they are malformed.
+    files, partitions, left_out = find_parquet(paths, options, hive)
+    survey = _Survey(library.ParquetFile, wanted, partitions)
+    first = survey.footer(0, files[0])
+    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as threads:
+        found = [first, *threads.map(survey.footer, range(1, len(files)), files[1:])]
+    if not (
+        kept := [
+            (file, footer) for file, footer in zip(files, found, strict=True) if footer is not None
+        ]
+    ):
+        raise SourceError(
+            f"filters rule out all {len(files):,} files; the first has {partitions[0]}"
+        )
+    files, footers = [file for file, _ in kept], [footer for _, footer in kept]
+    _check(files[0], footers, wanted, left_out)
+    counts = [len(footer.groups) if isinstance(footer, _Footer) else 1 for footer in footers]
+    return Parquet(
+        inputs=over_blocks(sum(counts)),
+        file_list=tuple(files),
+        counts=counts,
+        footers=footers,
+        wanted_settings=wanted.settings,
+        opener=library.ParquetFile,
+        name=name,
+    )
+
+
+def _selections(footers: Sequence[_Footer | SourceError]) -> list[Selection]:
+    found = dict.fromkeys(footer.selection for footer in footers if isinstance(footer, _Footer))
+    return [selection for selection in found if isinstance(selection, Selection)]
+
+
+def _check(
+    first: File, footers: Sequence[_Footer | SourceError], wanted: Wanted, left_out: list[str]
+) -> None:
+    selections = _selections(footers)
+    if (
+        not selections
+        and (wanted.has_filter or wanted.fill_nulls)
+        and isinstance(footers[0], _Footer)
+    ):
+        raise SourceError(f"{first}: {footers[0].selection}")
+    if wanted.columns is None and (
+        lost := [key for key in left_out if not any(key in each.schema for each in selections)]
+    ):
+        warnings.warn(
+            f"the paths have the partition column(s) {printable(lost)}, which these rows lack. Pass the "
+            'folder, or partitioning="hive".',
+            stacklevel=4,
+        )
+    if flat := [name for selection in selections for name in selection.flat_tensors]:
+        warnings.warn(
+            f"the tensor column {printable(repr(flat[0]))} comes as flat lists. "
+            "To keep its shape and dtype, pass arrays=True.",
+            stacklevel=4,
+        )
+
+
+class Parquet(BlockReader, HasSchema):
+    """A block is a row group, and a place in it is a count of rows."""
+
+    kind = "from_parquet"
+
+    footers: list[_Footer | SourceError]
+    """For each file; or why it cannot be read."""
+    wanted_settings: str
+    opener: Any
+    """pyarrow's class. Holding it has pyarrow imported once, before workers are forked."""
+
+    @cached_property
+    def cardinality(self) -> int:
+        is_filtered = any(selection.tests_rows for selection in _selections(self.footers))
+        return UNKNOWN if is_filtered else self._rows_before[-1]
+
+    @property
+    def settings(self) -> str:
+        return self.wanted_settings
+
+    @property
+    def schema(self) -> Any:
+        """Field by field, as far as the files agree."""
+        schemas = [selection.schema for selection in _selections(self.footers)]
+        keys = dict.fromkeys(key for schema in schemas for key in schema)
+        return {
+            key: common([schema[key] for schema in schemas if key in schema]) for key in keys
+        } or None
+
+    def _group(self, index: int, block: int) -> RowGroup:
+        footer = self.footers[index]
+        return footer.groups[block] if isinstance(footer, _Footer) else RowGroup(1, 1)
+
+    def block_size(self, index: int, block: int) -> tuple[int, float]:
+        rows, nbytes, _ = self._group(index, block)
+        return nbytes, max(1, nbytes) / max(1, rows)
+
+    def read_block(
+        self, index: int, block: int, place: int | None, dealer: RowDealer, context: Context
+    ) -> Chunks:
+        footer, file = self.footers[index], self.file_list[index]
+        size, _, is_ruled_out = self._group(index, block)
+        first = _rows_in(footer, block) if block else 0
+        row, wanted = 0, place or 0
+
+        def chunk_of(column: Column, failed: bool = False) -> Chunk:
+            numbers = first + row + np.arange(len(column))
+            keys = Request(record_ids(index, numbers), context.pass_key).keys(context)
+            origins = numbers + self._rows_before[index]
+            if context.is_inner(self):
+                origins = context.origins_in(Place(str(file), "row"), numbers + 1)
+            return Chunk(column, keys, origins, positions.counted(row), failed)
+
+        if wanted >= size or is_ruled_out:
+            return
+        try:
+            if not isinstance(footer, _Footer):
+                raise SourceError(str(footer))
+            if isinstance(selection := footer.selection, Damage):
+                raise Damage(str(selection))
+            for start, column, mask in self._runs(index, block, wanted, selection, context):
+                if column is None:
+                    row = max(row, start)
+                    yield Pause.BUSY
+                    continue
+                row, rows = start, np.arange(max(0, wanted - start), len(column))
+                rows = rows if mask is None else rows[mask[rows]]
+                rows, chunk = rows[dealer.deal(len(rows))], chunk_of(column)
+                row += len(column)
+                yield chunk if len(rows) == len(chunk) else chunk.take(rows)
+        except Exception as error:
+            failure = source_failure(f"{file}, rows {first + row + 1} to {first + size}", error)
+            yield chunk_of(Rows([failure]), True).at(positions.counted(row, size - row))
+
+    @cached_property
+    def _rows_before(self) -> list[int]:
+        return [0, *accumulate(map(_rows_in, self.footers))]
+
+    def _runs(
+        self, index: int, group: int, wanted: int, selection: Selection, context: Context
+    ) -> Iterator[tuple[int, Column | None, Array | None]]:
+        """The first row, the rows and the filter's verdicts of each run. Before `wanted`, only the next row.
+
+        Damage is looked for in runs whose size the file fixes, so that it costs the same rows
+        whatever the budget.
+        """
+        rows, nbytes, _ = self._group(index, group)
+        row_bytes, partition = (
+            max(1, nbytes // max(1, rows)),
+            cast(_Footer, self.footers[index]).partition,
+        )
+        least = max(1, min(CHUNK_ELEMENTS, _LEAST_RUN_BYTES // row_bytes))
+        room = context.chunk_bytes // (4 if context.fan_in > 1 else 2)
+        most = least * max(1, min(_MOST_RUN_ROWS, room // row_bytes) // least)
+        for size in dict.fromkeys([most, least]):
+            start = 0
+            try:
+                for batch in self._batches(index, group, selection.stored_names, size, context):
+                    if start + batch.num_rows <= wanted:
+                        yield start + batch.num_rows, None, None
+                    else:
+                        mask = selection.mask(batch, partition) if selection.tests_rows else None
+                        yield start, selection.column(batch, partition), mask
+                    start += batch.num_rows
+                return
+            except Exception as error:
+                if size == least or lacks_resources(error):
+                    raise
+                wanted = max(wanted, start)
+
+    def _batches(
+        self, index: int, group: int, names: list[str], size: int, context: Context
+    ) -> Iterator[Any]:
+        with self.file_list[index].raw() as stream:
+            footer = _footers.get(context.op(self), index, lambda: self.opener(stream).metadata)
+            parquet = self.opener(
+                stream,
+                metadata=footer,
+                buffer_size=_READ_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            yield from parquet.iter_batches(size, [group], names, use_threads=False)

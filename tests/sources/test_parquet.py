@@ -1,0 +1,172 @@
+"""Parquet as Spark, pandas and Hive write it."""
+
+import random
+import warnings
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from mploader import CheckpointError, Dataset, Loader, SourceError
+from mploader.sources.formats.parquet import source
+from support import exact, plain, read, through_json
+from support.tables import random_table
+
+
+@pytest.fixture
+def folder(tmp_path):
+    table = random_table(random.Random(0), 600, ["int", "text", "list"])
+    table = table.append_column("day", pa.array([n % 3 for n in range(600)]))
+    table = table.append_column(
+        "land", pa.array([["a/b", "é", None, "7"][n % 4] for n in range(600)])
+    )
+    pq.write_to_dataset(
+        table, tmp_path / "run=1", ["day", "land"], row_group_size=10, use_threads=False
+    )
+    for name in ["_SUCCESS", ".part.crc", "README.md", "_temporary/0/part.parquet"]:
+        (tmp_path / "run=1" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "run=1" / name).write_text("no data")
+    return tmp_path / "run=1", table
+
+
+def by_id(rows):
+    return sorted(plain(list(rows)), key=lambda row: row["id"])
+
+
+def test_a_folder_is_its_data_files_with_their_partitions(folder, monkeypatch):
+    path, table = folder
+    monkeypatch.chdir(path.parent)
+    for name in [path, f"{path}/", path.name, f"./{path.name}", f"file://{path}"]:
+        assert by_id(Dataset.from_parquet(name)) == table.to_pylist()
+    assert (
+        by_id(read(Dataset.from_parquet(path, ["land", "id"]), 2))
+        == table.select(["land", "id"]).to_pylist()
+    )
+    assert type(next(iter(Dataset.from_parquet(path)))["day"]) is np.int32
+    with pytest.warns(UserWarning, match=r"\['day', 'land'\].*partitioning"):
+        assert "day" not in next(iter(Dataset.from_parquet(f"{path}/day*/*/*.parquet")))
+    rows = by_id(Dataset.from_parquet(f"{path}/day*/*/*.parquet", partitioning="hive"))
+    assert rows == [row | {"run": 1} for row in table.to_pylist()]
+    with pytest.raises(SourceError, match="pass their folder"):
+        list(Dataset.from_parquet(f"{path}/_*"))
+    (path / "_delta_log").mkdir()
+    (path / "_delta_log" / "0.json").write_text("{}")
+    with pytest.warns(UserWarning, match="Delta table"):
+        Dataset.from_parquet(path)
+
+
+FILTERS = [
+    [("day", "=", 1)],
+    [("id", ">=", 450), ("land", "in", {"é", "7"})],
+    [[("day", "<", 1), ("int", ">", 0)], [("text", "=", "é")]],
+    pc.field("int").is_null() | (pc.field("id") + pc.field("day") < 30),
+    [("id", "<", 0)],
+]
+
+
+@pytest.mark.parametrize("filters", FILTERS)
+def test_filters_mean_what_they_do_in_pyarrow_and_resume(folder, filters):
+    path, table = folder
+    expected = table.filter(pq.filters_to_expression(filters)).select(["id", "list"]).to_pylist()
+    rows = Dataset.from_parquet(path, ["id", "list"], filters=filters)
+    assert by_id(rows) == expected and rows.cardinality() in (-2, len(expected))
+    for dataset in [rows, rows.shuffle_blocks(3), rows.lanes(97)]:
+        with Loader(dataset, 0) as inline, Loader(dataset, 2) as pooled:
+            got = list(islice(pooled, len(expected) // 3))
+            inline.load_state_dict(through_json(pooled.state_dict()))
+            assert exact(got + list(inline)) == exact(list(dataset)) and by_id(dataset) == expected
+
+
+def test_filters_skip_files_and_row_groups_and_are_part_of_a_state(folder, monkeypatch):
+    path, _ = folder
+    for file in path.glob("day=2/*/*"):
+        file.write_text("never opened")
+    groups, batches = [], source.Parquet._batches
+    monkeypatch.setattr(
+        source.Parquet, "_batches", lambda *given: groups.append(1) or batches(*given)
+    )
+    rows = Dataset.from_parquet(path, filters=[("day", "=", 1), ("id", "<", 100)])
+    assert sum(1 for _ in rows) == 33 and len(groups) == 4
+    assert len(Dataset.from_parquet(path, filters=[("day", "=", 1)])) == 200
+    other = Loader(Dataset.from_parquet(path, filters=[("day", "=", 1), ("id", "<", 99)]), 0)
+    with pytest.raises(CheckpointError, match="filters"):
+        other.load_state_dict(Loader(rows, 0).state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"filters": [("dya", "=", 1)]}, "filters do not fit.*dya"),
+        ({"filters": [("text", ">", 1)]}, "filters do not fit"),
+        ({"filters": [("day", "=", 9)]}, "rule out all 12 files"),
+        ({"fill_nulls": {"nit": 0}}, "no column 'nit'"),
+        ({"fill_nulls": {"int": 0.5}}, "0.5 for column 'int', which holds int32"),
+        ({"fill_nulls": {"text": 0}}, "which holds string"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused_at_once(folder, options, message):
+    with pytest.raises(SourceError, match=message):
+        Dataset.from_parquet(folder[0], **options)
+
+
+def test_nulls_are_filled_or_warned_of_once(tmp_path):
+    frame = pd.DataFrame(
+        {"x": [1.0, 2.0, np.nan, 4.0] * 3, "none": None, "kind": pd.Categorical(["a", None] * 6)}
+    )
+    frame.to_parquet(tmp_path / "a.parquet")
+    with pytest.warns(UserWarning, match=r"element\['x'\] has nulls.*fill_nulls") as caught:
+        read(Dataset.from_parquet(tmp_path / "a.parquet").batch(2), 1)
+    assert len(caught) == 1
+    filled = Dataset.from_parquet(
+        tmp_path / "a.parquet", fill_nulls={"x": np.nan, "none": 0, "kind": "?"}
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        batch = read(filled.batch(4), 1)[0]
+    assert batch["x"].dtype == np.float64 and np.isnan(batch["x"][2])
+    assert plain([batch["none"], batch["kind"]]) == [[0] * 4, ["a", "?"] * 2]
+
+
+def test_arrays_keep_their_shape_and_dtype(tmp_path):
+    block = np.arange(72, dtype=np.float32).reshape(3, 2, 3, 4)
+    turned = pa.fixed_shape_tensor(pa.float32(), (2, 3, 4), permutation=(2, 0, 1))
+    storage = pa.FixedSizeListArray.from_arrays(block.ravel(), 24)
+    data = {
+        "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(block),
+        "turned": pa.ExtensionArray.from_storage(turned, storage),
+        "boxes": pa.array([[[1, 2]], [[3, 4], [5, 6]], []], pa.list_(pa.list_(pa.uint8()))),
+        "uneven": [[[1], [2, 3]], None, [[4]]],
+    }
+    pq.write_table(pa.table(data), tmp_path / "a.parquet")
+    with pytest.warns(UserWarning, match="'tensor' comes as flat lists.*arrays=True"):
+        assert next(iter(Dataset.from_parquet(tmp_path / "a.parquet")))["boxes"] == [[1, 2]]
+    rows = read(Dataset.from_parquet(tmp_path / "a.parquet", arrays=True), 1)
+    assert exact(rows[1]["tensor"]) == exact(block[1])
+    assert exact(rows[1]["turned"]) == exact(block[1].transpose(2, 0, 1))
+    assert plain([row["uneven"] for row in rows]) == data["uneven"]
+    (batch,) = Dataset.from_parquet(
+        tmp_path / "a.parquet", ["tensor", "boxes"], arrays=True
+    ).ragged_batch(3)
+    assert exact(batch["tensor"]) == exact(block)
+    assert exact(batch["boxes"].values) == exact(np.arange(1, 7, dtype=np.uint8).reshape(3, 2))
+
+
+def test_damage_costs_the_same_rows_whatever_the_budget(tmp_path):
+    path = tmp_path / "a.parquet"
+    options = {
+        "use_dictionary": False,
+        "compression": None,
+        "write_page_checksum": True,
+        "data_page_size": 9000,
+    }
+    pq.write_table(pa.table({"id": np.arange(60_000)}), path, row_group_size=50_000, **options)
+    content = bytearray(path.read_bytes())
+    content[8 * 43_000] ^= 1
+    path.write_bytes(content)
+    ids = Dataset.from_parquet(path).ignore_errors().batch(60_000)
+    ((small,), (large,)) = read(ids, 1, memory="100kB"), read(ids, 0)
+    assert small["id"].tolist() == large["id"].tolist() == [*range(40_960), *range(50_000, 60_000)]
