@@ -40,17 +40,24 @@ from mploader.ops.shuffle_blocks import shuffle_blocks
 from mploader.ops.sleep import Sleep
 from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.take_while import TakeWhile
+from mploader.ops.threaded import (
+    ASYNC_AT_ONCE,
+    MOST_THREADS,
+    ThreadedMap,
+    ThreadedRandomMap,
+    is_async,
+)
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.zip import Zip
 from mploader.planning.dealing import check_after_lanes, generator_warning, in_lanes
 from mploader.planning.explain import explain
 from mploader.planning.record_indexing import known_length, length_of, with_record_indexes
-from mploader.sources.io.files import Options
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
 from mploader.sources.memory.range import Range
+from mploader.sources.remote.file_system import Options
 from mploader.terminal import printable
 
 AUTOTUNE = -1
@@ -275,6 +282,7 @@ class Dataset(FileSources):
         seed_globals: bool = False,
         batched: bool = False,
         dense: Any = (),
+        threads: int | None = None,
         name: str | None = None,
     ) -> Dataset:
         """What `fn` returns for each element. A tuple is passed as separate arguments.
@@ -282,11 +290,24 @@ class Dataset(FileSources):
         `fn` must not change what it returned earlier. With `seed_globals`, the generators of
         `random`, `numpy.random` and torch are seeded anew for each element. With `batched`, `fn`
         gets a run of rows of any length, as `ragged_batch` would give it, and returns as many.
+        For a function that mostly waits, each worker keeps `threads` calls going at once; for an
+        `async def`, 64 by default.
 
         >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
         ['aa', 'bbb']
         """
         fn = arguments.function("fn", fn)
+        if count := _threads(fn, threads):
+            if seed_globals:
+                raise ValueError(
+                    "calls that run at once share the global generators, so seed_globals cannot be "
+                    "used with threads or async def; use random_map"
+                )
+            if self._form(batched, dense):
+                raise ValueError(
+                    "batched=True makes one call at a time, so it takes no threads or async def"
+                )
+            return self._then(ThreadedMap, name, fn=fn, threads=count)
         if form := self._form(batched, dense):
             if seed_globals:
                 raise ValueError(
@@ -295,16 +316,24 @@ class Dataset(FileSources):
             return self._then(BatchedMap, name, fn=fn, form=form)
         return self._then(Map, name, fn=fn, seed_globals=bool(seed_globals))
 
-    def random_map(self, fn: Function, seed: int | None = None, name: str | None = None) -> Dataset:
+    def random_map(
+        self,
+        fn: Function,
+        seed: int | None = None,
+        name: str | None = None,
+        *,
+        threads: int | None = None,
+    ) -> Dataset:
         """`map`, with a `numpy.random.Generator` of the element's own as the last argument.
 
         >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.random())
         >>> list(noisy) == list(noisy)
         True
         """
-        return self._then(
-            RandomMap, name, fn=arguments.function("fn", fn), seed=arguments.seed(seed)
-        )
+        fn, seed = arguments.function("fn", fn), arguments.seed(seed)
+        if count := _threads(fn, threads):
+            return self._then(ThreadedRandomMap, name, fn=fn, seed=seed, threads=count)
+        return self._then(RandomMap, name, fn=fn, seed=seed)
 
     def filter(
         self,
@@ -702,6 +731,12 @@ def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:
     """
     arguments.amount("microseconds", microseconds)
     return lambda dataset: dataset.sleep(microseconds)
+
+
+def _threads(fn: Function, threads: int | None) -> int | None:
+    if threads is None:
+        return ASYNC_AT_ONCE if is_async(fn) else None
+    return arguments.integer("threads", threads, least=1, most=MOST_THREADS)
 
 
 def _nodes(what: str, datasets: Any) -> tuple[Node, ...]:

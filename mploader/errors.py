@@ -25,6 +25,19 @@ class CheckpointError(Error):
 class SourceError(Error):
     """A file is missing, or its content is not what its source expects."""
 
+    _in_transport = False
+
+
+def transport_error(message: str) -> SourceError:
+    """For a remote file that cannot be reached. That says nothing of its content, so it is never skipped."""
+    error = SourceError(message)
+    error._in_transport = True
+    return error
+
+
+def is_transport_error(error: BaseException) -> bool:
+    return isinstance(error, SourceError) and error._in_transport
+
 
 class ElementError(Error, ValueError):
     """An op cannot work on elements of this shape or value."""

@@ -14,10 +14,10 @@ from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar import Tar
 from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
-from mploader.sources.io.files import Options
 from mploader.sources.io.globbing import find
 from mploader.sources.records.format import DEFAULT_RECORD_BYTES
 from mploader.sources.records.stream import from_records
+from mploader.sources.remote.file_system import Options
 
 D = TypeVar("D", bound="FileSources")
 

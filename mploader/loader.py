@@ -19,13 +19,14 @@ from mploader.determinism.captured_generators import captured_generator
 from mploader.graph.node import Node, walk
 from mploader.interrupts import interrupts_deferred
 from mploader.planning.rank_pushdown import Share, lanes_of
-from mploader.planning.record_indexing import known_length
+from mploader.planning.record_indexing import known_length, make_scans
 from mploader.planning.repeated_work import repeated_work
 from mploader.profiling.stats import Stats
 from mploader.ranks.group import resolve
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.sharing.server import Server
+from mploader.sources.remote.access import DEFAULT_RETRIES, Access
 from mploader.terminal import printable
 
 
@@ -56,6 +57,10 @@ class Loader:
             "pad" gives both, by repeating elements.
         backend: "local", or "ray" for workers anywhere in a Ray cluster.
         name: Shown by `mploader top`.
+        cache_dir: A folder in which remote files and record indexes are kept, for all ranks and
+            jobs of the machine. None reads `MPLOADER_CACHE_DIR`.
+        cache_size: Its limit. None reads `MPLOADER_CACHE_SIZE`, and else means half of the free space.
+        retries: How often in a row a request for a remote file is made again.
     """
 
     def __init__(
@@ -76,6 +81,9 @@ class Loader:
         remainder: str = "drop",
         backend: str = "local",
         name: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+        retries: int = DEFAULT_RETRIES,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(
@@ -93,6 +101,7 @@ class Loader:
             backend=arguments.one_of("backend", backend, ["local", "ray"]),
             output=_output(output, device),
             name=None if name is None else str(name),
+            access=Access.of(retries, cache_dir, cache_size),
         )
         if workers is None:
             count = parse_workers(os.environ.get("MPLOADER_WORKERS") or "auto", "MPLOADER_WORKERS")
@@ -102,6 +111,9 @@ class Loader:
             _warn_of_captured_generator(dataset._node)
         remainder = arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
         rank, world_size, group = resolve(rank, world_size, distributed)
+        with settings.access.in_use():
+            settings.access.cache  # noqa: B018  # Raises if the folder cannot be used.
+            make_scans(dataset._node)
         own = RankPipeline(dataset._node, settings.seed, Share(rank, world_size, remainder), group)
         for text in repeated_work(own.root):
             warnings.warn(text, stacklevel=2)
@@ -126,7 +138,8 @@ class Loader:
             return elements
 
     def __len__(self) -> int:
-        return known_length(self._session.root)
+        with self._session.settings.access.in_use():
+            return known_length(self._session.root)
 
     def __bool__(self) -> bool:
         return True
@@ -156,13 +169,13 @@ class Loader:
 
         With lanes it covers this rank's own. If all ranks pass `gather=True`, each gets the whole.
         """
-        with self._lock:
+        with self._lock, self._session.settings.access.in_use():
             state = self._own.checkpoints.save(*self._epochs.now)
         return self._own.gathered(state) if gather else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
-        with self._lock:
+        with self._lock, self._session.settings.access.in_use():
             self._epochs.resume(*self._own.checkpoints.load(state))
             self._session.end_epoch("the loader has loaded a state since this iterator was made")
 

@@ -57,7 +57,14 @@ def _loader(pid: int, stats: Figures) -> list[RenderableType]:
         f"{percent(stats['consumer']['wait_fraction'])} of the time."
     )
     workers: list[RenderableType] = [tables.worker_table(stats["workers"]), ""] if count else []
-    return [Text(title, style="bold"), Text(rates), "", *workers, tables.op_table(stats), ""]
+    return [
+        Text(title, style="bold"),
+        *map(Text, [rates, *tables.traffic_lines(stats)]),
+        "",
+        *workers,
+        tables.op_table(stats),
+        "",
+    ]
 
 
 def watch(pid: int | None, once: bool) -> None:

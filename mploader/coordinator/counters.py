@@ -10,6 +10,7 @@ from mploader.coordinator.worker_program import Reply
 from mploader.graph.context import number_ops
 from mploader.graph.node import Node
 from mploader.graph.op_timing import OpTimer, OpTotals
+from mploader.sources.remote.access import Access
 from mploader_workers.protocol import Replied
 
 
@@ -55,8 +56,8 @@ class Span(NamedTuple):
 class Counters:
     """Written by the thread that runs the pipeline, and read by any."""
 
-    def __init__(self, root: Node, remote: bool) -> None:
-        self.remote = remote
+    def __init__(self, root: Node, remote: bool, access: Access) -> None:
+        self.remote, self.access = remote, access
         self.replies = 0
         self.occupied = 0
         """How many workers have turns now."""
@@ -100,6 +101,7 @@ class Counters:
         record.elements += len(reply.chunk)
         record.nbytes += size
         self.replies += 1
+        self.access.count(**reply.traffic)
         self.transport_seconds += event.seconds
         for number, seconds, elements, slowest in reply.op_totals:
             self._timers[number].totals.add(seconds, elements, slowest)

@@ -144,6 +144,7 @@ class Driver:
         _disowned.append(self)
 
     def _main(self) -> None:
+        self._settings.access.claim_thread()
         try:
             while not self._closing:
                 self._run_once()

@@ -27,7 +27,7 @@ class Engine:
 
     def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
         self.root, self.settings = root, settings
-        self.counters = Counters(root, remote=settings.backend != "local")
+        self.counters = Counters(root, settings.backend != "local", settings.access)
         self.consumer = ConsumerCounters()
         self.size = PoolSize(settings.memory, self.counters, self.consumer, cluster_cores(settings))
         self.size.set(workers)
@@ -48,7 +48,9 @@ class Engine:
             if driver is None:
                 execution = Execution(limits=Limits(one_at_a_time=settings.lazy_inline))
                 context = Context.of_epoch(settings.seed, epoch, self.counters.ops, execution)
-                self._feed = InlineFeed(self.root, context, position, settings.output)
+                self._feed = InlineFeed(
+                    self.root, context, position, settings.output, settings.access
+                )
             else:
                 driver.last_epoch = self.last_epoch
                 self._feed = driver.open(epoch, position)
@@ -108,6 +110,7 @@ class Engine:
             self.on_close.pop()()
         with self._lock:
             self._stop()
+        self.settings.access.close()
         if self.settings.output is not None:
             self.settings.output.close()
 

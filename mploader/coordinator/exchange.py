@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 from mploader.coordinator.scheduler import Scheduler
 from mploader.coordinator.task import Stage, Task
@@ -44,7 +45,9 @@ class Exchanges:
         if node not in self._stages:
             runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
             on_demand = any(kernel.traits.on_demand for kernel in node.kernels)
-            self._stages[node] = Stage(node.expands, runs_once, on_demand, not node.undivided)
+            self._stages[node] = Stage(
+                node.expands, runs_once, on_demand, not node.undivided, node.has_threads
+            )
         return self._stages[node]
 
     def open(
@@ -117,7 +120,10 @@ class ExchangeCursor:
         if reply.stopped or reply.is_fatal:
             self.close()
         elif task.straggled_seconds > _STRAGGLING_SECONDS and not (
-            task.finished or task.results or node.undivided
+            task.finished
+            or task.results
+            or node.undivided
+            or (node.has_threads and task.rows <= node.least_rows)
         ):
             self._share_out(task)
         else:
@@ -128,15 +134,16 @@ class ExchangeCursor:
         """The first split keeps one worker busy while others idle: cuts it anew, or the plan."""
         node, split = self._node, task.remainder()
         rows = range(split.start, split.stop, node.stride)
-        if len(rows) > 1:
+        if node.next_cut(split.start + node.stride) < split.stop:
             self._scheduler.drop(self._tasks.popleft())
             later, self._tasks = self._tasks, deque()
             # The first row goes alone, since it may be the one that expands too far.
             size = -(-len(rows) // (_PIECES_PER_WORKER * self._scheduler.pool_size))
             self._inners = split.inners
             self._stage.forget_costs()
-            for piece in [rows[:1], *(rows[i : i + size] for i in range(1, len(rows), size))]:
-                self._submit(split.chunk, piece.start, min(piece.stop, split.stop), len(piece))
+            wanted = (node.next_cut(row) for row in rows[1 :: max(size, node.least_rows)])
+            for start, stop in pairwise(sorted({split.start, *wanted, split.stop})):
+                self._submit(split.chunk, start, stop, len(range(start, stop, node.stride)))
             self._tasks += later
         elif node.fallback is not None:
             self.close()
@@ -146,25 +153,24 @@ class ExchangeCursor:
         """Cuts the splits that are wanted. Returns the input's pause if that stopped it."""
         node, source = self._node, self._source
         while not self._closed and (not self._tasks or self._scheduler.wants(self._stage)):
-            size, pause = (
-                MAX_LENGTH if node.undivided else self._stage.sizer.size * node.stride,
-                None,
-            )
+            wanted = max(self._stage.sizer.size, node.least_rows)
+            size, pause = MAX_LENGTH if node.undivided else wanted * node.stride, None
             if source is None:
                 assert node.base is not None
                 rest = indices_of(node.base, self._next_index)
                 if not rest:
                     break
                 # Splits shrink towards the end, so that all workers finish together.
-                rows = rest[
-                    : min(self._stage.sizer.size, -(-len(rest) // self._scheduler.pool_size))
-                ]
-                self._next_index = rows.stop
-                self._submit(None, rows.start, min(rows.stop, rest.stop), len(rows))
+                rows = rest[: min(wanted, -(-len(rest) // self._scheduler.pool_size))]
+                self._next_index = node.next_cut(rows.stop)
+                rows = range(rows.start, min(self._next_index, rest.stop), rest.step)
+                self._submit(None, rows.start, rows.stop, len(rows))
                 continue
             while source.available < size and not source.drained and pause is None:
                 pause = source.poll()
             whole = source.available - (0 if source.drained else source.available % node.stride)
+            if pause is not None and node.has_threads and self._tasks:
+                return pause  # A short split would leave threads idle.
             if chunk := source.take(min(size, whole)):
                 self._submit(chunk, 0, len(chunk), -(-len(chunk) // node.stride))
             if pause is not None or source.ended:

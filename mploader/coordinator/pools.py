@@ -2,12 +2,13 @@
 
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mploader.coordinator.worker_program import Program
 from mploader.delivery.output import Output
 from mploader.errors import Error, PicklingError
 from mploader.graph.node import Node, walk
+from mploader.sources.remote.access import Access
 from mploader_workers.pools.local import LocalPool
 from mploader_workers.processes.launch import CleanLauncher, ForkLauncher
 from mploader_workers.protocol import Pool
@@ -27,6 +28,7 @@ class Settings:
     lazy_inline: bool = False
     """Whether, with no workers, an element is made only when it is asked for."""
     resizable: bool = True
+    access: Access = field(default_factory=Access.of)
 
 
 def cluster_cores(settings: Settings) -> float | None:
@@ -46,7 +48,7 @@ def cluster_cores(settings: Settings) -> float | None:
 
 
 def open_pool(root: Node, settings: Settings) -> Pool:
-    program = Program(root, settings.worker_init)
+    program = Program(root, settings.worker_init, settings.access)
     try:
         if settings.backend == "ray":
             from mploader_workers.pools.ray_actors import RayPool

@@ -200,7 +200,7 @@ class Scheduler:
             return False
         if stage.on_demand and stage.tasks > TURNS_PER_WORKER * self.pool_size:
             return task.awaited and not task.turns  # There are enough to keep the workers busy.
-        return task.streaming or not task.turns
+        return (task.streaming and not stage.has_threads) or not task.turns
 
     def _usable(self, workers: Iterable[Worker]) -> list[Worker]:
         return [w for w in workers if w.index < self.pool_size and not w.dismissed]

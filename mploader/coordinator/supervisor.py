@@ -154,7 +154,9 @@ class Supervisor:
 
     def _abort(self, task: Task, failure: Failure) -> None:
         """Ends a task, and its stream, with a fatal failure after what it has delivered."""
-        self._accept(task, Reply(Chunk.of_failure(failure, None), False, True, [], [], {}), 0, 0.0)
+        self._accept(
+            task, Reply(Chunk.of_failure(failure, None), False, True, [], [], {}, {}), 0, 0.0
+        )
 
     def _on_death(self, worker: Worker, event: Died) -> None:
         self._changed = True
@@ -168,11 +170,18 @@ class Supervisor:
         suspect = (
             worker.turns[0] if worker.turns and worker.turns[0].number == activity.task else None
         )
+        # Their calls were going on in threads, and any of those may be the culprit.
+        in_threads = [
+            task for task in worker.tasks if task.stage.has_threads and task is not suspect
+        ]
         self._scheduler.remove(worker)
         self._counters.stopped(worker.index)
         if worker.dismissed:
             return
         self._counters.restarted(worker.index)
+        for task in in_threads:
+            if task.note_death(None)[1] > 1:
+                task.go_one_at_a_time()
         who = f"{worker.index} (pid {worker.pid})"
         how = f"took over {self._timeout:g} s" if worker.timed_out else faults.cause(event)
         log.warning("Worker %s %s%s; replacing it", who, how, f" {activity}" if suspect else "")

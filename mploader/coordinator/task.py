@@ -27,6 +27,8 @@ class Stage:
     """Whether its tasks are lanes: long-lived, shared out evenly, and idle until they are asked."""
     in_order: bool = False
     """Whether each of its tasks is read to its end before the next, as opposed to side by side."""
+    has_threads: bool = False
+    """Whether a task's work goes on between its turns. Two then share a worker, to keep its threads busy."""
     sizer: ChunkSizer = field(default_factory=ChunkSizer)
     reply_bytes: int = _UNSEEN_REPLY_BYTES
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +19,7 @@ from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.chunk_sizing import Limits, sparing_size
 from mploader.graph.context import Execution, Notice, number_ops
-from mploader.graph.cursor import Cursor, only
+from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.failure import Severity, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
@@ -26,6 +27,7 @@ from mploader.graph.lane import Lane
 from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
 from mploader.graph.op_timing import OpClock, OpTimer
 from mploader.graph.origins import Places, locate, places_of, remember_places
+from mploader.sources.remote.access import Access
 from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized
 
@@ -76,6 +78,7 @@ class Reply(NamedTuple):
     op_totals: list[SentTotals]
     notices: list[Notice]
     places: Places
+    traffic: dict[str, int]
 
     @property
     def is_fatal(self) -> bool:
@@ -90,10 +93,13 @@ def for_transport(chunk: Chunk, allocate: Allocate) -> Chunk:
 class Program:
     """The job that workers run: a pipeline, of which they are sent splits."""
 
-    def __init__(self, root: Node, worker_init: Callable[[int], object] | None) -> None:
+    def __init__(
+        self, root: Node, worker_init: Callable[[int], object] | None, access: Access
+    ) -> None:
         self.nodes: list[Any] = list(walk(root))  # Inputs first, so pickling does not go deep.
         self._recursion_limit = sys.getrecursionlimit()
         self._worker_init = worker_init
+        self.access = access
 
     @staticmethod
     def reduce(value: Any) -> Any:
@@ -106,6 +112,8 @@ class Program:
         self.clock = OpClock(Heartbeat(heartbeat))
         self.clock.heartbeat.claim_process()
         self.transport = OpTimer(TRANSPORT)
+        self.access = copy.copy(self.access)  # Without the counts that a fork has inherited.
+        self.access.claim_thread()
         if self._worker_init is not None:
             self._worker_init(index)
 
@@ -182,6 +190,7 @@ class OpenSplit:
             program.take_op_totals(),
             self._execution.take_notices(),
             dict(self._places),
+            program.access.take_traffic(),
         )
         self._places.clear()
         try:
@@ -206,7 +215,8 @@ class OpenSplit:
                 size += item.nbytes
                 self._made += len(item)
             if (
-                size >= limits.chunk_bytes
+                item is Pause.WAITING  # For threads, which another split may give more to do.
+                or size >= limits.chunk_bytes
                 or self._made >= enough
                 or perf_counter() > deadline
                 or (limits.one_at_a_time and (chunks or self._places))

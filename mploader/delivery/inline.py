@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from mploader.graph.context import Execution, number_ops
 from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
 from mploader.ops.slice import Take
+from mploader.sources.remote.access import Access
 from mploader.terminal import printable
 
 _POLL_SECONDS = 0.001
@@ -26,8 +27,14 @@ class InlineFeed:
     """Implements `Feed`."""
 
     def __init__(
-        self, root: Node, context: Context, position: Position, output: Output | None = None
+        self,
+        root: Node,
+        context: Context,
+        position: Position,
+        output: Output | None = None,
+        access: Access | None = None,
     ) -> None:
+        self._access = access
         # The generator must not hold this object, or dropping that would not end it.
         self._superseded = threading.Event()
         self._chunks = self._run(root, context, position, output, self._superseded)
@@ -50,7 +57,8 @@ class InlineFeed:
                 )
 
     def get(self) -> ReadyChunk | None:
-        ready = None if self._superseded.is_set() else next(self._chunks, None)
+        with nullcontext() if self._access is None else self._access.in_use():
+            ready = None if self._superseded.is_set() else next(self._chunks, None)
         # Another thread may close the generator at any moment, which looks like its end.
         if ready is None and self._superseded.is_set():
             self.close()

@@ -62,13 +62,20 @@ def sparing_size(done: int, least: int) -> int:
 class Steps:
     """Measures each step of one op, in order to size the next."""
 
-    __slots__ = ("_began", "_chunk_bytes", "_done", "_limits", "_most", "_sizer")
+    __slots__ = ("_began", "_chunk_bytes", "_done", "_least", "_limits", "_most", "_sizer")
 
     def __init__(
-        self, sizer: ChunkSizer, limits: Limits, chunk_bytes: int, sparing: bool, batched: bool
+        self,
+        sizer: ChunkSizer,
+        limits: Limits,
+        chunk_bytes: int,
+        sparing: bool,
+        batched: bool,
+        least: int,
     ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
         self._done = 0 if sparing else 4 * _MOST_ELEMENTS
+        self._least = least
         self._most = _MOST_ELEMENTS if batched else _STEP_ELEMENTS
 
     def _now(self) -> float:
@@ -76,9 +83,8 @@ class Steps:
         return time.thread_time() + perf_counter() * STEP_SECONDS / self._limits.turn_seconds / 2
 
     def size(self) -> int:
-        return self._limits.elements(
-            min(self._sizer.size, self._most, sparing_size(self._done, _FIRST_STEP_ELEMENTS))
-        )
+        size = min(self._sizer.size, self._most, sparing_size(self._done, _FIRST_STEP_ELEMENTS))
+        return self._limits.elements(max(size, self._least))
 
     def begin(self) -> None:
         self._began = self._now()

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.determinism.hashing import Keys
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
-from mploader.graph.cursor import Chunks, Cursor, Reader
-from mploader.graph.failure import Failure
+from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
+from mploader.graph.failure import Failure, Severity
 from mploader.graph.lane import ONLY_LANE, Lane
-from mploader.graph.node import Identity, Indexed, Node, Stream, indices_of, walk
+from mploader.graph.node import (
+    Identity,
+    Indexed,
+    Node,
+    Stream,
+    indices_of,
+    rows_at_once,
+    starts_calls,
+    walk,
+)
 from mploader.graph.op_timing import OpClock, OpTimer, TimedCursor
 from mploader.graph.origins import Place, Places, origins_in
 from mploader.graph.positions import Position
 
 _MOST_INNER_TIMERS = 256
 _FULL_SIZE_STREAMS = 16
+_STEPS_STARTED = 3
 
 
 @dataclass(eq=False)
@@ -71,6 +82,21 @@ class Notice(NamedTuple):
     topic: str | None = None
 
 
+class StartedCalls(Protocol):
+    def wait(self) -> bool:
+        """For a moment. Returns whether all have ended."""
+
+    def cancel(self) -> None: ...
+
+
+def not_made(request: Request) -> Chunk:
+    """Stands for elements that are only being started."""
+    failures = Rows(
+        [Failure(RuntimeError("not made yet"), Severity.UNSKIPPABLE)] * len(request.indices)
+    )
+    return Chunk(failures, request.indices.view(np.uint64), request.indices, failed=True)
+
+
 class Workers(Protocol):
     """What runs the exchanges of a plan."""
 
@@ -115,6 +141,9 @@ class Context(NamedTuple):
     lane: Lane = ONLY_LANE
     sparing: bool = False
     """Whether little of this stream may be wanted, so that work on it should start in small steps."""
+    started: dict[Any, StartedCalls] | None = None
+    """The calls that ops with threads have begun for the coming steps of an indexed cursor."""
+    only_starts: bool = False
 
     @classmethod
     def of_epoch(cls, seed: int, epoch: int, ops: Ops, execution: Execution) -> Context:
@@ -141,7 +170,9 @@ class Context(NamedTuple):
     def inside(self, outer: Node, root: Node, key: int) -> Context:
         """The context of the inner dataset that `outer` made from the element with `key`."""
         ops = number_ops(root, self.op(outer).timer)
-        return self._replace(pass_key=hashing.digest(key), branch=0, ops=ops, lane=ONLY_LANE)
+        return self._replace(
+            pass_key=hashing.digest(key), branch=0, ops=ops, lane=ONLY_LANE, started=None
+        )
 
     def side_by_side(self, count: int) -> Context:
         """The context of `count` streams that are open at once, and so must each hold less."""
@@ -185,6 +216,8 @@ class Context(NamedTuple):
     def fetch(self, node: Node, request: Request) -> Chunk:
         """Elements of an indexed node."""
         assert isinstance(node, Indexed)
+        if self.only_starts:
+            return node.get(request, self) if starts_calls(node) else not_made(request)
         timer, clock = self.op(node).timer, self.execution.clock
         previous = clock.switch(timer)
         try:
@@ -205,14 +238,55 @@ class Context(NamedTuple):
         return self.timed(node, node.stream(self, position))
 
     def open_range(self, node: Node, indices: range) -> Chunks:
+        if starts_calls(node):
+            yield from self._replace(started={}, only_starts=False)._overlapped(node, indices)
+            return
         steps = self.steps(node)
         while wanted := indices[: steps.size()]:
             steps.begin()
-            numbers = np.arange(len(wanted), dtype=np.int64) * wanted.step + wanted.start
-            chunk = self.fetch(node, Request(numbers, self.pass_key))
+            chunk = self._fetch_range(node, wanted)
             steps.end(len(wanted), chunk.nbytes)
             indices = indices[len(wanted) :]
-            yield chunk.at(positions.counted(wanted.start, wanted.step))
+            yield chunk
+
+    def _fetch_range(self, node: Node, wanted: range) -> Chunk:
+        numbers = np.arange(len(wanted), dtype=np.int64) * wanted.step + wanted.start
+        chunk = self.fetch(node, Request(numbers, self.pass_key))
+        return chunk.at(positions.counted(wanted.start, wanted.step))
+
+    def _overlapped(self, node: Node, indices: range) -> Chunks:
+        """Starts each step's calls while the step before is under way, so that threads never run dry.
+
+        To start a step, it is fetched with `only_starts`. Ops with threads then begin their calls,
+        and they and all other ops give failures, on which nothing above does any work.
+        """
+        steps, started, limits = self.steps(node), self.started, self.execution.limits
+        assert started is not None
+        queue: deque[tuple[range, list[StartedCalls]]] = deque()
+        try:
+            while indices or queue:
+                while indices and len(queue) < (1 if limits.one_at_a_time else _STEPS_STARTED):
+                    wanted, before = indices[: steps.size()], len(started)
+                    if not limits.one_at_a_time:
+                        self._replace(only_starts=True)._fetch_range(node, wanted)
+                    queue.append((wanted, list(started.values())[before:]))
+                    indices = indices[len(wanted) :]
+                wanted, its_calls = queue.popleft()
+                steps.begin()
+                for calls in its_calls:
+                    while not calls.wait():
+                        yield self.pause_for_threads
+                chunk = self._fetch_range(node, wanted)
+                steps.end(len(wanted), chunk.nbytes)
+                yield chunk
+        finally:
+            for calls in started.values():
+                calls.cancel()
+
+    @property
+    def pause_for_threads(self) -> Pause:
+        """A worker ends its turn at a wait. Elsewhere, nobody would say when to ask again."""
+        return Pause.BUSY if self.execution.unsent_places is None else Pause.WAITING
 
     def timed(self, node: Node, cursor: Cursor) -> Cursor:
         return TimedCursor(cursor, self.op(node).timer, self.execution.clock)
@@ -220,7 +294,12 @@ class Context(NamedTuple):
     def steps(self, node: Node) -> Steps:
         sizer = self.op(node).timer.sizer
         return Steps(
-            sizer, self.execution.limits, self.chunk_bytes, self.sparing, node.traits.batched
+            sizer,
+            self.execution.limits,
+            self.chunk_bytes,
+            self.sparing,
+            node.traits.batched,
+            rows_at_once(node),
         )
 
 

@@ -11,14 +11,14 @@ import errno
 import reprlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from mploader.errors import FunctionError
-from mploader.terminal import printable, printable_lines
+from mploader.errors import FunctionError, is_transport_error
+from mploader.terminal import printable, printable_lines, without_secrets
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _MOST_CAUSES = 8
@@ -38,15 +38,24 @@ class Severity(IntEnum):
     FATAL = 3
 
 
-def is_shortage(error: BaseException | None) -> bool:
-    """Whether it comes of a lack of descriptors or memory, and so says nothing about the data."""
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
     for _ in range(_MOST_CAUSES):
-        if isinstance(error, MemoryError) or (
-            isinstance(error, OSError) and error.errno in _SHORTAGES
-        ):
-            return True
-        error = None if error is None else error.__cause__
-    return False
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether it comes of a lack of descriptors or memory, and so says nothing about the data."""
+    return any(
+        isinstance(each, MemoryError) or (isinstance(each, OSError) and each.errno in _SHORTAGES)
+        for each in _causes(error)
+    )
+
+
+def is_transport_fault(error: BaseException) -> bool:
+    return any(map(is_transport_error, _causes(error)))
 
 
 class Failure:
@@ -65,6 +74,8 @@ class Failure:
             error if isinstance(error, Exception) and not _ends_loops(error) else _wrap(error)
         )
         self.severity = max(severity, Severity.UNSKIPPABLE) if is_shortage(error) else severity
+        if is_transport_fault(error):
+            self.severity = max(severity, Severity.PASSING)
         self.where = where
         self.trace = trace
         self.sharpen: Callable[[str], str] | None = None
@@ -186,6 +197,8 @@ class _Preview(reprlib.Repr):
         self.maxlevel = 2
 
     def repr1(self, x: Any, level: int) -> str:
+        if type(x) is str:
+            x = without_secrets(x)  # Before it is cut, and no longer looks like a URL.
         if isinstance(x, np.ndarray):
             return f"<{x.dtype} array of shape {x.shape}>"
         return super().repr1(x.item() if isinstance(x, np.generic) else x, level)

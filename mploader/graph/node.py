@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
@@ -45,6 +45,12 @@ class Traits(NamedTuple):
     """What it makes of one element may be too much for one worker."""
     granule: int = 1
     """A kernel's input may be cut only at multiples of this."""
+    cuts: Sequence[int] | None = None
+    """Or only at these indices, the last of which is its length."""
+    at_once: int = 1
+    """It mostly waits, and can do so for this many elements together."""
+    has_threads: bool = False
+    """It can start on elements before they are asked for; see `Context._overlapped`."""
     pinned: bool = False
     """A kernel's element must go to the worker whose index is its origin."""
     on_demand: bool = False
@@ -119,6 +125,15 @@ class Node(_Fields):
     @cached_property
     def _has_lanes(self) -> bool:
         return self.traits.makes_lanes or any(node._has_lanes for node in self.inputs)
+
+    @cached_property
+    def _at_once(self) -> int:
+        below = max((node._at_once for node in self.inputs if node.indexed), default=1)
+        return max(self.traits.at_once, -(-below // self.traits.granule))
+
+    @cached_property
+    def _starts_calls(self) -> bool:
+        return self.traits.has_threads or any(node._starts_calls for node in self.inputs)
 
     @cached_property
     def label(self) -> str:
@@ -215,6 +230,21 @@ def describe_parameters(node: Node) -> str:
     """Those that are set, for people."""
     items = parameters(node).items()
     return ", ".join(f"{k}={v}" for k, v in items if v is not None and v is not False)
+
+
+def is_endless(node: Node) -> bool:
+    """Spares a scan of files where nothing could make it so."""
+    counts = (vars(each).get("count") for each in walk(node))
+    return INFINITE in counts and node.cardinality == INFINITE
+
+
+def rows_at_once(node: Node) -> int:
+    """How many of its elements must be asked for together, for the waits behind them to overlap."""
+    return node._at_once
+
+
+def starts_calls(node: Node) -> bool:
+    return node._starts_calls
 
 
 def has_lanes(node: Node) -> bool:

@@ -116,7 +116,7 @@ class _Buffer:
 
     def _used(self) -> Indices:
         slots = self._slots[: min(self.read, self._size)]
-        return slots[slots != _NO_SLOT]
+        return np.compress(slots != _NO_SLOT, slots)
 
     def _put(self, chunk: Chunk) -> Indices:
         reused, self._spare = self._spare[: len(chunk)], self._spare[len(chunk) :]

@@ -12,7 +12,7 @@ from mploader.graph import Chunk, Context, positions
 from mploader.graph.chunk import join
 from mploader.graph.cursor import only
 from mploader.graph.kernel import Chain, Elementwise
-from mploader.graph.node import Traits, is_costly
+from mploader.graph.node import Traits, is_costly, rows_at_once
 from mploader.graph.origins import Places, places_of, remember_places
 from mploader.ops.batch import Batch, batch_of
 
@@ -65,7 +65,12 @@ class Unbundle(Elementwise):
 
     @property
     def traits(self) -> Traits:
-        return Traits(costly=any(map(is_costly, self.maps)), helper=(None, *self.maps)[-1])
+        at_once = -(-2 * max(map(rows_at_once, self.maps), default=0) // self.batch.size)
+        return Traits(
+            costly=any(map(is_costly, self.maps)),
+            helper=(None, *self.maps)[-1],
+            at_once=max(1, at_once),
+        )
 
     @cached_property
     def label(self) -> str:

@@ -8,7 +8,7 @@ from mploader.columns.types import Rows
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
 from mploader.graph.failure import Severity
-from mploader.graph.node import INFINITE, Indexed, Stream, Traits, walk
+from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.sources.file_source import FileSource
 from mploader.terminal import printable
@@ -70,7 +70,7 @@ class ReplaceErrors(Indexed):
                 f"replace=True needs an indexed dataset, and {printable(culprit.label)} makes this "
                 f"one a stream; {advice}leave out replace"
             )
-        if self.cardinality == INFINITE:
+        if is_endless(self):
             raise ValueError("replace=True needs a finite dataset; move it before repeat()")
 
     def get(self, request: Request, context: Context) -> Chunk:

@@ -25,9 +25,12 @@ class Map(Elementwise):
 class RandomMap(Elementwise):
     kind = "random_map"
     shown = ("seed",)
-    traits = Traits(random=True)
 
     seed: int | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(random=True)
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         return call_with_generator(self, context, chunk, self.fn, self.seed)

@@ -45,7 +45,7 @@ class Repeat(Indexed, Stream):
         return length if length < 0 else length * self.count
 
     def check(self) -> None:
-        if self.cardinality > MAX_LENGTH:
+        if self.count != INFINITE and self.cardinality > MAX_LENGTH:
             raise ValueError("a dataset holds at most 2**63 - 1 elements; repeat() is endless")
 
     def _pass_key(self, pass_key: Any, number: Any) -> Any:

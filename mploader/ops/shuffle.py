@@ -4,7 +4,7 @@ from typing import Any
 
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
-from mploader.graph.node import INFINITE, Indexed, Node, Traits, walk
+from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.sources.records.blocks import BlockReader
 from mploader.terminal import printable
 
@@ -40,7 +40,7 @@ class Shuffle(Reordering, Indexed):
                 f"shuffle() needs an indexed dataset, and {printable(culprit.label)} makes this "
                 f"one a stream; {advice}"
             )
-        if self.cardinality == INFINITE:
+        if is_endless(self):
             raise ValueError(
                 "shuffle() cannot permute an endless dataset; "
                 "give shuffle a buffer_size, or move it before repeat()"

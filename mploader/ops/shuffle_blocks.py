@@ -136,6 +136,7 @@ class ShuffleBlocks(Reordering, Kernel):
         with ExitStack() as stack:
             readers = []
             for block, start in zip(blocks, starts, strict=True):
+                self.source.prefetch(*self.source.locate(block), start and start[0], each)
                 rows = context.timed(self.source, self.source.open_block(block, share, start, each))
                 readers.append(stack.enter_context(Reader(rows, start)))
             while True:

@@ -1,14 +1,18 @@
 """The node that stands in a plan wherever work goes to workers."""
 
+from bisect import bisect_left
 from functools import cached_property
 
 from mploader.graph import Context, Position
 from mploader.graph.cursor import Cursor
 from mploader.graph.kernel import Kernel
-from mploader.graph.node import Identity, Node, Stream, indices_of
+from mploader.graph.node import Identity, Node, Stream, indices_of, rows_at_once, walk
 
 EXCHANGES = Identity()
 """Statistics count all exchanges as one op."""
+
+
+_STEPS_A_SPLIT = 4
 
 
 class Exchange(Stream):
@@ -30,6 +34,28 @@ class Exchange(Stream):
         if self.base is not None:
             return indices_of(self.base).step
         return max(kernel.traits.granule for kernel in self.kernels)
+
+    @cached_property
+    def least_rows(self) -> int:
+        """Of a split, in strides: enough for waits to overlap, where the work is waiting."""
+        nodes = [
+            *filter(None, [self.base]),
+            *self.kernels[: next((n for n, e in enumerate(self.expands, 1) if e), None)],
+        ]
+        wanted = max(map(rows_at_once, nodes))
+        return (
+            1 if wanted == 1 else -(-_STEPS_A_SPLIT * wanted // (1 if self.base else self.stride))
+        )
+
+    @cached_property
+    def has_threads(self) -> bool:
+        nodes = [*self.kernels, *(walk(self.base) if self.base else ())]
+        return any(node.traits.has_threads for node in nodes)
+
+    def next_cut(self, index: int) -> int:
+        """The first place from `index` on at which a split may end."""
+        cuts = self.kernels[0].traits.cuts if self.kernels and self.base else None
+        return index if cuts is None else cuts[min(bisect_left(cuts, index), len(cuts) - 1)]
 
     @cached_property
     def expands(self) -> list[bool]:

@@ -38,6 +38,13 @@ def _rebuilt(node: Node, inputs: tuple[Node, ...]) -> Node:
     return with_inputs(node, inputs)
 
 
+def make_scans(root: Node) -> None:
+    """Those that the pipeline needs and has not made yet, so that no worker has to."""
+    for node in walk(root):
+        if isinstance(node, IndexedRecords):
+            node.cardinality  # noqa: B018
+
+
 def length_of(root: Node) -> int:
     """The cardinality, found by scanning no more records than it depends on."""
 

@@ -13,6 +13,7 @@ from mploader.coordinator.engine import Engine
 from mploader.delivery.consumer_counters import ConsumerCounters
 from mploader.graph.node import Node, walk
 from mploader.graph.origins import name_origin
+from mploader.sources.remote.access import Traffic
 
 _SLOWEST_SHOWN = 5
 
@@ -90,6 +91,7 @@ class Stats:
     """The coordinator's time in cutting splits and ordering their results."""
     consumer: ConsumerStats
     slowest: list[SlowElement]
+    remote: Traffic
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -130,6 +132,7 @@ def take_stats(engine: Engine) -> Stats:
         exchange_seconds=totals.exchange_seconds,
         consumer=_consumer(consumer, seconds),
         slowest=heapq.nlargest(_SLOWEST_SHOWN, slow, key=lambda element: element.seconds),
+        remote=dataclasses.replace(counters.access.traffic),
     )
 
 

@@ -104,7 +104,17 @@ def summary(stats: Figures) -> Text:
         lines.append(
             f"Skipped elements: {stats['skipped']:,}. Worker restarts: {stats['restarts']:,}."
         )
-    return Text("\n".join(lines))
+    return Text("\n".join(lines + traffic_lines(stats)))
+
+
+def traffic_lines(stats: Figures) -> list[str]:
+    remote = stats.get("remote", {})  # `top` may be shown a job of an earlier release.
+    if not any(remote.values()):
+        return []
+    return [
+        f"Fetched {size(remote['bytes'])} in {remote['requests']:,} requests, with {remote['retries']:,} "
+        f"retries. Cache hits: {remote['cache_hits']:,} ({size(remote['cache_bytes'])})."
+    ]
 
 
 def stats_report(stats: Figures) -> RenderableType:

@@ -34,6 +34,10 @@ def judge(runs: list[Figures], step_seconds: float, cores: float) -> Figures:
         f"The {'slowest op' if bound in ('consumer', 'coordinator') else 'bottleneck'} is {top['name']}: "
         f"{duration(top['seconds_per_element'])} an element, {percent(top['share'])} of the ops' time."
     )
+    if bound == "waiting" and not best["remote"]["bytes"]:
+        lines.append(
+            "If its function is thread-safe, pass threads=64 to its map, so that the waits overlap."
+        )
     count, most = chosen["worker_count"], max(run["worker_count"] for run in runs)
     verdict = f"close to the best of {rate(best['elements_per_second'])}."
     if chosen is best:

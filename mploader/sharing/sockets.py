@@ -3,30 +3,20 @@
 import fcntl
 import os
 import socket
-import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mploader.errors import Error
+from mploader.private_folder import private_folder
 from mploader_workers import system
 
 
 def folder() -> Path:
     """Not under TMPDIR or XDG_RUNTIME_DIR, which differ between a job and its user's shell."""
     path = Path(os.environ.get("MPLOADER_RUNTIME_DIR") or f"/tmp/mploader-{os.getuid()}")
-    try:
-        path.mkdir(mode=0o700, exist_ok=True)
-        status = path.lstat()
-    except OSError as error:
-        raise Error(f"cannot use {path}: {error.strerror}; set MPLOADER_RUNTIME_DIR") from None
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise Error(
-            f"{path} must be a folder of your own with mode 700; or set MPLOADER_RUNTIME_DIR"
-        )
-    return path
+    return private_folder(path, "set MPLOADER_RUNTIME_DIR")
 
 
 @contextmanager

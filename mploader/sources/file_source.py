@@ -1,23 +1,35 @@
 """What all sources over a list of files have in common."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 from mploader.graph.node import Traits
 from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import File, fingerprint
+from mploader.sources.remote.access import REQUESTS_AT_ONCE
+
+# Fetching for an epoch that may never be asked for would cost money.
+REMOTE_TRAITS = Traits(costly=True, at_once=REQUESTS_AT_ONCE, may_run_early=False)
 
 
 class FileSource(HasEvidence):
     shown: ClassVar[tuple[str, ...]] = ("files",)
-    traits = Traits(costly=True)
 
     file_list: tuple[File, ...]
 
     @property
+    def traits(self) -> Traits:
+        return REMOTE_TRAITS if self.is_remote else Traits(costly=True)
+
+    @property
     def files(self) -> str:
         return fingerprint([file.size for file in self.file_list])
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(file.remote is not None for file in self.file_list)
 
     @property
     def settings(self) -> str:

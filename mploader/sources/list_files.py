@@ -1,13 +1,14 @@
 """`list_files`."""
 
+from functools import cached_property
 from typing import Any
 
-from mploader.graph.node import Node
+from mploader.graph.node import Node, Traits
 from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.file_sample import FileSample
-from mploader.sources.io.files import FileSystem, Options
-from mploader.sources.io.globbing import match, new_listing, patterns_of
+from mploader.sources.io.globbing import match, new_listing
 from mploader.sources.memory.from_tensors import FromTensorSlices
+from mploader.sources.remote.file_system import FileSystem, Options
 
 
 class FileList(FromTensorSlices, HasEvidence):
@@ -15,6 +16,14 @@ class FileList(FromTensorSlices, HasEvidence):
 
     options: Options
     listing: int
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            may_run_early=not any(
+                "://" in path for path in (self.tensors[0], self.tensors[len(self.tensors) - 1])
+            )
+        )
 
     def evidence(self, brief: bool) -> FileSample:
         return FileSample.of(
@@ -26,7 +35,7 @@ class FileList(FromTensorSlices, HasEvidence):
 
 
 def list_files(patterns: Any, options: Options, name: str) -> Node:
-    paths = sorted({path for each in patterns_of(patterns) for path in match(each, options)})
+    paths = sorted({found.url for found in match(patterns, options)})
     return FileList(
         tensors=paths, count=len(paths), options=options, listing=new_listing(), name=name
     )

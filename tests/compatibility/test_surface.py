@@ -51,7 +51,9 @@ def member_entries(name, cls, inherited=object):
         if member.startswith("_") and member not in PROTOCOLS:
             continue
         value = inspect.getattr_static(cls, member)
-        if value is inspect.getattr_static(inherited, member, None):
+        if value is inspect.getattr_static(inherited, member, None) or value is vars(tuple).get(
+            member
+        ):
             continue
         path = f"{name}.{member}"
         if isinstance(value, (staticmethod, classmethod)):

@@ -73,7 +73,7 @@ def test_epochs_around_a_state():
 def test_an_indexed_pipeline_resumes_without_replay(calls):
     dataset = Dataset.range(10**12).shuffle().map(calls)
     with Loader(dataset, 2) as loader:
-        loader.load_state_dict(loader._checkpoints.save(0, 10**9))
+        loader.load_state_dict(loader._own.checkpoints.save(0, 10**9))
         got = list(islice(loader, 3))
     made = len(calls.values)
     assert got == list(dataset.skip(10**9).take(3))

@@ -134,6 +134,11 @@ def ragged_batch(rng):
 
 
 @op
+def threaded_map(rng):
+    return lambda d: d.map(lambda x: x * 3 % 997, threads=3), lambda xs: [x * 3 % 997 for x in xs]
+
+
+@op
 def flat_map(rng):
     fn = inner(rng)
     return lambda d: d.flat_map(fn), lambda xs: [y for x in xs for y in run_of(x)]

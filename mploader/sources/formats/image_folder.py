@@ -4,6 +4,8 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,15 @@ from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.graph.user_calls import call_each
+from mploader.sources.file_source import REMOTE_TRAITS
 from mploader.sources.io.damage import reaching, require
 from mploader.sources.io.file_sample import Address, FileSample
-from mploader.sources.io.files import File, FileSystem, Options, fingerprint
-from mploader.sources.io.globbing import match, new_listing, patterns_of
+from mploader.sources.io.files import File, fingerprint
+from mploader.sources.io.globbing import match, new_listing
+from mploader.sources.io.remote_glob import walk, with_sizes
 from mploader.sources.memory.packed_text import packed_if_long
+from mploader.sources.remote.access import side_by_side
+from mploader.sources.remote.file_system import FileSystem, Options
 from mploader.terminal import printable
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif")
@@ -30,10 +36,15 @@ def _walk(system: FileSystem, root: str) -> Iterator[tuple[str, dict[str, int]]]
     if system.is_local:
         yield from _walk_local(root, ())
         return
-    for folder, folders, entries in system.fs.walk(root, detail=True):
-        for name in [name for name in folders if name.startswith(".")]:
-            del folders[name]
-        yield folder, {name: info["size"] for name, info in entries.items() if _is_image(name)}
+    entries = walk(system, root, lambda folder, _: not os.path.basename(folder).startswith("."))
+    folders: dict[str, dict[str, int]] = {root: {}}
+    for path, entry in with_sizes(system, entries, _is_image).items():
+        folder, _, name = path.rpartition("/")
+        if entry.is_folder and not name.startswith("."):
+            folders.setdefault(path, {})
+        elif _is_image(name):
+            folders.setdefault(folder, {})[name] = entry.size or 0
+    yield from folders.items()
 
 
 def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict[str, int]]]:
@@ -58,7 +69,7 @@ def _is_image(name: str) -> bool:
 
 def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
     image = require("PIL.Image", "pillow", "from_image_folder")
-    urls = [url for root in patterns_of(roots) for url in match(root, options, "directory")]
+    urls = [found.url for found in match(roots, options, "directory")]
     classes: dict[str, list[tuple[int, str, int]]] = {}
     systems = []
     for url in urls:
@@ -89,6 +100,7 @@ def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
         labels=np.array(labels),
         owners=np.array(owners, np.int32),
         paths=list(paths),
+        sizes=np.array(sizes),
         files=fingerprint(sizes),
         listing=new_listing(),
         open_image=image.open,
@@ -99,15 +111,19 @@ def from_image_folder(roots: Any, options: Options, name: str | None) -> Node:
 class ImageFolder(IndexedSource, HasEvidence):
     kind = "from_image_folder"
     shown = ("files",)
-    traits = Traits(costly=True)
 
     systems: list[FileSystem]
     owners: Any
     paths: list[str]
     labels: Any
+    sizes: Any
     files: str
     listing: int
     open_image: Any
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(costly=True) if self.systems[0].is_local else REMOTE_TRAITS
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"paths": packed_if_long(self.paths)}
@@ -121,14 +137,30 @@ class ImageFolder(IndexedSource, HasEvidence):
     def spec(self, of: SpecOf) -> Any:
         return {"image": Spec((None, None, 3), np.dtype(np.uint8)), "label": INT64}
 
-    def _load(self, index: int) -> dict[str, Any]:
-        system, path = self._address(index)
-        with (
-            reaching(File(system, path, 0)),
-            self.open_image(io.BytesIO(system.fs.cat_file(path))) as image,
-        ):
-            return {"image": np.array(image.convert("RGB")), "label": self.labels[index]}
+    def _file(self, index: int) -> File:
+        return File(*self._address(index), int(self.sizes[index]))
+
+    def _fetch(self, index: int) -> bytes | Exception:
+        file = self._file(index)
+        try:
+            return (
+                Path(file.path).read_bytes()
+                if file.remote is None
+                else file.read_ranges([0], [file.size])[0]
+            )
+        except Exception as error:
+            return error
+
+    def _load(self, fetched: dict[int, bytes | Exception], index: int) -> dict[str, Any]:
+        with reaching(self._file(index)):
+            content = fetched[index] if index in fetched else self._fetch(index)
+            if isinstance(content, Exception):
+                raise content
+            with self.open_image(io.BytesIO(content)) as image:
+                return {"image": np.array(image.convert("RGB")), "label": self.labels[index]}
 
     def get(self, request: Request, context: Context) -> Chunk:
+        wanted = [] if self.systems[0].is_local else request.indices.tolist()
+        fetched = dict(zip(wanted, side_by_side(self._fetch, wanted), strict=True))
         indices = Chunk(Dense(request.indices, PYTHON), request.keys(context), request.indices)
-        return call_each(self, context, indices, self._load)
+        return call_each(self, context, indices, partial(self._load, fetched))

@@ -25,6 +25,7 @@ from mploader.sources.io.files import File
 from mploader.sources.io.local_file import check_size
 from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
 from mploader.sources.records.stream import from_records
+from mploader.sources.remote.access import side_by_side
 
 _SURPLUS = (
     "there is more in it than its header promises, which is left out. If numpy.save was called "
@@ -35,7 +36,7 @@ _SURPLUS = (
 def from_npy(files: tuple[File, ...], max_record_bytes: int, name: str | None) -> Node:
     if any(file.compression for file in files):
         return from_records(files, StreamedNpy(max_record_bytes=max_record_bytes), name)
-    return Npy(file_list=files, headers=tuple(map(_header_or_error, files)), name=name)
+    return Npy(file_list=files, headers=tuple(side_by_side(_header_or_error, files)), name=name)
 
 
 def _header_or_error(file: File) -> NpyHeader | str:
@@ -128,7 +129,6 @@ class Npy(FileSource, Indexed):
         if not (len(rows) and header.row_bytes):
             return Dense(np.empty((len(rows), *shape), header.dtype), form)
         if not file.system.is_local:
-            # One request for each run of neighbouring rows.
             cuts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
             starts = header.offset + rows[cuts] * header.row_bytes
             ends = starts + np.diff(cuts, append=len(rows)) * header.row_bytes

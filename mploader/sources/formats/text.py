@@ -16,11 +16,10 @@ from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File
-from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
+from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab
 
 _READ_BYTES = 1 << 17
-_OVERSHOOT_BYTES = 1 << 13
 _JSON_ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[{"]')
 _ONE_DOCUMENT = "it looks like one JSON document, and not one value a line"
 
@@ -66,6 +65,10 @@ class Lines(Format):
     def _is_wide(self) -> bool:
         return b"\r\n".decode(self.encoding, "replace") != "\r\n"
 
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        return *super().layout, self.encoding
+
     def for_counting(self) -> Format:
         return Lines(encoding=self.encoding, max_record_bytes=self.max_record_bytes)
 
@@ -73,8 +76,8 @@ class Lines(Format):
         return file.compression is None and not self._is_wide
 
     @contextmanager
-    def open(self, file: File) -> Iterator[ByteStream]:
-        with file.open() as data:
+    def open(self, file: File, peek: bool = False) -> Iterator[ByteStream]:
+        with file.open(peek) as data:
             yield ByteStream(_Recoded(data, self.encoding)) if self._is_wide else data
 
     def read(
@@ -90,7 +93,9 @@ class Lines(Format):
         offset, rest, foreign = data.offset, b"", start > 0
         while offset < stop:
             size = min(
-                self.read_bytes, data.bytes_at_once, abs(likely_stop - offset) + _OVERSHOOT_BYTES
+                self.read_bytes,
+                data.bytes_at_once,
+                abs(likely_stop - data.offset) + OVERSHOOT_BYTES,
             )
             # A decompressor loses the output of the call that meets damage, so its calls never vary.
             size = _READ_BYTES if data.size is None else size
@@ -120,7 +125,7 @@ class Lines(Format):
 
     def _check_start(self, file: File) -> bytes:
         """Refuses a file that is plainly not text of this encoding. Returns its first bytes."""
-        with self.open(file) as data:
+        with self.open(file, peek=True) as data:
             head = data.read(HEAD_BYTES)
         refuse_other_content(head)
         return head
@@ -177,7 +182,10 @@ class JsonLines(Lines):
         )
 
     def _has_one_line(self, file: File) -> bool:
-        with self.open(file) as data, suppress(Exception):  # Reading it will meet any damage again.
+        with (
+            self.open(file, peek=True) as data,
+            suppress(Exception),
+        ):  # Reading it will meet any damage again.
             lines = (
                 line for raw in self.read(file, data, 0, NO_STOP, True) for line in raw.records
             )

@@ -6,7 +6,6 @@ from mploader.graph import Context
 from mploader.graph.chunk_sizing import sparing_size
 from mploader.graph.heartbeat import beat
 from mploader.sources.io.damage import Damage
-from mploader.sources.io.local_file import check_size
 
 _MOST_AT_ONCE = 1 << 22
 _LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE, _BYTES_AT_ONCE = 1 << 12, 1 << 15, 1 << 20
@@ -16,11 +15,11 @@ _MOST_BUFFERED = 1 << 18
 class ByteStream:
     """A stream that gives all the bytes before an error, and only then raises it.
 
-    It can seek if its `size` is known. If `strict`, to end before that size is an error.
+    It can seek if its `size` is known.
     """
 
-    def __init__(self, stream: Any, size: int | None = None, strict: bool = False) -> None:
-        self.size, self._strict = size, strict
+    def __init__(self, stream: Any, size: int | None = None) -> None:
+        self.size = size
         self.offset = 0
         self._most_bytes = self._first_bytes = _BYTES_AT_ONCE
         self._run_start = 0
@@ -59,15 +58,13 @@ class ByteStream:
         # Small reads in a row are served from ever larger ones. A decompressor has its own buffer.
         ahead = (
             0
-            if self.size is None
+            if self.size is None or count >= _LEAST_BYTES_AT_ONCE
             else min(_MOST_BUFFERED, self._most_bytes, (self.offset - self._run_start) // 4)
         )
         beat()
         try:
             while count > 0 and self._error is None:
                 if not (piece := self._read(min(max(count, ahead), _MOST_AT_ONCE))):
-                    if self._strict and self.offset < (self.size or 0):
-                        check_size(self.size or 0, self.offset)
                     break
                 if len(piece) > count and ahead:
                     self._buffer, self._used, piece = piece, count, piece[:count]

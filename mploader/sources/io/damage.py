@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mploader.errors import SourceError
+from mploader.errors import SourceError, is_transport_error
 from mploader.graph import Failure
-from mploader.graph.failure import Severity, is_shortage
+from mploader.graph.failure import Severity, is_shortage, is_transport_fault
 from mploader.terminal import printable
 
 
@@ -37,6 +37,8 @@ def reaching(place: object) -> Iterator[None]:
 
 
 def source_error(place: object, error: BaseException) -> SourceError:
+    if isinstance(error, SourceError) and is_transport_error(error):
+        return error
     text = str(error) if isinstance(error, Damage) else f"{type(error).__name__}: {error}"
     if isinstance(error, EOFError):
         text = f"the file is cut off ({error})"
@@ -51,8 +53,13 @@ def lacks_resources(error: BaseException) -> bool:
     return is_shortage(error) or "Allocation error" in str(error)  # As zstd words it.
 
 
+def may_pass(error: BaseException) -> bool:
+    """Whether the same read may succeed later. Nothing may be kept or skipped because of such an error."""
+    return lacks_resources(error) or is_transport_fault(error)
+
+
 def source_failure(place: object, error: BaseException) -> Failure:
-    severity = Severity.PASSING if lacks_resources(error) else Severity.ELEMENT
+    severity = Severity.PASSING if may_pass(error) else Severity.ELEMENT
     return Failure(
         error if isinstance(error, SourceError) else source_error(place, error), severity
     )
@@ -60,6 +67,6 @@ def source_failure(place: object, error: BaseException) -> Failure:
 
 def lasting(place: object, error: BaseException) -> SourceError:
     """The error to keep in place of a file's content. One that may pass is raised instead."""
-    if lacks_resources(error):
+    if may_pass(error):
         raise source_error(place, error)
     return source_error(place, error)

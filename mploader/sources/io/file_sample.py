@@ -1,6 +1,7 @@
 """The evidence that files are those that a state was saved with: a hash of the two ends of each."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,17 @@ import numpy as np
 
 from mploader.graph.heartbeat import beat
 from mploader.graph.saving.position_shapes import anything, fits
-from mploader.sources.io.files import File, FileSystem
+from mploader.sources.io.files import File
+from mploader.sources.remote.access import side_by_side
+from mploader.sources.remote.fetching import stat
+from mploader.sources.remote.file_system import FileSystem
+from mploader.sources.remote.stores import Entry
 from mploader.terminal import printable
 
 _END_BYTES = 4096
 _MOST_LOCAL, _MOST_REMOTE, _MOST_BRIEF = 4096, 64, 16
 _GROUPS = 16
-_AT_ONCE = 16
+_WORTH_A_DOWNLOAD_BYTES = 1 << 20
 _SAMPLES_KEPT = 4096
 
 Address = tuple[FileSystem, str]
@@ -86,23 +91,26 @@ class FileSample:
     def _groups(self, count: int) -> list[tuple[str | None, list[int]]]:
         rows = _spread(self.count, count)
         groups = [group.tolist() for group in np.array_split(rows, min(count, _GROUPS))]
-        if len(groups) == 1:
-            return [(self._hash(rows), rows)]
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
-            return list(zip(threads.map(self._hash, groups), groups, strict=True))
+        return list(zip(side_by_side(self._hash, groups), groups, strict=True))
 
     def _hash(self, rows: list[int]) -> str | None:
         digest = hashlib.sha256()  # A CRC would cancel out against the one at the end of a .gz.
         try:
             for system, path in map(self.address, rows):
                 beat()
-                fs = system.fs
-                with fs.open(path, "rb", block_size=_END_BYTES) as stream:
-                    head = stream.read(_END_BYTES)
-                    stream.seek(max(len(head), stream.size - _END_BYTES))
-                    digest.update(b"%d %b%b" % (stream.size, head, stream.read(_END_BYTES)))
+                size, version, _ = (
+                    Entry(os.path.getsize(path)) if system.is_local else stat(system, path)
+                )
+                file = File(system, path, size or 0, version=version)
+                if (
+                    file.size > _WORTH_A_DOWNLOAD_BYTES
+                    and file.remote
+                    and not file.remote.has_ranges
+                ):
+                    return None
+                cut = min(file.size, _END_BYTES)
+                ends = file.read_ranges([0, max(cut, file.size - _END_BYTES)], [cut, file.size])
+                digest.update(b"%d %b%b" % (file.size, ends[0], ends[1]))
         except Exception:
             # Saving must not fail for this, and reading the file will say what is wrong.
             return None

@@ -10,52 +10,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.compression import decompressed
 from mploader.sources.io.damage import Damage
-from mploader.sources.io.local_file import LocalFile, check_size
-
-Options = dict[str, Any] | None
-
-_REMOTE_BLOCK_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class FileSystem:
-    """How to make a file system. The object itself may hold connections, which no fork can use."""
-
-    kind: Any
-    args: tuple[Any, ...]
-    options: dict[str, Any]
-
-    @classmethod
-    def of(cls, url: str, options: Options) -> tuple[FileSystem, str]:
-        import fsspec
-        from fsspec.implementations.local import LocalFileSystem, make_path_posix
-
-        if "://" not in url:  # To fsspec, a "::" in a name would chain two URLs.
-            return cls(LocalFileSystem, (), {}), make_path_posix(os.path.join(".", url))
-        try:
-            fs, path = fsspec.url_to_fs(url, **(options or {}))
-        except (ImportError, ValueError) as error:
-            package = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
-            scheme = url.partition("://")[0]
-            advice = f"; run `pip install {package[scheme]}`" if scheme in package else ""
-            raise SourceError(f"cannot open {url}: {error}{advice}") from None
-        return cls(type(fs), fs.storage_args, fs.storage_options), path
-
-    @property
-    def fs(self) -> Any:
-        return self.kind(*self.args, **self.options)
-
-    @property
-    def is_local(self) -> bool:
-        """A subclass may well change what it reads, so it does not count."""
-        from fsspec.implementations.local import LocalFileSystem
-
-        return self.kind is LocalFileSystem
+from mploader.sources.io.local_file import LocalFile
+from mploader.sources.remote.disk_cache import entry_name
+from mploader.sources.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges
+from mploader.sources.remote.fetching import Remote
+from mploader.sources.remote.file_system import FileSystem
+from mploader.terminal import without_secrets
 
 
 @dataclass(frozen=True)
@@ -67,48 +31,61 @@ class File:
     listing: int = 0
     """Tells apart the times at which a path was found, between which its content may differ."""
 
+    version: str | None = None
+
     def __str__(self) -> str:
+        return self.path if self.system.is_local else without_secrets(self.system.url_of(self.path))
+
+    @property
+    def remote(self) -> Remote | None:
         return (
-            self.path if self.system.is_local else str(self.system.fs.unstrip_protocol(self.path))
+            None
+            if self.system.is_local
+            else Remote(self.system, self.path, self.size, self.version)
         )
 
-    @contextmanager
-    def raw(self) -> Iterator[Any]:
-        """The file as it is stored. Raises if its size is no longer what it was."""
+    @property
+    def identity(self) -> str:
+        """Changes when the file does, and is the same in every job."""
+        if self.remote is not None:
+            return self.remote.identity
+        status = os.stat(self.path)
+        return entry_name(
+            os.path.realpath(self.path),
+            self.size,
+            status.st_ino,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
+        )
+
+    def prefetch(self, spans: Sequence[ByteRange]) -> None:
+        if self.remote is not None:
+            prefetch(self.remote, [span for span in spans if span.start < span.end])
+
+    def raw(self, spans: Sequence[ByteRange] = (), peek: bool = False) -> Any:
+        """The file as it is stored. Reading raises if it is no longer what it was."""
         beat()
-        if self.system.is_local:
-            with io.BufferedReader(LocalFile(self.path, self.size)) as stream:
-                yield stream
-            return
-        fs = self.system.fs  # That of an archive closes it when it is collected.
-        with fs.open(self.path, "rb", block_size=_REMOTE_BLOCK_BYTES) as stream:
-            check_size(self.size, stream.size)
-            yield stream
+        if self.remote is not None:
+            return RemoteFile(self.remote, spans, peek)
+        return io.BufferedReader(LocalFile(self.path, self.size))
 
     @contextmanager
-    def open(self) -> Iterator[ByteStream]:
+    def open(self, peek: bool = False) -> Iterator[ByteStream]:
+        """With `peek`, only its start is wanted, and it will be opened again."""
         with ExitStack() as stack:
-            stream = stack.enter_context(self.raw())
+            stream = stack.enter_context(self.raw(peek=peek))
             if self.compression is None:
-                yield ByteStream(stream, self.size, strict=not self.system.is_local)
+                yield ByteStream(stream, self.size)
             elif not self.size:
                 raise Damage(f"it is empty, which no {self.compression} file is")
             else:
                 yield ByteStream(stack.enter_context(decompressed(stream, self.compression)))
 
     def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
-        if self.system.is_local:
-            with LocalFile(self.path, self.size) as local:
-                return local.read_ranges(starts, ends)
-        with self.raw():
-            paths = [self.path] * len(starts)
-        pieces: list[Any] = self.system.fs.cat_ranges(paths, list(starts), list(ends))
-        for piece, start, end in zip(pieces, starts, ends, strict=True):
-            if isinstance(piece, Exception):
-                raise piece
-            if len(piece) != end - start:
-                raise OSError(f"{len(piece):,} bytes came of a range of {end - start:,}")
-        return pieces
+        if self.remote is not None:
+            return read_ranges(self.remote, list(zip(starts, ends, strict=True)))
+        with LocalFile(self.path, self.size) as local:
+            return local.read_ranges(starts, ends)
 
 
 def fingerprint(sizes: Sequence[int]) -> str:

@@ -2,14 +2,24 @@
 
 import glob
 import os
+import re
 import time
+from collections.abc import Callable
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
 from mploader.sources.io.compression import compression_of
-from mploader.sources.io.damage import reaching
-from mploader.sources.io.files import File, FileSystem, Options
+from mploader.sources.io.damage import may_pass, reaching
+from mploader.sources.io.files import File
+from mploader.sources.io.remote_glob import Found, remote_glob
+from mploader.sources.remote.access import side_by_side
+from mploader.sources.remote.file_system import FileSystem, Options
+from mploader.sources.remote.stores import Entry
+
+MOST_EXPANSIONS = 1_000_000
 
 
 def patterns_of(given: Any) -> list[str]:
@@ -20,30 +30,76 @@ def patterns_of(given: Any) -> list[str]:
     return patterns
 
 
-def match(pattern: str, options: Options, kind: str = "file") -> list[str]:
-    """The sorted paths or URLs of one `kind`. As in a shell, `*` passes over hidden names."""
-    if "://" not in pattern:
+def _expanded(pattern: str) -> list[str]:
+    if "{" not in pattern or (("://" not in pattern) and _local(os.path.expanduser(pattern))):
+        return [pattern]
+    from braceexpand import braceexpand
+
+    # The library makes a list of each range before it gives the first name.
+    ranges = re.findall(r"\{(-?\d+)\.\.(-?\d+)", pattern)
+    is_huge = any(abs(int(first) - int(last)) >= MOST_EXPANSIONS for first, last in ranges)
+    try:
+        patterns = (
+            [] if is_huge else list(islice(braceexpand(pattern, escape=False), MOST_EXPANSIONS + 1))
+        )
+    except ValueError:  # They are not in pairs.
+        return [pattern]
+    if is_huge or len(patterns) > MOST_EXPANSIONS:
+        raise SourceError(
+            f"the braces in {pattern} give over {MOST_EXPANSIONS:,} names; use a * instead"
+        )
+    return patterns
+
+
+def match(given: Any, options: Options, kind: str = "file") -> list[Found]:
+    """The files or folders of each pattern in turn, sorted. As in a shell, `*` passes over hidden names."""
+
+    def with_braces(pattern: str) -> list[Found]:
+        patterns = _expanded(pattern)
+        try:
+            return each_of(partial(_match, options=options, kind=kind), patterns)
+        except SourceError as error:
+            if (
+                patterns == [pattern]
+                or may_pass(error)
+                or not (found := _found(pattern, options, kind))
+            ):
+                raise
+            return found  # Its braces are part of its name.
+
+    def each_of(fn: Callable[[str], list[Found]], patterns: list[str]) -> list[Found]:
+        is_remote = "://" in patterns[0]
+        return list(
+            chain.from_iterable(side_by_side(fn, patterns) if is_remote else map(fn, patterns))
+        )
+
+    return each_of(with_braces, patterns_of(given))
+
+
+def _match(pattern: str, options: Options, kind: str) -> list[Found]:
+    if found := _found(pattern, options, kind):
+        return found
+    folder = kind == "file" and os.path.isdir(pattern)
+    advice = f"; it is a folder, so try {os.path.join(pattern, '*')}" if folder else ""
+    raise SourceError(f"no {kind} matches {pattern}{advice}")
+
+
+def _found(pattern: str, options: Options, kind: str) -> list[Found]:
+    if "://" in pattern:
+        with reaching(pattern):
+            found = remote_glob(pattern, options, kind == "directory")
+    else:
         # `glob` and `isdir` would take a lack of descriptors for a lack of files.
         os.close(os.open(os.devnull, os.O_RDONLY))
-        paths = _local(pattern := os.path.expanduser(pattern))
-        found = {path for path in paths if os.path.isdir(path) == (kind == "directory")}
-    else:
-        system, path = FileSystem.of(pattern, options)
-        with reaching(pattern):
-            system.fs.invalidate_cache()
-            entries = system.fs.glob(escaped := _escaped(system.fs, path), detail=True)
-        hidden = path.count("/.")
-        paths = [
-            p for p, info in entries.items() if info["type"] == kind and p.count("/.") <= hidden
+        paths = set(_local(os.path.expanduser(pattern)))
+        found = [
+            Found(path, *FileSystem.of(path, None), Entry(None, None, os.path.isdir(path)))
+            for path in paths
         ]
-        outer = "".join(pattern.partition("::")[1:])  # As in zip://*.csv::archive.zip
-        magic = glob.has_magic(escaped)
-        found = {system.fs.unstrip_protocol(p) + outer if magic else pattern for p in paths}
-    if not found:
-        folder = kind == "file" and os.path.isdir(pattern)
-        advice = f"; it is a folder, so try {os.path.join(pattern, '*')}" if folder else ""
-        raise SourceError(f"no {kind} matches {pattern}{advice}")
-    return sorted(found)
+    return sorted(
+        (each for each in found if each.entry.is_folder == (kind == "directory")),
+        key=lambda each: each.url,
+    )
 
 
 def _local(pattern: str, folders: bool = False) -> list[str]:
@@ -64,43 +120,31 @@ def _local(pattern: str, folders: bool = False) -> list[str]:
     return found
 
 
-def _escaped(fs: Any, path: str) -> str:
-    """The pattern for a URL's path, whose leading parts are literal for as long as they exist."""
-    parts = path.split("/")
-    for count, part in enumerate(parts, 1):
-        if "*" in part or "?" in part or ("[" in part and not fs.exists("/".join(parts[:count]))):
-            return "/".join([*map(glob.escape, parts[: count - 1]), *parts[count - 1 :]])
-    return glob.escape(path)
-
-
-def files_under(folder: str, options: Options) -> list[str] | None:
-    """The sorted paths or URLs of all files in a folder, at any depth; None if it is no folder."""
+def files_under(folder: str, options: Options) -> list[Found] | None:
+    """The files in a folder at any depth, sorted; or None if it is no folder."""
     if "://" not in folder:
-        folder = os.path.expanduser(folder)
-        return match(os.path.join(folder, "**", "*"), options) if os.path.isdir(folder) else None
-    system, path = FileSystem.of(folder, options)
-    with reaching(folder):
-        if (
-            "*" in path
-            or "::" in folder
-            or str(system.fs.protocol).count("http")
-            or not system.fs.isdir(path)
-        ):
-            return None
-    return match(f"{folder.rstrip('/')}/**", options)
+        is_folder = os.path.isdir(os.path.expanduser(folder))
+    else:
+        is_folder = not re.search("[*{]|^https?:|::", folder) and bool(
+            _found(folder, options, "directory")
+        )
+    return _match(f"{folder.rstrip('/')}/**/*", options, "file") if is_folder else None
 
 
 def new_listing() -> int:
     return time.time_ns()
 
 
-def find(patterns: Any, options: Options, compression: str | None) -> tuple[File, ...]:
-    """The files of each pattern in turn."""
+def as_files(found: list[Found], compression: str | None) -> tuple[File, ...]:
     files, listing = [], new_listing()
-    for url in (url for pattern in patterns_of(patterns) for url in match(pattern, options)):
-        system, path = FileSystem.of(url, options)
+    for url, system, path, (size, version, _) in found:
         beat()
         with reaching(url):
-            size = system.fs.size(path)
-        files.append(File(system, path, size, compression_of(path, compression), listing))
+            size = os.path.getsize(path) if size is None else size
+        name = path.partition("?")[0] if "://" in path or "?versionId=" in path else path
+        files.append(File(system, path, size, compression_of(name, compression), listing, version))
     return tuple(files)
+
+
+def find(patterns: Any, options: Options, compression: str | None) -> tuple[File, ...]:
+    return as_files(match(patterns, options), compression)

@@ -1,6 +1,5 @@
 """A local file that any number of readers can have open, and that notices when it changes."""
 
-import errno
 import io
 import os
 import weakref
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mploader.sources.io import recent
+from mploader.sources.remote.downloads import sought
 
 
 def check_size(expected: int, size: int) -> None:
@@ -60,11 +60,8 @@ class LocalFile(io.RawIOBase):
         return pieces
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        offset += {os.SEEK_SET: 0, os.SEEK_CUR: self._offset, os.SEEK_END: self._size}[whence]
-        if offset < 0:
-            raise OSError(errno.EINVAL, "the file is too short")
-        self._offset = offset
-        return offset
+        self._offset = sought(offset, whence, self._offset, self._size)
+        return self._offset
 
     def readable(self) -> bool:
         return True

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
+from mploader.graph.cursor import Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
 from mploader.graph.node import Node, Traits
@@ -14,6 +15,9 @@ from mploader.graph.saving.fingerprint import check_evidence
 from mploader.graph.saving.position_shapes import COUNT, anything, fits
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.range import Range
+
+_MOST_PREFETCHED, _PREFETCHED_BYTES = 8, 1 << 23
+_LEAST_SPLITS = 16
 
 
 def over_blocks(count: int) -> tuple[Node]:
@@ -57,9 +61,50 @@ class BlockReader(FileSource, Kernel):
     that lanes share, the number of rows before this lane's next comes last.
     """
 
-    traits = Traits(costly=True, expands=True, unbounded=True)
     counts: list[int]
     """The number of blocks of each file."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        cuts, early = self._cuts() if self.is_remote else None, not self.is_remote
+        return Traits(costly=True, expands=True, unbounded=True, cuts=cuts, may_run_early=early)
+
+    def prefetch(self, index: int, block: int, place: int | None, context: Context) -> None:
+        """Starts to fetch what `read_block` will read of a remote file."""
+        raise NotImplementedError
+
+    def follows_on(self, index: int, block: int) -> bool:
+        """Whether the request for the block before goes on through this one."""
+        return False
+
+    def _cuts(self) -> list[int]:
+        """A split takes whole requests, and several small ones, so that it can make them early."""
+        cuts, size, most = [0], 0, min(_MOST_PREFETCHED, self.block_count // _LEAST_SPLITS)
+        for number in range(self.block_count):
+            place = self.locate(number)
+            if (
+                number
+                and not self.follows_on(*place)
+                and (size >= _PREFETCHED_BYTES or number - cuts[-1] >= most)
+            ):
+                cuts.append(number)
+                size = 0
+            size += self.block_size(*place)[0]
+        return [*cuts, self.block_count]
+
+    def _prefetch_after(self, reader: Reader, share: BlockShare, context: Context) -> Reading[None]:
+        """The next request, and further ones for as long as they are small."""
+        size = 0
+        yield from reader.fill(_MOST_PREFETCHED)
+        for number in reader.peek().slice(0, min(reader.available, _MOST_PREFETCHED)).column.rows():
+            if number >= len(share.blocks) or size >= min(
+                _PREFETCHED_BYTES, 4 * context.chunk_bytes
+            ):
+                break
+            place = self.locate(share.blocks[number])
+            size += self.block_size(*place)[0]
+            if not self.follows_on(*place):
+                self.prefetch(*place, None, context)
 
     def read_block(
         self, index: int, block: int, place: int | None, dealer: RowDealer, context: Context
@@ -105,6 +150,10 @@ class BlockReader(FileSource, Kernel):
                 return True
             outer = positions.within(numbers.positions, 0)
             with Reader(self.open_block(share.blocks[number], share, inner, context)) as rows:
+                # A lane may be long in coming to its second block, or never do so.
+                if self.is_remote and (context.lane.total == 1 or (number and inner is None)):
+                    self.prefetch(*self.locate(share.blocks[number]), inner and inner[0], context)
+                    yield from self._prefetch_after(reader, share, context)
                 while chunk := (yield from rows.read()):
                     yield chunk.at(positions.listed(outer, chunk.positions))
             inner = None

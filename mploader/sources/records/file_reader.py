@@ -15,13 +15,13 @@ from mploader.errors import SourceError
 from mploader.graph import Context, Failure
 from mploader.graph.origins import Place
 from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage, lacks_resources, source_error, source_failure
+from mploader.sources.io.damage import Damage, may_pass, source_error, source_failure
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab, are_sound
 
 _NOTHING_YET = RawRecords.of([], [], [])
-_WORTH_COUNTING_BYTES = 1 << 30
+_WORTH_COUNTING_BYTES, _WORTH_FETCHING_BYTES = 1 << 30, 1 << 20
 
 
 class Broken(Exception):
@@ -45,6 +45,8 @@ class FileReader:
         self.file, self.format = file, format
         # Offsets at which a record starts, and how many lines or records come before each.
         self._landmarks = [(0, 0)]
+        self._next: tuple[int, int, int | None] = 0, 0, 0
+        """Where the latest read was to stop, the first record from there on, and the number before that."""
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -85,6 +87,8 @@ class FileReader:
         before: int | None = None
         if not (start and self.format.can_seek(self.file)):
             begin, before = 0, 0
+        elif not (exact or self.format.finds_start) and self._next[0] <= start <= self._next[1]:
+            _, begin, before = self._next
         elif not (exact or self.format.finds_start):
             for begin, before in self._skim_to(start):  # noqa: B007
                 yield _NOTHING_YET
@@ -92,7 +96,9 @@ class FileReader:
                 yield _broken(begin, start, stop)
                 return
         if begin >= stop:
+            self._next = stop, begin, before
             return
+        end = begin
         for raw in self._all_records(begin, stop, skim, context):
             if before is not None:
                 bounds = before + (
@@ -100,9 +106,16 @@ class FileReader:
                 )
                 raw, before = raw._replace(numbers=bounds[:-1] + 1), int(bounds[-1])
             if type(raw.records[0]) is not Broken:
+                end = raw.end
                 yield self._elements(raw, start)
-            elif not self._reported(raw, stop):
+                continue
+            end = (
+                NO_STOP if raw.starts[0] < stop and isinstance(raw.records[0].error, Damage) else 0
+            )
+            if not self._reported(raw, stop):
                 yield raw
+        if end >= stop:
+            self._next = stop, end, before
 
     def _reported(self, broken: RawRecords, stop: int) -> bool:
         """Whether another block of the file will meet the same damage, and is the one to say so."""
@@ -148,6 +161,8 @@ class FileReader:
 
     def name_record(self, offset: int) -> str:
         """The line or record at `offset`, which takes counting those before it."""
+        if self.file.remote is not None and offset > _WORTH_FETCHING_BYTES:
+            return f"byte {offset}"
         start, number = deque(self._skim_to(offset), maxlen=1)[0]
         return (
             f"byte {offset}" if isinstance(start, Exception) else f"{self.format.unit} {number + 1}"
@@ -165,7 +180,13 @@ class FileReader:
         self, raw: RawRecords, context: Context, together: bool = True
     ) -> tuple[Column, bool]:
         """The elements, and whether some of them are failures."""
-        if are_sound(raw.records) and (decoder := self._decoder_if_any()):
+        if "_decoder" not in vars(self) and not all(isinstance(r, Exception) for r in raw.records):
+            try:
+                self._decoder  # noqa: B018
+            except Exception as error:
+                raw = raw._replace(records=[error] * len(raw.records))
+        if are_sound(raw.records):
+            decoder = self._decoder
             self._warn(raw.records, context)
             if (
                 together
@@ -179,15 +200,8 @@ class FileReader:
             self._warn(sound, context)
         return Rows([self._decode_one(raw, row) for row in range(len(raw.records))]), True
 
-    def _decoder_if_any(self) -> Decoder | None:
-        """If making it fails, each record will say why."""
-        with suppress(Exception):
-            return self._decoder
-        return None
-
     def _warn(self, records: Sequence[Any], context: Context) -> None:
-        decoder = self._decoder_if_any()
-        if decoder and decoder.warning and (text := decoder.warning(records)):
+        if self._decoder.warning and (text := self._decoder.warning(records)):
             context.warn(self.format.kind, f"{self.file}: {text}")
 
     def _decode_one(self, raw: RawRecords, row: int) -> Any:
@@ -198,7 +212,7 @@ class FileReader:
         except Exception as error:
             record = error
         cause, offset = record.error if isinstance(record, Broken) else record, int(raw.starts[row])
-        if lacks_resources(cause):
+        if may_pass(cause):
             return source_failure(self.file, cause)
         name = (
             self.name_record(offset)

@@ -15,6 +15,8 @@ from mploader.sources.io.files import File
 
 DEFAULT_RECORD_BYTES = 64 << 20
 NO_STOP = 1 << 62
+OVERSHOOT_BYTES = 1 << 13
+"""How far past the end of a block its last line is looked for at first."""
 _GROUP_RECORDS = 1024
 
 
@@ -94,12 +96,17 @@ class Format(ABC):
         """The options, apart from limits and conversions, that decide which records are elements."""
         return ""
 
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """All the options that decide where its records lie."""
+        return self.kind, self.max_record_bytes
+
     def for_counting(self) -> "Format":
         """The plainest format that numbers records as this one does."""
         return self
 
-    def open(self, file: File) -> AbstractContextManager[ByteStream]:
-        return file.open()
+    def open(self, file: File, peek: bool = False) -> AbstractContextManager[ByteStream]:
+        return file.open(peek)
 
     def can_seek(self, file: File) -> bool:
         return file.compression is None

@@ -18,13 +18,17 @@ from mploader.sources.io.damage import lasting
 from mploader.sources.io.files import File
 from mploader.sources.records.file_reader import Broken
 from mploader.sources.records.format import NO_STOP, RawRecords
-from mploader.sources.records.slab import are_sound
+from mploader.sources.records.slab import Slab, are_sound
 from mploader.sources.records.stream import RecordSource
+from mploader.sources.remote.access import current, side_by_side
+from mploader.sources.remote.disk_cache import entry_name
+from mploader.sources.remote.downloads import ByteRange
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
 
 SLOW_SCAN_SECONDS = 3.0
+_SCANNED_AHEAD_BYTES = 1 << 23
 _WORTH_ONE_CALL = 32
 """So many records are parsed one by one in the time that any call of pyarrow takes."""
 
@@ -62,14 +66,43 @@ class IndexedRecords(RecordSource, Indexed):
 
     def _scan(self) -> Iterator[tuple[int, RawRecords]]:
         deadline = time.monotonic() + SLOW_SCAN_SECONDS
-        for index, file in enumerate(self.file_list):
-            for raw in self.file_reader(index).read(0, NO_STOP, skim=True):
-                if raw.records and type(last := raw.records[-1]) is Broken:
-                    lasting(file, last.error)
+        for index in range(len(self.file_list)):
+            for raw in self._kept_or_scanned(index):
                 yield index, raw
                 if time.monotonic() > deadline:
                     deadline = math.inf
                     self._explain_scan()
+
+    def _scanned(self, index: int) -> Iterator[RawRecords]:
+        file = self.file_list[index]
+        file.prefetch([ByteRange(0, file.size, _SCANNED_AHEAD_BYTES)])
+        for raw in self.file_reader(index).read(0, NO_STOP, skim=True):
+            if raw.records and type(last := raw.records[-1]) is Broken:
+                lasting(file, last.error)
+            yield raw
+
+    def _kept_or_scanned(self, index: int) -> Iterator[RawRecords]:
+        """The cache keeps the starts and ends of a file's records, if all of them are sound."""
+        if (cache := current().cache) is None:
+            yield from self._scanned(index)
+            return
+        try:
+            name = entry_name("index", self.file_list[index].identity, self.format.layout)
+        except OSError:
+            yield from self._scanned(index)  # Which reports it.
+            return
+        with cache.making("index", name):
+            if (kept := cache.get(name)) is not None:
+                starts, ends = np.frombuffer(kept, "<i8").reshape(2, -1)
+                yield RawRecords(Slab(b"", np.arange(len(starts) + 1)), starts, ends)
+                return
+            bounds, is_sound = [np.zeros((2, 0), "<i8")], True
+            for raw in self._scanned(index):
+                bounds.append(np.array([raw.starts, raw.ends], "<i8"))
+                is_sound &= are_sound(raw.records)
+                yield raw
+            if is_sound:
+                cache.put(name, np.concatenate(bounds, axis=1).tobytes())
 
     def _explain_scan(self) -> None:
         log.warning(
@@ -103,10 +136,16 @@ class IndexedRecords(RecordSource, Indexed):
         starts, parts = self._index.starts[numbers], []
         keys = request.keys(context, record_ids(owners, starts))
         readers = context.op(self).memo  # One for each file, since any may be next.
-        for index in np.unique(owners).tolist():
-            rows = np.flatnonzero(owners == index)
+        used = np.unique(owners).tolist()
+        rows_of = [np.flatnonzero(owners == index) for index in used]
+        read: Any = side_by_side if self.is_remote else map
+        fetched = read(
+            self._records,
+            [self.file_list[index] for index in used],
+            [numbers[rows] for rows in rows_of],
+        )
+        for index, rows, records in zip(used, rows_of, fetched, strict=True):
             reader = readers.get(index) or readers.setdefault(index, self.file_reader(index))
-            records = self._records(reader.file, numbers[rows])
             raw = RawRecords(records, starts[rows], starts[rows])
             column, failed = reader.decode(raw, context, together=len(rows) >= _WORTH_ONE_CALL)
             origins = numbers[rows]

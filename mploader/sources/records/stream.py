@@ -11,11 +11,16 @@ from mploader.sources.io import recent
 from mploader.sources.io.files import File
 from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader
-from mploader.sources.records.format import NO_STOP, Format, Remark
+from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
+from mploader.sources.remote.downloads import ByteRange
 
 # Checkpoints count blocks, so these two are fixed for good.
 BLOCK_BYTES = 1 << 21
 _FEW_FILES = 8
+
+
+_BLOCKS_A_REQUEST = 32
+_LEAST_AHEAD_BYTES = 1 << 16
 
 
 def from_records(files: tuple[File, ...], format: Format, name: str | None) -> Node:
@@ -47,11 +52,41 @@ class RecordSource(FileSource):
 class RecordStream(BlockReader, RecordSource):
     """A block is a range of bytes or a whole file, and a place in it is an offset in the file."""
 
+    separate: bool = False
+    """Whether neighbouring blocks are read at different times."""
+
     def with_separate_blocks(self) -> BlockReader:
-        if self.format.finds_start:
-            return self
-        count = len(self.file_list)
-        return dataclasses.replace(self, inputs=over_blocks(count), counts=[1] * count)
+        counts = self.counts if self.format.finds_start else [1] * len(self.file_list)
+        return dataclasses.replace(
+            self, inputs=over_blocks(sum(counts)), counts=counts, separate=True
+        )
+
+    def _request_end(self, index: int, block: int) -> int:
+        """The number of the first block that the request for this one does not cover."""
+        if not self.format.finds_start:
+            return self.counts[index]
+        return block + 1 if self.separate else (block // _BLOCKS_A_REQUEST + 1) * _BLOCKS_A_REQUEST
+
+    def follows_on(self, index: int, block: int) -> bool:
+        is_remote = self.file_list[index].remote is not None
+        return is_remote and block > 0 and self._request_end(index, block - 1) > block
+
+    def prefetch(self, index: int, block: int, offset: int | None, context: Context) -> None:
+        file, stop = self.file_list[index], self._request_end(index, block)
+        start = block * BLOCK_BYTES if offset is None else offset
+        if file.remote is None or file.compression == "zip" or start >= NO_STOP:
+            return
+        if offset is None and block and not self.format.finds_start:
+            return  # Where its first record starts is known only to the reader of the block before.
+        start = max(0, start - 1) if self.format.can_seek(file) else 0
+        end = (
+            file.size
+            if stop >= self.counts[index]
+            else min(file.size, stop * BLOCK_BYTES + OVERSHOOT_BYTES)
+        )
+        goes_on = block + 1 < min(stop, self.counts[index])
+        ahead = max(_LEAST_AHEAD_BYTES, context.chunk_bytes // (2 if context.fan_in > 1 else 1))
+        file.prefetch([ByteRange(start, end, ahead, BLOCK_BYTES * goes_on, goes_on)])
 
     def block_size(self, index: int, block: int) -> tuple[int, float]:
         size, last = self.file_list[index].size, block == self.counts[index] - 1
@@ -63,6 +98,7 @@ class RecordStream(BlockReader, RecordSource):
         reader = recent.metadata.get(context.op(self), index, lambda: self.file_reader(index))
         stop = NO_STOP if block == self.counts[index] - 1 else (block + 1) * BLOCK_BYTES
         start = block * BLOCK_BYTES if offset is None else offset
+        self.prefetch(index, block, offset, context)
         for raw in reader.read(start, stop, exact=offset is not None, context=context):
             if raw.records and type(raw.records[-1]) is Remark:
                 context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")

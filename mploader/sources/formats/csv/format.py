@@ -19,7 +19,7 @@ from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, 
 from mploader.sources.formats.csv.rows import rows_of
 from mploader.sources.formats.text import Lines
 from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage, lacks_resources
+from mploader.sources.io.damage import Damage, may_pass
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
 from mploader.sources.records.slab import Slab
@@ -50,6 +50,11 @@ class Csv(Lines):
     def settings(self) -> str:
         return f"skip_rows={self.skip_rows} and {'a' if self.column_names is None else 'no'} header"
 
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        names = self.column_names, self.columns and tuple(self.columns)
+        return *super().layout, names, self.delimiter, self.quoted, self.skip_rows
+
     @cached_property
     def _headers(self) -> dict[str, tuple[Header, int]]:
         return {}
@@ -68,8 +73,8 @@ class Csv(Lines):
         self._check_start(file)
         lines, offsets = list[str](), [0]
         encoding = "utf-8" if self._is_wide else self.encoding
-        with self.open(file) as data:
-            for raw in self.lines(data, 0, NO_STOP, _SAMPLE_BYTES):
+        with self.open(file, peek=True) as data:
+            for raw in self.lines(data, 0, NO_STOP, 0):
                 sound = list(takewhile(lambda line: type(line) is bytes, raw.records))
                 if not (sound or lines):
                     raise raw.records[0]
@@ -77,7 +82,8 @@ class Csv(Lines):
                     line.removeprefix(codecs.BOM_UTF8).decode(encoding, "replace") for line in sound
                 ]
                 offsets += raw.ends[: len(sound)].tolist()
-                if len(sound) < len(raw.records) or len(lines) > self.skip_rows + 1:
+                is_enough = len(lines) >= self.skip_rows + _SAMPLE_LINES or raw.end >= _SAMPLE_BYTES
+                if len(sound) < len(raw.records) or (is_enough and len(lines) > self.skip_rows + 1):
                     break
         sample = lines[: self.skip_rows + _SAMPLE_LINES]
         header = find_header(
@@ -134,7 +140,7 @@ class Csv(Lines):
         try:
             model = self._header(self.model)[0].names
         except Exception as error:
-            if lacks_resources(error):
+            if may_pass(error):
                 raise
             model = header.names  # That file reports its own trouble.
         is_alike = sorted(map(normal, model)) == sorted(map(normal, header.names))

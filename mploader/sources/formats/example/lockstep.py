@@ -27,7 +27,7 @@ _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Found(NamedTuple):
+class FeatureValues(NamedTuple):
     """One feature of a batch: the records that have it, its length in each, and all its values."""
 
     kind: int
@@ -45,7 +45,9 @@ def _require(condition: Array) -> None:
         raise Unusual
 
 
-def read_together(records: Sequence[bytes], wanted: Collection[str] | None) -> dict[str, Found]:
+def read_together(
+    records: Sequence[bytes], wanted: Collection[str] | None
+) -> dict[str, FeatureValues]:
     bounds = offsets_of(np.fromiter(map(len, records), np.int64, len(records)))
     return _Batch(b"".join([*records, bytes(_SLACK)])).features(bounds, wanted)
 
@@ -97,7 +99,7 @@ class _Batch:
         owners, starts, stops = map(np.concatenate, zip(*parts, strict=True))
         return owners, starts, stops
 
-    def features(self, bounds: Indices, wanted: Collection[str] | None) -> dict[str, Found]:
+    def features(self, bounds: Indices, wanted: Collection[str] | None) -> dict[str, FeatureValues]:
         rows, at, ends = self._repeated(self._only(_FIRST, bounds[:-1], bounds[1:]), bounds[1:])
         if not len(rows):
             return {}
@@ -119,7 +121,7 @@ class _Batch:
                 entries = entries[kinds[entries] != NO_KIND]
                 kind = int(kinds[entries[0]]) if len(entries) else NO_KIND
                 _require(kinds[entries] == kind)
-                result[name] = Found(
+                result[name] = FeatureValues(
                     kind, rows[entries], *self._values(kind, at[entries], ends[entries])
                 )
         return result

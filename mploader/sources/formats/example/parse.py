@@ -12,14 +12,14 @@ from mploader.columns.text import as_objects
 from mploader.columns.types import Array, offsets_of
 from mploader.elements.ragged import Ragged
 from mploader.errors import SourceError
-from mploader.sources.formats.example.lockstep import Found, Unusual, read_together
+from mploader.sources.formats.example.lockstep import FeatureValues, Unusual, read_together
 from mploader.sources.formats.example.schema import Feature, as_features, kind_of_feature
 from mploader.sources.formats.example.wire import BYTES, FLOATS, INTEGERS, NO_KIND, features_of
 
 _KINDS = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}
 _DTYPES = {NO_KIND: object, BYTES: object, FLOATS: np.float32, INTEGERS: np.int64}
 _LEAST_TOGETHER = 8
-_ABSENT = Found(NO_KIND, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, object))
+_ABSENT = FeatureValues(NO_KIND, np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, object))
 
 
 def parse_example(record: Any, schema: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -64,7 +64,9 @@ def _parse(records: Sequence[Any], schema: Any, is_batch: bool) -> dict[str, Any
     }
 
 
-def _read(records: Sequence[Any], wanted: Collection[str] | None, where: Any) -> dict[str, Found]:
+def _read(
+    records: Sequence[Any], wanted: Collection[str] | None, where: Any
+) -> dict[str, FeatureValues]:
     if len(records) >= _LEAST_TOGETHER and set(map(type, records)) == {bytes}:
         with suppress(Unusual, ValueError, IndexError):
             return read_together(records, wanted)
@@ -80,7 +82,7 @@ def _read(records: Sequence[Any], wanted: Collection[str] | None, where: Any) ->
     return {name: _joined(name, each, where) if each else _ABSENT for name, each in parts.items()}
 
 
-def _joined(name: str, parts: list[tuple[int, int, Array]], where: Any) -> Found:
+def _joined(name: str, parts: list[tuple[int, int, Array]], where: Any) -> FeatureValues:
     kinds, rows, arrays = zip(*parts, strict=True)
     for kind, row in zip(kinds, rows, strict=True):
         if kind != kinds[0]:
@@ -88,10 +90,12 @@ def _joined(name: str, parts: list[tuple[int, int, Array]], where: Any) -> Found
                 f"feature {name!r} holds {_KINDS[kinds[0]]} in {where(rows[0])}, "
                 f"but {_KINDS[kind]} in {where(row)}"
             )
-    return Found(kinds[0], np.array(rows), np.array(list(map(len, arrays))), np.concatenate(arrays))
+    return FeatureValues(
+        kinds[0], np.array(rows), np.array(list(map(len, arrays))), np.concatenate(arrays)
+    )
 
 
-def _field(name: str, feature: Feature, found: Found, count: int, where: Any) -> Any:
+def _field(name: str, feature: Feature, found: FeatureValues, count: int, where: Any) -> Any:
     kind, rows, counts, values = found
     if kind not in (NO_KIND, expected := kind_of_feature(feature)):
         raise SourceError(
@@ -132,7 +136,7 @@ def _as_dtype(name: str, values: Array, dtype: np.dtype[Any]) -> Array:
     return cast
 
 
-def _with_default(found: Found, default: Array | None, count: int) -> tuple[Array, Array]:
+def _with_default(found: FeatureValues, default: Array | None, count: int) -> tuple[Array, Array]:
     default = found.values[:0] if default is None else default
     counts, is_given = np.full(count, len(default)), np.zeros(count, bool)
     counts[found.rows], is_given[found.rows] = found.counts, True

@@ -8,8 +8,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from mploader.errors import SourceError
-from mploader.sources.io.files import File, FileSystem, Options
-from mploader.sources.io.globbing import files_under, find, patterns_of
+from mploader.sources.io.files import File
+from mploader.sources.io.globbing import as_files, files_under, find, patterns_of
+from mploader.sources.io.remote_glob import Found
+from mploader.sources.remote.access import side_by_side
+from mploader.sources.remote.file_system import FileSystem, Options
 from mploader.terminal import printable
 
 _NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".html", ".py", ".log", "_$folder$")
@@ -23,14 +26,13 @@ def find_parquet(
 ) -> tuple[list[File], list[Partition], list[str]]:
     """The files, each one's partition columns, and the names of those that were not asked for."""
     files, partitions, left_out = list[File](), list[dict[str, str]](), dict[str, None]()
-    for pattern in patterns_of(paths):
-        if (urls := files_under(pattern, options)) is not None:
-            found = find(_data_files(pattern, urls), options, None)
-            root = "" if hive else FileSystem.of(os.path.expanduser(pattern), options)[1]
-            partitions += [_partition(file.path.removeprefix(root)) for file in found]
-        else:
-            found = find(pattern, options, None)
-            partitions += [_partition(file.path) if hive else {} for file in found]
+    patterns = patterns_of(paths)
+    for root, found in side_by_side(_files_of, patterns, [options] * len(patterns)):
+        in_paths = hive or root is not None
+        partitions += [
+            _partition(file.path.removeprefix("" if hive else root or "")) if in_paths else {}
+            for file in found
+        ]
         files += found
     keys = [_partition(file.path) for file in files]
     for key in dict.fromkeys(key for each in keys for key in each):
@@ -39,28 +41,29 @@ def find_parquet(
     return files, _typed(partitions), list(left_out)
 
 
-def _data_files(folder: str, urls: list[str]) -> list[str]:
+def _files_of(pattern: str, options: Options) -> tuple[str | None, tuple[File, ...]]:
+    """The path of the folder, if it is one, and the files."""
+    if (found := files_under(pattern, options)) is None:
+        return None, find(pattern, options, None)
+    root = FileSystem.of(os.path.expanduser(pattern), options)[1].rstrip("/")
+    return root, as_files(_data_files(pattern, root, found), None)
+
+
+def _data_files(folder: str, root: str, found: list[Found]) -> list[Found]:
     """Spark, Hive and pyarrow all keep their own notes under names that start with `_`."""
-    depth = (
-        os.path.expanduser(folder)
-        .rstrip("/")
-        .partition("://")[0 if "://" not in folder else 2]
-        .count("/")
-        + 1
-    )
-    below = [url.rpartition("://")[2].split("/")[depth:] for url in urls]
+    below = [each.path.removeprefix(root).split("/") for each in found]
     if any("_delta_log" in parts for parts in below):
         warnings.warn(
             f"{printable(folder)} is a Delta table, whose folder may hold files that are no longer part "
             "of it. They are read too. Pass DeltaTable(path).file_uris() to leave them out.",
-            stacklevel=5,
+            stacklevel=2,
         )
     data = [
-        url
-        for url, parts in zip(urls, below, strict=True)
+        each
+        for each, parts in zip(found, below, strict=True)
         if not (
             any(part.startswith("_") and "=" not in part for part in parts)
-            or url.lower().endswith(_NOT_DATA)
+            or each.path.lower().endswith(_NOT_DATA)
         )
     ]
     if not data:

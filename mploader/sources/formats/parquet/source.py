@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Container, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, cast
@@ -21,19 +21,21 @@ from mploader.graph.cursor import Pause
 from mploader.graph.node import UNKNOWN, HasSchema, Node
 from mploader.graph.origins import Place
 from mploader.sources.formats.parquet.folders import Partition, find_parquet
+from mploader.sources.formats.parquet.ranges import column_spans, footer_of
 from mploader.sources.formats.parquet.selection import Selection, Wanted, partition_table
-from mploader.sources.io.damage import Damage, lacks_resources, lasting, require, source_failure
-from mploader.sources.io.files import File, Options
+from mploader.sources.io.damage import Damage, lasting, may_pass, require, source_failure
+from mploader.sources.io.files import File
 from mploader.sources.io.recent import Recent
 from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
+from mploader.sources.remote.access import side_by_side
+from mploader.sources.remote.file_system import Options
 from mploader.terminal import printable
 
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""
 _LEAST_RUN_BYTES, _MOST_RUN_ROWS = 1 << 20, 1 << 15
-_FOOTERS_AT_ONCE = 16
 
-_footers = Recent(lambda: 4)  # One may take megabytes.
+_footers = Recent(lambda: 16)  # One may take megabytes.
 
 
 class RowGroup(NamedTuple):
@@ -68,9 +70,9 @@ class _Survey:
 
     def _selection(self, schema: Any) -> Selection | Damage:
         with self._lock:
-            for known, earlier in reversed(self._selections):
-                if known.equals(schema):
-                    return earlier
+            for known in reversed(self._selections):
+                if known[0].equals(schema):
+                    return cast("Selection | Damage", known[1])
             selection: Selection | Damage
             try:
                 selection = Selection(self._wanted, schema, self._partitions)
@@ -84,7 +86,7 @@ class _Survey:
         try:
             if not self._may_have_rows(number):
                 return None
-            with file.raw() as stream:
+            with footer_of(file) as stream:
                 parquet = self._opener(stream)
                 selection, footer = self._selection(parquet.schema_arrow), parquet.metadata
                 kept: Container[int] = range(footer.num_row_groups)
@@ -117,8 +119,7 @@ def from_parquet(
     files, partitions, left_out = find_parquet(paths, options, hive)
     survey = _Survey(library.ParquetFile, wanted, partitions)
     first = survey.footer(0, files[0])
-    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as threads:
-        found = [first, *threads.map(survey.footer, range(1, len(files)), files[1:])]
+    found = [first, *side_by_side(survey.footer, range(1, len(files)), files[1:])]
     if not (
         kept := [
             (file, footer) for file, footer in zip(files, found, strict=True) if footer is not None
@@ -278,15 +279,33 @@ class Parquet(BlockReader, HasSchema):
                     start += batch.num_rows
                 return
             except Exception as error:
-                if size == least or lacks_resources(error):
+                if size == least or may_pass(error):
                     raise
                 wanted = max(wanted, start)
+
+    def _metadata(self, index: int, context: Context) -> Any:
+        def read() -> Any:
+            with footer_of(self.file_list[index]) as stream:
+                return self.opener(stream).metadata
+
+        return _footers.get(context.op(self), index, read)
+
+    def prefetch(self, index: int, block: int, place: int | None, context: Context) -> None:
+        file, footer, group = self.file_list[index], self.footers[index], self._group(index, block)
+        if file.remote is None or group.is_ruled_out or (place or 0) >= group.rows:
+            return
+        if isinstance(footer, _Footer) and isinstance(footer.selection, Selection):
+            with suppress(Exception):  # Reading the block will meet it again.
+                metadata = self._metadata(index, context)
+                file.prefetch(
+                    column_spans(file, metadata, block, footer.selection.stored_names, context)
+                )
 
     def _batches(
         self, index: int, group: int, names: list[str], size: int, context: Context
     ) -> Iterator[Any]:
-        with self.file_list[index].raw() as stream:
-            footer = _footers.get(context.op(self), index, lambda: self.opener(stream).metadata)
+        footer, file = self._metadata(index, context), self.file_list[index]
+        with file.raw(column_spans(file, footer, group, names, context)) as stream:
             parquet = self.opener(
                 stream,
                 metadata=footer,

@@ -1,0 +1,232 @@
+"""`map` and `random_map` with `threads`, or with an `async def` function."""
+
+import asyncio
+import functools
+import inspect
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import Rows
+from mploader.determinism import seeding
+from mploader.graph import Chunk, Context, Position, Reader, Request
+from mploader.graph.context import not_made
+from mploader.graph.cursor import Pause
+from mploader.graph.heartbeat import ELEMENT, tags
+from mploader.graph.kernel import Elementwise, Transformed
+from mploader.graph.node import Traits, starts_calls
+from mploader.graph.user_calls import failure_at
+from mploader.ops.map import Map, RandomMap
+from mploader.sources.remote.access import current
+
+MOST_THREADS, ASYNC_AT_ONCE = 1 << 14, 64
+_MOMENT_SECONDS = 0.005
+_SUSPECT_SECONDS = 0.2
+"""A call that has taken this long is waited for, so that a timeout sees it stand still."""
+_STEPS_STARTED, _LEAST_STEP = 3, 8
+
+
+def is_async(fn: Any) -> bool:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+@functools.cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for all ops and epochs, since users keep sessions that are bound to it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="mploader async", daemon=True).start()
+    return loop
+
+
+class _Call:
+    """Its future gives its result and its error, one of which is None."""
+
+    __slots__ = ("arguments", "began", "future", "seconds")
+    future: Future[tuple[Any, BaseException | None]]
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        self.arguments, self.began, self.seconds = arguments, 0.0, 0.0
+
+    def run(self, fn: Callable[..., Any]) -> tuple[Any, BaseException | None]:
+        self.began = perf_counter()
+        try:
+            return fn(*self.arguments), None
+        except BaseException as error:
+            return None, error
+        finally:
+            self.seconds = perf_counter() - self.began
+
+    async def run_async(
+        self, fn: Callable[..., Any], room: asyncio.Semaphore
+    ) -> tuple[Any, BaseException | None]:
+        async with room:
+            self.began = perf_counter()
+            try:
+                return await fn(*self.arguments), None
+            except BaseException as error:
+                return None, error
+            finally:
+                self.seconds = perf_counter() - self.began
+
+
+class _Runner:
+    """One op's threads, or its room on the event loop, in one process."""
+
+    def __init__(self, fn: Callable[..., Any], count: int) -> None:
+        self._fn, self._room = fn, asyncio.Semaphore(count)
+        self._threads = (
+            None if is_async(fn) else ThreadPoolExecutor(count, "mploader", current().claim_thread)
+        )
+
+    def start(self, call: _Call, alone: bool) -> None:
+        if self._threads is None:
+            work = call.run_async(self._fn, self._room)
+            call.future = asyncio.run_coroutine_threadsafe(work, _event_loop(os.getpid()))
+        elif alone:  # So that a crash or a stall shows this call's stack first.
+            call.future = Future()
+            call.future.set_result(call.run(self._fn))
+        else:
+            call.future = self._threads.submit(call.run, self._fn)
+
+
+class _Calls:
+    """Those for one chunk. Implements `StartedCalls`."""
+
+    def __init__(self, node: "_Threaded", chunk: Chunk, context: Context) -> None:
+        self._node, self._chunk, self._context = node, chunk, context
+        good, memo = chunk.without_failures(), context.op(node).memo
+        self._origins, self._tags, self._rows = good.origins, tags(good.origins), good.column.rows()
+        self._calls = list(map(_Call, node.arguments(good, self._rows, context)))
+        self._ended = 0
+        if (runner := memo.get(os.getpid())) is None:
+            runner = memo[os.getpid()] = _Runner(node.fn, node.threads)
+        alone, words = (
+            context.execution.limits.one_at_a_time,
+            context.execution.clock.heartbeat.words,
+        )
+        for call, tag in zip(self._calls, self._tags, strict=True):
+            words[ELEMENT] = tag
+            runner.start(call, alone)
+            if alone:
+                call.future.result()
+
+    def __len__(self) -> int:
+        return len(self._chunk)
+
+    def wait(self, seconds: float = _MOMENT_SECONDS) -> bool:
+        clock, deadline = self._context.execution.clock, perf_counter() + seconds
+        previous = clock.switch(self._context.op(self._node).timer)
+        try:
+            while self._ended < len(self._calls):
+                call = self._calls[self._ended]
+                if not call.future.done():
+                    clock.heartbeat.words[ELEMENT] = self._tags[self._ended]
+                    is_suspect = call.began and perf_counter() - call.began > _SUSPECT_SECONDS
+                    if not wait(
+                        [call.future], None if is_suspect else max(0, deadline - perf_counter())
+                    ).done:
+                        return False
+                self._ended += 1
+            return True
+        finally:
+            clock.switch(previous)
+
+    def result(self) -> Chunk:
+        while not self.wait():
+            pass
+        node, context, results, failed = self._node, self._context, [], self._chunk.failed
+        for call, row, origin in zip(self._calls, self._rows, self._origins, strict=True):
+            result, error = call.future.result()
+            results.append(
+                result if error is None else failure_at(node, context, error, origin, row)
+            )
+            failed = failed or error is not None
+        seconds = [call.seconds for call in self._calls]
+        context.op(node).timer.payer.totals.add(
+            0.0, 0, list(zip(seconds, self._origins.tolist(), strict=True))
+        )
+        for row, failure in self._chunk.failures().items():
+            results.insert(row, failure)
+        return self._chunk.holding(Rows(results), failed)
+
+    def cancel(self) -> None:
+        for call in self._calls:
+            call.future.cancel()
+
+
+class _Threaded(Elementwise):
+    threads: int
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(random=isinstance(self, RandomMap), at_once=self.threads, has_threads=True)
+
+    def arguments(self, chunk: Chunk, rows: list[Any], context: Context) -> list[tuple[Any, ...]]:
+        return [row if type(row) is tuple else (row,) for row in rows]
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        return _Calls(self, chunk, context).result()
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        key = (
+            self.identity,
+            context.branch,
+            request.indices.tobytes(),
+            np.asarray(request.pass_keys, np.uint64).tobytes(),
+        )
+        started = {} if context.started is None else context.started
+        if not context.only_starts:
+            calls: Any = started.pop(key, None)
+            return super().get(request, context) if calls is None else calls.result()
+        if starts_calls(self.input):
+            return context.fetch(self.input, request)
+        if key not in started:
+            context = context._replace(only_starts=False)
+            started[key] = _Calls(self, context.fetch(self.input, request), context)
+        return not_made(request)
+
+    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        queue, limits = deque[_Calls](), context.execution.limits
+        step = max(self.threads, _LEAST_STEP)
+        try:
+            while queue or not reader.ended:
+                pause, room = None, 1 if limits.one_at_a_time else _STEPS_STARTED * step
+                while sum(map(len, queue)) < room and not reader.ended and pause is None:
+                    if reader.available:
+                        queue.append(_Calls(self, reader.take(limits.elements(step)), context))
+                    else:
+                        pause = reader.poll()
+                is_filling = pause is Pause.BUSY and sum(map(len, queue)) < self.threads
+                if queue and queue[0].wait(0 if is_filling else _MOMENT_SECONDS):
+                    yield queue.popleft().result()
+                elif queue or pause:
+                    yield (
+                        context.pause_for_threads
+                        if queue and not is_filling
+                        else pause or Pause.BUSY
+                    )
+        finally:
+            for calls in queue:
+                calls.cancel()
+        return None
+
+
+class ThreadedMap(_Threaded, Map):
+    pass
+
+
+class ThreadedRandomMap(_Threaded, RandomMap):
+    def arguments(self, chunk: Chunk, rows: list[Any], context: Context) -> list[tuple[Any, ...]]:
+        generators = seeding.generators(context.entropy(self, self.seed), chunk.keys)
+        return [
+            (*given, rng)
+            for given, rng in zip(super().arguments(chunk, rows, context), generators, strict=True)
+        ]

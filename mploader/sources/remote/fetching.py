@@ -1,0 +1,236 @@
+"""The bytes of a remote file at any offset: from the network, through drops; or by way of the cache."""
+
+import logging
+import re
+import resource
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from mploader.sources.remote.access import Access, current
+from mploader.sources.remote.disk_cache import DiskCache, entry_name
+from mploader.sources.remote.file_system import FileSystem
+from mploader.sources.remote.retries import Changed, persisting
+from mploader.sources.remote.stores import Body, Entry, store_of
+from mploader.terminal import printable
+
+log = logging.getLogger("mploader")
+T = TypeVar("T")
+
+PIECE_BYTES = 1 << 20
+_PIECES_A_REQUEST = 16
+_WORTH_A_WARNING_BYTES = 1 << 24
+_SIGNING = re.compile(
+    r"(?i)(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy"
+    r"|key-pair-id|sig|s[eptvr]|spr|sk\w+)=[^&]*&?"
+)
+_streams: "weakref.WeakSet[Fetcher]" = weakref.WeakSet()
+_without_ranges: set[str] = set()
+
+
+class Remote(NamedTuple):
+    """A file as it was found."""
+
+    system: FileSystem
+    path: str
+    size: int
+    version: str | None
+
+    @property
+    def url(self) -> str:
+        return self.system.url_of(self.path)
+
+    @property
+    def identity(self) -> str:
+        """The same in every job, whatever its credentials and however its URL was signed."""
+        options = self.system.options | (self.system.options.get("client_kwargs") or {})
+        place = [
+            options.get(key) for key in ("endpoint_url", "endpoint", "host", "port", "account_name")
+        ]
+        return entry_name(_SIGNING.sub("", self.url), place, self.size, self.version)
+
+    @property
+    def host(self) -> str:
+        return self.url.split("/")[2]
+
+    @property
+    def has_ranges(self) -> bool:
+        """As far as is known."""
+        return self.host not in _without_ranges
+
+
+def _ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
+    store, access = store_of(system), current()
+
+    def attempt(patience: float) -> T:
+        access.count(requests=store.on_network)
+        return request(path, patience)
+
+    return persisting(attempt, access, system.url_of(path), store.on_network)
+
+
+def stat(system: FileSystem, path: str) -> Entry:
+    return _ask(system, path, store_of(system).stat)
+
+
+def listing(system: FileSystem, path: str) -> dict[str, Entry]:
+    return _ask(system, path, store_of(system).list)
+
+
+def _most_streams() -> int:
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 64 if soft == resource.RLIM_INFINITY else min(64, soft // 8)
+
+
+class Fetcher:
+    """For one thread. Where too many requests are left open, its own are for `window` bytes at most."""
+
+    def __init__(self, file: Remote, access: Access, window: int) -> None:
+        self._file, self._access, self._window = file, access, window
+        self._store = store_of(file.system)
+        self._body: Body | None = None
+        self._offset = self._end = 0
+        self.is_wanted = True
+
+    @property
+    def may_rest(self) -> bool:
+        """Whether it has no request open but one that may stay so."""
+        return self._body is None or self in _streams
+
+    def read(self, offset: int, end: int) -> bytes:
+        """Some of the bytes from `offset` to `end`, and at least one."""
+        attempt = partial(self._read, offset, end)
+        return persisting(
+            attempt, self._access, self._file.url, self._store.on_network, lambda: self.is_wanted
+        )
+
+    def _read(self, offset: int, end: int, patience: float) -> bytes:
+        try:
+            if self._body is None or self._offset != offset:
+                self._open(offset, end, patience)
+            while self._body is not None:
+                if not (data := self._body.read(patience)):
+                    raise ConnectionError(
+                        f"the answer ended at byte {self._offset:,}, and not {self._end:,}"
+                    )
+                self._access.count(bytes=len(data) * self._store.on_network)
+                start, self._offset = self._offset, self._offset + len(data)
+                if self._offset >= self._end:
+                    self.close()
+                if self._offset > offset:
+                    return data[max(0, offset - start) : end - start]
+            raise ConnectionError("the answer was for another range")
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, offset: int, end: int, patience: float) -> None:
+        self.close()
+        file = self._file
+        if end - offset > self._window and (len(_streams) < _most_streams() or not file.has_ranges):
+            _streams.add(self)
+        else:
+            end = min(end, offset + self._window)
+        self._access.count(requests=self._store.on_network)
+        whole = (offset, end) == (0, file.size)
+        self._body = body = self._store.open(file.path, offset, None if whole else end, patience)
+        self._offset, self._end = body.start, end
+        size, version, _ = body.entry
+        if size not in (None, file.size):
+            raise Changed(f"its size has changed from {file.size:,} to {size:,} bytes")
+        if version and file.version and version != file.version:
+            raise Changed("it has changed since the dataset was built")
+        if body.start > offset:
+            raise ConnectionError("the answer was for another range")
+        if body.start < offset:
+            self._note_lack_of_ranges()
+
+    def _note_lack_of_ranges(self) -> None:
+        if self._file.has_ranges:
+            _without_ranges.add(self._file.host)
+            level = logging.WARNING if self._file.size > _WORTH_A_WARNING_BYTES else logging.INFO
+            text = (
+                "The server of %s ignores Range, so a read from the middle fetches all before it."
+            )
+            log.log(level, text, printable(self._file.url))
+
+    def close(self) -> None:
+        body, self._body = self._body, None
+        _streams.discard(self)
+        if body is not None:
+            body.close()
+
+
+class CachedFetcher:
+    """Keeps files in pieces. Whoever needs a missing one first fetches it, with those after it."""
+
+    may_rest = True
+
+    def __init__(self, file: Remote, access: Access, cache: DiskCache, window: int) -> None:
+        self._file, self._access, self._cache, self._window = file, access, cache, window
+        self._identity = file.identity
+        self._fetched = range(0)
+        self.is_wanted = True
+
+    def _name(self, piece: int) -> str:
+        return f"{self._identity}-{piece}"
+
+    def _kept(self, offset: int, end: int) -> bytes | None:
+        piece, start = divmod(offset, PIECE_BYTES)
+        data = self._cache.get(
+            self._name(piece), start, min(PIECE_BYTES, start + min(end - offset, self._window))
+        )
+        if data is not None and piece not in self._fetched:
+            self._access.count(cache_hits=1, cache_bytes=len(data))
+        return data
+
+    def read(self, offset: int, end: int) -> bytes:
+        if data := self._kept(offset, end):
+            return data
+        first = offset // PIECE_BYTES
+        # From a server without ranges, each request would start at the first byte.
+        run = _PIECES_A_REQUEST if self._file.has_ranges else self._file.size
+        with self._cache.making("pieces", entry_name(self._identity, first // run)):
+            if data := self._kept(offset, end):
+                return data
+            pieces = range(first + 1, min((first // run + 1) * run, -(-end // PIECE_BYTES)))
+            stop = next(
+                (piece for piece in pieces if self._cache.has(self._name(piece))), pieces.stop
+            )
+            return self._fetch(range(first, stop))[
+                offset - first * PIECE_BYTES : end - first * PIECE_BYTES
+            ]
+
+    def _fetch(self, pieces: range) -> bytes:
+        """Returns the first, and also the others if the cache has no room for them."""
+        offset, end = pieces.start * PIECE_BYTES, min(self._file.size, pieces.stop * PIECE_BYTES)
+        fetcher, rest = Fetcher(self._file, self._access, end - offset), bytearray()
+        result, are_kept = list[bytes](), True
+        self._fetched = pieces
+        try:
+            for piece in pieces:
+                while len(rest) < PIECE_BYTES and offset < end:
+                    rest += (data := fetcher.read(offset, end))
+                    offset += len(data)
+                content = bytes(rest[:PIECE_BYTES])
+                del rest[:PIECE_BYTES]
+                are_kept &= self._cache.put(self._name(piece), content)
+                if len(result) < _PIECES_A_REQUEST:
+                    result.append(content)
+                if not self.is_wanted or (not are_kept and len(result) == _PIECES_A_REQUEST):
+                    break
+        finally:
+            fetcher.close()
+        return (
+            result[0] if are_kept and self._cache.has(self._name(pieces[0])) else b"".join(result)
+        )
+
+    def close(self) -> None:
+        pass
+
+
+def fetcher_for(file: Remote, access: Access, window: int) -> Fetcher | CachedFetcher:
+    if access.cache is not None and store_of(file.system).is_worth_caching:
+        return CachedFetcher(file, access, access.cache, window)
+    return Fetcher(file, access, window)

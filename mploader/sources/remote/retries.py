@@ -1,0 +1,149 @@
+"""Telling a fault of the network from one of the file, and trying again after the first kind."""
+
+import copy
+import email.utils
+import errno
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from mploader.errors import is_transport_error, transport_error
+from mploader.graph.failure import is_shortage
+from mploader.graph.heartbeat import beat
+from mploader.sources.remote.access import Access
+from mploader.terminal import printable
+
+T = TypeVar("T")
+FIRST_PATIENCE_SECONDS, FIRST_WAIT_SECONDS = 5.0, 0.1
+_MOST_PATIENCE_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 20.0, 300.0
+_WORTH_RETRYING = {408, 425, 429, *range(500, 600)} - {501, 505}
+_GONE = {404, 410}
+_NETWORK_ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EHOSTDOWN}
+# By name, since aiohttp, botocore, httpx, requests and urllib3 are optional and share no base class.
+_NETWORK_ERRORS = {
+    *("ConnectionError", "TimeoutError", "FSTimeoutError", "gaierror", "SSLError"),
+    *("ClientConnectionError", "ClientPayloadError", "HTTPClientError", "IncompleteReadError"),
+    *(
+        "ResponseStreamingError",
+        "TransportError",
+        "Timeout",
+        "ChunkedEncodingError",
+        "ProtocolError",
+    ),
+}
+
+
+class Changed(OSError):
+    """The file is no longer the one that was found."""
+
+
+def _chain(error: BaseException | None) -> Iterator[Any]:
+    """Libraries wrap errors, and some make any refusal look like a missing file."""
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        yield error
+        error = error.__cause__
+
+
+def _response(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
+    """The status and the headers behind an error of aiohttp, botocore, gcsfs, httpx or requests."""
+    for each in _chain(error):
+        response = getattr(each, "response", None)
+        if isinstance(response, dict) and (details := response.get("ResponseMetadata")):
+            return details.get("HTTPStatusCode"), details.get("HTTPHeaders") or {}
+        own = "code" if type(each).__name__ == "HttpError" else "status"
+        for holder, name in [(each, own), (response, "status_code")]:
+            if isinstance(status := getattr(holder, name, None), int) and 400 <= status < 600:
+                return status, getattr(holder, "headers", None) or {}
+    return None, {}
+
+
+def _is_worth_retrying(error: BaseException) -> bool:
+    if (status := _response(error)[0]) is not None:
+        return status in _WORTH_RETRYING
+    kinds = {kind.__name__ for each in _chain(error) for kind in type(each).__mro__}
+    if is_transport_error(error) or is_shortage(error) or "CertificateError" in "".join(kinds):
+        return False
+    return not kinds.isdisjoint(_NETWORK_ERRORS) or getattr(error, "errno", None) in _NETWORK_ERRNOS
+
+
+def _asked_wait(error: BaseException) -> float:
+    """`Retry-After` is a number of seconds, or a date."""
+    text, seconds = _response(error)[1].get("retry-after") or "0", 0.0
+    with suppress(ValueError, TypeError):
+        is_date = text.lstrip()[:1].isalpha()
+        seconds = (
+            email.utils.parsedate_to_datetime(text).timestamp() - time.time()
+            if is_date
+            else float(text)
+        )
+    return min(max(0.0, seconds), _LONGEST_ASKED_SECONDS)
+
+
+def _sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        beat()
+        time.sleep(min(left, 0.05))
+
+
+def persisting(
+    call: Callable[[float], T],
+    access: Access,
+    url: str,
+    on_network: bool,
+    is_wanted: Callable[[], bool] = lambda: True,
+) -> T:
+    """Calls with the seconds after which to give up on silence, which are more with each try.
+
+    Raises a `transport_error` for all that says nothing about the file itself.
+    """
+    import tenacity
+
+    backing_off = tenacity.wait_random_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
+
+    def wait(state: Any) -> float:
+        return float(backing_off(state)) + _asked_wait(state.outcome.exception())
+
+    retrying = tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(access.retries + 1),
+        retry=tenacity.retry_if_exception(lambda error: is_wanted() and _is_worth_retrying(error)),
+        wait=wait,
+        before_sleep=lambda _: access.count(retries=1),
+        sleep=_sleep,
+        reraise=True,
+    )
+    tries = 0
+
+    def attempt() -> T:
+        nonlocal tries
+        tries += 1
+        beat()
+        return call(min(FIRST_PATIENCE_SECONDS * 2.0 ** min(tries - 1, 30), _MOST_PATIENCE_SECONDS))
+
+    try:
+        return retrying(attempt)
+    except Exception as error:
+        raise _verdict(error, url, tries, on_network) from (error if is_shortage(error) else None)
+
+
+def _verdict(error: Exception, url: str, tries: int, on_network: bool) -> Exception:
+    status, may_pass = _response(error)[0], _is_worth_retrying(error)
+    is_missing = isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError))
+    if status in _GONE or (is_missing and not (status or may_pass)):
+        return FileNotFoundError("there is no such file")
+    if isinstance(error, Changed) or not (on_network or status or may_pass):
+        return copy.copy(error)
+    reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if status is not None:
+        phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
+        reason = f"the server answered {status} {phrase}".rstrip()
+    if status in (401, 403):
+        reason += ". Check the credentials in storage_options, and whether a signed URL has expired"
+    elif may_pass:
+        reason += f", at the last of {tries} tries. The file is not at fault; "
+        reason += "read on to try again, or raise retries="
+    return transport_error(printable(f"{url}: {reason}"))

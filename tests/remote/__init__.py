@@ -1,0 +1,1 @@
+"""Remote files: requests, faults and the cache."""
