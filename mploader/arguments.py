@@ -1,5 +1,7 @@
 """Checks on the arguments that users pass."""
 
+import functools
+import inspect
 import math
 import numbers
 import operator
@@ -45,9 +47,17 @@ def amount(name: str, value: Any) -> float:
     return float(value)
 
 
-def function(name: str, value: Any) -> Callable[..., Any]:
+def is_async(fn: Any) -> bool:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def function(name: str, value: Any, may_be_async: bool = False) -> Callable[..., Any]:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+    if is_async(value) and not may_be_async:
+        raise TypeError(f"{name} cannot be an async def; do the waiting in a map, which takes one")
     checked: Callable[..., Any] = value
     return checked
 

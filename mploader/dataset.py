@@ -35,22 +35,24 @@ from mploader.ops.mix_choices import WeightedChoices
 from mploader.ops.pack import pack
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
-from mploader.ops.shuffle import Shuffle
+from mploader.ops.shuffle import Shuffle, reshuffle_warning
 from mploader.ops.shuffle_blocks import shuffle_blocks
 from mploader.ops.sleep import Sleep
 from mploader.ops.slice import Shard, Skip, Take
+from mploader.ops.split import split
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.threaded import (
     ASYNC_AT_ONCE,
     MOST_THREADS,
     ThreadedMap,
     ThreadedRandomMap,
-    is_async,
 )
 from mploader.ops.unbatch import Unbatch
+from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.zip import Zip
 from mploader.planning.dealing import check_after_lanes, generator_warning, in_lanes
 from mploader.planning.explain import explain
+from mploader.planning.outline import outline_html
 from mploader.planning.record_indexing import known_length, length_of, with_record_indexes
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
@@ -296,7 +298,7 @@ class Dataset(FileSources):
         >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
         ['aa', 'bbb']
         """
-        fn = arguments.function("fn", fn)
+        fn = arguments.function("fn", fn, may_be_async=True)
         if count := _threads(fn, threads):
             if seed_globals:
                 raise ValueError(
@@ -330,7 +332,7 @@ class Dataset(FileSources):
         >>> list(noisy) == list(noisy)
         True
         """
-        fn, seed = arguments.function("fn", fn), arguments.seed(seed)
+        fn, seed = arguments.function("fn", fn, may_be_async=True), arguments.seed(seed)
         if count := _threads(fn, threads):
             return self._then(ThreadedRandomMap, name, fn=fn, seed=seed, threads=count)
         return self._then(RandomMap, name, fn=fn, seed=seed)
@@ -453,6 +455,8 @@ class Dataset(FileSources):
     ) -> Dataset:
         """`batch`, with each axis padded to its size in `padded_shapes`, or else to the longest.
 
+        That and `padding_values` may name only some of a dict's keys.
+
         >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
         [array([[ 1, -1],
                [ 2,  3]])]
@@ -568,6 +572,8 @@ class Dataset(FileSources):
         0 1
         """
         count = arguments.integer("count", count)
+        if count >= 0 and (text := reshuffle_warning(self._node, "take")):
+            warnings.warn(text, stacklevel=2)
         return self._then(Take, name, stop=None if count < 0 else count)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
@@ -577,7 +583,33 @@ class Dataset(FileSources):
         2 3
         """
         count = arguments.integer("count", count)
+        if count > 0 and (text := reshuffle_warning(self._node, "skip")):
+            warnings.warn(text, stacklevel=2)
         return self._then(Skip, name, start=max(0, count), stop=0 if count < 0 else None)
+
+    def split(self, sizes: Sequence[float], seed: int = 0) -> tuple[Dataset, ...]:
+        """Disjoint indexed datasets, by counts or fractions. Their members depend on `seed` alone.
+
+        >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
+        [8, 2]
+        """
+        parts = split(with_record_indexes(self._node), sizes, arguments.seed(seed) or 0)
+        return tuple(map(Dataset, parts))
+
+    def weighted_sample(
+        self,
+        weights: Any,
+        count: int | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """`count` draws with replacement, new in each epoch; by default, as many as it has elements.
+
+        >>> list(Dataset.from_source("abc").weighted_sample([0, 1, 0], 2))
+        ['b', 'b']
+        """
+        node = with_record_indexes(self._node)
+        return Dataset(WeightedSample.of(node, weights, count, arguments.seed(seed), name))
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """Every `num_shards`-th element, starting with number `index`.
@@ -719,6 +751,9 @@ class Dataset(FileSources):
     def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
         return self
 
+    def _repr_html_(self) -> str:
+        return outline_html(self._node)
+
     def __repr__(self) -> str:
         return f"<Dataset: {' > '.join(printable(node.label) for node in walk(self._node))}>"
 
@@ -735,7 +770,7 @@ def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:
 
 def _threads(fn: Function, threads: int | None) -> int | None:
     if threads is None:
-        return ASYNC_AT_ONCE if is_async(fn) else None
+        return ASYNC_AT_ONCE if arguments.is_async(fn) else None
     return arguments.integer("threads", threads, least=1, most=MOST_THREADS)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from mploader import arguments
 from mploader.graph.node import Pipeline
 from mploader.sources.formats.csv.format import Csv, arrow_reader
-from mploader.sources.formats.image_folder import from_image_folder
+from mploader.sources.formats.images.folder import from_image_folder
 from mploader.sources.formats.npy import from_npy
 from mploader.sources.formats.parquet.selection import Wanted
 from mploader.sources.formats.parquet.source import from_parquet
@@ -123,7 +123,7 @@ class FileSources(Pipeline):
         pyarrow's. With `arrays`, tensors and nested lists of numbers keep their shape and dtype.
         """
         wanted = None if columns is None else _names("columns", columns)
-        if not isinstance(fill_nulls or {}, Mapping):
+        if fill_nulls is not None and not isinstance(fill_nulls, Mapping):
             raise TypeError(f"fill_nulls must map columns to values, not be {fill_nulls!r}")
         hive = partitioning is not None and bool(
             arguments.one_of("partitioning", partitioning, ["hive"])
@@ -176,10 +176,21 @@ class FileSources(Pipeline):
 
     @classmethod
     def from_image_folder(
-        cls: type[D], paths: Any, *, storage_options: Options = None, name: str | None = None
+        cls: type[D],
+        paths: Any,
+        *,
+        classes: Sequence[str] | None = None,
+        decode: bool = True,
+        upright: bool | None = None,
+        storage_options: Options = None,
+        name: str | None = None,
     ) -> D:
-        """Dicts of an RGB `image` array and a `label`: the place of its folder's name, sorted."""
-        return cls(from_image_folder(paths, storage_options, name))
+        """Dicts of an RGB `image` array and a `label`: the place of its folder's name in `classes`.
+
+        Those are the sorted names by default. With `decode=False`, `image` is the file's bytes.
+        `upright` says whether to apply an EXIF rotation; None does not, and warns of one.
+        """
+        return cls(from_image_folder(paths, storage_options, classes, bool(decode), upright, name))
 
 
 def _limit(value: int | str) -> int:

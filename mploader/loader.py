@@ -15,9 +15,10 @@ from mploader.dataset import Dataset
 from mploader.delivery.epochs import Epochs
 from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
-from mploader.determinism.captured_generators import captured_generator
+from mploader.determinism.captured_generators import captured_generator, seeds_it_anew
 from mploader.graph.node import Node, walk
 from mploader.interrupts import interrupts_deferred
+from mploader.ops.map import RandomMap
 from mploader.planning.rank_pushdown import Share, lanes_of
 from mploader.planning.record_indexing import known_length, make_scans
 from mploader.planning.repeated_work import repeated_work
@@ -247,11 +248,14 @@ def _output(kind: str, device: Any) -> Output | None:
 
 def _warn_of_captured_generator(root: Node) -> None:
     for node in walk(root):
-        if (kind := captured_generator(node.fn)) is not None:
+        is_seeded = isinstance(node, RandomMap) and seeds_it_anew(node.fn)
+        if not is_seeded and (kind := captured_generator(node.fn)) is not None:
             warnings.warn(
                 f"{printable(node.label)} captures a random generator ({kind}). Each worker gets a copy, so "
-                "they repeat each other's draws, and the output depends on the worker count. Use "
-                "random_map, or the global generators with seed_globals=True.",
+                "they repeat each other's draws, and the output depends on the worker count. seed_globals "
+                "does not reach it. Use random_map, and draw from the rng that it passes; or seed the "
+                "object from that in each call, as with albumentations' "
+                "transform.set_random_seed(int(rng.integers(2**31))).",
                 stacklevel=3,
             )
             return

@@ -6,12 +6,14 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import click
 
 from mploader import arguments
 from mploader.cli import demo as demo_pipeline
+from mploader.cli import show as shown
 from mploader.cli import target as targets
 from mploader.cli.drain import drain
 from mploader.cli.output import json_output, show
@@ -122,6 +124,31 @@ def run(
 def explain(target: str, world_size: int | None) -> None:
     """Show what runs in workers, and where splits are cut."""
     click.echo(explain_plan(session_of(targets.load(target, None, world_size)).root))
+
+
+@cli.command("show")
+@click.argument("target")
+@click.option("--count", type=click.IntRange(1, 1000), default=3, metavar="N", help="Default: 3.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write a page, with the images.",
+)
+def show_elements(target: str, count: int, html: Path | None) -> None:
+    """Print the fields, shapes and values of the first elements."""
+    with targets.load(target, 0) as loader:
+        elements = list(islice(loader, count))
+    for number, element in enumerate(elements):
+        show(
+            f"Element {number}",
+            tables.table(shown.HEADERS, shown.fields_of(element), left=(0, 1, 2, 3)),
+            "",
+        )
+    if not elements:
+        show("The dataset is empty.")
+    if html is not None:
+        html.write_text(shown.page(target, elements), encoding="utf-8")
 
 
 def worker_counts(text: str) -> list[int]:

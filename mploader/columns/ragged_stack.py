@@ -39,7 +39,9 @@ from mploader.elements.spec import Spec
 from mploader.elements.structure import Layout, layout_of
 
 _RAGGED = Layout(Ragged, (0, 1))
-NULL_ADVICE = "fill it, with from_parquet(fill_nulls=) or in a map before this op"
+NULL_ADVICE = (
+    "fill it with from_parquet(fill_nulls=) or an earlier map, or leave it out with columns="
+)
 
 
 class Form(NamedTuple):
@@ -87,7 +89,13 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
             column.layout, [stack_ragged(field, size, own) for field, own in pairs], count
         )
     if isinstance(column, RaggedColumn) and isinstance(column.values, TextColumn):
-        column = RaggedColumn(Dense(as_objects(column.values.rows()), ARRAYS), column.offsets)
+        runs_of_text: list[Any] = [
+            column.slice(at, at + size) for at in range(0, len(column), size)
+        ]
+        if not form.is_stacked:
+            return Rows(
+                [Ragged(as_objects(each.values.rows()), each.offsets) for each in runs_of_text]
+            )
     if not form.is_stacked and (runs := as_ragged(column)) is not None:
         cuts = runs.offsets[::size]
         offsets = (

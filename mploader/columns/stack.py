@@ -100,13 +100,19 @@ def _pick(given: Any, layout: Layout, index: int, path: str) -> Any:
     own = layout_of(given)
     if own is None:
         return given
+    if isinstance(given, dict) and set(own.keys) <= set(layout.keys):
+        return given.get(layout.keys[index])
     if set(own.keys) != set(layout.keys):
         raise Mismatch(f"{path} is {layout}, but its padding is given as {own}")
     return own.children(given)[own.keys.index(layout.keys[index])]
 
 
 def _unequal(path: str, first: tuple[int, ...], other: tuple[int, ...]) -> Mismatch:
-    advice = "; padded_batch pads them" if len(first) == len(other) else ""
+    advice = (
+        "; use padded_batch, or ragged_batch without dense for this field"
+        if len(first) == len(other)
+        else ""
+    )
     return Mismatch(f"cannot batch {path}: shapes {first} and {other} differ{advice}")
 
 
@@ -204,6 +210,7 @@ def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
         _batch_shape([np.empty(())], padding, path)
         return _one_each(items)
     arrays = [item if isinstance(item, np.ndarray) else to_array(item) for item in items]
+    arrays = arrays if padding is None else _with_empty_rows_shaped(arrays, items, padding)
     shape = _batch_shape(arrays, padding, path)
     # An empty list says nothing about the dtype.
     typed = [
@@ -218,6 +225,21 @@ def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
         corner: Any = (row, *map(slice, array.shape), ...)
         out[corner] = array
     return out
+
+
+def _with_empty_rows_shaped(arrays: list[Array], items: list[Any], padding: Padding) -> list[Array]:
+    """An empty list stands for no rows of whatever its neighbours hold, or the padding describes."""
+    model = next((array for array in arrays if array.shape != (0,)), None)
+    rank = np.size(padding.shapes) if model is None else model.ndim
+    dtype = None if model is None else model.dtype
+    if model is None and rank == 1 and isinstance(padding.values, _NUMBERS):
+        dtype = np.asarray(padding.values).dtype
+    return [
+        np.zeros((0,) * rank, dtype or array.dtype)
+        if array.shape == (0,) and (rank > 1 or (model is None and isinstance(item, list) and rank))
+        else array
+        for array, item in zip(arrays, items, strict=True)
+    ]
 
 
 def _one_each(items: list[Any]) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 from mploader_workers.serialization.installed import is_installed
 
 _DEPTH = 6
+_SEEDING_CALLS = frozenset({"seed", "manual_seed", "set_random_seed", "set_random_state"})
 _MOST_OBJECTS = 20_000
 _ITEMS_SAMPLED = 32
 
@@ -57,6 +58,14 @@ def captured_generator(function: Any) -> str | None:
         elif reduce_global_generator(value) is NotImplemented:
             return f"{type(value).__module__.partition('._')[0]}.{type(value).__name__}"
     return None
+
+
+def seeds_it_anew(function: Any) -> bool:
+    """Whether its own code names one of the calls that seed a generator, or what holds one."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code is not None and not _SEEDING_CALLS.isdisjoint(code.co_names)
 
 
 def _held_by(value: Any) -> Iterable[Any]:

@@ -17,7 +17,8 @@ from mploader.columns.ragged_stack import (
     rows_by_form,
 )
 from mploader.columns.types import SCALARS, Column, Dense, Indices, Rows
-from mploader.elements.structure import layout_of
+from mploader.elements.ragged import Ragged
+from mploader.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.failure import Severity, preview
@@ -26,6 +27,7 @@ from mploader.graph.node import Node, Traits, schema_of
 from mploader.graph.user_calls import failure_at
 from mploader.ops.filter import Filter
 from mploader.ops.map import Map
+from mploader.sources.memory.tables import from_table_library
 
 
 def form_for(node: Node, dense: Any) -> Form:
@@ -75,7 +77,7 @@ class BatchedFilter(Filter):
 
 def _as_rows(result: Any) -> Column:
     """Copies arrays, which may be views of those that the function keeps."""
-    column = unstack.slices(result)
+    column = unstack.slices(map_leaves(from_table_library, result))
     return column.take(np.arange(len(column)))
 
 
@@ -169,6 +171,9 @@ class _Calls:
             if len(column := self._read(result)) == len(rows):
                 return column
             fault = f"it returned {len(column):,}"
+            fault += ". For the rows of a Ragged, call its rows()" * (
+                len(column) == len(Ragged._fields)
+            )
         except (TypeError, ValueError) as error:
             fault = f"it returned {preview(result)}: {error}"
         message = (

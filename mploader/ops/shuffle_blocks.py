@@ -17,7 +17,7 @@ from mploader.graph.lane import Lane
 from mploader.graph.node import Indexed, Node, SpecOf, Traits
 from mploader.graph.saving.position_shapes import COUNT, optional
 from mploader.ops.shuffle import Reordering
-from mploader.sources.formats.image_folder import ImageFolder
+from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.formats.npy import Npy
 from mploader.sources.memory.range import Range
 from mploader.sources.records.blocks import BlockReader, BlockShare, is_block_position

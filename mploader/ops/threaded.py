@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import inspect
 import os
 import threading
 from collections import deque
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.arguments import is_async
 from mploader.columns.types import Rows
 from mploader.determinism import seeding
 from mploader.graph import Chunk, Context, Position, Reader, Request
@@ -30,12 +30,6 @@ _MOMENT_SECONDS = 0.005
 _SUSPECT_SECONDS = 0.2
 """A call that has taken this long is waited for, so that a timeout sees it stand still."""
 _STEPS_STARTED, _LEAST_STEP = 3, 8
-
-
-def is_async(fn: Any) -> bool:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from mploader.ops.lanes import Lanes
 from mploader.ops.pad import Pad
 from mploader.ops.rank_share import RankShare
 from mploader.sources.file_source import FileSource
-from mploader.sources.formats.image_folder import ImageFolder
+from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.records.blocks import BlockReader
 from mploader.terminal import printable
 

@@ -36,13 +36,18 @@ def page(title: str, profile: Figures) -> str:
     names = list(dict.fromkeys(op["name"] for op in ranked))
     colours = {name: _COLOURS[min(place, len(_COLOURS) - 1)] for place, name in enumerate(names)}
     verdict = "".join(f"<p>{_text(line)}</p>" for line in profile["verdict"])
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{_text(title)}</title><style>{_STYLE}</style>
-<h1>{_text(title)}</h1><div class="verdict">{verdict}</div>
+    body = f"""<div class="verdict">{verdict}</div>
 <h2>Elements a second, by number of workers</h2>{_curve(runs, profile["recommended_workers"])}
 <h2>Time per op</h2>{_ops(profile["ops"], colours)}
-<h2>Timeline with workers={shown["worker_count"]}</h2>{_timeline(shown, colours)}
+<h2>Timeline with workers={shown["worker_count"]}</h2>{_timeline(shown, colours)}"""
+    return document(title, body)
+
+
+def document(title: str, body: str, more_style: str = "") -> str:
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{_text(title)}</title><style>{_STYLE}{more_style}</style>
+<h1>{_text(title)}</h1>{body}
 </html>
 """
 

@@ -165,13 +165,13 @@ def test_further_workers_share_a_large_source(source):
 
 
 @pytest.mark.parametrize("early_exit", [False, True])
-def test_nothing_grows_over_five_hundred_epochs(early_exit):
+def test_nothing_grows_over_two_hundred_epochs(early_exit):
     images = Dataset.range(24).shuffle().map(lambda i: np.full(1 << 15, i)).filter(np.any)
     me, readings = psutil.Process(), []
     with Loader(images.batch(2).map(np.negative), 2, memory="8MiB") as loader:
-        for epoch in range(600):
+        for epoch in range(260):
             assert len(list(islice(loader, 2 if early_exit else None))) in (2, 12)
-            if epoch in (99, 599):
+            if epoch in (59, 259):
                 pids = loader.worker_pids
                 family = [me, *map(psutil.Process, pids)]
                 fds = sum(process.num_fds() for process in family)

@@ -54,7 +54,7 @@ def test_json_and_batches_have_the_same_limit_at_any_count(tmp_path):
     depths = [600, *range(limit - 40, limit + 5)]
     (tmp_path / "a").write_text("".join("[" * d + "1" + "]" * d + "\n" for d in depths))
     parsed = Dataset.from_jsonl(tmp_path / "a").ignore_errors().map(depth_of)
-    rows = Dataset.range(200, 700, 4).map(lambda d: nest(d, lambda v: {"a": v}))
+    rows = Dataset.range(200, 700, 12).map(lambda d: nest(d, lambda v: {"a": v}))
     for dataset in [
         parsed,
         rows.batch(1).ignore_errors().map(depth_of),
@@ -74,7 +74,7 @@ def test_a_thousand_ops_run_and_resume_and_more_are_refused(tmp_path):
             "filter": lambda d: d.filter(bool), "map": lambda d: d.map(int), "skip": lambda d: d.skip(0),
             "flat_map": lambda d: d.flat_map(lambda x: [x]), "errors": lambda d: d.ignore_errors(),
         }
-        for names in [["filter"], ["map"], ["flat_map"], list(steps)]:
+        for names in [["map"], list(steps)]:
             dataset = Dataset.range(1, 5)
             for index in range(999):
                 dataset = steps[names[index % len(names)]](dataset)

@@ -173,3 +173,15 @@ def test_results_are_the_consumers_own_and_lists_keep_their_items():
     ]
     with pytest.raises(Error, match="offsets"):
         list(Dataset.range(1).map(lambda x: Ragged(x, np.array([0, 5])), batched=True))
+
+
+def test_lists_of_text_and_results_of_pandas_have_one_form_at_any_worker_count(table):
+    import pandas as pd
+
+    source = table({"tags": [["x"], [], ["y", "z"]]})
+    expected = exact([{"tags": Ragged(np.array(list("xyz"), object), np.array([0, 1, 1, 3]))}])
+    assert (
+        exact(read(source.ragged_batch(3), 0)) == exact(read(source.ragged_batch(3), 1)) == expected
+    )
+    framed = Dataset.range(3).map(lambda x: pd.DataFrame({"x": x}), batched=True)
+    assert exact(list(framed)) == exact([{"x": x} for x in np.arange(3)])

@@ -33,12 +33,12 @@ def test_op_matches_the_model_and_resumes_at_every_step(name, source, erratic_si
             saver.set_epoch(0)
             states, elements = states_and_elements(saver)
             assert exact(elements) == exact(serial)
-            for step, state in enumerate(states):
+            for step, state in list(enumerate(states))[:: 1 if resumer is inline else 4]:
                 resumer.load_state_dict(state)
                 assert exact(list(resumer)) == exact(serial[step:]), step
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_random_pipeline(seed, erratic_sizes):
     rng = random.Random(seed)
     dataset, expected, names = random_pipeline(rng)

@@ -116,3 +116,6 @@ def test_what_cannot_run_at_once_is_refused():
             Dataset.range(3).map(int, threads=2, **options)
         with pytest.raises(ValueError, match="threads or async def"):
             Dataset.range(3).map(noisy_async, **options)
+    for op in (Dataset.filter, Dataset.take_while, Dataset.flat_map):
+        with pytest.raises(TypeError, match="cannot be an async def"):
+            op(Dataset.range(3), noisy_async)

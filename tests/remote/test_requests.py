@@ -4,6 +4,8 @@ import gzip
 import resource
 from itertools import islice
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader, SourceError
@@ -141,3 +143,14 @@ def test_hundreds_of_open_shards_under_a_low_limit_on_descriptors(scratch, tmp_p
         print(sum(map(int, islice(rows, 900))))
     """
     assert int(python(script(tmp_path, code)).stdout) == 3 * sum(range(300))
+
+
+def test_a_partitioned_folder_on_a_web_server(scratch):
+    pq.write_to_dataset(
+        pa.table({"city": ["New York", "a/b"], "n": [1, 2]}), scratch.folder / "t", ["city"]
+    )
+    expected = list(Dataset.from_parquet(scratch.folder / "t"))
+    assert list(Dataset.from_parquet(f"{scratch.url}/t/")) == expected
+    assert (
+        list(Dataset.from_parquet(f"{scratch.url}/t/*/*.parquet", partitioning="hive")) == expected
+    )

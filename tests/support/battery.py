@@ -249,6 +249,30 @@ def shuffle(rng):
 
 
 @op
+def split(rng):
+    seed = rng.randrange(9)
+
+    def apply(d):
+        try:
+            return d.split([0.25, 0.75], seed)[1]
+        except ValueError:
+            return d
+
+    return apply, None
+
+
+@op
+def weighted_sample(rng):
+    def apply(d):
+        try:
+            return d.weighted_sample(np.arange(max(0, d.cardinality())) % 3, 25)
+        except ValueError:
+            return d
+
+    return apply, None
+
+
+@op
 def reshuffle(rng):
     size = rng.choice([2, 5, 100])
     return lambda d: d.shuffle(size), None

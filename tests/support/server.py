@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from xml.sax.saxutils import escape
 
 BUCKET = "bucket"
@@ -91,7 +91,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif path.is_file():
             self.send_file(path, fault)
         elif path.is_dir() and "Authorization" not in self.headers:
-            links = (f'<a href="{each.name}{"/" * each.is_dir()}">.</a>' for each in path.iterdir())
+            links = (
+                f'<a href="{quote(each.name)}{"/" * each.is_dir()}">.</a>'
+                for each in path.iterdir()
+            )
             self.text(200, "".join(links), {"Content-Type": "text/html"})
         else:
             self.text(404)

@@ -8,6 +8,7 @@ from typing import Any
 from mploader.errors import SourceError, is_transport_error
 from mploader.graph import Failure
 from mploader.graph.failure import Severity, is_shortage, is_transport_fault
+from mploader.sources.remote.retries import Changed
 from mploader.terminal import printable
 
 
@@ -40,6 +41,8 @@ def source_error(place: object, error: BaseException) -> SourceError:
     if isinstance(error, SourceError) and is_transport_error(error):
         return error
     text = str(error) if isinstance(error, Damage) else f"{type(error).__name__}: {error}"
+    if isinstance(error, Changed):
+        text = str(error)
     if isinstance(error, EOFError):
         text = f"the file is cut off ({error})"
     if lacks_resources(error):

@@ -79,7 +79,12 @@ def match(given: Any, options: Options, kind: str = "file") -> list[Found]:
 def _match(pattern: str, options: Options, kind: str) -> list[Found]:
     if found := _found(pattern, options, kind):
         return found
-    folder = kind == "file" and os.path.isdir(pattern)
+    folder = (
+        kind == "file"
+        and "*" not in pattern
+        and not pattern.startswith("http")
+        and _found(pattern, options, "directory")
+    )
     advice = f"; it is a folder, so try {os.path.join(pattern, '*')}" if folder else ""
     raise SourceError(f"no {kind} matches {pattern}{advice}")
 
@@ -125,7 +130,7 @@ def files_under(folder: str, options: Options) -> list[Found] | None:
     if "://" not in folder:
         is_folder = os.path.isdir(os.path.expanduser(folder))
     else:
-        is_folder = not re.search("[*{]|^https?:|::", folder) and bool(
+        is_folder = not re.search("[*{]|^https?:.*[^/]$|::", folder) and bool(
             _found(folder, options, "directory")
         )
     return _match(f"{folder.rstrip('/')}/**/*", options, "file") if is_folder else None

@@ -197,6 +197,8 @@ def _converter(name: str, kind: Any, decimal: str) -> Callable[[str], Any]:
             advice = ""
             if is_float and re.fullmatch(r"\s*[-+]?\d*,\d+\s*", text):
                 advice = '; for decimal commas, pass decimal=","'
+            elif re.fullmatch(r"\s*[-+]?\d+\.0+\s*", text):
+                advice = "; pandas writes integers so if some are missing, so read them as float"
             elif not text.strip():
                 advice = "; to allow empty values, give the column a function of your own"
             what = getattr(kind, "__name__", "its function")

@@ -30,11 +30,10 @@ def find_parquet(
     for root, found in side_by_side(_files_of, patterns, [options] * len(patterns)):
         in_paths = hive or root is not None
         partitions += [
-            _partition(file.path.removeprefix("" if hive else root or "")) if in_paths else {}
-            for file in found
+            _in_folders(file, "" if hive else root or "") if in_paths else {} for file in found
         ]
         files += found
-    keys = [_partition(file.path) for file in files]
+    keys = [_in_folders(file) for file in files]
     for key in dict.fromkeys(key for each in keys for key in each):
         if len({each.get(key) for each in keys}) > 1 and not any(key in own for own in partitions):
             left_out[key] = None
@@ -71,7 +70,10 @@ def _data_files(folder: str, root: str, found: list[Found]) -> list[Found]:
     return data
 
 
-def _partition(path: str) -> dict[str, str]:
+def _in_folders(file: File, root: str = "") -> dict[str, str]:
+    path = file.path.removeprefix(root)
+    if "://" in file.path:  # A URL escapes once more what the folder's name has escaped.
+        path = unquote(path.partition("?")[0])
     pairs = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
     return {unquote(key): unquote(value) for key, value in pairs}
 

@@ -1,6 +1,7 @@
 """What `from_parquet` was asked for, applied to the batches that pyarrow reads."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,23 @@ class Wanted(NamedTuple):
     @property
     def has_filter(self) -> bool:
         return self.filters is not None
+
+
+def check_filters(filters: Any) -> None:
+    from pyarrow.parquet import filters_to_expression
+
+    try:
+        expression = filters_to_expression(filters)
+    except (TypeError, ValueError, IndexError) as error:
+        raise ValueError(
+            'filters must be a list such as [("age", ">", 3)], or an expression of pyarrow.compute; '
+            f"{filters!r} is not ({error})"
+        ) from None
+    if re.search(r"= null\b", str(expression)):
+        raise ValueError(
+            "nothing is equal or unequal to None; "
+            "use pyarrow.compute.field(name).is_valid() as filters"
+        )
 
 
 def _spelled(value: Any) -> Any:

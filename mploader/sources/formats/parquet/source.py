@@ -22,7 +22,12 @@ from mploader.graph.node import UNKNOWN, HasSchema, Node
 from mploader.graph.origins import Place
 from mploader.sources.formats.parquet.folders import Partition, find_parquet
 from mploader.sources.formats.parquet.ranges import column_spans, footer_of
-from mploader.sources.formats.parquet.selection import Selection, Wanted, partition_table
+from mploader.sources.formats.parquet.selection import (
+    Selection,
+    Wanted,
+    check_filters,
+    partition_table,
+)
 from mploader.sources.io.damage import Damage, lasting, may_pass, require, source_failure
 from mploader.sources.io.files import File
 from mploader.sources.io.recent import Recent
@@ -115,7 +120,7 @@ def from_parquet(
 ) -> Node:
     library = require("pyarrow.parquet", "pyarrow", "from_parquet")
     if wanted.has_filter:
-        library.filters_to_expression(wanted.filters)  # Raises if they are malformed.
+        check_filters(wanted.filters)
     files, partitions, left_out = find_parquet(paths, options, hive)
     survey = _Survey(library.ParquetFile, wanted, partitions)
     first = survey.footer(0, files[0])

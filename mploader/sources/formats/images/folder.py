@@ -1,0 +1,128 @@
+"""`from_image_folder`."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import PYTHON, Array, Dense
+from mploader.elements.spec import INT64, OBJECT, Spec
+from mploader.graph import Chunk, Context, Request
+from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
+from mploader.graph.saving.fingerprint import HasEvidence
+from mploader.graph.user_calls import call_each
+from mploader.sources.file_source import REMOTE_TRAITS
+from mploader.sources.formats.images.listing import FOLDER_EXTENSIONS, list_images
+from mploader.sources.formats.images.pixels import UPRIGHT, decode_with_pillow
+from mploader.sources.io.damage import reaching, require
+from mploader.sources.io.file_sample import Address, FileSample
+from mploader.sources.io.files import File, fingerprint
+from mploader.sources.io.globbing import new_listing
+from mploader.sources.memory.packed_text import packed_if_long
+from mploader.sources.remote.access import side_by_side
+from mploader.sources.remote.file_system import FileSystem, Options
+
+
+def from_image_folder(
+    roots: Any,
+    options: Options,
+    classes: Sequence[str] | None,
+    decode: bool,
+    upright: bool | None,
+    name: str | None,
+) -> Node:
+    if upright is not None and not decode:
+        raise ValueError("upright needs decode=True; mploader.vision turns what it decodes upright")
+    opener = require("PIL.Image", "pillow", "from_image_folder").open if decode else None
+    systems, listed, _ = list_images(roots, options, classes, FOLDER_EXTENSIONS)
+    labels, owners, paths, sizes = zip(*listed, strict=True)
+    return ImageFolder(
+        systems=systems,
+        count=len(labels),
+        labels=np.array(labels),
+        owners=np.array(owners, np.int32),
+        paths=list(paths),
+        sizes=np.array(sizes),
+        files=fingerprint(sizes),
+        listing=new_listing(),
+        opener=opener,
+        upright=upright,
+        name=name,
+    )
+
+
+class ImageFolder(IndexedSource, HasEvidence):
+    kind = "from_image_folder"
+    shown = ("files",)
+
+    systems: list[FileSystem]
+    owners: Any
+    paths: list[str]
+    labels: Any
+    sizes: Any
+    files: str
+    listing: int
+    opener: Any
+    """Pillow's, or None if nothing is decoded. Holding it has Pillow imported before workers are forked."""
+    upright: bool | None
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(costly=True) if self.systems[0].is_local else REMOTE_TRAITS
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"paths": packed_if_long(self.paths)}
+
+    def _address(self, index: int) -> Address:
+        return self.systems[self.owners[index]], self.paths[index]
+
+    def evidence(self, brief: bool) -> FileSample:
+        return FileSample.of(self.paths, self._address, self.listing, brief)
+
+    def spec(self, of: SpecOf) -> Any:
+        return {
+            "image": Spec((None, None, 3), np.dtype(np.uint8)) if self.opener else OBJECT,
+            "label": INT64,
+        }
+
+    def _file(self, index: int) -> File:
+        return File(*self._address(index), int(self.sizes[index]))
+
+    def _fetch(self, index: int) -> bytes | Exception:
+        file = self._file(index)
+        try:
+            return (
+                Path(file.path).read_bytes()
+                if file.remote is None
+                else file.read_ranges([0], [file.size])[0]
+            )
+        except Exception as error:
+            return error
+
+    def _load(
+        self, context: Context, fetched: dict[int, bytes | Exception], index: int
+    ) -> dict[str, Any]:
+        with reaching(self._file(index)):
+            content = fetched[index] if index in fetched else self._fetch(index)
+            if isinstance(content, Exception):
+                raise content
+            image = content if self.opener is None else self._decoded(content, index, context)
+        return {"image": image, "label": self.labels[index]}
+
+    def _decoded(self, content: bytes, index: int, context: Context) -> Array:
+        pixels, orientation = decode_with_pillow(content, "RGB")
+        if self.upright is None and orientation != UPRIGHT:
+            context.warn(
+                "EXIF",
+                f"{self._file(index)} has an EXIF rotation, which is not applied. Pass upright=True "
+                "to apply it, or upright=False to keep the pixels as they are stored.",
+            )
+        return orientation.applied(pixels) if self.upright else pixels
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        wanted = [] if self.systems[0].is_local else request.indices.tolist()
+        fetched = dict(zip(wanted, side_by_side(self._fetch, wanted), strict=True))
+        indices = Chunk(Dense(request.indices, PYTHON), request.keys(context), request.indices)
+        return call_each(self, context, indices, partial(self._load, context, fetched))

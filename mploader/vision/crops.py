@@ -1,0 +1,208 @@
+"""The two crops. Each reads the header, chooses its box, decodes what that needs, and resizes once."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader import arguments
+from mploader.columns.types import Array
+from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, pixels_of
+from mploader.sources.io.damage import require
+from mploader.vision.decoding import as_bytes, decode_image, decoding
+from mploader.vision.jpeg import Jpeg, pillow
+
+_TRIES = 10
+_LARGEST_SIDE = 1 << 14
+# The decoder's own shrinking is sharper than a bilinear one, so some must be left for the resize.
+_LEAST_SHRINKING = 1.5
+
+
+class _Box(NamedTuple):
+    left: float
+    top: float
+    width: float
+    height: float
+
+
+class _Picture:
+    """An image whose size is known, and whose pixels may not be yet. Sizes and boxes are upright."""
+
+    def __init__(self, image: Any) -> None:
+        self._source: Jpeg | Array
+        if isinstance(image, pillow.Image):
+            image = pixels_of(image, "RGB")
+        self._has_channels = getattr(image, "ndim", 3) != 2
+        if isinstance(image, np.ndarray) and image.ndim > 1:
+            self._source = _checked(image)
+        else:
+            data = as_bytes(image)
+            with decoding():
+                jpeg = Jpeg.of(data)
+            self._source = jpeg or decode_image(data)
+        source = self._source
+        self._orientation = source.orientation if isinstance(source, Jpeg) else UPRIGHT
+        sides = (source.height, source.width) if isinstance(source, Jpeg) else source.shape[:2]
+        self.height, self.width = sides[::-1] if self._orientation.transposes else sides
+
+    def resized(self, box: _Box, size: tuple[int, int], mirror: bool, blends_edges: bool) -> Array:
+        """With `blends_edges`, pixels just outside the box count, as if it were cut after the resize."""
+        transposes, mirrors, overturns = self._orientation
+        left = self.width - box.left - box.width if mirrors else box.left
+        top = self.height - box.top - box.height if overturns else box.top
+        box = _Box(top, left, box.height, box.width) if transposes else _Box(left, top, *box[2:])
+        size, pixels = size[::-1] if transposes else size, self._source
+        shrinking = min(box.height / size[0], box.width / size[1])
+        if isinstance(pixels, Jpeg):
+            reduction = max(
+                each for each in (1, 2, 4, 8) if each == 1 or each * _LEAST_SHRINKING <= shrinking
+            )
+            rows = math.ceil(box.top + box.height + box.height / size[0])
+            with decoding():
+                pixels = pixels.decode("RGB", rows, reduction, rough=shrinking > 1)
+            box = _Box(*(value / reduction for value in box))
+        result = _resize(pixels, box, size, blends_edges)
+        result = Orientation(transposes, mirrors != mirror, overturns).applied(result)
+        result = result if result.flags.writeable else result.copy()
+        return result if self._has_channels else result[..., 0]
+
+
+def _checked(image: Array) -> Array:
+    pixels = image[..., None] if image.ndim == 2 else image
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
+        raise TypeError(
+            f"an image must be uint8, of height x width x up to 4 channels, not {image.dtype} of shape "
+            f"{image.shape}; crop before you convert or batch"
+        )
+    return pixels
+
+
+def _resizer() -> Any:
+    return require("cykooz_resizer", "cykooz-resizer", "resizing in mploader.vision")
+
+
+def _resize(pixels: Array, box: _Box, size: tuple[int, int], blends_edges: bool) -> Array:
+    """Pillow's bilinear filter, which widens as it shrinks, in a quarter of Pillow's time."""
+    library, (height, width) = _resizer(), size
+    margin = math.ceil(max(box.width / width, box.height / height)) * blends_edges
+    top, left = max(0, int(box.top) - margin), max(0, int(box.left) - margin)
+    part = pixels[
+        top : math.ceil(box.top + box.height) + margin,
+        left : math.ceil(box.left + box.width) + margin,
+    ]
+    rows, columns, channels = part.shape
+    x, y = max(0.0, box.left - left), max(0.0, box.top - top)
+    options = library.ResizeOptions(
+        library.ResizeAlg.convolution(library.FilterType.bilinear),
+        use_alpha=False,
+        crop_box=library.CropBox(x, y, min(box.width, columns - x), min(box.height, rows - y)),
+    )
+    kind = library.PixelType["U8" if channels == 1 else f"U8x{channels}"]
+    result = library.ImageData(width, height, kind)
+    library.Resizer().resize(
+        library.ImageData(columns, rows, kind, part.tobytes()), result, options
+    )
+    return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, channels)
+
+
+def _pair(name: str, value: Any, check: Callable[[str, Any], Any]) -> tuple[Any, Any]:
+    if np.shape(value) != (2,):
+        raise ValueError(f"{name} must be a pair of numbers, not {value!r}")
+    return check(name, value[0]), check(name, value[1])
+
+
+def _side(name: str, value: Any) -> int:
+    return arguments.integer(name, value, least=1, most=_LARGEST_SIDE)
+
+
+def _size(size: Any) -> tuple[int, int]:
+    _resizer()
+    return _pair("size", size if np.ndim(size) else (size, size), _side)
+
+
+def _bounds(name: str, value: Any) -> tuple[float, float]:
+    low, high = _pair(name, value, arguments.amount)
+    if not (low <= high and high > 0 and (low > 0 or name == "scale")):
+        raise ValueError(f"{name} must be a lower and an upper bound above 0, not {value!r}")
+    return low, high
+
+
+class RandomResizedCrop:
+    """A box of random area and shape, drawn as torchvision draws it, resized to `size`.
+
+    `size` is a side, or a height and a width. `scale` bounds the share of the area, and `ratio` the
+    width over the height. With `flip`, half of the results are mirrored.
+
+    >>> RandomResizedCrop(4)(np.zeros((9, 9, 3), np.uint8), np.random.default_rng(0)).shape
+    (4, 4, 3)
+    """
+
+    def __init__(
+        self, size: Any, scale: Any = (0.08, 1), ratio: Any = (3 / 4, 4 / 3), flip: bool = False
+    ) -> None:
+        self._size, self._flip = _size(size), bool(flip)
+        self._scale, self._ratio = _bounds("scale", scale), _bounds("ratio", ratio)
+
+    def __call__(self, image: Any, rng: np.random.Generator) -> Array:
+        """`image` is encoded bytes, or a `uint8` array of height x width x channels."""
+        picture = _Picture(image)
+        box = self._box(picture.width, picture.height, rng)
+        return picture.resized(
+            box, self._size, self._flip and rng.random() < 0.5, blends_edges=False
+        )
+
+    def _box(self, width: int, height: int, rng: np.random.Generator) -> _Box:
+        (least, most), (narrowest, widest) = self._scale, self._ratio
+        for _ in range(_TRIES):
+            share, shape, across, down = rng.random(4).tolist()
+            area, ratio = (
+                width * height * (least + share * (most - least)),
+                narrowest * (widest / narrowest) ** shape,
+            )
+            columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < columns <= width and 0 < rows <= height:
+                return _Box(
+                    int(across * (width - columns + 1)),
+                    int(down * (height - rows + 1)),
+                    columns,
+                    rows,
+                )
+        # The largest box in the middle whose shape is allowed.
+        columns, rows = (
+            max(1, min(width, round(height * widest))),
+            max(1, min(height, round(width / narrowest))),
+        )
+        return _Box((width - columns) // 2, (height - rows) // 2, columns, rows)
+
+
+class CenterCrop:
+    """The middle of an image whose shorter side was first resized to `resize`, if that is given.
+
+    As in torchvision, an image that is smaller than `size` is padded with black.
+
+    >>> CenterCrop(4, resize=5)(np.zeros((9, 20, 3), np.uint8)).shape
+    (4, 4, 3)
+    """
+
+    def __init__(self, size: Any, resize: int | None = None) -> None:
+        self._size, self._resize = _size(size), None if resize is None else _side("resize", resize)
+
+    def __call__(self, image: Any) -> Array:
+        """`image` is encoded bytes, or a `uint8` array of height x width x channels."""
+        picture = _Picture(image)
+        shorter = min(picture.width, picture.height)
+        height, width = (
+            side * (self._resize or shorter) // shorter for side in (picture.height, picture.width)
+        )
+        rows, columns = min(height, self._size[0]), min(width, self._size[1])
+        across, down = picture.width / width, picture.height / height
+        left, top = round((width - columns) / 2), round((height - rows) / 2)
+        box = _Box(left * across, top * down, columns * across, rows * down)
+        result = picture.resized(box, (rows, columns), False, blends_edges=True)
+        if (rows, columns) == self._size:
+            return result
+        gaps = [
+            (gap // 2, gap - gap // 2) for gap in (self._size[0] - rows, self._size[1] - columns)
+        ]
+        return np.pad(result, [*gaps, (0, 0)][: result.ndim])

@@ -1,0 +1,28 @@
+"""`find_images`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader.columns.types import Indices
+from mploader.sources.formats.images.listing import EXTENSIONS, list_images
+
+
+class Images(NamedTuple):
+    paths: list[str]
+    labels: Indices
+    classes: list[str]
+
+
+def find_images(root: Any, classes: Sequence[str] | None = None) -> Images:
+    """The images in the class folders of `root`, with nothing decoded.
+
+    A label is the place of its folder's name in `classes`, which are the sorted names by default.
+    """
+    systems, listed, names = list_images(root, None, classes, EXTENSIONS)
+    paths = [
+        path if systems[owner].is_local else systems[owner].url_of(path)
+        for _, owner, path, _ in listed
+    ]
+    return Images(paths, np.array([image.label for image in listed], np.int64), names)
