@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.jobs.job import Job, epochs_of, folder_of
+from benchmarks.jobs.job import WORKERS, Job, epochs_of, folder_of
 
 SIDE, BATCH, CLASSES = 224, 64, 8
-COUNTS = {"imagenet": 8192, "photos": 256}
+COUNTS = {"imagenet": 6144, "photos": 256}
 
 
 def large_photo(number, path):
@@ -53,7 +53,7 @@ def ours(name):
 
 
 def with_tfdata(name):
-    """With its fastest settings. Its resize has no filter against aliasing."""
+    """With its fastest settings. Its resize has no filter against aliasing. AUTOTUNE leaves a core idle."""
     import tensorflow as tf
 
     def load(path, label):
@@ -77,7 +77,7 @@ def with_tfdata(name):
     rows = tf.data.Dataset.from_tensor_slices(
         (list(map(str, paths)), [int(path.parent.name) for path in paths])
     )
-    batches = rows.shuffle(len(paths)).map(load, tf.data.AUTOTUNE).batch(BATCH)
+    batches = rows.shuffle(len(paths)).map(load, 2 * WORKERS).batch(BATCH)
     return batches.prefetch(tf.data.AUTOTUNE).as_numpy_iterator
 
 

@@ -16,7 +16,7 @@ from mploader.vision.jpeg import Jpeg, pillow
 _TRIES = 10
 _LARGEST_SIDE = 1 << 14
 # The decoder's own shrinking is sharper than a bilinear one, so some must be left for the resize.
-_LEAST_SHRINKING = 1.5
+_LEAST_SHRINKING = 1.2
 
 
 class _Box(NamedTuple):

@@ -127,6 +127,7 @@ def test_a_space_after_each_separator_is_part_of_it(rows_of):
     expected = [{"id": "1", "note": "a, b\nc"}, {"id": "2", "note": "d"}]
     assert rows_of('"id", "note"\n1, "a, b\nc"\n2, d\n') == expected
     assert rows_of("1; 2\n3; 4\n", {"b": int}, column_names=["a", "b"]) == [{"b": 2}, {"b": 4}]
+    assert [row["b"] for row in rows_of('a, b\n1, x\n2,"y"\n3, z\n')] == ["x", "y", "z"]
     assert rows_of("id,token\n1, the\n2, cat\n")[0]["token"] == " the"
 
 

@@ -36,7 +36,7 @@ def distance(ours, theirs):
     return np.abs(ours.astype(int) - np.asarray(theirs).reshape(ours.shape)).mean()
 
 
-@pytest.mark.parametrize("factor", [0.5, 1, 1.3, 2, 2.9, 3, 3.1, 4, 6, 6.1, 8, 10, 12.5])
+@pytest.mark.parametrize("factor", [0.5, 1, 1.3, 2, 2.41, 3, 4, 4.82, 6, 8, 9.7, 10])
 def test_shrinking_stays_close_to_pillow(photo, factor):
     data, side = encoded(photo.crop((100, 0, 527, 427)), quality=92), int(427 / factor)
     expected = opened(data).resize((side, side), Image.Resampling.BILINEAR)

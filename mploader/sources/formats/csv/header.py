@@ -90,8 +90,9 @@ class _Reading(NamedTuple):
                     reading.ends.append(start + reader.line_num)
                     second_cells += filter(None, row[1:2])
         # Values may start with a space for their own reasons, but then the header does not.
-        all_spaced = len(second_cells) > 1 and all(cell.startswith(" ") for cell in second_cells)
-        if all_spaced and not spaced and any(f"{delimiter} " in line for line in lines[start:]):
+        spaces = [cell.startswith(" ") for cell in second_cells]
+        is_spaced = len(spaces) > 1 and spaces[0] and 2 * sum(spaces[1:]) > len(spaces) - 1
+        if is_spaced and not spaced and any(f"{delimiter} " in line for line in lines[start:]):
             return cls.of(lines, start, dialect._replace(spaced=True))
         return reading
 
