@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 _UNITS = {
@@ -45,6 +45,22 @@ def amount(name: str, value: Any) -> float:
     if not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be finite and not negative, not {value!r}")
     return float(value)
+
+
+def number(name: str, value: Any) -> float:
+    """A finite number. An integer stays one."""
+    if isinstance(value, numbers.Integral):
+        return integer(name, value)
+    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def number_by_key(name: str, value: Any) -> float | dict[Any, float]:
+    """One number for all the fields of a dict, or one each for some of them."""
+    if isinstance(value, Mapping):
+        return {key: number(f"{name}[{key!r}]", each) for key, each in value.items()}
+    return number(name, value)
 
 
 def is_async(fn: Any) -> bool:

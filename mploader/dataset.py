@@ -20,7 +20,6 @@ from mploader.file_sources import FileSources
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, walk
 from mploader.ops.batch import Batch, Group, PaddedBatch, RaggedBatch
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
-from mploader.ops.bucket import AssignBucket, Bucket
 from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.cache import Cache
 from mploader.ops.concatenate import Concatenate
@@ -32,9 +31,12 @@ from mploader.ops.lanes import MOST_LANES
 from mploader.ops.map import Map, RandomMap
 from mploader.ops.mix import mix_of
 from mploader.ops.mix_choices import WeightedChoices
-from mploader.ops.pack import pack
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
+from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups
+from mploader.ops.sequences.by_size import BatchBySize, Measure
+from mploader.ops.sequences.pack import MODES, pack
+from mploader.ops.sequences.windowed import LONGEST_WINDOW
 from mploader.ops.shuffle import Shuffle, reshuffle_warning
 from mploader.ops.shuffle_blocks import shuffle_blocks
 from mploader.ops.sleep import Sleep
@@ -97,6 +99,11 @@ class Dataset(FileSources):
         if dense and not batched:
             raise ValueError("dense has a meaning only with batched=True")
         return form_for(self._node, dense) if batched else None
+
+    def _collated(self, collate: Function | None, name: str | None) -> Dataset:
+        if collate is None:
+            return self
+        return self.map(arguments.function("collate", collate), name=name or "collate")
 
     # Sources
 
@@ -417,10 +424,9 @@ class Dataset(FileSources):
         [(array([1, 2]), array(['a', 'b'], dtype=object))]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
-        if collate is None:
-            return self._then(Batch, name, size=size, drop_remainder=bool(drop_remainder))
-        groups = self._then(Group, None, size=size, drop_remainder=bool(drop_remainder))
-        return groups.map(arguments.function("collate", collate), name=name or "collate")
+        op, own_name = (Batch, name) if collate is None else (Group, None)
+        batches = self._then(op, own_name, size=size, drop_remainder=bool(drop_remainder))
+        return batches._collated(collate, name)
 
     def ragged_batch(
         self,
@@ -468,7 +474,7 @@ class Dataset(FileSources):
     def bucket_by_sequence_length(
         self,
         element_length_func: Function,
-        bucket_boundaries: Sequence[int],
+        bucket_boundaries: Sequence[float],
         bucket_batch_sizes: Sequence[int],
         padded_shapes: Any = None,
         padding_values: Any = None,
@@ -476,14 +482,18 @@ class Dataset(FileSources):
         no_padding: bool = False,
         drop_remainder: bool = False,
         name: str | None = None,
+        *,
+        collate: Callable[[list[Any]], Any] | None = None,
     ) -> Dataset:
         """Padded batches of elements of similar length. A boundary is the first length of a bucket.
+
+        With `collate`, a batch is instead what that returns for the list of its elements.
 
         >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
         >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
         [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
         """
-        boundaries = tuple(arguments.integer("a boundary", value) for value in bucket_boundaries)
+        boundaries = tuple(arguments.number("a boundary", value) for value in bucket_boundaries)
         sizes = tuple(
             arguments.integer("a batch size", size, least=1) for size in bucket_batch_sizes
         )
@@ -492,22 +502,70 @@ class Dataset(FileSources):
                 "bucket_boundaries must rise, and be one fewer than bucket_batch_sizes"
             )
         bounded = bool(pad_to_bucket_boundary) and not no_padding
-        widths = [boundary - 1 if bounded else None for boundary in boundaries] + [None]
+        if collate is not None and (
+            bounded or padded_shapes is not None or padding_values is not None
+        ):
+            raise ValueError("with collate nothing is padded, so leave out the padding arguments")
+        widths = [
+            arguments.integer("a boundary to pad to", boundary) - 1 if bounded else None
+            for boundary in boundaries
+        ] + [None]
         paddings = [
             None if no_padding else Padding(padded_shapes, padding_values, w) for w in widths
         ]
         fn = arguments.function("element_length_func", element_length_func)
         pairs = self._then(AssignBucket, name, fn=fn, boundaries=boundaries, bounded=bounded)
-        return pairs._then(
-            Bucket, None, sizes=sizes, paddings=tuple(paddings), drop_remainder=bool(drop_remainder)
-        )
+        op, drop = Bucket if collate is None else BucketGroups, bool(drop_remainder)
+        batches = pairs._then(op, None, sizes=sizes, paddings=tuple(paddings), drop_remainder=drop)
+        return batches._collated(collate, None)
 
-    def pack(self, length: int, name: str | None = None) -> Dataset:
-        """Sequences laid in order into rows of `length`, padded with zeros.
+    def batch_by_size(
+        self,
+        size_func: Function,
+        max_total: float,
+        *,
+        window: int = 1024,
+        collate: Callable[[list[Any]], Any] | None = None,
+        padding_values: Any = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Batches of similar size, whose count times their largest size is at most `max_total`.
+
+        `window` elements at a time are sorted by size, and their batches come in random order.
+        They are padded, unless `collate` is given.
+
+        >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
+        >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
+        [[[1, 0], [3, 3]], [[2, 2, 2]]]
+        """
+        most = arguments.number("max_total", max_total)
+        if most <= 0:
+            raise ValueError(f"max_total must be above 0, not {most}")
+        if collate is not None and padding_values is not None:
+            raise ValueError("with collate nothing is padded, so leave out padding_values")
+        window = arguments.integer("window", window, least=1, most=LONGEST_WINDOW)
+        padding = Padding(values=padding_values) if collate is None else None
+        pairs = self._then(Measure, name, fn=arguments.function("size_func", size_func), most=most)
+        batches = pairs._then(BatchBySize, None, most=most, window=window, padding=padding)
+        return batches._collated(collate, None)
+
+    def pack(
+        self,
+        length: int,
+        name: str | None = None,
+        *,
+        mode: str = "next_fit",
+        separator: Any = None,
+        padding_values: Any = 0,
+        window: int = 1024,
+    ) -> Dataset:
+        """Sequences laid into rows of `length`, each followed by `separator` if that is given.
 
         A row is a dict of `tokens`, `segment_ids` (from 1; 0 is padding) and `positions`. From
-        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`. A sequence is
-        cut only if it is longer than a row, and its pieces then count as sequences.
+        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`.
+
+        "next_fit" keeps the order, and "best_fit" places `window` sequences at a time. Both cut
+        only a sequence that is longer than a row. "concatenate" cuts wherever a row is full.
 
         >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
         ...     print(key, row)
@@ -515,7 +573,16 @@ class Dataset(FileSources):
         segment_ids [1 1 2 0]
         positions [0 1 0 0]
         """
-        return Dataset(pack(self._node, arguments.integer("length", length, least=1), name))
+        rows = pack(
+            self._node,
+            arguments.integer("length", length, least=1),
+            arguments.one_of("mode", mode, MODES),
+            None if separator is None else arguments.number_by_key("separator", separator),
+            arguments.number_by_key("padding_values", padding_values),
+            arguments.integer("window", window, least=1, most=LONGEST_WINDOW),
+            name,
+        )
+        return Dataset(rows)
 
     # Order
 

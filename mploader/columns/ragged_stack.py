@@ -11,6 +11,7 @@ import numpy as np
 from mploader.columns.convert import to_columns
 from mploader.columns.stack import (
     Mismatch,
+    as_dicts,
     as_record,
     common_dtype,
     is_all_text,
@@ -120,7 +121,7 @@ def _one_batch(items: list[Any], form: Form) -> Any:
     nulls = [row for row, item in enumerate(items) if item is None]
     if nulls and not (form.takes_nulls and all(_form_of(item, form) is None for item in items)):
         raise null_error(form.path).at(nulls[0])
-    if (record := as_record(items, form.path)) is not None:
+    if (record := as_record(as_dicts(items), form.path)) is not None:
         return ragged_batch_of(record, form)
     is_sequence = [
         is_array_like(item) or (tensors.is_tensor(item) and item.ndim > 0) for item in items
@@ -185,6 +186,7 @@ def find_nulls(column: Column, form: Form) -> dict[int, str]:
 def null_in(value: Any, form: Form, any_field: bool = False) -> str | None:
     if value is None:
         return form.path if any_field or not form.takes_nulls else None
+    (value,) = as_dicts([value])
     if (layout := layout_of(value)) is not None:
         pairs = zip(layout.children(value), form.fields(layout), strict=True)
         return next(filter(None, (null_in(child, own, any_field) for child, own in pairs)), None)
@@ -220,6 +222,7 @@ def _labels(column: Column, form: Form) -> Iterator[Array]:
 
 def _form_of(value: Any, form: Form) -> Hashable:
     """None for whatever goes into an array of objects."""
+    (value,) = as_dicts([value])
     if (layout := layout_of(value)) is not None:
         return layout, *map(_form_of, layout.children(value), form.fields(layout))
     if isinstance(value, (str, bytes)):

@@ -13,7 +13,7 @@ from mploader.columns.text import TextColumn, as_objects
 from mploader.columns.types import Array, Column, Dense, Nullable, RaggedColumn, Record, Rows
 from mploader.elements import sparse, tensors
 from mploader.elements.spec import Shape
-from mploader.elements.structure import Layout, layout_of
+from mploader.elements.structure import Layout, is_other_mapping, layout_of
 from mploader.errors import ElementError
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
@@ -157,12 +157,26 @@ def stack(column: Column, padding: Padding | None = None, path: str = "element")
     items = column.rows()
     if (padding is None or padding.shapes is None) and is_all_text(items):
         return as_objects(items)
-    record = as_record(items, path)
+    record = as_record(items if padding is None else as_dicts(items), path)
     return _stack_leaves(items, padding, path) if record is None else stack(record, padding, path)
 
 
 def is_all_text(items: list[Any]) -> bool:
     return {str, bytes}.issuperset(map(type, items))
+
+
+def as_dicts(items: list[Any]) -> list[Any]:
+    """With a dict in place of any other mapping, such as a tokenizer's `BatchEncoding`."""
+    others = {kind for kind in set(map(type, items)) if is_other_mapping(kind)}
+    return [dict(item) if type(item) in others else item for item in items] if others else items
+
+
+def other_mappings(column: Column, path: str = "element") -> str | None:
+    """The path of a field of mappings that are not dicts, in a converted column."""
+    if isinstance(column, Record):
+        paths = (column.layout.path(path, key) for key in column.layout.keys)
+        return next(filter(None, map(other_mappings, column.fields, paths)), None)
+    return path if isinstance(column, Rows) and is_other_mapping(type(column.items[0])) else None
 
 
 def as_record(items: list[Any], path: str) -> Record | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 
@@ -62,6 +62,11 @@ def layout_of(element: Any) -> Layout | None:
     if dataclasses.is_dataclass(kind):
         return Layout(kind, tuple(field.name for field in dataclasses.fields(kind)))
     return None
+
+
+def is_other_mapping(kind: type) -> bool:
+    """Such a mapping is a leaf, except to the padding, ragged and packing ops."""
+    return issubclass(kind, Mapping) and not issubclass(kind, dict)
 
 
 def rebuilds_exactly(layout: Layout, element: Any) -> bool:

@@ -14,7 +14,14 @@ from mploader.columns.ragged_stack import (
     ragged_spec,
     stack_ragged,
 )
-from mploader.columns.stack import Mismatch, Padding, nullable_numbers, stack, stack_all
+from mploader.columns.stack import (
+    Mismatch,
+    Padding,
+    nullable_numbers,
+    other_mappings,
+    stack,
+    stack_all,
+)
 from mploader.columns.types import Column, RaggedColumn, Rows, offsets_of
 from mploader.elements.depth import with_whole_stack
 from mploader.elements.spec import Spec
@@ -100,6 +107,12 @@ class Batch(Kernel, Indexed):
                 f"{path} has nulls (None), so in the batches that hold one it is an array of "
                 f"objects, and not of numbers; {NULL_ADVICE}.",
             )
+        if self.padding is None and (path := other_mappings(column)):
+            context.warn(
+                "mappings",
+                f"{path} is a mapping but not a dict, so batch gives an array of such objects. To "
+                "batch its fields, use padded_batch, or map(dict) first.",
+            )
         return stack_all(column, size, self.padding)
 
     def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
@@ -147,10 +160,14 @@ class Group(Batch):
         return None
 
     def _stack_one(self, column: Column) -> Any:
-        return list(column.rows())
+        return as_list(column)
 
     def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
         return RaggedColumn(column, offsets_of(counts), as_arrays=False)
+
+
+def as_list(column: Column) -> list[Any]:
+    return list(column.rows())
 
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:

@@ -1,50 +1,38 @@
 """`bucket_by_sequence_length`."""
 
-import operator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
 from mploader.columns.copying import own_objects
 from mploader.columns.stack import Padding, stack
-from mploader.columns.types import Column, Indices, Record, Rows
-from mploader.elements.structure import Layout
+from mploader.columns.types import Column, Rows
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Chunks, Context, Failure, Position
 from mploader.graph.chunk import join
-from mploader.graph.kernel import Elementwise
 from mploader.graph.node import SpecOf, Stream
 from mploader.graph.positions import LazyPosition
 from mploader.graph.saving.position_shapes import COUNT
-from mploader.graph.user_calls import call_each
-from mploader.ops.batch import batch_of, padded_spec
+from mploader.ops.batch import as_list, batch_of, padded_spec
+from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
 
 
-class AssignBucket(Elementwise):
-    """Makes `(bucket, element)` of each element."""
-
+class AssignBucket(Labelling):
     kind = "bucket_by_sequence_length"
     shown = ("boundaries",)
 
-    boundaries: tuple[int, ...]
+    boundaries: tuple[float, ...]
     bounded: bool
 
-    def _bucket(self, *element: Any) -> int:
-        length = operator.index(self.fn(*element))
+    def label_of(self, *element: Any) -> int:
+        length = as_size(self.fn(*element))
         bucket = sum(length >= boundary for boundary in self.boundaries)
         if self.bounded and bucket == len(self.boundaries):
             raise ElementError(
                 f"pad_to_bucket_boundary needs lengths below the last boundary, not {length}"
             )
         return bucket
-
-    def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        chunk = chunk.as_objects()
-        buckets = call_each(self, context, chunk, self._bucket)
-        pairs = Record(Layout(tuple, (0, 1)), [buckets.column, chunk.column], len(chunk))
-        return chunk.holding(pairs).failing(buckets.failures())
 
 
 class _Waiting(NamedTuple):
@@ -72,6 +60,9 @@ class Bucket(Stream):
         padding = self.paddings[0] and self.paddings[0]._replace(default=None)
         return padded_spec(self.input.input, of, None, padding)
 
+    def _combine(self, bucket: int, column: Column) -> Any:
+        return stack(column, self.paddings[bucket])
+
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT, [COUNT] * (len(self.sizes) + 1)]
 
@@ -87,9 +78,7 @@ class Bucket(Stream):
             group, before = join([*(w.chunk for w in waiting[bucket]), *parts]), list(done)
             waiting[bucket], done[bucket] = [], end
             if bucket < len(self.sizes):
-                element = batch_of(
-                    self, context, group, partial(stack, padding=self.paddings[bucket])
-                )
+                element = batch_of(self, context, group, partial(self._combine, bucket))
                 group = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
             return group.at(partial(_position, *anchor, before, list(done)))
 
@@ -100,7 +89,8 @@ class Bucket(Stream):
         with context.read(self.input, start) as reader:
             mark = reader.position
             while chunk := (yield from reader.read()):
-                chunk, buckets = _unpair(chunk, len(self.sizes))
+                chunk, labels = unlabelled(chunk, len(self.sizes))
+                buckets = np.array(labels, np.int64)
                 fresh, anchor = read + np.arange(len(chunk)) >= np.array(done)[buckets], oldest()
                 fresh[[row for row, failure in chunk.failures().items() if failure.fatal]] = True
                 full, rests = [], []
@@ -126,15 +116,16 @@ class Bucket(Stream):
                     yield batch(bucket, [], read, anchor)
 
 
-def _unpair(chunk: Chunk, failed_bucket: int) -> tuple[Chunk, Indices]:
-    pairs = to_columns(chunk.column)
-    elements: Column
-    if isinstance(pairs, Record):
-        buckets, elements = pairs.fields[0].rows(), pairs.fields[1]
-    else:
-        rows = [(failed_bucket, row) if type(row) is Failure else row for row in pairs.rows()]
-        buckets, elements = [row[0] for row in rows], Rows([row[1] for row in rows])
-    return chunk.holding(elements, chunk.failed), np.array(buckets, np.int64)
+class BucketGroups(Bucket):
+    """Batches as lists of elements, for the user's own `collate`."""
+
+    kind = "bucket groups"
+
+    def spec(self, of: SpecOf) -> Any:
+        return None
+
+    def _combine(self, bucket: int, column: Column) -> Any:
+        return as_list(column)
 
 
 def _position(

@@ -1,0 +1,50 @@
+"""Workers work out each element's size or group, and it travels beside the element."""
+
+import math
+import operator
+from typing import Any
+
+from mploader.columns.convert import to_columns
+from mploader.columns.types import Column, Record, Rows
+from mploader.elements.structure import Layout
+from mploader.errors import ElementTypeError
+from mploader.graph import Chunk, Context, Failure
+from mploader.graph.failure import preview
+from mploader.graph.kernel import Elementwise
+from mploader.graph.user_calls import call_each
+
+
+class Labelling(Elementwise):
+    """Makes `(label, element)` of each element."""
+
+    def label_of(self, *element: Any) -> Any:
+        raise NotImplementedError
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        chunk = chunk.as_objects()
+        labels = call_each(self, context, chunk, self.label_of)
+        pairs = Record(Layout(tuple, (0, 1)), [labels.column, chunk.column], len(chunk))
+        return chunk.holding(pairs).failing(labels.failures())
+
+
+def unlabelled(chunk: Chunk, of_failures: Any) -> tuple[Chunk, list[Any]]:
+    """The elements, and their labels."""
+    pairs = to_columns(chunk.column)
+    elements: Column
+    if isinstance(pairs, Record):
+        labels, elements = pairs.fields[0].rows(), pairs.fields[1]
+    else:
+        rows = [(of_failures, row) if type(row) is Failure else row for row in pairs.rows()]
+        labels, elements = [row[0] for row in rows], Rows([row[1] for row in rows])
+    return chunk.holding(elements, chunk.failed), labels
+
+
+def as_size(value: Any) -> float:
+    """What a user's function returned, as a Python number."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        is_one = hasattr(value, "__float__") and not getattr(value, "shape", ())
+    if not is_one or math.isnan(size := float(value)):
+        raise ElementTypeError(f"a size must be a number, not {preview(value)}")
+    return size

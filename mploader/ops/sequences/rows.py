@@ -1,0 +1,113 @@
+"""The second half of `pack`: laying pieces into rows, however they were chosen."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mploader.columns.types import (
+    ARRAYS,
+    Column,
+    Dense,
+    Indices,
+    RaggedColumn,
+    Record,
+    Rows,
+    offsets_of,
+)
+from mploader.elements.structure import Layout
+from mploader.errors import ElementError
+from mploader.graph import Chunk, Context, Failure, positions
+from mploader.graph.node import Stream
+from mploader.ops.batch import batch_of
+from mploader.ops.sequences.pieces import (
+    DESCRIBING_FIELDS,
+    Sequences,
+    as_value_of,
+    check_keys,
+    sequences_in,
+)
+
+_BARE_NAMES = ("tokens", "segment_ids", "positions")
+
+
+class Packing(Stream):
+    """What the modes have in common. Its input is made by `pieces_of`."""
+
+    shown: ClassVar[tuple[str, ...]] = ("length",)
+
+    length: int
+    padding: Any
+    """A number, or a dict of them. It moves no position, so a resume may change it."""
+
+    def rows_of(self, chunk: Chunk, ends: Any, context: Context) -> Chunk:
+        """A row of the pieces up to each of `ends`."""
+        firsts = np.concatenate([[0], ends[:-1]])
+        sequences = sequences_in(chunk)
+        column: Column | None = None
+        failed = False
+        if sequences is not None:
+            with suppress(ElementError):  # Each row then gets the error as its own.
+                column = self._laid_out(sequences, ends - firsts)
+        if column is None:
+            parts = map(chunk.slice, firsts.tolist(), ends.tolist())
+            rows = [batch_of(self, context, part, self._row) for part in parts]
+            column, failed = Rows(rows), any(type(row) is Failure for row in rows)
+        located = positions.spanning(chunk.positions, firsts, ends - 1)
+        return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
+
+    def _row(self, column: Column) -> Any:
+        """Of pieces whose dtypes may differ."""
+        pieces, sequences = column.rows(), {}
+        for key in pieces[0]:
+            parts = [piece[key] for piece in pieces]
+            if len(shapes := {part.shape[1:] for part in parts if len(part)}) > 1:
+                raise ElementError(
+                    f"pack joins sequences along their first axis, but their other axes differ: "
+                    f"{sorted(shapes)}. "
+                    "If these are batches, pack before batching."
+                )
+            values = np.concatenate([part for part in parts if len(part)] or parts)
+            sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
+        return self._laid_out(sequences, np.array([len(pieces)])).rows()[0]
+
+    def _laid_out(self, sequences: Sequences, counts: Indices) -> Record:
+        """Rows of so many pieces each."""
+        names = _names(sequences)
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ElementError(f"pack would make two fields called {twice[0]!r}; rename one")
+        check_keys("padding_values", self.padding, sequences.keys())
+        bounds, shape, fields = offsets_of(counts), (len(counts), self.length), list[Column]()
+        numbers = np.arange(bounds[-1]) - np.repeat(bounds[:-1], counts) + 1
+        # The padding of each row counts as one more piece, with the number 0.
+        numbers = np.insert(numbers, bounds[1:], 0).astype(np.int32)
+        for key, field in sequences.items():
+            values, cuts = field.dense.array, field.offsets[bounds]
+            given = self.padding.get(key, 0) if isinstance(self.padding, dict) else self.padding
+            if not isinstance(self.padding, dict) and key in DESCRIBING_FIELDS:
+                given = 0
+            blank = as_value_of(key, values.dtype, "the padding value", given)
+            rows = np.full((*shape, *values.shape[1:]), blank)
+            for row, (start, stop) in zip(rows, pairwise(cuts.tolist()), strict=True):
+                row[: stop - start] = values[start:stop]
+            lengths = np.insert(np.diff(field.offsets), bounds[1:], self.length - np.diff(cuts))
+            segments = np.repeat(numbers, lengths).reshape(shape)
+            starts = (offsets_of(lengths)[:-1] % self.length).astype(np.int32)
+            places = np.arange(self.length, dtype=np.int32) - np.repeat(starts, lengths).reshape(
+                shape
+            )
+            places *= segments > 0
+            fields += [Dense(array, ARRAYS) for array in (rows, segments, places)]
+        return Record(Layout(dict, tuple(names)), fields, len(counts))
+
+
+def _names(keys: Iterable[Any]) -> list[Any]:
+    return [
+        name
+        for key in keys
+        for name in (
+            _BARE_NAMES if key is None else (key, f"{key}_segment_ids", f"{key}_positions")
+        )
+    ]
