@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from mploader import arguments
 from mploader.columns.ragged_stack import Form
-from mploader.columns.stack import Padding
 from mploader.delivery import inline
 from mploader.elements.copying import own
 from mploader.elements.structure import leaves, map_leaves
 from mploader.file_sources import FileSources
-from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, walk
-from mploader.ops.batch import Batch, Group, PaddedBatch, RaggedBatch
+from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, is_endless, walk
+from mploader.grouping import Grouping
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
 from mploader.ops.buffer_shuffle import BufferShuffle
-from mploader.ops.cache import Cache
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.filter import Filter
 from mploader.ops.flat_map import FlatMap
@@ -30,13 +30,9 @@ from mploader.ops.interleave import Interleave, InterleaveCalls
 from mploader.ops.lanes import MOST_LANES
 from mploader.ops.map import Map, RandomMap
 from mploader.ops.mix import mix_of
-from mploader.ops.mix_choices import WeightedChoices
+from mploader.ops.mix_schedule import scheduled
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
-from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups
-from mploader.ops.sequences.by_size import BatchBySize, Measure
-from mploader.ops.sequences.pack import MODES, pack
-from mploader.ops.sequences.windowed import LONGEST_WINDOW
 from mploader.ops.shuffle import Shuffle, reshuffle_warning
 from mploader.ops.shuffle_blocks import shuffle_blocks
 from mploader.ops.sleep import Sleep
@@ -50,6 +46,7 @@ from mploader.ops.threaded import (
     ThreadedRandomMap,
 )
 from mploader.ops.unbatch import Unbatch
+from mploader.ops.unique import Unique
 from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.zip import Zip
 from mploader.planning.dealing import check_after_lanes, generator_warning, in_lanes
@@ -62,7 +59,9 @@ from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
 from mploader.sources.memory.range import Range
 from mploader.sources.remote.file_system import Options
+from mploader.storing import Storing
 from mploader.terminal import printable
+from mploader.tfdata_advice import TfDataAdvice
 
 AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""
@@ -74,7 +73,7 @@ _DEFAULT_CYCLE_LENGTH = 16
 _LONGEST_CYCLE = 1 << 16
 
 
-class Dataset(FileSources):
+class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
     """An immutable description of a sequence of elements.
 
     Iterating it runs it in this process. A `Loader` runs it on workers, with the same result.
@@ -92,18 +91,10 @@ class Dataset(FileSources):
             check_after_lanes(node)
         super().__init__(node)
 
-    def _then(self, op: type[Node], name: str | None, **parameters: Any) -> Dataset:
-        return Dataset(op(inputs=(self._node,), name=name, **parameters))
-
     def _form(self, batched: bool, dense: Any) -> Form | None:
         if dense and not batched:
             raise ValueError("dense has a meaning only with batched=True")
         return form_for(self._node, dense) if batched else None
-
-    def _collated(self, collate: Function | None, name: str | None) -> Dataset:
-        if collate is None:
-            return self
-        return self.map(arguments.function("collate", collate), name=name or "collate")
 
     # Sources
 
@@ -228,12 +219,15 @@ class Dataset(FileSources):
     @staticmethod
     def sample_from_datasets(
         datasets: Sequence[Dataset],
-        weights: Sequence[float] | None = None,
+        weights: Sequence[float] | Mapping[int, Sequence[float]] | None = None,
         seed: int | None = None,
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
     ) -> Dataset:
         """A random mix in proportion to `weights`. A dataset of weight 0 is never read.
+
+        `weights` may be a schedule, `{first draw: weights}`. A resume may change it, and append
+        datasets, from any draw that the state has not reached.
 
         >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("b").repeat()]
         >>> list(Dataset.sample_from_datasets(both, [3, 1]).take(4096)).count("b")
@@ -241,13 +235,9 @@ class Dataset(FileSources):
         """
         nodes = _nodes("sample_from_datasets", datasets)
         if isinstance(weights, Dataset):
-            raise TypeError("weights must be numbers; for a changing mix use choose_from_datasets")
-        given = [1.0] * len(nodes) if weights is None else list(weights)
-        shares = [arguments.amount("a weight", weight) for weight in given]
-        if len(shares) != len(nodes) or not any(shares):
-            raise ValueError(f"{len(nodes)} datasets need as many weights, not all 0; got {shares}")
-        choices = WeightedChoices(weights=tuple(filter(None, shares)), seed=arguments.seed(seed))
-        used = [node for node, share in builtins.zip(nodes, shares, strict=True) if share]
+            raise TypeError("weights must be numbers, or a schedule: {first draw: weights}")
+        given = [1.0] * len(nodes) if weights is None else weights
+        used, choices = scheduled(nodes, given, arguments.seed(seed))
         return Dataset(
             mix_of(used, choices, bool(stop_on_empty_dataset), name or "sample_from_datasets")
         )
@@ -404,186 +394,6 @@ class Dataset(FileSources):
         most = None if limit is None else arguments.integer("limit", limit, least=0)
         return self._then(IgnoreErrors, name, limit=most)
 
-    # Grouping
-
-    def batch(
-        self,
-        batch_size: int,
-        drop_remainder: bool = False,
-        num_parallel_calls: int | None = None,
-        deterministic: bool | None = None,
-        *,
-        collate: Callable[[list[Any]], Any] | None = None,
-        name: str | None = None,
-    ) -> Dataset:
-        """Stacks numbers and arrays, field by field. Other values go into an array of objects.
-
-        With `collate`, a batch is instead what that returns for the list of its elements.
-
-        >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
-        [(array([1, 2]), array(['a', 'b'], dtype=object))]
-        """
-        size = arguments.integer("batch_size", batch_size, least=1)
-        op, own_name = (Batch, name) if collate is None else (Group, None)
-        batches = self._then(op, own_name, size=size, drop_remainder=bool(drop_remainder))
-        return batches._collated(collate, name)
-
-    def ragged_batch(
-        self,
-        batch_size: int,
-        drop_remainder: bool = False,
-        *,
-        dense: Any = (),
-        name: str | None = None,
-    ) -> Dataset:
-        """`batch`, with a `Ragged` for each field of arrays or lists.
-
-        A field is stacked instead if its source fixes its shape, or if `dense` names it or is True.
-
-        >>> list(Dataset.from_source([[1], [2, 3]]).ragged_batch(2))
-        [Ragged(values=array([1, 2, 3]), offsets=array([0, 1, 3]))]
-        """
-        size, form = (
-            arguments.integer("batch_size", batch_size, least=1),
-            form_for(self._node, dense),
-        )
-        return self._then(
-            RaggedBatch, name, size=size, drop_remainder=bool(drop_remainder), form=form
-        )
-
-    def padded_batch(
-        self,
-        batch_size: int,
-        padded_shapes: Any = None,
-        padding_values: Any = None,
-        drop_remainder: bool = False,
-        name: str | None = None,
-    ) -> Dataset:
-        """`batch`, with each axis padded to its size in `padded_shapes`, or else to the longest.
-
-        That and `padding_values` may name only some of a dict's keys.
-
-        >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
-        [array([[ 1, -1],
-               [ 2,  3]])]
-        """
-        size = arguments.integer("batch_size", batch_size, least=1)
-        padding, drop = Padding(padded_shapes, padding_values), bool(drop_remainder)
-        return self._then(PaddedBatch, name, size=size, drop_remainder=drop, padding=padding)
-
-    def bucket_by_sequence_length(
-        self,
-        element_length_func: Function,
-        bucket_boundaries: Sequence[float],
-        bucket_batch_sizes: Sequence[int],
-        padded_shapes: Any = None,
-        padding_values: Any = None,
-        pad_to_bucket_boundary: bool = False,
-        no_padding: bool = False,
-        drop_remainder: bool = False,
-        name: str | None = None,
-        *,
-        collate: Callable[[list[Any]], Any] | None = None,
-    ) -> Dataset:
-        """Padded batches of elements of similar length. A boundary is the first length of a bucket.
-
-        With `collate`, a batch is instead what that returns for the list of its elements.
-
-        >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
-        >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
-        [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
-        """
-        boundaries = tuple(arguments.number("a boundary", value) for value in bucket_boundaries)
-        sizes = tuple(
-            arguments.integer("a batch size", size, least=1) for size in bucket_batch_sizes
-        )
-        if list(boundaries) != sorted(set(boundaries)) or len(sizes) != len(boundaries) + 1:
-            raise ValueError(
-                "bucket_boundaries must rise, and be one fewer than bucket_batch_sizes"
-            )
-        bounded = bool(pad_to_bucket_boundary) and not no_padding
-        if collate is not None and (
-            bounded or padded_shapes is not None or padding_values is not None
-        ):
-            raise ValueError("with collate nothing is padded, so leave out the padding arguments")
-        widths = [
-            arguments.integer("a boundary to pad to", boundary) - 1 if bounded else None
-            for boundary in boundaries
-        ] + [None]
-        paddings = [
-            None if no_padding else Padding(padded_shapes, padding_values, w) for w in widths
-        ]
-        fn = arguments.function("element_length_func", element_length_func)
-        pairs = self._then(AssignBucket, name, fn=fn, boundaries=boundaries, bounded=bounded)
-        op, drop = Bucket if collate is None else BucketGroups, bool(drop_remainder)
-        batches = pairs._then(op, None, sizes=sizes, paddings=tuple(paddings), drop_remainder=drop)
-        return batches._collated(collate, None)
-
-    def batch_by_size(
-        self,
-        size_func: Function,
-        max_total: float,
-        *,
-        window: int = 1024,
-        collate: Callable[[list[Any]], Any] | None = None,
-        padding_values: Any = None,
-        name: str | None = None,
-    ) -> Dataset:
-        """Batches of similar size, whose count times their largest size is at most `max_total`.
-
-        `window` elements at a time are sorted by size, and their batches come in random order.
-        They are padded, unless `collate` is given.
-
-        >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
-        >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
-        [[[1, 0], [3, 3]], [[2, 2, 2]]]
-        """
-        most = arguments.number("max_total", max_total)
-        if most <= 0:
-            raise ValueError(f"max_total must be above 0, not {most}")
-        if collate is not None and padding_values is not None:
-            raise ValueError("with collate nothing is padded, so leave out padding_values")
-        window = arguments.integer("window", window, least=1, most=LONGEST_WINDOW)
-        padding = Padding(values=padding_values) if collate is None else None
-        pairs = self._then(Measure, name, fn=arguments.function("size_func", size_func), most=most)
-        batches = pairs._then(BatchBySize, None, most=most, window=window, padding=padding)
-        return batches._collated(collate, None)
-
-    def pack(
-        self,
-        length: int,
-        name: str | None = None,
-        *,
-        mode: str = "next_fit",
-        separator: Any = None,
-        padding_values: Any = 0,
-        window: int = 1024,
-    ) -> Dataset:
-        """Sequences laid into rows of `length`, each followed by `separator` if that is given.
-
-        A row is a dict of `tokens`, `segment_ids` (from 1; 0 is padding) and `positions`. From
-        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`.
-
-        "next_fit" keeps the order, and "best_fit" places `window` sequences at a time. Both cut
-        only a sequence that is longer than a row. "concatenate" cuts wherever a row is full.
-
-        >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
-        ...     print(key, row)
-        tokens [7 8 9 0]
-        segment_ids [1 1 2 0]
-        positions [0 1 0 0]
-        """
-        rows = pack(
-            self._node,
-            arguments.integer("length", length, least=1),
-            arguments.one_of("mode", mode, MODES),
-            None if separator is None else arguments.number_by_key("separator", separator),
-            arguments.number_by_key("padding_values", padding_values),
-            arguments.integer("window", window, least=1, most=LONGEST_WINDOW),
-            name,
-        )
-        return Dataset(rows)
-
     # Order
 
     def shuffle(
@@ -697,6 +507,16 @@ class Dataset(FileSources):
         """
         return self._then(TakeWhile, name, fn=arguments.function("predicate", predicate))
 
+    def unique(self, name: str | None = None) -> Dataset:
+        """Each integer or string the first time that it comes. All are kept in memory.
+
+        A resume reads the epoch again from its start, to learn which have come.
+
+        >>> print(*Dataset.from_source("abacb").unique())
+        a b c
+        """
+        return self._then(Unique, name)
+
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a running number and the element.
 
@@ -736,15 +556,6 @@ class Dataset(FileSources):
             warnings.warn(text, stacklevel=2)
         return Dataset(node)
 
-    def cache(self, *, name: str | None = None) -> Dataset:
-        """Keeps the elements in this process's memory. All ops before it stay at epoch 0.
-
-        >>> once = Dataset.range(3).random_map(lambda x, rng: rng.random()).cache()
-        >>> len(set(once.repeat(5)))
-        3
-        """
-        return self._then(Cache, name)
-
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """The same dataset: a `Loader` always reads ahead, within its `memory`.
 
@@ -776,6 +587,36 @@ class Dataset(FileSources):
         result = transformation_func(self)
         _nodes("the function given to apply", [result])
         return result
+
+    def reduce(self, initial_state: Any, reduce_func: Function, name: str | None = None) -> Any:
+        """The last state, where each element makes it `reduce_func(state, element)`.
+
+        >>> print(Dataset.range(5).reduce(0, lambda total, x: total + x))
+        10
+        """
+        fn = arguments.function("reduce_func", reduce_func)
+        if is_endless(self._node):
+            raise ValueError("reduce would never end, since the dataset is endless; use take first")
+        return functools.reduce(fn, self, initial_state)
+
+    def get_single_element(self, name: str | None = None) -> Any:
+        """The element of a dataset that has exactly one.
+
+        >>> Dataset.range(3).batch(3).get_single_element()
+        array([0, 1, 2])
+        """
+        if len(found := list(islice(self, 2))) != 1:
+            has = "more than one; use take(1) first" if found else "none"
+            raise ValueError(f"get_single_element needs one element, and the dataset has {has}")
+        return found[0]
+
+    def as_numpy_iterator(self) -> Iterator[Any]:
+        """`iter(self)`, since the elements are NumPy's already.
+
+        >>> print(*Dataset.range(2).as_numpy_iterator())
+        0 1
+        """
+        return iter(self)
 
     @cached_property
     def element_spec(self) -> Any:

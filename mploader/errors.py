@@ -39,6 +39,14 @@ def is_transport_error(error: BaseException) -> bool:
     return isinstance(error, SourceError) and error._in_transport
 
 
+class StoreExists(Error, FileExistsError):
+    """`save` would overwrite something."""
+
+
+class WriteError(Error, OSError):
+    """A store cannot be written, as when the disk is full."""
+
+
 class ElementError(Error, ValueError):
     """An op cannot work on elements of this shape or value."""
 

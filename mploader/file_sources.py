@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from mploader import arguments
 from mploader.graph.node import Pipeline
 from mploader.sources.formats.csv.format import Csv, arrow_reader
@@ -14,6 +16,8 @@ from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar import Tar
 from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
+from mploader.sources.formats.tokens.files import token_files
+from mploader.sources.formats.tokens.source import from_tokens
 from mploader.sources.io.globbing import find
 from mploader.sources.records.format import DEFAULT_RECORD_BYTES
 from mploader.sources.records.stream import from_records
@@ -173,6 +177,30 @@ class FileSources(Pipeline):
         return cls(
             from_npy(find(paths, storage_options, compression), _limit(max_record_bytes), name)
         )
+
+    @classmethod
+    def from_tokens(
+        cls: type[D],
+        paths: Any,
+        length: int | None,
+        *,
+        dtype: Any = None,
+        stride: int | None = None,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> D:
+        """Windows of `length` tokens, one every `stride` (`length`), from each file. It is indexed.
+
+        A file is a flat `.bin` of `dtype`, a one-dimensional `.npy`, or Megatron's `.bin` with its
+        `.idx`. For those, `length=None` gives the documents.
+        """
+        if length is None and stride is not None:
+            raise ValueError("length=None gives whole documents, so it takes no stride")
+        if dtype is not None and (dtype := np.dtype(dtype)).kind not in "iuf":
+            raise ValueError(f'dtype must be one of numbers, such as "uint16", not {dtype}')
+        length = None if length is None else arguments.integer("length", length, least=1)
+        stride = None if stride is None else arguments.integer("stride", stride, least=1)
+        return cls(from_tokens(token_files(paths, storage_options, dtype), length, stride, name))
 
     @classmethod
     def from_image_folder(

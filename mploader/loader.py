@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mploader import arguments
-from mploader.coordinator.autoscaler import parse_workers
+from mploader.coordinator.autoscaler import chosen_workers, parse_workers
 from mploader.coordinator.pools import Settings
 from mploader.dataset import Dataset
 from mploader.delivery.epochs import Epochs
@@ -104,10 +104,7 @@ class Loader:
             name=None if name is None else str(name),
             access=Access.of(retries, cache_dir, cache_size),
         )
-        if workers is None:
-            count = parse_workers(os.environ.get("MPLOADER_WORKERS") or "auto", "MPLOADER_WORKERS")
-        else:
-            count = parse_workers(workers, "workers")
+        count = chosen_workers(workers)
         if count != 0:
             _warn_of_captured_generator(dataset._node)
         remainder = arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
@@ -220,6 +217,11 @@ class Loader:
 def session_of(loader: Loader) -> Session:
     """For our own tools. It is no part of the public interface."""
     return loader._session
+
+
+def dataset_of(loader: Loader) -> Node:
+    """For our own tools: the whole of what it runs, for all ranks."""
+    return loader._own.whole
 
 
 def as_first_rank(loader: Loader, world_size: int) -> Loader:

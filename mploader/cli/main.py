@@ -1,10 +1,12 @@
 """The commands, and how their errors are shown."""
 
+import dataclasses
 import json
 import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -18,17 +20,22 @@ from mploader.cli import target as targets
 from mploader.cli.drain import drain
 from mploader.cli.output import json_output, show
 from mploader.cli.profile import profile as run_profile
+from mploader.cli.progress import progress_bar
 from mploader.cli.top import watch
 from mploader.coordinator.autoscaler import parse_workers
 from mploader.errors import Error, FunctionError
-from mploader.loader import Loader, session_of
+from mploader.graph.node import is_endless
+from mploader.loader import Loader, dataset_of, session_of
 from mploader.planning.explain import explain as explain_plan
 from mploader.planning.repeated_work import repeated_work
 from mploader.profiling import tables
 from mploader.profiling.page import page
 from mploader.profiling.trace import trace as trace_events
 from mploader.profiling.units import duration, rate
+from mploader.ranks import saving
 from mploader.sharing import control
+from mploader.sources.formats.store.folder import Folder
+from mploader.storing import COMPRESSIONS
 from mploader.terminal import printable
 
 
@@ -149,6 +156,26 @@ def show_elements(target: str, count: int, html: Path | None) -> None:
         show("The dataset is empty.")
     if html is not None:
         html.write_text(shown.page(target, elements), encoding="utf-8")
+
+
+@cli.command()
+@click.argument("target")
+@click.argument("path")
+@workers_option
+@click.option("--compression", type=click.Choice(COMPRESSIONS), help="Default: none.")
+def save(target: str, path: str, workers: int | str | None, compression: str | None) -> None:
+    """Write TARGET's elements to a store. Run again after a kill, it goes on."""
+    with targets.load(target, workers) as loader:
+        session, root = session_of(loader), dataset_of(loader)
+    settings, began = dataclasses.replace(session.settings, output=None), time.perf_counter()
+    if is_endless(root) or not path:
+        raise click.UsageError("name a folder for PATH, and a TARGET that ends: leave out repeat()")
+    with progress_bar(root.cardinality if root.cardinality >= 0 else None) as update:
+        count = saving.save(
+            root, Folder.at(path, None), session.size.choice, settings, compression, update
+        )
+    took = duration(time.perf_counter() - began)
+    click.echo(f"Saved {count:,} elements in {took}. Read them with Dataset.load({path!r}).")
 
 
 def worker_counts(text: str) -> list[int]:

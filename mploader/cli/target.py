@@ -14,6 +14,7 @@ import cloudpickle
 
 from mploader.dataset import Dataset
 from mploader.loader import Loader, as_first_rank
+from mploader.sources.formats.store.folder import MANIFEST, part_name
 
 _SOURCES: dict[str, Callable[[str], Dataset]] = {
     ".txt": Dataset.from_text,
@@ -86,6 +87,10 @@ def _data(path: str) -> Dataset:
     if path.endswith(".py"):
         raise click.UsageError(f"name the pipeline too, as in {path}:dataset")
     is_folder = os.path.isdir(path) or path.endswith("/")
+    if os.path.isfile(os.path.join(path, MANIFEST)) or os.path.isfile(
+        os.path.join(path, part_name(0))
+    ):
+        return Dataset.load(path)
     if is_folder and ".parquet" not in suffixes and next(Path(path).rglob("*.parquet"), None):
         return Dataset.from_parquet(path)
     if is_folder and ".parquet" not in suffixes:
@@ -95,7 +100,7 @@ def _data(path: str) -> Dataset:
         if (source := _SOURCES.get(suffix.partition("-")[0])) is not None:
             return source(path)
     raise click.UsageError(
-        f"cannot tell what {path} is; give file.py:name, module:name, a folder of images, "
+        f"cannot tell what {path} is; give file.py:name, module:name, a store, a folder of images, "
         f"or a file ending in {' '.join(_SOURCES)}"
     )
 

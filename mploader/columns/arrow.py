@@ -109,14 +109,27 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
     return np.dtype(_FLOATS.get(str(kind), str(kind)))
 
 
-def numbers_of(array: Any) -> Array:
+def numbers_of(array: Any, dtype: np.dtype[Any] | None = None) -> Array:
     """May be a view of Arrow's memory. In the place of a null stands any value."""
-    dtype = dtype_of(array.type)
+    dtype = dtype_of(array.type) if dtype is None else dtype
     if not len(array):
         return np.empty(0, dtype)
     if dtype.kind == "b":
         return _bits(array, 1)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def arrow_of(values: Array) -> Any:
+    """The inverse of `numbers_of`. A dtype that Arrow lacks becomes binary of its width."""
+    import pyarrow
+
+    dtype, values = values.dtype, np.ascontiguousarray(values)
+    is_known = (
+        dtype.isnative and dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.isbuiltin < 2
+    )
+    kind = pyarrow.from_numpy_dtype(dtype) if is_known else pyarrow.binary(dtype.itemsize)
+    data = np.packbits(values, bitorder="little") if dtype.kind == "b" else values.view(np.uint8)
+    return pyarrow.Array.from_buffers(kind, len(values), [None, pyarrow.py_buffer(data)])
 
 
 def _bits(array: Any, buffer: int) -> Array:

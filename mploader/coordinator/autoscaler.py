@@ -36,6 +36,13 @@ def parse_workers(value: object, name: str) -> int | None:
     return int(text)
 
 
+def chosen_workers(given: object) -> int | None:
+    """As `parse_workers`, for the argument `workers`, where None leaves it to the environment."""
+    if given is None:
+        return parse_workers(os.environ.get("MPLOADER_WORKERS") or "auto", "MPLOADER_WORKERS")
+    return parse_workers(given, "workers")
+
+
 def ranks_on_this_machine() -> int:
     """As torchrun, Open MPI and Slurm tell it."""
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"):

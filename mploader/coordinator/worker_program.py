@@ -33,7 +33,7 @@ from mploader_workers.transport.channel import Payload, Serialized
 
 TRANSPORT = "(sending results)"
 
-SentTotals = tuple[int, float, int, list[tuple[float, int]]]
+SentTotals = tuple[int, float, int, list[tuple[float, int]], int, int]
 """An op's number, and the fields of its `OpTotals`."""
 
 
@@ -126,7 +126,7 @@ class Program:
             for op in self.ops.values()
             if op.timer.totals.seconds
         ]
-        return [(number, each.seconds, each.elements, each.slowest) for number, each in taken]
+        return [(n, t.seconds, t.elements, t.slowest, t.tokens, t.padding) for n, t in taken]
 
 
 class OpenSplit:

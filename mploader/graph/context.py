@@ -23,13 +23,14 @@ from mploader.graph.node import (
     Indexed,
     Node,
     Stream,
+    early_children,
     indices_of,
     rows_at_once,
     starts_calls,
     walk,
 )
 from mploader.graph.op_timing import OpClock, OpTimer, TimedCursor
-from mploader.graph.origins import Place, Places, origins_in
+from mploader.graph.origins import Place, Places, origins_in, remember_places
 from mploader.graph.positions import Position
 
 _MOST_INNER_TIMERS = 256
@@ -53,7 +54,7 @@ Ops = dict[Identity, Op]
 def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
     """An Op for each node under `root`. Inner datasets of one `outer` op share their timers."""
     ops: Ops = {}
-    place = 0
+    places = _places(root)
     for node in walk(root):
         if node.identity in ops:
             continue
@@ -66,9 +67,22 @@ def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
             timer = OpTimer(f"{outer.label} > {node.label}", outer)
             if len(outer.inner) < _MOST_INNER_TIMERS:  # Users may name ops after their elements.
                 outer.inner[number, node.label] = timer
-        ops[node.identity] = Op(number, place, timer)
-        place += node.traits.random
+        ops[node.identity] = Op(number, places[node.identity], timer)
     return ops
+
+
+def _places(root: Node) -> dict[Identity, int]:
+    """Each late input counts from a number of its own, so that adding one moves no other op."""
+    places: dict[Identity, int] = {}
+    parts = [(root, 0)]
+    for top, place in parts:
+        for node in walk(top, early_children):
+            if node.identity not in places:
+                places[node.identity] = place
+                place += node.traits.random
+                for index in range(len(node.inputs) - node.traits.late_inputs, len(node.inputs)):
+                    parts.append((node.inputs[index], int(hashing.digest(place, index)) >> 2))
+    return places
 
 
 def key_of_epoch(epoch: int) -> int:
@@ -192,9 +206,13 @@ class Context(NamedTuple):
 
     def origins_in(self, place: Place, numbers: Indices) -> Indices:
         origins, places = origins_in(place, numbers)
+        self.note_places(places)
+        return origins
+
+    def note_places(self, places: Places) -> None:
+        remember_places(places)
         if self.execution.unsent_places is not None:
             self.execution.unsent_places.update(places)
-        return origins
 
     def op(self, node: Node) -> Op:
         return self.ops[node.identity]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from typing_extensions import dataclass_transform
+from typing_extensions import Self, dataclass_transform
 
 from mploader.graph.chunk import Chunk
 from mploader.graph.cursor import Cursor
@@ -58,6 +58,8 @@ class Traits(NamedTuple):
     makes_lanes: bool = False
     indices: range | None = None
     """The indices at which an indexed node is read in order, if they are not 0, 1, 2 and so on."""
+    late_inputs: int = 0
+    """So many of its last inputs are not read at first, and may be added or changed at a resume."""
     helper: Node | None = None
     """A node that it runs, and that is not one of its inputs."""
 
@@ -194,6 +196,9 @@ class Pipeline:
         node.check()
         self._node = node
 
+    def _then(self, op: type[Node], name: str | None, **parameters: Any) -> Self:
+        return type(self)(op(inputs=(self._node,), name=name, **parameters))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         make_room(self._node._depth)
@@ -204,16 +209,21 @@ def children(node: Node) -> tuple[Node, ...]:
     return node.inputs if helper is None else (*node.inputs, helper)
 
 
-def walk(root: Node) -> Iterator[Node]:
+def early_children(node: Node) -> tuple[Node, ...]:
+    late = node.traits.late_inputs
+    return node.inputs[:-late] if late else children(node)
+
+
+def walk(root: Node, below: Callable[[Node], Iterable[Node]] = children) -> Iterator[Node]:
     """Every node of the pipeline once, inputs first. Seeds depend on this order."""
-    seen, path = {root}, [(root, iter(children(root)))]
+    seen, path = {root}, [(root, iter(below(root)))]
     while path:
         child = next((child for child in path[-1][1] if child not in seen), None)
         if child is None:
             yield path.pop()[0]
         else:
             seen.add(child)
-            path.append((child, iter(children(child))))
+            path.append((child, iter(below(child))))
 
 
 def with_inputs(node: N, inputs: Iterable[Node]) -> N:

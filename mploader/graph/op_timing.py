@@ -27,8 +27,19 @@ class OpTotals:
     seconds: float = 0.0
     elements: int = 0
     slowest: list[tuple[float, int]] = field(default_factory=list)
+    tokens: int = 0
+    padding: int = 0
 
-    def add(self, seconds: float, elements: int, slowest: Iterable[tuple[float, int]]) -> None:
+    def add(
+        self,
+        seconds: float,
+        elements: int,
+        slowest: Iterable[tuple[float, int]],
+        tokens: int = 0,
+        padding: int = 0,
+    ) -> None:
+        self.tokens += tokens
+        self.padding += padding
         self.seconds += seconds
         self.elements += elements
         if slowest:

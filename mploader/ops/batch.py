@@ -24,7 +24,7 @@ from mploader.columns.stack import (
 )
 from mploader.columns.types import Column, RaggedColumn, Rows, offsets_of
 from mploader.elements.depth import with_whole_stack
-from mploader.elements.spec import Spec
+from mploader.elements.spec import Spec, with_dicts
 from mploader.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
@@ -32,6 +32,7 @@ from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
 from mploader.graph.origins import name_origin
 from mploader.graph.user_calls import failure_at
+from mploader.ops.padding_share import count_batches
 
 _WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024
 
@@ -113,7 +114,10 @@ class Batch(Kernel, Indexed):
                 f"{path} is a mapping but not a dict, so batch gives an array of such objects. To "
                 "batch its fields, use padded_batch, or map(dict) first.",
             )
-        return stack_all(column, size, self.padding)
+        batches = stack_all(column, size, self.padding)
+        if self.padding is not None:
+            count_batches(self, context, self.padding, column, size)
+        return batches
 
     def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
         """All the batches at once, or None if that fails and the culprit must be found."""
@@ -142,7 +146,9 @@ class RaggedBatch(Batch):
 
     def spec(self, of: SpecOf) -> Any:
         spec = of(self.input)
-        return spec and ragged_spec(spec, self.size if self.drop_remainder else None, self.form)
+        return spec and ragged_spec(
+            with_dicts(spec), self.size if self.drop_remainder else None, self.form
+        )
 
     def _stack_one(self, column: Column) -> Any:
         return ragged_batch_of(column, self.form)
@@ -194,7 +200,7 @@ def padded_spec(node: Node, of: SpecOf, size: int | None, padding: Padding | Non
         return None
     if padding is not None and known_spec(node) is None:
         # The first element's sizes say nothing about the others'.
-        spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), spec)
+        spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), with_dicts(spec))
     return _batched_spec(spec, size, padding)
 
 

@@ -3,8 +3,9 @@
 import copy
 import threading
 from bisect import bisect_right
+from contextlib import closing
 from dataclasses import field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,8 +17,27 @@ from mploader.graph.node import Stream, Traits
 from mploader.graph.saving.position_shapes import COUNT
 
 
+class Kept(Protocol):
+    """The first `count` elements of a stream, or all of them if `complete`."""
+
+    complete: bool
+
+    @property
+    def count(self) -> int: ...
+
+    def starting_at(self, start: int) -> Chunk:
+        """None of them, if it turns out to have fewer than it said."""
+
+    def offer(self, chunk: Chunk, start: int) -> None: ...
+
+    def finish(self, count: int) -> None:
+        """The stream has ended, after so many."""
+
+    def close(self) -> None: ...
+
+
 class _Prefix:
-    """The first elements of a stream, or all of them if `complete`."""
+    """Implements `Kept`, in memory."""
 
     def __init__(self) -> None:
         self.complete = False
@@ -33,34 +53,42 @@ class _Prefix:
         """Keeps the chunk if it is the next. A failure is not kept, since it may not recur."""
         with self._lock:
             if start == self.count and not chunk.failures():
-                self._chunks.append(_copied(chunk).at(copy.deepcopy(chunk.positions)))
+                self._chunks.append(copied(chunk).at(copy.deepcopy(chunk.positions)))
                 self._ends.append(start + len(chunk))
 
     def starting_at(self, start: int) -> Chunk:
         index = bisect_right(self._ends, start)
         chunk = self._chunks[index]
-        return _copied(chunk.slice(len(chunk) - (self._ends[index] - start), len(chunk)))
+        return copied(chunk.slice(len(chunk) - (self._ends[index] - start), len(chunk)))
+
+    def finish(self, count: int) -> None:
+        self.complete = self.complete or count == self.count
+
+    def close(self) -> None:
+        pass
 
 
-def _copied(chunk: Chunk) -> Chunk:
+def copied(chunk: Chunk) -> Chunk:
     column = to_columns(chunk.column).take(np.arange(len(chunk))).placed(np.empty)
     return Chunk(own_objects(column), chunk.keys.copy(), chunk.origins.copy(), chunk.positions)
 
 
 class _Prefixes(dict[Any, _Prefix]):
-    """By all that the input's first epoch depends on. Each process has its own."""
+    """Each process has its own."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Prefixes, ()
 
 
-class Cache(Stream):
+class Caching(Stream):
     """Its position is the input's position, and the number of elements before it."""
 
     kind = "cache"
     traits = Traits(keeps_elements=True, keeps_length=True)
 
-    prefixes: _Prefixes = field(default_factory=_Prefixes)
+    def kept(self, context: Context, key: tuple[int, ...]) -> Kept:
+        """`key` has all that the first epoch of one input depends on."""
+        raise NotImplementedError
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT]
@@ -68,7 +96,7 @@ class Cache(Stream):
     def stream(self, context: Context, position: Position) -> Chunks:
         inner, count = position or (None, 0)
         key = context.seed, context.op(self).place, context.lane.number, context.lane.total
-        prefix = self.prefixes.setdefault(key, _Prefix())
+        start = positions.lazy(inner)
         salt = hashing.digest(context.pass_key, context.branch)
 
         def placed(chunk: Chunk) -> Chunk:
@@ -78,19 +106,22 @@ class Cache(Stream):
                 chunk.column, hashing.derive(chunk.keys, salt), chunk.origins, located, chunk.failed
             )
 
-        while count < prefix.count:
-            chunk = prefix.starting_at(count)
-            yield placed(chunk)
-            count += len(chunk)
-            if count == prefix.count and not prefix.complete:
-                inner = chunk.positions(len(chunk) - 1, True)
-                break
-        else:
-            if prefix.complete:
-                return
-        with context.at_first_epoch().read(self.input, inner) as reader:
-            while chunk := (yield from reader.read()):
-                prefix.offer(chunk, count)
+        with closing(self.kept(context, key)) as kept:
+            while count < kept.count and (chunk := kept.starting_at(count)):
                 yield placed(chunk)
-                count += len(chunk)
-        prefix.complete = prefix.complete or count == prefix.count
+                count, start = count + len(chunk), chunk.end()
+            if kept.complete:
+                return
+            with context.at_first_epoch().read(self.input, start()) as reader:
+                while chunk := (yield from reader.read()):
+                    kept.offer(chunk, count)
+                    yield placed(chunk)
+                    count += len(chunk)
+            kept.finish(count)
+
+
+class Cache(Caching):
+    prefixes: _Prefixes = field(default_factory=_Prefixes)
+
+    def kept(self, context: Context, key: tuple[int, ...]) -> Kept:
+        return self.prefixes.setdefault(key, _Prefix())

@@ -44,16 +44,16 @@ class Concatenate(Indexed, Stream):
         return common([of(node) for node in self.inputs if node.cardinality] or [of(self.input)])
 
     @cached_property
-    def _starts(self) -> Any:
+    def starts(self) -> Any:
         totals = accumulate(limit_of(node.cardinality) for node in self.inputs[:-1])
         return np.array([0, *(min(total, MAX_LENGTH) for total in totals)])
 
     def get(self, request: Request, context: Context) -> Chunk:
-        choices = np.searchsorted(self._starts, request.indices, side="right") - 1
+        choices = np.searchsorted(self.starts, request.indices, side="right") - 1
         parts = []
         for index in np.unique(choices).tolist():
             rows = np.flatnonzero(choices == index)
-            wanted = request.select(rows, request.indices[rows] - self._starts[index])
+            wanted = request.select(rows, request.indices[rows] - self.starts[index])
             parts.append(context.on_branch(index).fetch(self.inputs[index], wanted))
         return merge(parts, choices)
 

@@ -1,5 +1,6 @@
 """`choose_from_datasets` and `sample_from_datasets`."""
 
+import dataclasses
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,7 +14,7 @@ from mploader.elements.spec import Spec, common
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.chunk import merge
 from mploader.graph.kernel import Kernel, Last
-from mploader.graph.lane import ONLY_LANE
+from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import (
     INFINITE,
     Indexed,
@@ -31,17 +32,28 @@ from mploader.sources.memory.range import Range
 _PASSES_KEPT = 4
 
 
-def mix_of(datasets: Sequence[Node], choices: Node, stop_on_empty: bool, name: str | None) -> Node:
+def mix_of(datasets: Sequence[Node], choices: Node, stop_on_empty: bool, name: str | None) -> "Mix":
     spec = known_spec(choices)
     integer = isinstance(spec, Spec) and not spec.shape and _is_integer(spec.dtype)
     if spec is not None and not integer:
         raise TypeError(f"choice_dataset must hold integer scalars, but its elements are {spec}")
-    if all(node.indexed for node in (*datasets, choices)):
+    late = len(datasets) - len(choices.weights) if isinstance(choices, WeightedChoices) else 0
+    replicated = all(node.indexed for node in (*datasets, choices))
+    if isinstance(choices, WeightedChoices) and choices.later:
+        choices = dataclasses.replace(choices, per_lane=not replicated)
+    if replicated:
         inputs = (Range(count=choices.cardinality, name="choice numbers"), choices, *datasets)
         endless = all(node.cardinality == INFINITE for node in datasets)
         op = EndlessMix if endless else FiniteMix
-        return op(inputs=inputs, stop_on_empty=stop_on_empty, name=name)
-    return StreamMix(inputs=(choices, *datasets), stop_on_empty=stop_on_empty, name=name)
+        return op(inputs=inputs, stop_on_empty=stop_on_empty, late=late, name=name)
+    return StreamMix(inputs=(choices, *datasets), stop_on_empty=stop_on_empty, late=late, name=name)
+
+
+def still_drawn(choices: Node, count: int, draw: int, lane: Lane) -> list[int]:
+    """Those of `count` datasets that this draw or a later one may choose."""
+    if isinstance(choices, WeightedChoices) and choices.later:
+        return choices.still_drawn(draw, lane)
+    return list(range(count))
 
 
 def _is_integer(dtype: Any) -> bool:
@@ -65,6 +77,8 @@ class Mix(Node):
     shown = ("stop_on_empty",)
 
     stop_on_empty: bool
+    late: int = 0
+    """How many of its datasets, the last ones, start at weight 0."""
 
 
 class ReplicatedMix(Mix):
@@ -73,7 +87,9 @@ class ReplicatedMix(Mix):
     Whoever runs it works out from its own copy of the choices where each input stands.
     """
 
-    traits = Traits(costly=True)
+    @property
+    def traits(self) -> Traits:
+        return Traits(costly=True, late_inputs=self.late)
 
     @property
     def datasets(self) -> tuple[Node, ...]:
@@ -153,21 +169,30 @@ class FiniteMix(ReplicatedMix, Kernel):
             return len(ordinals)
         if self.stop_on_empty:
             return int(present.argmin())
-        spent = (table.counts_before(int(ordinals[0]) // STRATUM, context) >= lengths).all()
-        return 0 if spent else len(ordinals)
+        spent = table.counts_before(int(ordinals[0]) // STRATUM, context) >= lengths
+        drawn = still_drawn(self.inputs[1], len(lengths), int(ordinals[0]), ONLY_LANE)
+        return 0 if spent[drawn].all() else len(ordinals)
 
 
 class StreamMix(Mix, Stream):
-    """Over streams: follows the choices, its first input. Its position lists the inputs' own."""
+    """Over streams: follows the choices, its first input. Its position lists the inputs' own.
+
+    A position from another schedule may have more or fewer late inputs, none of them read yet.
+    """
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(late_inputs=self.late)
 
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.inputs[1:]])
 
     def position_shape(self, position: Position) -> Any:
-        return list(self.inputs)
+        count = max(len(self.inputs) - self.late, len(position) if type(position) is list else 0)
+        return [*self.inputs, *[lambda gone: gone is None] * count][:count]
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        starts = position or [None] * len(self.inputs)
+        starts = [*(position or ()), *[None] * len(self.inputs)]
         each = context.side_by_side(len(self.inputs) - 1)
         with ExitStack() as stack:
             chooser = stack.enter_context(self._choosing(context).read(self.input, starts[0]))
@@ -176,6 +201,9 @@ class StreamMix(Mix, Stream):
                 for index, node in enumerate(self.inputs[1:])
             ]
             while not all(r.ended for r in readers) and (chunk := (yield from chooser.read())):
+                drawn = still_drawn(self.input, len(readers), int(chunk.origins[0]), context.lane)
+                if all(readers[index].ended for index in drawn) and not self.stop_on_empty:
+                    return
                 choices, failures = as_choices(self, context, chunk, len(readers))
                 start = 0
                 while start < len(chunk):

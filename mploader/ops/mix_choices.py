@@ -1,7 +1,7 @@
 """Streams of choices, read in strata together with how often each input was chosen before."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,14 @@ from mploader.elements.spec import INT64
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.failure import preview
+from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
+from mploader.graph.saving.fingerprint import HasSchedule
 from mploader.graph.user_calls import call_each
 
 STRATUM = 4096
 _ONE = 1 << 64
+_PASSES_KEPT = 64
 
 
 def as_choices(
@@ -52,11 +55,57 @@ def occurrences(choices: Indices, count: int) -> Indices:
     return result
 
 
-class WeightedChoices(IndexedSource):
-    """Endless random choices in proportion to `weights`.
+class Phase(NamedTuple):
+    """The weights from draw `first` on. Inputs past the last of them have weight 0."""
+
+    first: int
+    weights: tuple[float, ...]
+
+
+class _Strata:
+    """Endless choices by one set of weights.
 
     Each stratum holds every input's share, to within rounding, in random order. So the counts before
     any stratum have a closed form, and a split can start anywhere without replaying the stream.
+    """
+
+    def __init__(self, weights: tuple[float, ...], inputs: int) -> None:
+        self._inputs, self._used = inputs, np.flatnonzero(weights)
+        ratios = [weight.as_integer_ratio() for weight in weights if weight]
+        scale = max(denominator for _, denominator in ratios)
+        whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
+        self._shares = [weight * _ONE // sum(whole[i:]) for i, weight in enumerate(whole)]
+        """Each weight as a fixed-point fraction of itself and those after it."""
+
+    def counts_before(self, draw: int, entropy: int, pass_key: int) -> Indices:
+        seed, within = hashing.digest(entropy, pass_key, 2), draw % STRATUM
+        counts, left = np.zeros(self._inputs, np.int64), draw - within
+        for index, share in enumerate(self._shares):
+            count = (left * share + hashing.digest(seed, index)) // _ONE
+            counts[self._used[index]], left = count, left - count
+        if within:
+            drawn = self.choices(np.arange(draw - within, draw), entropy, pass_key)
+            counts += np.bincount(drawn, minlength=self._inputs)
+        return counts
+
+    def choices(self, draws: Indices, entropy: int, pass_key: int) -> Indices:
+        values = np.empty(len(draws), np.int64)
+        strata, places = np.divmod(draws, STRATUM)
+        for stratum in np.unique(strata).tolist():
+            quota = self.counts_before((stratum + 1) * STRATUM, entropy, pass_key)
+            quota -= self.counts_before(stratum * STRATUM, entropy, pass_key)
+            here = strata == stratum
+            seed = hashing.digest(entropy, pass_key, 3, stratum)
+            drawn = hashing.permute(places[here], STRATUM, seed)
+            values[here] = np.searchsorted(np.cumsum(quota), drawn, side="right")
+        return values
+
+
+class WeightedChoices(IndexedSource, HasSchedule):
+    """Endless random choices in proportion to `weights`, and then to those of the `later` phases.
+
+    A phase takes its part of the choices that its weights would give from draw 0 on. So no phase
+    depends on where it ends, or on any other.
     """
 
     kind = "weighted_choices"
@@ -65,38 +114,58 @@ class WeightedChoices(IndexedSource):
 
     count: int = INFINITE
     weights: tuple[float, ...]
+    later: tuple[Phase, ...] = ()
     seed: int | None = None
+    per_lane: bool = False
+    """Whether each lane makes draws of its own, which a schedule counts in turn."""
 
     def spec(self, of: SpecOf) -> Any:
         return INT64
 
     @cached_property
-    def _shares(self) -> list[int]:
-        """Each weight as a fixed-point fraction of itself and those after it."""
-        ratios = [weight.as_integer_ratio() for weight in self.weights]
-        scale = max(denominator for _, denominator in ratios)
-        whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
-        return [weight * _ONE // sum(whole[i:]) for i, weight in enumerate(whole)]
+    def phases(self) -> tuple[Phase, ...]:
+        return Phase(0, self.weights), *self.later
+
+    @cached_property
+    def inputs_chosen(self) -> int:
+        return max(len(phase.weights) for phase in self.phases)
+
+    @cached_property
+    def _strata(self) -> list[_Strata]:
+        return [_Strata(phase.weights, self.inputs_chosen) for phase in self.phases]
+
+    def _phase_of(self, draws: Any, lane: Lane) -> Any:
+        number, total = (lane.number, lane.total) if self.per_lane else (0, 1)
+        firsts = [-((number - phase.first) // total) for phase in self.later]
+        return np.searchsorted(firsts, draws, side="right")
+
+    def still_drawn(self, draw: int, lane: Lane) -> list[int]:
+        """The inputs that this draw or a later one may choose."""
+        phases = self.phases[self._phase_of(draw, lane) :]
+        return sorted({i for phase in phases for i, weight in enumerate(phase.weights) if weight})
 
     def counts_before(self, stratum: int, context: Context, pass_key: int) -> Indices:
-        seed = hashing.digest(context.entropy(self, self.seed), pass_key, 2)
-        counts, left = [], stratum * STRATUM
-        for index, share in enumerate(self._shares):
-            counts.append((left * share + hashing.digest(seed, index)) // _ONE)
-            left -= counts[-1]
-        return np.array(counts, np.int64)
+        entropy, draw = context.entropy(self, self.seed), stratum * STRATUM
+        phase = int(self._phase_of(draw, ONLY_LANE))
+        shifts = context.op(self).memo.setdefault((entropy, pass_key), [0])
+        while len(shifts) <= phase:
+            old, new = (
+                strata.counts_before(self.phases[len(shifts)].first, entropy, pass_key)
+                for strata in self._strata[len(shifts) - 1 : len(shifts) + 1]
+            )
+            shifts.append(shifts[-1] + old - new)
+        if len(memo := context.op(self).memo) > _PASSES_KEPT:
+            memo.clear()
+        counts: Indices = self._strata[phase].counts_before(draw, entropy, pass_key) + shifts[phase]
+        return counts
 
     def get(self, request: Request, context: Context) -> Chunk:
-        values = np.empty(len(request.indices), np.int64)
+        values, entropy = np.empty(len(request.indices), np.int64), context.entropy(self, self.seed)
+        phases = self._phase_of(request.indices, context.lane)
         for pass_key, rows in request.by_pass():
-            strata, places = np.divmod(request.indices[rows], STRATUM)
-            for stratum in np.unique(strata).tolist():
-                quota = self.counts_before(stratum + 1, context, pass_key)
-                quota -= self.counts_before(stratum, context, pass_key)
-                seed = hashing.digest(context.entropy(self, self.seed), pass_key, 3, stratum)
-                here = strata == stratum
-                drawn = hashing.permute(places[here], STRATUM, seed)
-                values[rows[here]] = np.searchsorted(np.cumsum(quota), drawn, side="right")
+            for phase in np.unique(phases[rows]).tolist():
+                here = rows[phases[rows] == phase]
+                values[here] = self._strata[phase].choices(request.indices[here], entropy, pass_key)
         return Chunk(Dense(values, SCALARS), request.keys(context), request.indices)
 
 

@@ -1,6 +1,7 @@
 """`remainder="pad"`: a rank that has no element for a step gets an earlier one again."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,14 @@ from mploader.graph.failure import Severity
 from mploader.graph.node import Stream, Traits
 from mploader.graph.origins import PADDING
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.graph.saving.states import Padded
+
+
+class Padded(NamedTuple):
+    """The position of a rank that may have to repeat its latest element."""
+
+    position: Position
+    earlier: tuple[Position, ...]
+    """The position before that element, if it has had one."""
 
 
 class _Gap(Exception):

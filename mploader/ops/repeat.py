@@ -8,7 +8,16 @@ import numpy as np
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.cursor import Pause
-from mploader.graph.node import INFINITE, MAX_LENGTH, Indexed, Node, Stream, Traits, walk
+from mploader.graph.node import (
+    INFINITE,
+    MAX_LENGTH,
+    Indexed,
+    Node,
+    Stream,
+    Traits,
+    early_children,
+    walk,
+)
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.sources.records.blocks import BlockReader
 
@@ -30,9 +39,9 @@ class Repeat(Indexed, Stream):
     @classmethod
     def of(cls, node: Node, count: int, name: str | None) -> "Repeat":
         """Looks below now, since in a plan an exchange hides what it runs."""
-        below = list(walk(node))
-        nesting = 1 + len({each.identity for each in below if isinstance(each, Repeat)})
-        blocks = any(isinstance(each, BlockReader) for each in below)
+        early = walk(node, early_children)
+        nesting = 1 + len({each.identity for each in early if isinstance(each, Repeat)})
+        blocks = any(isinstance(each, BlockReader) for each in walk(node))
         return cls(inputs=(node,), count=count, nesting=nesting, reads_blocks=blocks, name=name)
 
     @cached_property

@@ -17,8 +17,8 @@ from mploader.graph.lane import Lane
 from mploader.graph.node import Indexed, Node, SpecOf, Traits
 from mploader.graph.saving.position_shapes import COUNT, optional
 from mploader.ops.shuffle import Reordering
+from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.images.folder import ImageFolder
-from mploader.sources.formats.npy import Npy
 from mploader.sources.memory.range import Range
 from mploader.sources.records.blocks import BlockReader, BlockShare, is_block_position
 from mploader.sources.records.stream import BLOCK_BYTES
@@ -35,8 +35,10 @@ def shuffle_blocks(source: Node, window: int, seed: int | None, name: str | None
         source = source.with_separate_blocks()
         windows = Range(count=-(-source.block_count // window), name="windows of blocks")
         return ShuffleBlocks(inputs=(windows,), source=source, window=window, seed=seed, name=name)
-    if isinstance(source, (Npy, ImageFolder)):
-        rows = max(1, BLOCK_BYTES // max(1, source.row_bytes)) if isinstance(source, Npy) else 1
+    if isinstance(source, (RowFiles, ImageFolder)):
+        rows = (
+            max(1, BLOCK_BYTES // max(1, source.row_bytes)) if isinstance(source, RowFiles) else 1
+        )
         return ShuffleRuns(inputs=(source,), rows=rows, window=window, seed=seed, name=name)
     raise ValueError(
         f"shuffle_blocks must come straight after a file source, not after "

@@ -1,9 +1,11 @@
 """The pass behind `lanes`: dealing out each source, and refusing what lanes would get wrong."""
 
+import dataclasses
 import functools
 
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Identity, IndexedSource, Node, has_lanes, walk, with_inputs
+from mploader.ops.cache_files import FileCache
 from mploader.ops.flat_map import FlatMap
 from mploader.ops.interleave import Interleave
 from mploader.ops.lane_share import LaneRows, LaneShare
@@ -12,6 +14,7 @@ from mploader.ops.mix import FiniteMix, StreamMix
 from mploader.ops.shuffle_blocks import ShuffleBlocks
 from mploader.ops.slice import Slice, Take
 from mploader.ops.take_while import TakeWhile
+from mploader.ops.unique import Unique
 from mploader.ops.zip import Zip
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.from_generator import FromGenerator
@@ -39,6 +42,8 @@ def in_lanes(root: Node, count: int, name: str | None) -> Node:
         if isinstance(node, FromGenerator):
             return LaneRows(inputs=(node,), step=count)
         _check_op(node)
+        if isinstance(node, FileCache):
+            node = dataclasses.replace(node, in_lanes=True)
         expanded_by = node if isinstance(node, (FlatMap, Interleave)) else expanded_by
         # A mixture's choices and the numbers of `enumerate` are whole in every lane.
         whole = int(isinstance(node, StreamMix) or _is_enumerate(node))
@@ -65,9 +70,10 @@ def _check_long_enough(node: Node, count: int, expanded_by: Node | None) -> None
 def _check_op(node: Node) -> None:
     label = printable(node.label)
     slices = isinstance(node, Slice) and (node.start, node.stop, node.step) != (0, None, 1)
-    if slices or isinstance(node, TakeWhile):
+    if slices or isinstance(node, (TakeWhile, Unique)):
         advice = {
             "take": "move it after lanes(), where it counts over all lanes",
+            "unique": "save the unique elements first, and load those",
             "shard": "leave it out, since lanes and ranks share out the data already",
         }.get(node.kind, "use filter, or pick from the source before it becomes a stream")
         raise ValueError(f"{label} on a stream would apply to each lane by itself; {advice}")

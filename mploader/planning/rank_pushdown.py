@@ -138,7 +138,10 @@ def _is_endless(node: Node) -> bool:
     if node.indexed or node.cardinality == INFINITE or isinstance(node, FiniteMix):
         return node.cardinality == INFINITE
     if isinstance(node, StreamMix):
-        enough = all if node.stop_on_empty else any
-        sampled = isinstance(node.input, WeightedChoices)
-        return sampled and enough(map(_is_endless, node.inputs[1:]))
+        if not isinstance(node.input, WeightedChoices):
+            return False
+        if node.stop_on_empty:
+            return all(map(_is_endless, node.inputs[1:]))
+        last = zip(node.inputs[1:], node.input.phases[-1].weights, strict=True)
+        return any(_is_endless(dataset) for dataset, weight in last if weight)
     return (any if isinstance(node, Concatenate) else all)(map(_is_endless, node.inputs))

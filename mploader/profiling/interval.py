@@ -14,20 +14,36 @@ def between(earlier: Figures, later: Figures, seconds: float) -> Figures:
     counts = _minus(later, earlier, "elements", "transport_seconds", "exchange_seconds")
     consumer = _minus(later["consumer"], earlier["consumer"], "elements", "bytes", "wait_seconds")
     consumer["wait_fraction"] = min(1.0, consumer["wait_seconds"] / seconds)
-    return counts | {
-        "seconds": seconds,
-        "elements_per_second": counts["elements"] / seconds,
-        "workers": workers,
-        "ops": [
-            _minus(new, old, "seconds", "elements_in", "elements_out")
-            for new, old in zip(later["ops"], earlier["ops"], strict=True)
-        ],
-        "consumer": consumer,
+    ops = [
+        _minus(new, old, "seconds", "elements_in", "elements_out", "tokens", "padding")
+        for new, old in zip(later["ops"], earlier["ops"], strict=True)
+    ]
+    return (
+        counts
+        | token_rates(ops, seconds)
+        | {
+            "seconds": seconds,
+            "elements_per_second": counts["elements"] / seconds,
+            "workers": workers,
+            "ops": ops,
+            "consumer": consumer,
+        }
+    )
+
+
+def token_rates(ops: list[Figures], seconds: float) -> Figures:
+    """An op that pads nothing after one that does would count the same tokens again."""
+    counted = [op for op in ops if op["padding"]] or [op for op in ops if op["tokens"]][:1]
+    tokens, padding = (sum(op[key] for op in counted) for key in ("tokens", "padding"))
+    return {
+        "tokens_per_second": tokens / seconds if seconds else 0.0,
+        "padding_fraction": padding / max(1, tokens + padding),
     }
 
 
 def _minus(new: Figures, old: Figures, *keys: str) -> Figures:
-    return new | {key: max(0, new[key] - old[key]) for key in keys}
+    # `top` may be shown a job of an earlier release, which lacks some.
+    return new | {key: max(0, new.get(key, 0) - old.get(key, 0)) for key in keys}
 
 
 def _worker(old: Figures | None, new: Figures) -> Figures:

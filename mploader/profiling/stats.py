@@ -13,6 +13,7 @@ from mploader.coordinator.engine import Engine
 from mploader.delivery.consumer_counters import ConsumerCounters
 from mploader.graph.node import Node, walk
 from mploader.graph.origins import name_origin
+from mploader.profiling.interval import token_rates
 from mploader.sources.remote.access import Traffic
 
 _SLOWEST_SHOWN = 5
@@ -49,6 +50,9 @@ class OpStats:
     seconds: float
     elements_in: int
     elements_out: int
+    tokens: int = 0
+    padding: int = 0
+    """For an op that packs or pads: the places that hold data, and those that do not."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,9 @@ class Stats:
     consumer: ConsumerStats
     slowest: list[SlowElement]
     remote: Traffic
+    tokens_per_second: float = 0.0
+    padding_fraction: float = 0.0
+    """Of all the ops that pack or pad, with what they have made ahead of the consumer."""
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -119,6 +126,7 @@ def take_stats(engine: Engine) -> Stats:
         for number, own in enumerate(totals.ops)
         for took, element in own.slowest
     ]
+    ops = [_op(node, engine, totals) for node in nodes.values()]
     return Stats(
         name=engine.settings.name,
         seconds=seconds,
@@ -127,12 +135,13 @@ def take_stats(engine: Engine) -> Stats:
         skipped=consumer.skipped,
         restarts=sum(worker.restarts for worker in workers),
         workers=workers,
-        ops=[_op(node, engine, totals) for node in nodes.values()],
+        ops=ops,
         transport_seconds=totals.transport_seconds,
         exchange_seconds=totals.exchange_seconds,
         consumer=_consumer(consumer, seconds),
         slowest=heapq.nlargest(_SLOWEST_SHOWN, slow, key=lambda element: element.seconds),
         remote=dataclasses.replace(counters.access.traffic),
+        **token_rates([dataclasses.asdict(op) for op in ops], seconds),
     )
 
 
@@ -176,7 +185,8 @@ def _op(node: Node, engine: Engine, totals: Totals) -> OpStats:
     own, *inputs = (
         totals.ops[engine.counters.ops[n.identity].number] for n in (node, *node.inputs)
     )
-    return OpStats(node.label, own.seconds, sum(part.elements for part in inputs), own.elements)
+    taken = sum(part.elements for part in inputs)
+    return OpStats(node.label, own.seconds, taken, own.elements, own.tokens, own.padding)
 
 
 def _consumer(record: ConsumerCounters, seconds: float) -> ConsumerStats:

@@ -100,6 +100,11 @@ def summary(stats: Figures) -> Text:
         f"(median {duration(consumer['wait_p50_seconds'])}, "
         f"99th percentile {duration(consumer['wait_p99_seconds'])}).",
     ]
+    if stats.get("tokens_per_second"):
+        lines.append(
+            f"Tokens: {rate(stats['tokens_per_second'])} a second. "
+            f"Padding: {stats['padding_fraction']:.1%} of all places."
+        )
     if stats["skipped"] or stats["restarts"]:
         lines.append(
             f"Skipped elements: {stats['skipped']:,}. Worker restarts: {stats['restarts']:,}."

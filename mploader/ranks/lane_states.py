@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 from mploader.determinism.checkpoint import as_json, seal, short_hash
 from mploader.errors import CheckpointError
 from mploader.graph import Position
-from mploader.graph.lane import LaneMark, LanesPosition
+from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.node import Node
-from mploader.graph.saving.fingerprint import check_position
 from mploader.graph.saving.position_shapes import COUNT, anything, fits
-from mploader.graph.saving.states import LANE_KEY, Checkpoints, split_lanes
 from mploader.ops.lanes import Lanes
+from mploader.ranks.states import LANE_KEY, Checkpoints, check_fits, split_lanes
 from mploader.terminal import printable
 
 _MOST_NAMED = 4
@@ -95,7 +94,7 @@ class LaneCheckpoints(Checkpoints):
                 f"the state is from a different pipeline: it has lanes({printable(fields['lanes'])}), and "
                 f"this one has lanes({self._lanes.count}). The count cannot change at a resume."
             )
-        self._check(fields)
+        differences = self._check(fields).differences
         if missing := [lane for lane in self._own if f"{LANE_KEY}{lane}" not in values]:
             raise _lacking(
                 self._lanes.count,
@@ -108,7 +107,7 @@ class LaneCheckpoints(Checkpoints):
         marks, before = {}, {}
         for lane in self._own:
             entry = entries[f"{LANE_KEY}{lane}"]
-            check_position(self._lanes.input, entry.position)
+            check_fits(self._lanes.input, entry.position, differences)
             marks[lane] = LaneMark(
                 entry.elements, entry.position, entry.ended or entry.epoch > epoch
             )
@@ -116,6 +115,8 @@ class LaneCheckpoints(Checkpoints):
                 if not fits(old, [COUNT, self._lanes.input]):
                     raise CheckpointError(f"the state is damaged: lane {lane} has a wrong position")
                 before[lane] = LaneMark(*old)
+        places = {Lane(lane, self._lanes.count): mark.position for lane, mark in marks.items()}
+        self._check_unreached(differences, epoch, self._lanes.input, places)
         taken = max(entry.taken for entry in entries.values())
         earlier = [LanesPosition(marks | before, 0, taken)] if before else []
         return epoch, self._wrap(LanesPosition(marks, taken, taken), earlier)

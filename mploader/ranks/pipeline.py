@@ -9,12 +9,12 @@ from mploader.errors import Error
 from mploader.graph.context import key_of_epoch
 from mploader.graph.node import Node
 from mploader.graph.saving.fingerprint import PipelineIdentity
-from mploader.graph.saving.states import Checkpoints
 from mploader.ops.rank_share import too_few_message
 from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, own_lanes, pads
 from mploader.ranks.agreement import Agreement
 from mploader.ranks.group import Group
 from mploader.ranks.lane_states import LaneCheckpoints, merge_states
+from mploader.ranks.states import Checkpoints
 
 
 class RankPipeline:

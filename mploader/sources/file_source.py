@@ -4,8 +4,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
-from mploader.graph.node import Traits
+import numpy as np
+
+from mploader.columns.types import Column, Indices, Rows
+from mploader.graph import Chunk, Context, Request
+from mploader.graph.chunk import merge
+from mploader.graph.node import Indexed, Traits
+from mploader.graph.origins import Place
 from mploader.graph.saving.fingerprint import HasEvidence
+from mploader.sources.io.damage import may_pass, source_failure
 from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import File, fingerprint
 from mploader.sources.remote.access import REQUESTS_AT_ONCE
@@ -48,3 +55,63 @@ class FileSource(HasEvidence):
             brief,
             self.settings,
         )
+
+
+class RowFiles(FileSource, Indexed):
+    """Files whose numbers of rows are known, and in which any row can be reached."""
+
+    shown: ClassVar[tuple[str, ...]] = ("files", "count")
+
+    def row_counts(self) -> list[int]:
+        raise NotImplementedError
+
+    @property
+    def row_bytes(self) -> int:
+        """Decides the order of `shuffle_blocks`."""
+        raise NotImplementedError
+
+    def rows_of(self, index: int, rows: Indices, context: Context) -> tuple[Column, bool]:
+        """Rows of one file, and whether some are failures."""
+        try:
+            return self.read_rows(index, rows, context), False
+        except Exception as error:
+            if len(rows) == 1 or may_pass(error):
+                return Rows([source_failure(self.file_list[index], error)] * len(rows)), True
+        # Only damaged rows may fail, whichever others were asked for with them.
+        halves = [self.rows_of(index, half, context)[0] for half in np.array_split(rows, 2)]
+        return Rows([row for half in halves for row in half.rows()]), True
+
+    def read_rows(self, index: int, rows: Indices, context: Context) -> Column:
+        raise NotImplementedError
+
+    @cached_property
+    def _firsts(self) -> Indices:
+        return np.cumsum([0, *self.row_counts()])
+
+    @cached_property
+    def cardinality(self) -> int:
+        return int(self._firsts[-1])
+
+    @property
+    def count(self) -> int:
+        return self.cardinality
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        owners = np.searchsorted(self._firsts, request.indices, side="right") - 1
+        keys, parts = request.keys(context), []
+        for index in np.unique(owners).tolist():
+            here = np.flatnonzero(owners == index)
+            rows, origins = request.indices[here] - self._firsts[index], request.indices[here]
+            if context.is_inner(self):
+                origins = context.origins_in(Place(str(self.file_list[index]), "row"), rows + 1)
+            column, failed = self.rows_of(index, rows, context)
+            parts.append(Chunk(column, keys[here], origins, failed=failed))
+        return merge(parts, owners)
+
+
+def read_spans(file: File, starts: Indices, sizes: Indices | int) -> bytearray:
+    """Their bytes in a row. Spans that follow one another are read together."""
+    ends = starts + sizes
+    cuts = np.flatnonzero(starts != np.append(-1, ends[:-1]))
+    lasts = np.append(cuts[1:], len(starts)) - 1
+    return bytearray().join(file.read_ranges(starts[cuts].tolist(), ends[lasts].tolist()))

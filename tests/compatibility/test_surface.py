@@ -55,6 +55,8 @@ def member_entries(name, cls, inherited=object):
             member
         ):
             continue
+        if not hasattr(cls, member):  # One of tf.data's, which only gives advice.
+            continue
         path = f"{name}.{member}"
         if isinstance(value, (staticmethod, classmethod)):
             yield from callable_entries(path, getattr(cls, member), "method of the class")

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import tempfile
 import time
 from itertools import islice
 from pathlib import Path
@@ -52,6 +53,15 @@ def lanes():
         assert exact(got + list(local)) == exact(expected)
         remote.set_epoch(0)
         assert exact(list(remote)) == exact(expected)
+
+
+def saving():
+    with tempfile.TemporaryDirectory() as folder:
+        pipeline().save(f"{folder}/store", workers=1, backend="ray")
+        with Loader(
+            Dataset.load(f"{folder}/store").cache(f"{folder}/cache"), 1, backend="ray"
+        ) as loader:
+            assert exact(list(loader)) == exact(SERIAL) == exact(list(loader))
 
 
 def resizing_and_losing_a_node():
@@ -106,6 +116,7 @@ if __name__ == "__main__":
         for check in [
             same_bytes_and_checkpoints,
             lanes,
+            saving,
             resizing_and_losing_a_node,
             errors_and_timeouts,
             too_few_cpus,

@@ -14,7 +14,7 @@ from support.battery import OPS, FixedDraws
 from support.shards import write_shards
 
 COUNT = 3
-REFUSED = {"take", "skip", "shard", "take_while", "repeat_forever", "zip"}
+REFUSED = {"take", "skip", "shard", "take_while", "repeat_forever", "zip", "unique"}
 # Their models know nothing of the lanes' shares of a second input, or of each lane's own shuffle.
 UNMODELLED = {"shuffle", "concatenate", "choose_from_datasets"}
 NUMBERS = Dataset.range(3, 40).filter(lambda x: x % 7)

@@ -4,6 +4,7 @@ Each takes a `random.Random` for its parameters, and ends with integers again, s
 chained. A model of None means that the op draws numbers which only mploader can tell.
 """
 
+import tempfile
 import zlib
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from mploader import Dataset, sleep
 from support import model, plain
 
+_FOLDER = tempfile.TemporaryDirectory()
 OPS = {}
 SOURCES = {
     "indexed": (Dataset.range(3, 33), list(range(3, 33))),
@@ -235,6 +237,66 @@ def pack(rng):
 
 
 @op
+def pack_end_to_end(rng):
+    length = rng.randint(2, 7)
+    return (
+        lambda d: d.map(run_of).pack(length, mode="concatenate", separator=-1).map(fold),
+        lambda xs: folded(model.concatenated([[*run_of(x), -1] for x in xs], length)),
+    )
+
+
+@op
+def pack_by_best_fit(rng):
+    length, window = rng.randint(2, 7), rng.randint(1, 9)
+    return (
+        lambda d: d.map(array_of).pack(length, mode="best_fit", window=window).map(fold),
+        lambda xs: folded(model.best_fit(map(run_of, xs), length, window)),
+    )
+
+
+@op
+def batch_by_size(rng):
+    most, window = rng.randint(4, 9), rng.randint(1, 9)
+    return lambda d: d.map(array_of).batch_by_size(len, most, window=window).map(fold), None
+
+
+@op
+def window(rng):
+    shape = rng.randint(1, 3), rng.randint(1, 3), rng.randint(1, 2), rng.random() < 0.3
+    return (
+        lambda d: d.window(*shape).map(lambda each: fold(list(each))),
+        lambda xs: folded(model.window(xs, *shape)),
+    )
+
+
+@op
+def group_by_window(rng):
+    keys = rng.randint(1, 5)
+    key_of, size_of = (lambda x: int(x) % keys), (lambda key: key + 1)
+    reduce = lambda key, group: [fold(key, list(group))]
+    return (
+        lambda d: d.group_by_window(key_of, reduce, window_size_func=size_of),
+        lambda xs: folded(model.group_by_window(xs, key_of, size_of)),
+    )
+
+
+@op
+def rebatch(rng):
+    sizes = [rng.randint(1, 3), 2]
+    return lambda d: d.batch(4).rebatch(sizes).map(fold), lambda xs: folded(
+        model.rebatch(xs, sizes)
+    )
+
+
+@op
+def unique(rng):
+    return (
+        lambda d: d.map(lambda x: x * x % 61).unique(),
+        lambda xs: list(dict.fromkeys(x * x % 61 for x in xs)),
+    )
+
+
+@op
 def shuffle(rng):
     size, seed = rng.choice([None, 1, 2, 7, 1000]), rng.randrange(9)
 
@@ -334,6 +396,12 @@ def cache(rng):
 
 
 @op
+def cache_in_files(rng):
+    # A folder of its own each time, since a cache does not know the functions before it.
+    return lambda d: d.cache(tempfile.mkdtemp(dir=_FOLDER.name)), list
+
+
+@op
 def zip_(rng):
     dataset, items = other(rng)
     return (
@@ -365,3 +433,10 @@ def sample_from_datasets(rng):
     (dataset, _), stop, seed = other(rng), rng.random() < 0.3, rng.randrange(9)
     mix = lambda pair: Dataset.sample_from_datasets(pair, [3, 1], seed, stop)
     return lambda d: mix([d, dataset]), None
+
+
+@op
+def weight_schedule(rng):
+    (dataset, _), late, seed = other(rng), Dataset.range(900, 909).shuffle(), rng.randrange(9)
+    schedule = {0: [3, 0, 1], rng.randint(1, 6): [1, 1, 0], 14: [1, 2, 3]}
+    return lambda d: Dataset.sample_from_datasets([d, late, dataset], schedule, seed), None

@@ -91,3 +91,57 @@ def rank_share(items, rank, world_size, remainder):
         return own[: len(items) // world_size]
     short = remainder == "pad" and len(own) * world_size < len(items)
     return [*own, (own[-1][0] if own else items[0], True)] if short else own
+
+
+def packed(rows, length):
+    """From rows that are lists of pieces."""
+    return [pack(row, length)[0] for row in rows]
+
+
+def concatenated(sequences, length):
+    tokens = [(index, token) for index, sequence in enumerate(sequences) for token in sequence]
+    return packed(
+        [
+            [[token for i, token in row if i == index] for index in dict(row)]
+            for row in batch(tokens, length)
+        ],
+        length,
+    )
+
+
+def best_fit(sequences, length, window):
+    result = []
+    for pieces in batch([piece for each in sequences for piece in batch(each, length)], window):
+        rows = []
+        room = lambda row, pieces=pieces: length - sum(len(pieces[index]) for index in row)
+        for index in sorted(range(len(pieces)), key=lambda index: -len(pieces[index])):
+            fitting = [row for row in rows if room(row) >= len(pieces[index])]
+            if fitting:
+                min(fitting, key=room).append(index)
+            else:
+                rows.append([index])
+        result += [[pieces[index] for index in row] for row in sorted(map(sorted, rows))]
+    return packed(result, length)
+
+
+def window(items, size, shift, stride, drop_remainder):
+    windows = [items[start::stride][:size] for start in range(0, len(items), shift)]
+    return [each for each in windows if len(each) == size or not drop_remainder]
+
+
+def group_by_window(items, key_of, size_of):
+    groups, result = {}, []
+    for item in items:
+        groups.setdefault(key := key_of(item), []).append(item)
+        if len(groups[key]) == size_of(key):
+            result.append((key, groups.pop(key)))
+    return result + sorted(groups.items())
+
+
+def rebatch(items, sizes):
+    items, result = list(items), []
+    while items:
+        size = sizes[len(result) % len(sizes)]
+        result.append(items[:size])
+        del items[:size]
+    return result

@@ -10,7 +10,14 @@ from mploader.determinism.checkpoint import Deferred, short_hash
 from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import Node, children, describe_parameters, parameters, walk
+from mploader.graph.node import (
+    Node,
+    children,
+    describe_parameters,
+    early_children,
+    parameters,
+    walk,
+)
 from mploader.graph.positions import Position, Positions
 from mploader.graph.saving.position_shapes import anything, fits
 
@@ -27,6 +34,11 @@ class Evidence(Deferred, Protocol):
         """How the data differs now from what `resolve` gave then."""
 
 
+class HasSchedule(Node):
+    later: tuple[Any, ...] = ()
+    """Its parameters from some point of the epoch on."""
+
+
 class HasEvidence(Node):
     """A source whose data may change in ways that its parameters do not show."""
 
@@ -35,15 +47,30 @@ class HasEvidence(Node):
         raise NotImplementedError
 
 
-def _fingerprint(nodes: Sequence[Node], matters: Callable[[Node], bool]) -> str:
+def _fingerprint(
+    root: Node,
+    matters: Callable[[Node], bool],
+    below: Callable[[Node], Sequence[Node]],
+    described: Callable[[Node], dict[str, Any]],
+) -> str:
     """Functions and names are left out: users may fix and rename them between runs."""
     hashes: dict[Node, str] = {}
-    for node in nodes:
-        below = [hashes[child] for child in children(node)]
+    for node in walk(root, below):
+        inputs = [hashes[child] for child in below(node)]
         hashes[node] = (
-            short_hash([node.kind, parameters(node), below]) if matters(node) else below[0]
+            short_hash([node.kind, described(node), inputs]) if matters(node) else inputs[0]
         )
-    return hashes[nodes[-1]]
+    return hashes[root]
+
+
+def fingerprint_of(root: Node, described: Callable[[Node], dict[str, Any]] = parameters) -> str:
+    """It leaves out what a resume may change: the later phases of schedules, and their datasets."""
+    return _fingerprint(root, lambda node: node.traits.affects_output, early_children, described)
+
+
+def _with_schedule(node: Node) -> dict[str, Any]:
+    later = node.later if isinstance(node, HasSchedule) else ()
+    return parameters(node) | ({"later": later} if later else {})
 
 
 def _evidence(nodes: Sequence[Node], brief: bool) -> tuple[Evidence, ...]:
@@ -71,8 +98,8 @@ class PipelineIdentity:
     """`fingerprint` is a hash of all that decides a pipeline's order. It must never change."""
 
     def __init__(self, root: Node) -> None:
-        nodes = list(walk(root))
-        self.fingerprint = _fingerprint(nodes, lambda node: node.traits.affects_output)
+        nodes = list(walk(root, early_children))
+        self.fingerprint = fingerprint_of(root)
         self.evidence = _evidence(nodes, brief=False)
         self._ops = [
             f"{n.kind}({describe_parameters(n)})" for n in nodes if n.traits.affects_output
@@ -145,9 +172,10 @@ class InnerIdentity(NamedTuple):
 
     @classmethod
     def of(cls, root: Node) -> InnerIdentity:
-        nodes = list(walk(root))
-        fingerprint = _fingerprint(nodes, lambda node: not isinstance(node, Elementwise))
-        return cls(fingerprint[:8], _evidence(nodes, brief=True))
+        fingerprint = _fingerprint(
+            root, lambda node: not isinstance(node, Elementwise), children, _with_schedule
+        )
+        return cls(fingerprint[:8], _evidence(list(walk(root)), brief=True))
 
     def wrap(self, own: Positions, row: int, after: bool) -> Position:
         return [_INNER, self.fingerprint, list(self.evidence), own(row, after)]

@@ -1,21 +1,18 @@
 """`bucket_by_sequence_length`."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from mploader.columns.copying import own_objects
-from mploader.columns.stack import Padding, stack
-from mploader.columns.types import Column, Rows
+from mploader.columns.stack import Padding
+from mploader.columns.types import Column
 from mploader.errors import ElementError
-from mploader.graph import Chunk, Chunks, Context, Failure, Position
-from mploader.graph.chunk import join
-from mploader.graph.node import SpecOf, Stream
-from mploader.graph.positions import LazyPosition
+from mploader.graph import Context, Position
+from mploader.graph.node import SpecOf
 from mploader.graph.saving.position_shapes import COUNT
-from mploader.ops.batch import as_list, batch_of, padded_spec
-from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
+from mploader.ops.batch import as_list, padded_spec
+from mploader.ops.padding_share import stack_counting
+from mploader.ops.sequences.gathering import Done, Gathering
+from mploader.ops.sequences.labels import Labelling, as_size
 
 
 class AssignBucket(Labelling):
@@ -35,85 +32,40 @@ class AssignBucket(Labelling):
         return bucket
 
 
-class _Waiting(NamedTuple):
-    """Elements in a bucket, and the place in the input of the chunk that they came in."""
-
-    chunk: Chunk
-    read: int
-    mark: LazyPosition
-
-
-class Bucket(Stream):
-    """Its position is `[input position, elements before it, done]`, from before all that waits.
-
-    `done` has, for each bucket and then for failures, how far into the input all is delivered.
-    """
+class Bucket(Gathering):
+    """It saves `Done` as a list, with a number for each bucket and then one for failures."""
 
     kind = "bucket batches"
     shown = ("sizes", "paddings", "drop_remainder")
 
     sizes: tuple[int, ...]
     paddings: tuple[Padding | None, ...]
-    drop_remainder: bool
 
     def spec(self, of: SpecOf) -> Any:
         padding = self.paddings[0] and self.paddings[0]._replace(default=None)
         return padded_spec(self.input.input, of, None, padding)
 
-    def _combine(self, bucket: int, column: Column) -> Any:
-        return stack(column, self.paddings[bucket])
-
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT, [COUNT] * (len(self.sizes) + 1)]
 
-    def stream(self, context: Context, position: Position) -> Chunks:
-        sizes = [*self.sizes, 1]
-        start, read, done = position or (None, 0, [0] * len(sizes))
-        done = list(done)
-        waiting: list[list[_Waiting]] = [[] for _ in sizes]
+    def size_of(self, label: int) -> int:
+        return self.sizes[label]
 
-        def batch(
-            bucket: int, parts: list[Chunk], end: int, anchor: tuple[int, LazyPosition]
-        ) -> Chunk:
-            group, before = join([*(w.chunk for w in waiting[bucket]), *parts]), list(done)
-            waiting[bucket], done[bucket] = [], end
-            if bucket < len(self.sizes):
-                element = batch_of(self, context, group, partial(self._combine, bucket))
-                group = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
-            return group.at(partial(_position, *anchor, before, list(done)))
+    def combine(self, context: Context, label: int, column: Column) -> Any:
+        return stack_counting(self, context, self.paddings[label], column)
 
-        def oldest() -> tuple[int, LazyPosition]:
-            places = [(parts[0].read, parts[0].mark) for parts in waiting if parts]
-            return min([*places, (read, mark)], key=lambda place: place[0])
+    def saved_form(self) -> Any:
+        return partial(_as_list, len(self.sizes))
 
-        with context.read(self.input, start) as reader:
-            mark = reader.position
-            while chunk := (yield from reader.read()):
-                chunk, labels = unlabelled(chunk, len(self.sizes))
-                buckets = np.array(labels, np.int64)
-                fresh, anchor = read + np.arange(len(chunk)) >= np.array(done)[buckets], oldest()
-                fresh[[row for row, failure in chunk.failures().items() if failure.fatal]] = True
-                full, rests = [], []
-                for bucket in np.unique(buckets[fresh]).tolist():
-                    rows = np.flatnonzero(fresh & (buckets == bucket))
-                    room = sizes[bucket] - sum(len(part.chunk) for part in waiting[bucket])
-                    *groups, rest = np.split(rows, range(room, len(rows) + 1, sizes[bucket]))
-                    full += [(int(group[-1]), bucket, group) for group in groups]
-                    rests += [(bucket, rest)] if len(rest) else []
-                full.sort(key=lambda item: item[0])
-                batches = [
-                    batch(b, [chunk.take(rows)], read + last + 1, anchor) for last, b, rows in full
-                ]
-                for bucket, rows in rests:
-                    kept = chunk.take(rows)
-                    kept = kept.holding(own_objects(kept.column.placed(np.empty)), kept.failed)
-                    waiting[bucket].append(_Waiting(kept, read, mark))
-                read, mark = read + len(chunk), reader.position
-                yield join(batches)
-            anchor = oldest()
-            for bucket in range(len(self.sizes)):
-                if waiting[bucket] and not self.drop_remainder:
-                    yield batch(bucket, [], read, anchor)
+    def loaded(self, saved: list[int]) -> Done:
+        return dict(enumerate(saved[:-1])) | {None: saved[-1]}
+
+    def still_needed(self, done: Done, read: int) -> Done:
+        return done
+
+
+def _as_list(buckets: int, done: Done) -> list[int]:
+    return [done.get(label, 0) for label in (*range(buckets), None)]
 
 
 class BucketGroups(Bucket):
@@ -124,11 +76,5 @@ class BucketGroups(Bucket):
     def spec(self, of: SpecOf) -> Any:
         return None
 
-    def _combine(self, bucket: int, column: Column) -> Any:
+    def combine(self, context: Context, label: int, column: Column) -> Any:
         return as_list(column)
-
-
-def _position(
-    read: int, mark: LazyPosition, before: list[int], done: list[int], row: int, after: bool
-) -> Position:
-    return [mark(), read, list(done if after else before)]

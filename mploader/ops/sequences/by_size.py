@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.stack import Padding, stack
+from mploader.columns.stack import Padding
 from mploader.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.node import SpecOf, Traits
 from mploader.ops.batch import as_list, batch_of, padded_spec
+from mploader.ops.padding_share import stack_counting
 from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
 from mploader.ops.sequences.windowed import Windowed
 
@@ -52,7 +53,11 @@ class BatchBySize(Windowed):
         seed = hashing.digest(context.entropy(self, None), context.pass_key, int(chunk.keys[0]))
         order = hashing.permute(np.arange(len(groups)), len(groups), seed)
         groups = [groups[index] for index in order.tolist()]
-        combine = as_list if self.padding is None else partial(stack, padding=self.padding)
+        combine = (
+            as_list
+            if self.padding is None
+            else partial(stack_counting, self, context, self.padding)
+        )
         batches = [batch_of(self, context, chunk.take(rows), combine) for rows in groups]
         firsts = np.array([rows[0] for rows in groups])
         failed = any(type(batch) is Failure for batch in batches)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, positions
 from mploader.graph.node import Stream
 from mploader.ops.batch import batch_of
+from mploader.ops.padding_share import count_tokens
 from mploader.ops.sequences.pieces import (
     DESCRIBING_FIELDS,
     Sequences,
@@ -50,15 +52,15 @@ class Packing(Stream):
         failed = False
         if sequences is not None:
             with suppress(ElementError):  # Each row then gets the error as its own.
-                column = self._laid_out(sequences, ends - firsts)
+                column = self._laid_out(sequences, ends - firsts, context)
         if column is None:
             parts = map(chunk.slice, firsts.tolist(), ends.tolist())
-            rows = [batch_of(self, context, part, self._row) for part in parts]
+            rows = [batch_of(self, context, part, partial(self._row, context)) for part in parts]
             column, failed = Rows(rows), any(type(row) is Failure for row in rows)
         located = positions.spanning(chunk.positions, firsts, ends - 1)
         return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
 
-    def _row(self, column: Column) -> Any:
+    def _row(self, context: Context, column: Column) -> Any:
         """Of pieces whose dtypes may differ."""
         pieces, sequences = column.rows(), {}
         for key in pieces[0]:
@@ -71,9 +73,9 @@ class Packing(Stream):
                 )
             values = np.concatenate([part for part in parts if len(part)] or parts)
             sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
-        return self._laid_out(sequences, np.array([len(pieces)])).rows()[0]
+        return self._laid_out(sequences, np.array([len(pieces)]), context).rows()[0]
 
-    def _laid_out(self, sequences: Sequences, counts: Indices) -> Record:
+    def _laid_out(self, sequences: Sequences, counts: Indices, context: Context) -> Record:
         """Rows of so many pieces each."""
         names = _names(sequences)
         if twice := [name for name in names if names.count(name) > 1]:
@@ -100,6 +102,8 @@ class Packing(Stream):
             )
             places *= segments > 0
             fields += [Dense(array, ARRAYS) for array in (rows, segments, places)]
+        tokens = int(next(iter(sequences.values())).offsets[bounds[-1]])
+        count_tokens(self, context, tokens, len(counts) * self.length)
         return Record(Layout(dict, tuple(names)), fields, len(counts))
 
 

@@ -1,10 +1,8 @@
 """`from_npy`."""
 
-import mmap
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +10,15 @@ import numpy as np
 from mploader.columns.types import ARRAYS, SCALARS, Array, Column, Dense, Indices, Rows, gather
 from mploader.elements.spec import Spec, common
 from mploader.errors import SourceError
-from mploader.graph import Chunk, Context, Failure, Request
-from mploader.graph.chunk import merge
-from mploader.graph.node import Indexed, Node, SpecOf
-from mploader.graph.origins import Place
-from mploader.sources.file_source import FileSource
+from mploader.graph import Context, Failure
+from mploader.graph.node import Node, SpecOf
+from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.formats.npy_header import NpyHeader, read_npy_header
 from mploader.sources.io import recent
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage, lasting, reaching, source_error, source_failure
 from mploader.sources.io.files import File
-from mploader.sources.io.local_file import check_size
+from mploader.sources.io.local_file import check_size, mapped
 from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
 from mploader.sources.records.stream import from_records
 from mploader.sources.remote.access import side_by_side
@@ -58,29 +54,18 @@ def _whole_rows(file: File, header: NpyHeader | str) -> int:
     return min(header.shape[0], (file.size - header.offset) // header.row_bytes)
 
 
-class Npy(FileSource, Indexed):
+class Npy(RowFiles):
     """A file that is unreadable or cut off has one failure in place of its missing rows."""
 
     kind = "from_npy"
-    shown = ("files", "count")
 
     headers: tuple[NpyHeader | str, ...]
 
-    @property
-    def count(self) -> int:
-        return self.cardinality
-
-    @cached_property
-    def _firsts(self) -> Indices:
-        counts = [
+    def row_counts(self) -> list[int]:
+        return [
             1 if isinstance(header, str) else min(header.shape[0], _whole_rows(file, header) + 1)
             for file, header in zip(self.file_list, self.headers, strict=True)
         ]
-        return np.cumsum([0, *counts])
-
-    @cached_property
-    def cardinality(self) -> int:
-        return int(self._firsts[-1])
 
     def spec(self, of: SpecOf) -> Any:
         return common(
@@ -91,19 +76,7 @@ class Npy(FileSource, Indexed):
     def row_bytes(self) -> int:
         return max((h.row_bytes for h in self.headers if not isinstance(h, str)), default=0)
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        owners = np.searchsorted(self._firsts, request.indices, side="right") - 1
-        keys, parts = request.keys(context), []
-        for index in np.unique(owners).tolist():
-            here = np.flatnonzero(owners == index)
-            rows, origins = request.indices[here] - self._firsts[index], request.indices[here]
-            if context.is_inner(self):
-                origins = context.origins_in(Place(str(self.file_list[index]), "row"), rows + 1)
-            column, failed = self._rows(index, rows, context)
-            parts.append(Chunk(column, keys[here], origins, failed=failed))
-        return merge(parts, owners)
-
-    def _rows(self, index: int, rows: Indices, context: Context) -> tuple[Column, bool]:
+    def rows_of(self, index: int, rows: Indices, context: Context) -> tuple[Column, bool]:
         file, header = self.file_list[index], self.headers[index]
         if isinstance(header, str):
             return Rows([Failure(SourceError(header))] * len(rows)), True
@@ -129,29 +102,22 @@ class Npy(FileSource, Indexed):
         if not (len(rows) and header.row_bytes):
             return Dense(np.empty((len(rows), *shape), header.dtype), form)
         if not file.system.is_local:
-            cuts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
-            starts = header.offset + rows[cuts] * header.row_bytes
-            ends = starts + np.diff(cuts, append=len(rows)) * header.row_bytes
-            data = bytearray().join(file.read_ranges(starts.tolist(), ends.tolist()))
+            data = read_spans(file, header.offset + rows * header.row_bytes, header.row_bytes)
             return Dense(np.frombuffer(data, header.dtype).reshape(len(rows), *shape), form)
-        memory = recent.descriptors.get(context.op(self), index, partial(_map, file))
+        memory = recent.descriptors.get(
+            context.op(self), index, partial(mapped, file.path, file.size)
+        )
         check_size(file.size, memory.size())
         order: Any = "F" if header.fortran else "C"
         array = np.ndarray((whole, *shape), header.dtype, memory, header.offset, order=order)
 
         def copy_rows(out: Array) -> None:
-            # This may run later. Touching a page that is no longer in the file kills the process.
+            # This may run later, when the file has been cut.
             with reaching(file):
                 check_size(file.size, memory.size())
             gather(array, rows, out)
 
         return Dense.filled((len(rows), *shape), header.dtype, form, copy_rows)
-
-
-def _map(file: File) -> mmap.mmap:
-    with open(file.path, "rb") as stream:
-        check_size(file.size, os.fstat(stream.fileno()).st_size)
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """A local file that any number of readers can have open, and that notices when it changes."""
 
 import io
+import mmap
 import os
 import weakref
 from collections.abc import Sequence
@@ -13,6 +14,18 @@ from mploader.sources.remote.downloads import sought
 def check_size(expected: int, size: int) -> None:
     if size != expected:
         raise OSError(f"its size has changed from {expected:,} to {size:,} bytes")
+
+
+def mapped(path: str, size: int) -> mmap.mmap:
+    """Touching a page that is no longer in the file kills the process, so check its size first."""
+    with open(path, "rb") as stream:
+        check_size(size, os.fstat(stream.fileno()).st_size)
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def are_worth_mapping(sizes: Sequence[int]) -> bool:
+    """Random reads of more than fits in memory would fill the page tables, and read ahead in vain."""
+    return sum(sizes) < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class _Descriptor:

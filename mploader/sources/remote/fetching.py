@@ -60,7 +60,7 @@ class Remote(NamedTuple):
         return self.host not in _without_ranges
 
 
-def _ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
+def ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
     store, access = store_of(system), current()
 
     def attempt(patience: float) -> T:
@@ -71,11 +71,11 @@ def _ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T
 
 
 def stat(system: FileSystem, path: str) -> Entry:
-    return _ask(system, path, store_of(system).stat)
+    return ask(system, path, store_of(system).stat)
 
 
 def listing(system: FileSystem, path: str) -> dict[str, Entry]:
-    return _ask(system, path, store_of(system).list)
+    return ask(system, path, store_of(system).list)
 
 
 def _most_streams() -> int:

@@ -1,7 +1,8 @@
 """The states of a `Loader`.
 
 In format 1, `position` is the pipeline's. In format 2 it is a list of that, the evidence of each
-source, and hashes of the ops if the outline is too long to show them all. With `remainder="pad"`,
+source, and hashes of the ops if the outline is too long to show them all. Where weights change, those
+hashes are in a list with the schedules (see `planning/resuming/schedules.py`). With `remainder="pad"`,
 the position before the latest element comes last.
 """
 
@@ -10,10 +11,18 @@ from typing import Any, NamedTuple
 
 from mploader.determinism import checkpoint
 from mploader.errors import CheckpointError
+from mploader.graph.context import Context, Execution, number_ops
+from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Node
 from mploader.graph.positions import Position
 from mploader.graph.saving.fingerprint import PipelineIdentity, check_evidence, check_position
 from mploader.graph.saving.position_shapes import COUNT, fits
+from mploader.ops.mix import Mix
+from mploader.ops.pad import Padded
+from mploader.planning.resuming.batch_size import Resizing, resizing
+from mploader.planning.resuming.draws import draws_made
+from mploader.planning.resuming.schedules import first_differences, schedules_of
+from mploader.terminal import printable
 
 _FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")
 _FIELDS_WITH_LANES = ("fingerprint", "outline", "seed", "lanes", "position")
@@ -23,12 +32,14 @@ LANE_KEY = "lane "
 """A state with lanes has a key of this form for each, and no `epoch`. See `ranks/lane_states.py`."""
 
 
-class Padded(NamedTuple):
-    """The position of a rank that may have to repeat its latest element."""
+class Checked(NamedTuple):
+    """What a state of this pipeline holds, apart from its epoch and its lanes."""
 
     position: Position
-    earlier: tuple[Position, ...]
-    """The position before that element, if it has had one."""
+    earlier: list[Position]
+    differences: list[tuple[Mix, int]]
+    """The mixtures whose schedules have changed, each with the first draw that has."""
+    resizing: Resizing | None
 
 
 def split_lanes(state: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -45,13 +56,30 @@ def split_lanes(state: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return checkpoint.unseal(shared, _FIELDS_WITH_LANES), lanes
 
 
+def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
+    return CheckpointError(
+        f"the weights or the datasets of {printable(mix.label)} differ from draw {first} on, and the "
+        f"state has made {made} draws; keep the schedule as it was up to there, and change it from {start}"
+    )
+
+
+def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]]) -> None:
+    if differences and not fits(position, root):  # It is inside a dataset that is no longer there.
+        raise _reached(*differences[0], "more", "a later draw")
+    check_position(root, position)
+
+
 class Checkpoints:
     """Writes and reads the states of one pipeline. With `pads`, its positions are `Padded`."""
 
     def __init__(self, root: Node, seed: int, pads: bool) -> None:
         self._root, self._identity, self._pads = root, PipelineIdentity(root), pads
         # The seed is text, because many JSON readers round integers past 2**53.
-        self._seed = str(seed)
+        self._seed, self._schedules = str(seed), schedules_of(root)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._identity.fingerprint
 
     def _unwrap(self, position: Position) -> Padded:
         return position if isinstance(position, Padded) else Padded(position, ())
@@ -62,18 +90,27 @@ class Checkpoints:
     def _seal(self, position: Position, earlier: Sequence[Position], **rest: int) -> dict[str, Any]:
         own = self._identity
         identity = {"fingerprint": own.fingerprint, "outline": own.outline, "seed": self._seed}
-        whole = [position, own.evidence, own.op_hashes, *earlier]
+        ops: Any = own.op_hashes
+        if any(schedule.changes for schedule in self._schedules):
+            ops = [ops, [schedule.saved() for schedule in self._schedules]]
+        whole = [position, own.evidence, ops, *earlier]
         return checkpoint.seal(identity | rest | {"position": whole})
 
-    def _check(self, fields: dict[str, Any]) -> Padded:
+    def _check(self, fields: dict[str, Any]) -> Checked:
         """Raises unless the fields are of this pipeline, seed and data."""
+        op_hashes: Any
         position, evidence, op_hashes, earlier = fields["position"], None, "", []
         if fields["format"] > 1:
             if not (type(position) is list and len(position) in (3, 4)):
                 raise CheckpointError("the state is damaged: its position is not one")
             position, evidence, op_hashes, *earlier = position
-        if fields["fingerprint"] != self._identity.fingerprint:
-            difference = self._identity.difference(str(fields["outline"]), str(op_hashes))
+        schedules, resized, outline = None, None, str(fields["outline"])
+        if type(op_hashes) is list and len(op_hashes) == 2:
+            op_hashes, schedules = op_hashes
+        if fields["fingerprint"] != self._identity.fingerprint and not (
+            resized := resizing(self._root, fields["fingerprint"], outline)
+        ):
+            difference = self._identity.difference(outline, str(op_hashes))
             raise CheckpointError(
                 f"the state is from a different pipeline, or its files have changed: {difference}"
             )
@@ -84,7 +121,24 @@ class Checkpoints:
             )
         if evidence is not None:
             check_evidence(self._identity.evidence, evidence)
-        return Padded(position, tuple(earlier))
+        return Checked(position, earlier, first_differences(self._schedules, schedules), resized)
+
+    def _check_unreached(
+        self,
+        differences: list[tuple[Mix, int]],
+        epoch: int,
+        body: Node,
+        places: Mapping[Lane, Position],
+    ) -> None:
+        """`body` is what each of the lanes runs."""
+        for mix, first in differences:
+            context = Context.of_epoch(int(self._seed), epoch, number_ops(self._root), Execution())
+            made = max(
+                draws_made(mix, body, position, context.in_lane(lane), first)
+                for lane, position in places.items()
+            )
+            if made > first:
+                raise _reached(mix, first, str(made), f"draw {made} or later")
 
     def save(self, epoch: int, position: Position) -> dict[str, Any]:
         return self._seal(*self._unwrap(position), epoch=epoch)
@@ -92,9 +146,12 @@ class Checkpoints:
     def load(self, state: Any) -> tuple[int, Position]:
         """The epoch and the position in it."""
         fields, _ = split_lanes(state)
-        position, earlier = self._check(fields)
+        position, earlier, differences, resized = self._check(fields)
         if not fits(fields.get("epoch"), COUNT):
             raise CheckpointError("the state is damaged: its epoch is not one")
         for each in (position, *earlier):
-            check_position(self._root, each)
+            check_fits(self._root, each, differences)
+        if resized is not None:
+            position, earlier = resized.position(position), []
+        self._check_unreached(differences, fields["epoch"], self._root, {ONLY_LANE: position})
         return fields["epoch"], self._wrap(position, earlier)

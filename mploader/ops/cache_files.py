@@ -1,0 +1,165 @@
+"""`cache(filename)`."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.convert import to_columns
+from mploader.columns.types import PYTHON, Column, Dense, Record, Rows
+from mploader.determinism.checkpoint import as_json, short_hash
+from mploader.elements.structure import Layout
+from mploader.errors import SourceError
+from mploader.graph import Chunk, Context, Position
+from mploader.graph.chunk import EMPTY
+from mploader.graph.node import Node
+from mploader.graph.origins import Place, places_of
+from mploader.graph.saving.fingerprint import InnerIdentity, fingerprint_of
+from mploader.ops.cache import Caching, copied
+from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name, unsealed
+from mploader.sources.formats.store.part import Part
+from mploader.sources.formats.store.reader import PartReader
+from mploader.sources.formats.store.writer import Writer, sound_parts
+from mploader.sources.io.damage import Damage, require
+from mploader.sources.io.files import File
+
+_ROW = Layout(dict, ("element", "key", "origin", "before", "after"))
+
+
+class FileCache(Caching):
+    """Keeps a store for each input, seed and lane, in a folder of its own below `folder`."""
+
+    folder: Folder
+    identity_of_input: tuple[str, InnerIdentity]
+    """Taken before planning, which hides the ops."""
+    in_lanes: bool = False
+
+    @classmethod
+    def of(cls, node: Node, folder: Folder, name: str | None) -> "FileCache":
+        require("pyarrow", "pyarrow", "cache(filename)")
+        identity = fingerprint_of(node), InnerIdentity.of(node)
+        return cls(inputs=(node,), folder=folder, identity_of_input=identity, name=name)
+
+    def kept(self, context: Context, key: tuple[int, ...]) -> "_Files":
+        name = short_hash(as_json([self.identity_of_input, self.in_lanes, key]))
+        return _Files(self.folder.below(name), context)
+
+
+class _Files:
+    """Implements `Kept`, for one pass. Whoever has the folder's lock writes, and others do without."""
+
+    def __init__(self, folder: Folder, context: Context) -> None:
+        self._folder, self._context = folder, context
+        self._parts: list[tuple[File, Part]] = []
+        self._reader: PartReader | None = None
+        self._writer: Writer | None = None
+        self._lock = ExitStack()
+        self._has_offered = False
+        self._look()
+
+    def _look(self) -> None:
+        files = self._folder.files()
+        self._parts += sound_parts(files, len(self._parts), self.count)
+        self.complete = MANIFEST in files and self._has_all(files[MANIFEST])
+        if not self.complete and (MANIFEST in files or part_name(len(self._parts)) in files):
+            self._warn("is damaged, so the rest of it is made again")
+
+    def _has_all(self, manifest: File) -> bool:
+        try:
+            with manifest.raw() as stream:
+                listed = [entry["id"] for entry in unsealed(stream.read())["files"]]
+        except (Damage, FileNotFoundError):
+            return False
+        return listed == [part.checksum for _, part in self._parts]
+
+    def _warn(self, trouble: str) -> None:
+        self._context.warn(f"cache {trouble[:12]}", f"the cache in {self._folder} {trouble}")
+
+    @property
+    def count(self) -> int:
+        return self._parts[-1][1].extra["first"] + self._parts[-1][1].count if self._parts else 0
+
+    def starting_at(self, start: int) -> Chunk:
+        index = bisect_right(self._parts, start, key=lambda each: each[1].extra["first"]) - 1
+        file, part = self._parts[index]
+        if self._reader is None or self._reader.part is not part:
+            self._reader = PartReader(file, part, {}, may_map=False)
+            places = part.extra["places"]
+            self._context.note_places(
+                {key: Place(name, unit, None, base) for key, name, unit, base in places}
+            )
+        row, step = start - part.extra["first"], part.rows_per_batch
+        stop = min(part.count, (row // step + max(1, self._context.chunk_bytes >> 18)) * step)
+        try:
+            rows = to_columns(self._reader.take(np.arange(row, stop)), levels=1)
+        except (Damage, FileNotFoundError):
+            self._warn("is damaged, so the rest of it is made again")
+            self._parts[index:], self.complete = [], False
+            self._folder.remove(part_name(index))
+            return EMPTY
+        assert isinstance(rows, Record)
+        elements, keys, origins, befores, afters = rows.fields
+        numbers = (np.array(field.rows(), np.int64) for field in (keys, origins))
+        return Chunk(
+            elements,
+            next(numbers).view(np.uint64),
+            next(numbers),
+            partial(_position, befores, afters),
+        )
+
+    def offer(self, chunk: Chunk, start: int) -> None:
+        with self._trying():
+            if not self._has_offered:
+                self._has_offered = True
+                self._start_writing(start)
+            if self._writer is not None and chunk.failures():
+                self.close()  # A failure may not recur, so nothing from there on is kept.
+            if self._writer is not None:
+                self._writer.add(copied(chunk))
+
+    def _start_writing(self, start: int) -> None:
+        if start == self.count and self._lock.enter_context(self._folder.writing()):
+            # Another may have written more since we looked, and the elements are the same.
+            self._look()
+            if start == self.count and not self.complete:
+                for name in self._folder.files().keys() - map(part_name, range(len(self._parts))):
+                    self._folder.remove(name)
+                self._writer = Writer(self._folder, self._parts, None, _content)
+                return
+        self.close()
+
+    def finish(self, count: int) -> None:
+        self.offer(EMPTY, count)
+        with self._trying():
+            if self._writer is not None:
+                self._writer.finish()
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, SourceError) as error:
+            self._warn(f"cannot be written, so its elements will be made again: {error}")
+            self.close()
+
+    def close(self) -> None:
+        self._writer = None
+        self._lock.close()
+
+
+def _content(chunk: Chunk) -> tuple[Column, dict[str, Any]]:
+    numbers = [Dense(each.view(np.int64), PYTHON) for each in (chunk.keys, chunk.origins)]
+    located = [
+        Rows([as_json(chunk.positions(row, after)) for row in range(len(chunk))])
+        for after in (False, True)
+    ]
+    places = [[key, p.file, p.unit, p.base] for key, p in places_of(chunk.origins).items()]
+    return Record(_ROW, [chunk.column, *numbers, *located], len(chunk)), {"places": places}
+
+
+def _position(befores: Column, afters: Column, row: int, after: bool) -> Position:
+    return json.loads((afters if after else befores).slice(row, row + 1).rows()[0])

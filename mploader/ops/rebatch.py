@@ -1,0 +1,43 @@
+"""`rebatch` with several sizes."""
+
+from typing import Any
+
+from mploader.columns.stack import stack
+from mploader.columns.types import Rows
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
+from mploader.graph.node import SpecOf, Stream
+from mploader.ops.batch import batch_of, padded_spec
+
+
+class CyclingBatch(Stream):
+    """Its position is `[input position, which of the sizes comes next]`."""
+
+    kind = "rebatch"
+    shown = ("sizes", "drop_remainder")
+
+    sizes: tuple[int, ...]
+    drop_remainder: bool
+
+    def spec(self, of: SpecOf) -> Any:
+        return padded_spec(self.input, of, None, None)
+
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, range(len(self.sizes))]
+
+    def stream(self, context: Context, position: Position) -> Chunks:
+        start, turn = position or (None, 0)
+        with context.read(self.input, start) as reader:
+            while (yield from reader.fill(self.sizes[turn])):
+                before, rows = reader.position, reader.take(self.sizes[turn])
+                if self.drop_remainder and len(rows) < self.sizes[turn] and not rows.failures():
+                    return
+                batch, following = (
+                    batch_of(self, context, rows, stack),
+                    (turn + 1) % len(self.sizes),
+                )
+                located = positions.listed(
+                    positions.between(before, reader.position),
+                    positions.between(positions.lazy(turn), positions.lazy(following)),
+                )
+                failed, turn = type(batch) is Failure, following
+                yield Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed)

@@ -1,0 +1,50 @@
+"""`unique`."""
+
+from typing import Any
+
+import numpy as np
+
+from mploader.elements.tensors import is_tensor
+from mploader.errors import ElementTypeError
+from mploader.graph import Chunks, Context, Position, positions
+from mploader.graph.failure import preview
+from mploader.graph.node import Stream, Traits
+from mploader.graph.saving.position_shapes import COUNT
+from mploader.graph.user_calls import call_each
+
+
+def as_key(value: Any) -> int | str | bytes:
+    """An integer or a string, however it is wrapped."""
+    if (isinstance(value, (np.generic, np.ndarray)) or is_tensor(value)) and not value.ndim:
+        value = value.item()
+    if not isinstance(value, (int, str, bytes)):
+        raise ElementTypeError(f"an integer or a string is needed, not {preview(value)}")
+    return value
+
+
+class Unique(Stream):
+    """Its position is the number of elements read."""
+
+    kind = "unique"
+    traits = Traits(keeps_elements=True)
+
+    def position_shape(self, position: Position) -> Any:
+        return COUNT
+
+    def stream(self, context: Context, position: Position) -> Chunks:
+        seen: set[Any] = set()
+        read, done = 0, position or 0
+        with context.read(self.input) as reader:
+            while chunk := (yield from reader.read()):
+                keys = call_each(self, context, chunk, as_key, unpack=False)
+                failures, rows = keys.failures(), []
+                for row, key in enumerate(keys.column.rows()):
+                    if row in failures:
+                        is_new = failures[row].fatal or read + row >= done
+                    else:
+                        is_new = key not in seen and read + row >= done
+                        seen.add(key)
+                    rows += [row] * is_new
+                counted = chunk.failing(failures).at(positions.counted(read))
+                read += len(chunk)
+                yield counted.take(np.array(rows, np.int64))

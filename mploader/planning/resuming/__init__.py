@@ -1,0 +1,1 @@
+"""What may differ between a saved state and the pipeline that loads it."""

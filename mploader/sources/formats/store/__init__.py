@@ -1,0 +1,1 @@
+"""Stores: elements kept as Arrow IPC files, for `save`, `load` and `cache(filename)`."""

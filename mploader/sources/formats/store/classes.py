@@ -1,0 +1,87 @@
+"""The classes of records, by name. Reading a store imports nothing and runs none of their code."""
+
+import dataclasses
+import functools
+import warnings
+from collections import OrderedDict, namedtuple
+from typing import Any
+
+from mploader.elements.ragged import Ragged
+from mploader.elements.structure import Layout
+from mploader.terminal import printable
+
+Classes = dict[str, type]
+
+_PLAIN: Classes = {
+    "dict": dict,
+    "OrderedDict": OrderedDict,
+    "tuple": tuple,
+    "list": list,
+    "Ragged": Ragged,
+}
+
+
+def class_name(layout: Layout) -> str:
+    """One of `_PLAIN`, or else `namedtuple` or `dataclass`, the module, the name and the fields."""
+    kind = layout.kind
+    if _PLAIN.get(kind.__name__) is kind:
+        return kind.__name__
+    fields = getattr(kind, "_fields", layout.keys)
+    family = "namedtuple" if issubclass(kind, tuple) else "dataclass"
+    return " ".join([family, kind.__module__, kind.__qualname__, *fields])
+
+
+def names_in(form: Any) -> set[str]:
+    """Those of the user's own classes."""
+    if type(form) is not list or not form:
+        return set()
+    if form[0] == "record":
+        return {form[1]} - _PLAIN.keys() | names_in(form[3])
+    return set().union(*map(names_in, form))
+
+
+def class_called(name: str, known: Classes) -> type:
+    """One that this process has defined, or else a stand-in with the same name and fields."""
+    if name not in known:
+        known[name] = _PLAIN.get(name) or _defined(name) or _stand_in(name)
+    return known[name]
+
+
+def _defined(name: str) -> type | None:
+    """The latest, since a notebook may have run its definition several times."""
+    found, seen, pending = None, set[int](), list[type]([object])
+    for kind in pending:
+        subclasses: list[type] = type.__subclasses__(kind)
+        below = [each for each in subclasses if id(each) not in seen]
+        seen.update(map(id, below))
+        pending += below
+        if (
+            f" {type.__getattribute__(kind, '__qualname__')} " in f"{name} "
+            and _name_of(kind) == name
+        ):
+            found = kind
+    return found
+
+
+def _name_of(kind: type) -> str | None:
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return class_name(Layout(kind, ()))
+    if dataclasses.is_dataclass(kind):
+        return class_name(Layout(kind, tuple(field.name for field in dataclasses.fields(kind))))
+    return None
+
+
+@functools.cache
+def _stand_in(name: str) -> type:
+    family, module, qualified, *fields = name.split(" ")
+    warnings.warn(
+        printable(
+            f"the store holds {module}.{qualified}, which is not defined here with those fields, so a "
+            "stand-in takes its place; define or import it before you load the store"
+        ),
+        stacklevel=2,
+    )
+    short = qualified.rpartition(".")[2]
+    if family == "namedtuple":
+        return namedtuple(short, fields, rename=True)
+    return dataclasses.make_dataclass(short, fields)

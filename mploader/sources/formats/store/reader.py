@@ -1,0 +1,90 @@
+"""Rows from one file of a store."""
+
+import mmap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mploader.columns.arrow import arrow_of
+from mploader.columns.convert import concat
+from mploader.columns.types import Column, Indices, Rows
+from mploader.sources.formats.store.classes import Classes
+from mploader.sources.formats.store.decode import decode, is_view, own_rows_of, row_reader
+from mploader.sources.formats.store.part import Part, check_batch, elements_in, schema_of
+from mploader.sources.io import recent
+from mploader.sources.io.files import File
+from mploader.sources.io.local_file import check_size, mapped
+
+_FEW_ROWS = 8
+"""With fewer from a batch on average, rows are copied one by one."""
+
+
+class _Batch(NamedTuple):
+    array: Any
+    view: Column | None
+    row: Callable[[int], Any] | None
+
+
+class _Mapped(NamedTuple):
+    memory: mmap.mmap
+    batches: dict[int, _Batch]
+
+
+class PartReader:
+    """A mapped file has each batch checked the first time that it is used; any other, every time."""
+
+    def __init__(self, file: File, part: Part, classes: Classes, may_map: bool) -> None:
+        self.file, self.part, self._classes = file, part, classes
+        self._may_map = may_map and file.system.is_local and part.compression is None
+        self._schema, self._is_view = schema_of(part), is_view(part.form)
+        self._checked = bytearray(len(part.crcs))
+
+    def take(self, rows: Indices) -> Column:
+        """`rows` must rise or repeat."""
+        numbers, places = np.divmod(rows, self.part.rows_per_batch)
+        used, firsts = np.unique(numbers, return_index=True)
+        batches = self._mapped(used.tolist()) if self._may_map else self._read(used.tolist())
+        if self._is_view and len(rows) < _FEW_ROWS * len(used):
+            readers = {
+                number: batch.row for number, batch in zip(used.tolist(), batches, strict=True)
+            }
+            pairs = zip(numbers.tolist(), places.tolist(), strict=True)
+            return Rows([readers[number](place) for number, place in pairs])  # type: ignore[misc]
+        return concat(list(map(self._take, batches, np.split(places, firsts[1:]))))
+
+    def _take(self, batch: _Batch, places: Indices) -> Column:
+        if batch.view is not None:
+            return own_rows_of(batch.view, places)
+        column = decode(batch.array.take(arrow_of(places)), self.part.form, self._classes)
+        return own_rows_of(column, np.arange(len(places)))
+
+    def _opened(self, data: Any) -> _Batch:
+        array = elements_in(self.part, self._schema, data)
+        if not self._is_view:
+            return _Batch(array, None, None)
+        view = decode(array, self.part.form, self._classes)
+        return _Batch(array, view, row_reader(view))
+
+    def _mapped(self, numbers: list[int]) -> list[_Batch]:
+        memory, kept = recent.descriptors.get(
+            self, None, lambda: _Mapped(mapped(self.file.path, self.file.size), {})
+        )
+        check_size(self.file.size, memory.size())
+        for number in numbers:
+            if number not in kept:
+                start, end = self.part.offsets[number : number + 2]
+                if not self._checked[number]:
+                    check_batch(self.part, number, memory[start:end])
+                    self._checked[number] = True
+                kept[number] = self._opened(memoryview(memory)[start:end])
+        return [kept[number] for number in numbers]
+
+    def _read(self, numbers: list[int]) -> list[_Batch]:
+        offsets = self.part.offsets
+        pieces = self.file.read_ranges(
+            [offsets[n] for n in numbers], [offsets[n + 1] for n in numbers]
+        )
+        for number, data in zip(numbers, pieces, strict=True):
+            check_batch(self.part, number, data)
+        return list(map(self._opened, pieces))

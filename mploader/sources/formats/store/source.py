@@ -1,0 +1,99 @@
+"""`Dataset.load`."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mploader.columns.types import Column, Indices
+from mploader.errors import SourceError
+from mploader.graph import Chunk, Context, Request
+from mploader.sources.file_source import RowFiles
+from mploader.sources.formats.store.classes import Classes, class_called
+from mploader.sources.formats.store.folder import MANIFEST, Folder, is_part, unsealed
+from mploader.sources.formats.store.part import read_description
+from mploader.sources.formats.store.reader import PartReader
+from mploader.sources.io.damage import Damage, reaching, require
+from mploader.sources.io.files import File
+from mploader.sources.io.globbing import new_listing
+from mploader.sources.io.local_file import are_worth_mapping
+
+
+def load(folder: Folder, name: str | None) -> "Store":
+    require("pyarrow", "pyarrow", "a store")
+    with reaching(folder):
+        if (found := folder.manifest()) is None:
+            raise _no_store(folder)
+    with reaching(found), found.raw() as stream:
+        manifest = unsealed(stream.read())
+    entries, listing, classes = manifest["files"], new_listing(), Classes()
+    files = [
+        File(folder.system, f"{folder.path}/{e['name']}", e["bytes"], None, listing)
+        for e in entries
+    ]
+    if folder.system.is_local or "http" not in folder.system.protocols:
+        with reaching(folder):
+            present = folder.files(listing)
+        files = [_as_listed(file, present) for file in files]
+    for each in manifest["classes"]:
+        class_called(each, classes)
+    counts, ids = (tuple(entry[key] for entry in entries) for key in ("elements", "id"))
+    return Store(
+        file_list=(*files, found), counts=(*counts, 0), ids=ids, classes=classes, name=name
+    )
+
+
+def _no_store(folder: Folder) -> SourceError:
+    if "http" not in folder.system.protocols and any(map(is_part, folder.files())):
+        return SourceError(
+            f"the store in {folder} is unfinished; run its save again, which goes on"
+        )
+    return SourceError(f"there is no store in {folder}: it has no {MANIFEST}")
+
+
+def _as_listed(file: File, present: dict[str, File]) -> File:
+    listed = present.get(file.path.rpartition("/")[2])
+    if listed is None or listed.size != file.size:
+        state = (
+            "missing" if listed is None else f"{listed.size:,} bytes long, and not {file.size:,}"
+        )
+        raise SourceError(f"the store is damaged: {file} is {state}")
+    return listed
+
+
+class Store(RowFiles):
+    """Its last file is the manifest, which has no rows."""
+
+    kind = "load"
+
+    counts: tuple[int, ...]
+    ids: tuple[str, ...]
+    classes: Classes
+
+    def row_counts(self) -> list[int]:
+        return list(self.counts)
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(file.size for file in self.file_list) // max(1, self.count)
+
+    @cached_property
+    def _may_map(self) -> bool:
+        return are_worth_mapping([file.size for file in self.file_list])
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        """Sorted indices spare each file a sort, and this a merge."""
+        if (np.diff(request.indices) >= 0).all():
+            return super().get(request, context)
+        order = np.argsort(request.indices, kind="stable")
+        chunk = super().get(request.select(order, request.indices[order]), context)
+        return chunk.take(np.argsort(order))
+
+    def read_rows(self, index: int, rows: Indices, context: Context) -> Column:
+        readers = context.op(self).memo
+        if index not in readers:
+            part = read_description(self.file_list[index])
+            if part.checksum != self.ids[index]:
+                raise Damage("it is not the file that the manifest names")
+            readers[index] = PartReader(self.file_list[index], part, self.classes, self._may_map)
+        reader: PartReader = readers[index]
+        return reader.take(rows)

@@ -1,0 +1,63 @@
+"""Stores that users have written. Those in `stores/` may be added to, never changed.
+
+Running this file as a script writes those that are not there yet.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
+from mploader import Dataset
+from support import exact
+from support.stored import everything
+
+FOLDER = Path(__file__).with_name("stores")
+ELEMENTS = Dataset.range(9).map(lambda n: everything(int(n)))
+NUMBERS = (
+    Dataset.range(600).filter(bool).shuffle(5).random_map(lambda n, rng: int(n + rng.integers(9)))
+)
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_a_store_of_format_1_opens_whole(compression):
+    assert exact(list(Dataset.load(FOLDER / f"1-{compression}"))) == exact(list(ELEMENTS))
+
+
+def test_an_unfinished_store_of_format_1_goes_on(tmp_path):
+    first = shutil.copytree(FOLDER / "1-unfinished", tmp_path / "store") / "part-000000.arrow"
+    inode = first.stat().st_ino
+    NUMBERS.save(first.parent, workers=0)
+    assert list(Dataset.load(first.parent)) == list(NUMBERS) and first.stat().st_ino == inode
+
+
+def cached(fn, folder):
+    return (
+        Dataset.range(9)
+        .shuffle(4)
+        .map(fn)
+        .cache(folder)
+        .random_map(lambda n, rng: (n, rng.random()))
+    )
+
+
+def test_a_cache_of_format_1_is_found(tmp_path):
+    folder = shutil.copytree(FOLDER / "1-cache", tmp_path / "cache")
+    assert list(cached(lambda n: 1 / 0, folder)) == list(cached(int, None))
+
+
+if __name__ == "__main__":
+    for name, compression in [("1-none", None), ("1-zstd", "zstd")]:
+        if not (FOLDER / name).exists():
+            ELEMENTS.save(FOLDER / name, workers=0, compression=compression)
+    if not (unfinished := FOLDER / "1-unfinished").exists():
+        NUMBERS.save(unfinished, workers=0)
+        for name in ("manifest.json", "part-000001.arrow", "part-000002.arrow"):
+            (unfinished / name).unlink()
+    list(cached(int, FOLDER / "1-cache"))
+    for lock in FOLDER.rglob(".lock"):
+        lock.unlink()

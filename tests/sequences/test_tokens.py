@@ -1,0 +1,115 @@
+"""`from_tokens`."""
+
+import gzip
+import os
+import struct
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from mploader import CheckpointError, Dataset, Loader, SourceError
+from support import exact, plain, read
+from support.server import Server
+
+DOCUMENTS = [[[1, 2, 3]], [[4], [5, 6]], [], [[]], [[7, 8, 9, 10, 11]]]
+
+
+def write_megatron(prefix, documents=DOCUMENTS, dtype="<u2", code=8):
+    sequences = [np.array(each, dtype) for document in documents for each in document]
+    prefix.with_suffix(".bin").write_bytes(b"".join(map(bytes, sequences)))
+    lengths = np.array(list(map(len, sequences)), "<i4")
+    starts = (np.cumsum(lengths, dtype="<i8") - lengths) * np.dtype(dtype).itemsize
+    bounds = np.cumsum([0, *map(len, documents)], dtype="<i8")
+    head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, len(sequences), len(bounds))
+    prefix.with_suffix(".idx").write_bytes(head + bytes(lengths) + bytes(starts) + bytes(bounds))
+
+
+@pytest.mark.parametrize("stride", [None, 1, 3, 9])
+def test_windows_of_each_kind_of_file(stride, tmp_path):
+    tokens = np.arange(1, 12, dtype=np.uint16)
+    tokens.tofile(tmp_path / "a.bin")
+    np.save(tmp_path / "b.npy", tokens)
+    write_megatron(tmp_path / "c")
+    (tmp_path / "empty.bin").touch()
+    expected = [tokens[start : start + 4] for start in range(0, 8, stride or 4)] * 3
+    dataset = Dataset.from_tokens(tmp_path / "*", 4, dtype="uint16", stride=stride)
+    assert exact(list(dataset)) == exact(expected) and len(dataset) == len(expected)
+    assert str(dataset.element_spec) == "Spec(shape=(4,), dtype=uint16)"
+    batches = dataset.shuffle().batch(2)
+    assert exact(read(batches, 2)) == exact(list(Dataset.from_source(expected).shuffle().batch(2)))
+    assert sorted(plain(list(dataset.shuffle_blocks()))) == sorted(plain(expected))
+    with Server(tmp_path) as server:
+        urls = [f"{server.url}/{name}" for name in ("a.bin", "b.npy", "c")]
+        remote = Dataset.from_tokens(urls, 4, dtype="uint16", stride=stride)
+        assert exact(list(remote)) == exact(expected)
+
+
+@pytest.mark.parametrize("name", ["c", "c.bin", "c.idx", "c.*"])
+@pytest.mark.parametrize(("dtype", "code"), [("<u2", 8), ("<i4", 4)])
+def test_megatrons_documents(name, dtype, code, tmp_path):
+    write_megatron(tmp_path / "c", dtype=dtype, code=code)
+    expected = [
+        np.array([token for each in document for token in each], dtype) for document in DOCUMENTS
+    ]
+    documents = Dataset.from_tokens(tmp_path / name, None)
+    assert exact(list(documents)) == exact(expected) == exact([documents[n] for n in range(5)])
+
+
+def test_files_that_cannot_be_right_are_refused_when_the_dataset_is_built(tmp_path):
+    write_megatron(tmp_path / "pair")
+    write_megatron(tmp_path / "cut")
+    os.truncate(tmp_path / "cut.bin", 8)
+    (tmp_path / "odd.bin").write_bytes(bytes(9))
+    (tmp_path / "a.bin.gz").write_bytes(gzip.compress(bytes(8)))
+    np.save(tmp_path / "table.npy", np.zeros((4, 4), int))
+    np.save(tmp_path / "wide.npy", np.zeros(9, np.int32))
+    for names, length, dtype, words in [
+        (["odd.bin"], 2, None, "pass its dtype"),
+        (["odd.bin"], 2, "uint16", "no whole number of uint16"),
+        (["odd.bin"], None, "uint8", "no .idx to tell its documents"),
+        (["odd.bin"], 99, "uint8", "the longest has 9"),
+        (["cut"], 2, None, "describes 22 bytes of tokens, and its .bin has 8"),
+        (["a.bin.gz"], 2, "uint8", "compressed"),
+        (["table.npy"], 2, None, "use from_npy"),
+        (["pair"], 2, "int32", "holds uint16, but dtype is int32"),
+        (["pair", "wide.npy"], 2, None, "holds int32, but .* holds uint16"),
+        (["gone"], 2, None, "no file matches"),
+    ]:
+        with pytest.raises(SourceError, match=words):
+            Dataset.from_tokens([tmp_path / name for name in names], length, dtype=dtype)
+
+
+def test_a_damaged_index_fails_only_its_own_documents(tmp_path):
+    write_megatron(tmp_path / "c")
+    with open(tmp_path / "c.idx", "r+b") as file:
+        file.seek(34)
+        file.write(struct.pack("<i", 999))
+    assert len(list(Dataset.from_tokens(tmp_path / "c", None).ignore_errors())) == 4
+
+
+def test_a_file_that_is_cut_later_or_read_in_another_way_is_noticed(tmp_path):
+    np.arange(9999, dtype=np.uint16).tofile(path := tmp_path / "a.bin")
+    loader = Loader(Dataset.from_tokens(path, 4, dtype="uint16"), 0)
+    elements = iter(loader)
+    next(elements)
+    with pytest.raises(CheckpointError, match="stride=2"):
+        Loader(Dataset.from_tokens(path, 4, dtype="uint16", stride=2), 0).load_state_dict(
+            loader.state_dict()
+        )
+    os.truncate(path, 8)
+    with pytest.raises(SourceError, match="size has changed"):
+        list(elements)
+
+
+def test_a_terabyte_is_shuffled_in_constant_memory(tmp_path):
+    for number in range(16):
+        with open(tmp_path / f"{number}.bin", "wb") as file:
+            file.truncate(1 << 36)
+    tracemalloc.start()
+    try:
+        dataset = Dataset.from_tokens(tmp_path / "*.bin", 2048, dtype="uint16")
+        assert sum(len(batch) for batch in dataset.shuffle().batch(8).take(50)) == 400
+        assert len(dataset) == 1 << 28 and tracemalloc.get_traced_memory()[1] < 32 << 20
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,204 @@
+"""Stores through kills, full disks, damage and other file systems."""
+
+import json
+import os
+import shutil
+import signal
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from mploader import CheckpointError, Dataset, Error, Loader, SourceError
+from support import exact, python, read, script
+from support.server import Server
+
+
+def rows(count=2000):
+    return Dataset.range(count).map(lambda n: {"n": int(n), "ids": np.full(300, n)})
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name[0] != "."}
+
+
+def stamps(folder):
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.glob("*.arrow")}
+
+
+PIPELINES = {
+    "indexed": lambda d: d.shuffle(),
+    "stream": lambda d: d.filter(lambda row: row["n"] % 9).shuffle(50),
+    "lanes": lambda d: d.filter(lambda row: row["n"] % 9).shuffle(20).lanes(3),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_save_goes_on_after_an_error_and_gives_the_same_files(
+    name, tmp_path, calls, erratic_sizes
+):
+    def fussy(row):
+        if calls(row["n"]) == 1500 and not (tmp_path / "fixed").exists():
+            raise KeyError("boom")
+        return row
+
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    PIPELINES[name](rows().map(dict)).save(whole, workers=0)
+    dataset = PIPELINES[name](rows().map(fussy))
+    assert [row["n"] for row in Dataset.load(whole)].index(1500) > 256
+    with pytest.raises(KeyError, match="boom"):
+        dataset.save(broken, workers=2)
+    with pytest.raises(SourceError, match="unfinished; run its save again"):
+        Dataset.load(broken)
+    with pytest.raises(FileExistsError, match="unfinished store of something else"):
+        rows(5).save(broken)
+    before = stamps(broken)
+    (tmp_path / "fixed").touch()
+    calls.path.write_text("")
+    dataset.save(broken, workers=1)
+    assert before and before.items() <= stamps(broken).items()
+    assert name == "lanes" or len(calls.values) < 1900  # A lane's buffer replays much of so few.
+    assert exact(list(Dataset.load(broken))) == exact(list(dataset))
+    assert contents(broken) == contents(whole)
+
+
+JOB = """
+    import os, resource, signal, sys
+    import numpy as np
+    from mploader import Dataset
+
+    def make(n):
+        if n == 1200 and "KILL" in os.environ:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.full(300 if n < 600 else 900, n)
+
+    if "FULL" in os.environ:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    dataset = Dataset.range(1500).map(make)
+    endless = dataset.repeat()
+"""
+
+
+@pytest.mark.parametrize("fault", ["KILL", "FULL"])
+def test_the_command_goes_on_after_a_kill_or_a_full_disk(fault, tmp_path):
+    script(tmp_path, JOB, "job.py")
+    command = ["-m", "mploader", "save", "job.py:dataset", "out", "--workers", "0"]
+    first = python(*command, cwd=tmp_path, env=os.environ | {fault: "1"}, check=False)
+    assert first.returncode == (-signal.SIGKILL if fault == "KILL" else 1)
+    assert fault == "KILL" or ("cannot write" in first.stderr and "Traceback" not in first.stderr)
+    before = stamps(tmp_path / "out")
+    assert "Saved 1,500 elements" in python(*command, cwd=tmp_path).stdout
+    assert before and before.items() <= stamps(tmp_path / "out").items()
+    assert [row[0] for row in Dataset.load(tmp_path / "out")] == list(range(1500))
+    assert "holds a finished store" in python(*command, cwd=tmp_path, check=False).stderr
+    assert "1,500 elements" in python("-m", "mploader", "run", "out", cwd=tmp_path).stdout
+
+
+def test_refusals(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"other files, such as notes\.txt"):
+        rows(3).save(tmp_path)
+    with pytest.raises(Error, match="cannot write"):
+        rows(3).save(tmp_path / "notes.txt")
+    with pytest.raises(ValueError, match="endless"):
+        rows(3).repeat().save(tmp_path / "a")
+    with pytest.raises(ValueError, match="compression"):
+        rows(3).save(tmp_path / "a", compression="gzip")
+    with pytest.raises(SourceError, match="there is no store"):
+        Dataset.load(tmp_path / "a")
+
+    def saves_too(n):
+        rows(3).save(tmp_path / "b", workers=0)
+
+    with pytest.raises(Error, match="another process is saving"):
+        Dataset.range(1).map(saves_too).save(tmp_path / "b", workers=0)
+
+
+def test_an_empty_store(tmp_path):
+    Dataset.range(0).save(tmp_path, workers=0)
+    assert len(store := Dataset.load(tmp_path)) == 0 and not list(store.shuffle())
+
+
+@pytest.fixture
+def store(tmp_path):
+    rows(700).save(tmp_path / "store", workers=0)
+    return tmp_path / "store"
+
+
+def test_no_damaged_byte_gives_a_wrong_element(store):
+    expected = exact(list(Dataset.load(store)))
+    for path in [store / "manifest.json", store / "part-000001.arrow"]:
+        sound, noticed = path.read_bytes(), 0
+        size = len(sound)
+        for place in {*range(0, size, size // 15), *range(max(0, size - 1500), size, 37)}:
+            path.write_bytes(sound[:place] + bytes([sound[place] ^ 0x11]) + sound[place + 1 :])
+            try:
+                assert exact(list(Dataset.load(store))) == expected
+            except SourceError as error:
+                noticed += path.name in str(error)
+        assert noticed >= 15
+        path.write_bytes(sound)
+
+
+def test_only_the_rows_of_a_damaged_batch_are_skipped(store):
+    with open(store / "part-000001.arrow", "r+b") as file:
+        file.seek(200_000)
+        file.write(b"wrong")
+    dataset = Dataset.load(store).shuffle().ignore_errors().map(lambda row: row["n"])
+    assert 640 < len(kept := list(dataset)) < 700 and read(dataset, 2) == kept
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"),
+    [
+        (lambda s: (s / "part-000001.arrow").unlink(), "is missing"),
+        (lambda s: os.truncate(s / "part-000002.arrow", 99), "99 bytes long"),
+        (lambda s: (s / "manifest.json").write_text("[1]"), "damaged"),
+        (lambda s: (s / "manifest.json").write_text(json.dumps({"format": 9})), "newer format 9"),
+    ],
+)
+def test_a_harmed_store_does_not_load(store, harm, words):
+    harm(store)
+    with pytest.raises(SourceError, match=words):
+        Dataset.load(store)
+
+
+def test_states_follow_a_store_that_moves_and_refuse_another(store, tmp_path):
+    order = lambda path: Dataset.load(path).shuffle_blocks().map(lambda row: row["n"])
+    loader = Loader(order(store), 0)
+    first, state = list(islice(loader, 100)), loader.state_dict()
+    loader = Loader(order(shutil.move(store, tmp_path / "moved")), 0)
+    loader.load_state_dict(state)
+    assert sorted(first + list(loader)) == list(range(700))
+    rows(700).map(lambda row: row | {"n": 1}).save(store, workers=0)
+    with pytest.raises(CheckpointError):
+        Loader(order(store), 0).load_state_dict(state)
+
+
+def test_a_store_is_read_over_http(store):
+    with Server(store.parent) as server:
+        remote = Dataset.load(f"{server.url}/store").shuffle()
+        assert exact(read(remote, 1)) == exact(list(rows(700).shuffle()))
+
+
+def test_saving_and_caching_on_s3(monkeypatch):
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        options = {"key": "dummy", "secret": "dummy", "endpoint_url": url}
+        s3fs.S3FileSystem(**options).mkdir("bucket")
+        rows(600).save("s3://bucket/a b/store", workers=0, storage_options=options)
+        remote = Dataset.load("s3://bucket/a b/store/", storage_options=options)
+        assert exact(read(remote.shuffle(), 1)) == exact(list(rows(600).shuffle()))
+        with pytest.raises(FileExistsError):
+            rows(1).save("s3://bucket/a b/store", storage_options=options)
+        for value in (1, 2):
+            made = Dataset.range(3).map(lambda _, value=value: value)
+            assert list(made.cache("s3://bucket/cache", storage_options=options)) == [1] * 3
+    finally:
+        server.stop()
