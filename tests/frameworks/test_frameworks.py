@@ -1,10 +1,11 @@
 """Real training: the examples, Lightning, Accelerate and Hugging Face datasets."""
 
 import os
+import re
 
 import pytest
 
-from support import ROOT, python, script, start_python
+from support import ROOT, eventually, python, script, start_python
 
 OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 
@@ -102,3 +103,20 @@ def test_hugging_face_datasets_and_accelerate(tmp_path):
 def test_the_recommender_learns_from_partitioned_parquet(tmp_path):
     output = python(ROOT / "examples" / "train_recommender.py", "--workers", 2, cwd=tmp_path).stdout
     assert float(output.split()[-1]) > 0.8
+
+
+def test_the_language_model_tokenises_once_and_changes_its_mixture_at_a_resume(tmp_path):
+    command = [ROOT / "examples" / "train_language_model.py", "--folder", tmp_path, "--workers=1"]
+    first = tmp_path / "code" / "part-000000.arrow"
+    with start_python(*command, env=OFFLINE) as run:
+        eventually(first.exists, 90)
+        run.kill()
+    assert not (first.parent / "manifest.json").exists()
+    inode, lines = first.stat().st_ino, python(*command, env=OFFLINE).stdout.splitlines()
+    later = python(*command, "--steps=150", "--prose=0.9", env=OFFLINE).stdout.splitlines()
+    assert first.stat().st_ino == inode and len(later) == 1 and later[0].startswith("step 150")
+    (_, share), (loss, new_share) = (
+        map(float, re.findall(r"loss ([\d.]+), and (\d+)%", each)[0])
+        for each in (lines[-1], later[0])
+    )
+    assert loss < 3 and share < 50 < new_share

@@ -93,6 +93,12 @@ def test_any_mapping_counts_as_a_dict(group):
     assert group(dicts.map(BatchEncoding)).element_spec == group(dicts).element_spec
 
 
+def test_a_batched_function_may_return_any_mapping():
+    tokenize = lambda texts: BatchEncoding({"ids": [[1] * len(text) for text in texts]})
+    rows = Dataset.from_source(["a", "bb"]).map(tokenize, batched=True)
+    assert plain(list(rows)) == [{"ids": [1]}, {"ids": [1, 1]}]
+
+
 def test_plain_batch_keeps_mappings_whole_and_warns():
     with pytest.warns(UserWarning, match="mapping but not a dict"):
         (batch,) = Dataset.from_source([BatchEncoding({"ids": [1]})] * 2).batch(2)
