@@ -43,8 +43,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, since a worker needs few of these and must start quickly."""
-    if name == "vision":
-        return import_module("mploader.vision")
+    if name in ("hf", "vision"):
+        return import_module(f"mploader.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'mploader' has no attribute {name!r}")
     return getattr(import_module(f"mploader.{_HOMES.get(name, 'dataset')}"), name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import threading
 import warnings
@@ -12,7 +13,7 @@ from mploader import arguments
 from mploader.coordinator.autoscaler import chosen_workers, parse_workers
 from mploader.coordinator.pools import Settings
 from mploader.dataset import Dataset
-from mploader.delivery.epochs import Epochs
+from mploader.delivery.epochs import Epochs, Moment
 from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
 from mploader.determinism.captured_generators import captured_generator, seeds_it_anew
@@ -23,7 +24,7 @@ from mploader.planning.rank_pushdown import Share, lanes_of
 from mploader.planning.record_indexing import known_length, make_scans
 from mploader.planning.repeated_work import repeated_work
 from mploader.profiling.stats import Stats
-from mploader.ranks.group import resolve
+from mploader.ranks.group import NOT_GIVEN, Group, lone_rank_warning, resolve
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.sharing.server import Server
@@ -64,6 +65,8 @@ class Loader:
         retries: How often in a row a request for a remote file is made again.
     """
 
+    _is_rank_unsaid = False
+
     def __init__(
         self,
         dataset: Dataset,
@@ -77,7 +80,7 @@ class Loader:
         output: str = "numpy",
         device: Any = None,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int = NOT_GIVEN,
         distributed: Any = False,
         remainder: str = "drop",
         backend: str = "local",
@@ -108,6 +111,7 @@ class Loader:
         if count != 0:
             _warn_of_captured_generator(dataset._node)
         remainder = arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
+        self._is_rank_unsaid = world_size is NOT_GIVEN and not distributed
         rank, world_size, group = resolve(rank, world_size, distributed)
         with settings.access.in_use():
             settings.access.cache  # noqa: B018  # Raises if the folder cannot be used.
@@ -129,6 +133,9 @@ class Loader:
         with self._lock:
             if text := self._empty_epoch_warning:
                 self._empty_epoch_warning = None
+                warnings.warn(text, stacklevel=2)
+            if self._is_rank_unsaid and (text := lone_rank_warning()):
+                self._is_rank_unsaid = False
                 warnings.warn(text, stacklevel=2)
             epoch = self.epoch
             elements = Elements(self._epochs.start(self._session.start_epoch), self)
@@ -167,9 +174,12 @@ class Loader:
 
         With lanes it covers this rank's own. If all ranks pass `gather=True`, each gets the whole.
         """
-        with self._lock, self._session.settings.access.in_use():
-            state = self._own.checkpoints.save(*self._epochs.now)
+        state = self._state_at(Moment.NOW)
         return self._own.gathered(state) if gather else state
+
+    def _state_at(self, moment: Moment) -> dict[str, Any]:
+        with self._lock, self._session.settings.access.in_use():
+            return self._own.checkpoints.save(*self._epochs.at(moment))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
@@ -224,14 +234,26 @@ def dataset_of(loader: Loader) -> Node:
     return loader._own.whole
 
 
+def share_of(loader: Loader) -> Share:
+    return loader._own.share
+
+
+def as_rank(loader: Loader, share: Share, group: Group | None, output: Output | None) -> Loader:
+    """For our own tools: a loader like this one, at the start of its next epoch, for another share."""
+    session = loader._session
+    own, other = (
+        RankPipeline(loader._own.whole, session.settings.seed, share, group),
+        Loader.__new__(Loader),
+    )
+    other._set_up(own, session.size.choice, dataclasses.replace(session.settings, output=output))
+    other.set_epoch(loader.epoch)
+    return other
+
+
 def as_first_rank(loader: Loader, world_size: int) -> Loader:
-    """For our own tools: a loader like this one that runs as rank 0, with no others to agree with."""
-    whole, remainder, session = loader._own.whole, loader._own.share.remainder, loader._session
-    share = Share(0, world_size, remainder if lanes_of(whole) is None else "keep")
-    own, first = RankPipeline(whole, session.settings.seed, share, None), Loader.__new__(Loader)
-    first._set_up(own, session.size.choice, session.settings)
-    first.set_epoch(loader.epoch)
-    return first
+    """For our own tools: rank 0, with no others to agree with."""
+    remainder = share_of(loader).remainder if lanes_of(dataset_of(loader)) is None else "keep"
+    return as_rank(loader, Share(0, world_size, remainder), None, loader._session.settings.output)
 
 
 def _output(kind: str, device: Any) -> Output | None:

@@ -27,7 +27,7 @@ from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.node import Node, walk
 from mploader.planning.exchange import EXCHANGES
 from mploader.planning.planner import plan
-from mploader_workers.protocol import Pool
+from mploader_workers.protocol import ClusterGone, Pool
 
 _QUEUE_SHARE = 0.25
 _LISTEN_EVERY_SECONDS = 0.002
@@ -146,10 +146,14 @@ class Driver:
     def _main(self) -> None:
         self._settings.access.claim_thread()
         try:
+            if self._settings.output is not None:
+                self._settings.output.claim_thread()
             while not self._closing:
                 self._run_once()
         except BaseException as error:
             self.error = error
+            if isinstance(error, ClusterGone):
+                self.error = Error(str(error))
             if isinstance(error, OSError) and error.errno == errno.EMFILE:
                 self.error = Error("too many open files; use fewer workers, or raise `ulimit -n`")
         finally:

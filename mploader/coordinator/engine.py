@@ -40,13 +40,16 @@ class Engine:
         _engines.add(self)
 
     def deliver(self, epoch: int, position: Position) -> Delivery:
+        if self.settings.output is not None:
+            self.settings.output.begin_epoch()
         return Delivery(partial(self._open, epoch), position, self.consumer, self.settings.output)
 
     def _open(self, epoch: int, position: Position) -> Feed:
         with self._lock:
             driver, settings = self._start(), self.settings
             if driver is None:
-                execution = Execution(limits=Limits(one_at_a_time=settings.lazy_inline))
+                plain = settings.torch_like_inline
+                execution = Execution(limits=Limits(one_at_a_time=plain), copies_objects=not plain)
                 context = Context.of_epoch(settings.seed, epoch, self.counters.ops, execution)
                 self._feed = InlineFeed(
                     self.root, context, position, settings.output, settings.access

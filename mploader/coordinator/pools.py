@@ -11,7 +11,7 @@ from mploader.graph.node import Node, walk
 from mploader.sources.remote.access import Access
 from mploader_workers.pools.local import LocalPool
 from mploader_workers.processes.launch import CleanLauncher, ForkLauncher
-from mploader_workers.protocol import Pool
+from mploader_workers.protocol import ClusterGone, Pool
 from mploader_workers.serialization.job import pickle_job
 
 
@@ -25,8 +25,8 @@ class Settings:
     backend: str = "local"
     output: Output | None = None
     name: str | None = None
-    lazy_inline: bool = False
-    """Whether, with no workers, an element is made only when it is asked for."""
+    torch_like_inline: bool = False
+    """Whether, with no workers, an element is made only when it is asked for, and is not copied."""
     resizable: bool = True
     access: Access = field(default_factory=Access.of)
 
@@ -56,6 +56,8 @@ def open_pool(root: Node, settings: Settings) -> Pool:
             return RayPool(program)
         launcher = ForkLauncher if settings.start_method == "fork" else CleanLauncher
         return LocalPool(launcher(program), program.reduce)
+    except ClusterGone as error:
+        raise Error(str(error)) from None
     except OSError:
         raise
     except Exception as error:

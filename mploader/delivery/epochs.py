@@ -1,10 +1,19 @@
 """Which epoch a loader is in, and which comes next."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import NamedTuple
 
 from mploader.delivery.iterator import Delivery
 from mploader.graph import Position
+
+
+class Moment(Enum):
+    """What a state is to stand for. Trainers need the last two."""
+
+    NOW = "after the latest element"
+    BEFORE_LATEST = "before it, since it was taken ahead and has not been used"
+    NEXT_EPOCH = "the start of the next epoch, even if nobody has asked for the end of this one"
 
 
 class _Running(NamedTuple):
@@ -33,10 +42,13 @@ class Epochs:
             return self._next[0] + 1, None  # The choice named the epoch that was starting.
         return self._next
 
-    @property
-    def now(self) -> tuple[int, Position]:
+    def at(self, moment: Moment) -> tuple[int, Position]:
         """Where a resume should go on."""
         running = self._running
+        if running is not None and moment is Moment.NEXT_EPOCH:
+            return running.epoch + 1, None
+        if running is not None and moment is Moment.BEFORE_LATEST:
+            return running.epoch, running.delivery.position(before_latest=True)
         if running is None or running.delivery.finished:
             return self.next
         moved_on = self._chosen_at is not None and self._next[0] != running.epoch

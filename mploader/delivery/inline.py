@@ -52,9 +52,9 @@ class InlineFeed:
                 if reader.poll() is Pause.WAITING:  # For other ranks, since there are no workers.
                     stop.wait(_POLL_SECONDS)
                 chunk = reader.take(reader.available)
-                yield from ready_chunks(
-                    chunk.holding(own_objects(chunk.column), chunk.failed), context, output
-                )
+                if context.execution.copies_objects:
+                    chunk = chunk.holding(own_objects(chunk.column), chunk.failed)
+                yield from ready_chunks(chunk, context, output)
 
     def get(self) -> ReadyChunk | None:
         with nullcontext() if self._access is None else self._access.in_use():

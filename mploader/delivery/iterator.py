@@ -51,9 +51,10 @@ class Delivery:
         self._skips = self._offered = 0
         self._lock = threading.Lock()
 
-    def position(self) -> Position:
-        """After the last element handed over."""
-        return self._position()
+    def position(self, before_latest: bool = False) -> Position:
+        """After the last element handed over, or else before it."""
+        now = self._position
+        return now.frozen(back=1)() if before_latest and isinstance(now, _Progress) else now()
 
     @property
     def progress(self) -> int:
@@ -159,9 +160,9 @@ class _Progress:
         self._positions, self._count = located, len(rows)
         self._before, self._rows = before, rows
 
-    def frozen(self) -> LazyPosition:
-        taken = self._count - len(self._rows)
-        return partial(self._positions, taken - 1, True) if taken else self._before
+    def frozen(self, back: int = 0) -> LazyPosition:
+        taken = self._count - len(self._rows) - back
+        return partial(self._positions, taken - 1, True) if taken > 0 else self._before
 
     def __call__(self) -> Position:
         return self.frozen()()

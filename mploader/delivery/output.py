@@ -1,6 +1,7 @@
 """The last step: turning elements into what the training loop wants."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Container, Mapping, MutableMapping
 from typing import Any
 
 from mploader.elements.structure import Layout, layout_of
@@ -9,6 +10,12 @@ from mploader.errors import ElementError
 
 class Output:
     """Subclasses override the steps that they need."""
+
+    def begin_epoch(self) -> None:
+        """Called in the consumer's thread."""
+
+    def claim_thread(self) -> None:
+        """Called first in a thread that exists only to run the pipeline."""
 
     def prepare(self, element: Any) -> Any:
         """Called ahead of time, in the thread that runs the pipeline."""
@@ -22,26 +29,52 @@ class Output:
         """Lets go of what it holds."""
 
 
-def map_values(fn: Callable[[Any], Any], element: Any) -> Any:
-    """`map_leaves`, which also looks inside lists, and takes any depth."""
+def _layout(value: Any) -> Layout | None:
+    if type(value) is list:
+        return Layout(list, tuple(range(len(value))))
+    return Layout(dict, tuple(value)) if isinstance(value, Mapping) else layout_of(value)
+
+
+def _rebuilt(value: Any, layout: Layout, children: list[Any]) -> Any:
+    plain = layout.build(children)
+    if layout.kind is not dict or type(value) is dict:
+        return plain
+    if all(value[key] is child for key, child in plain.items()):
+        return value
+    if not isinstance(value, MutableMapping):
+        return type(value)(plain)
+    result = copy.copy(value)  # It keeps what else the object has, such as a tokenizer's encodings.
+    for key, child in plain.items():
+        result[key] = child
+    return result
+
+
+def map_values(
+    fn: Callable[[Any], Any], element: Any, spared: Callable[[Any], Container[Any]] = lambda _: ()
+) -> Any:
+    """`map_leaves`, which also looks inside lists and all mappings, and takes any depth.
+
+    `spared` gives the keys of a container whose values are to stay as they are.
+    """
     results: list[Any] = []
-    # Each entry is a value to visit, or else the layout to build from the latest results.
-    pending: list[tuple[Any, Layout | None]] = [(element, None)]
+    # Each entry is a value to visit, to keep (False), or to build again from the latest results.
+    pending: list[tuple[Any, Layout | bool]] = [(element, True)]
     entered: set[int] = set()
     while pending:
-        value, layout = pending.pop()
-        if layout is not None:
-            start = len(results) - len(layout.keys)
-            results[start:] = [layout.build(results[start:])]
+        value, step = pending.pop()
+        if isinstance(step, Layout):
+            start = len(results) - len(step.keys)
+            results[start:] = [_rebuilt(value, step, results[start:])]
             entered.remove(id(value))
-            continue
-        layout = Layout(list, tuple(range(len(value)))) if type(value) is list else layout_of(value)
-        if layout is None:
-            results.append(fn(value))
-            continue
-        if id(value) in entered:
+        elif not step or (layout := _layout(value)) is None:
+            results.append(fn(value) if step else value)
+        elif id(value) in entered:
             raise ElementError("the element holds itself, so it cannot be converted")
-        entered.add(id(value))
-        children = value if layout.kind is list else layout.children(value)
-        pending += [(value, layout), *((child, None) for child in reversed(children))]
+        else:
+            entered.add(id(value))
+            children, kept = value if layout.kind is list else layout.children(value), spared(value)
+            visits = [
+                (child, key not in kept) for key, child in zip(layout.keys, children, strict=True)
+            ]
+            pending += [(value, layout), *reversed(visits)]
     return results[0]

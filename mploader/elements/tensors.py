@@ -64,6 +64,14 @@ def as_tensor(array: NDArray[Any], dtype: str) -> Any:
 
 def reduce_tensor(value: Any) -> Any:
     """Pickles a tensor as an array, whose memory can go out of band. For `reducer_override`."""
-    if is_plain_tensor(value):
-        return as_tensor, (as_array(value), dtype_name(value))
-    return NotImplemented
+    if not is_plain_tensor(value):
+        return NotImplemented
+    if not value.is_contiguous():
+        axes = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))
+        if (stored := value.permute(axes)).is_contiguous():  # As channels_last is.
+            return _permuted, (as_array(stored), dtype_name(value), np.argsort(axes).tolist())
+    return as_tensor, (as_array(value), dtype_name(value))
+
+
+def _permuted(array: NDArray[Any], dtype: str, axes: list[int]) -> Any:
+    return as_tensor(array, dtype).permute(axes)

@@ -134,6 +134,8 @@ class Execution:
     limits: Limits = field(default_factory=Limits)
     workers: Workers | None = None
     notices: list[Notice] = field(default_factory=list)
+    copies_objects: bool = True
+    """If not, the consumer gets the very objects that the user's code has returned."""
     unsent_places: Places | None = None
     """In a worker: those that the coordinator may not know yet."""
 

@@ -126,6 +126,7 @@ class _Collector:
         self._numbers_items = numbers_items
         self._limits, self._chunk_bytes = context.execution.limits, context.chunk_bytes
         self._words = context.execution.clock.heartbeat.words
+        self._copies = context.execution.copies_objects
         self._tags = tags(source.origins)
         self._restart()
 
@@ -168,7 +169,7 @@ class _Collector:
                 yield from self.flush()
 
     def add_iterator(self, row: int, iterator: Iterator[Any], start: int) -> Chunks:
-        words = self._words
+        words, copies = self._words, self._copies
         word, step = (ELEMENT, NEXT_ORIGIN) if self._numbers_items else (BEAT, 1)
         for skipped, _ in enumerate(islice(iterator, start), 1):
             words[word] += step
@@ -181,7 +182,7 @@ class _Collector:
             try:
                 for item in iterator:
                     # Generators often fill and yield the same array or dict again and again.
-                    items.append(item if type(item) in IMMUTABLE else own(item))
+                    items.append(own(item) if copies and type(item) not in IMMUTABLE else item)
                     words[word] += step
                     if len(items) & 63 == 1:
                         self._allow_for(item)

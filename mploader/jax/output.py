@@ -1,5 +1,6 @@
 """Elements as JAX arrays, on a device or spread over a sharding."""
 
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -9,9 +10,20 @@ from mploader.delivery.output import Output, map_values
 from mploader.elements import tensors
 from mploader.errors import ElementError
 
+# Before JAX 0.8, it was experimental.
+_enable_x64 = (jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")).enable_x64
+
+
+def _settings() -> tuple[Any, bool]:
+    """This thread's."""
+    return jax.config.jax_default_device, jax.config.jax_enable_x64
+
 
 class JaxOutput(Output):
-    """JAX keeps a reference to host memory for as long as it reads it, which keeps the lease."""
+    """JAX keeps a reference to host memory for as long as it reads it, which keeps the lease.
+
+    Elements are prepared under the consumer's last settings, and again if those have changed since.
+    """
 
     def __init__(self, device: Any) -> None:
         if isinstance(device, str):
@@ -19,10 +31,20 @@ class JaxOutput(Output):
             device = jax.local_devices(backend=platform)[int(number or 0)]
         if not (device is None or isinstance(device, (jax.Device, jax.sharding.Sharding))):
             raise TypeError(f"device must be a JAX device or sharding, not {device!r}")
-        self._device = device
+        self._device, self._settings = device, _settings()
+
+    def begin_epoch(self) -> None:
+        self._settings = _settings()
 
     def prepare(self, element: Any) -> Any:
-        return map_values(self._put, element)
+        device, has_x64 = settings = self._settings
+        with jax.default_device(device), _enable_x64(has_x64):
+            return map_values(self._put, element), element, settings
+
+    def claim(self, element: Any) -> Any:
+        converted, original, settings = element
+        self._settings = _settings()
+        return converted if settings == self._settings else map_values(self._put, original)
 
     def _put(self, leaf: Any) -> Any:
         if tensors.is_plain_tensor(leaf):

@@ -26,7 +26,7 @@ from mploader.graph.node import (
     limit_of,
 )
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.ops.mix_choices import STRATUM, ChoiceTable, WeightedChoices, as_choices, occurrences
+from mploader.ops.mix_choices import ChoiceTable, WeightedChoices, as_choices, occurrences
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4
@@ -169,7 +169,7 @@ class FiniteMix(ReplicatedMix, Kernel):
             return len(ordinals)
         if self.stop_on_empty:
             return int(present.argmin())
-        spent = table.counts_before(int(ordinals[0]) // STRATUM, context) >= lengths
+        spent = table.counts_at(int(ordinals[0]), context) >= lengths
         drawn = still_drawn(self.inputs[1], len(lengths), int(ordinals[0]), ONLY_LANE)
         return 0 if spent[drawn].all() else len(ordinals)
 

@@ -186,6 +186,11 @@ class ChoiceTable:
             self._prefixes.append(self._prefixes[-1] + counts)
         return self._prefixes[stratum]
 
+    def counts_at(self, ordinal: int, context: Context) -> Indices:
+        stratum, place = divmod(ordinal, STRATUM)
+        within = np.bincount(self._stratum(stratum, context)[0][:place], minlength=self._count)
+        return self.counts_before(stratum, context) + within[: self._count]
+
     def _stratum(
         self, stratum: int, context: Context
     ) -> tuple[Indices, Indices, dict[int, Failure]]:

@@ -28,18 +28,34 @@ class Group(Protocol):
         """All ranks call it with `name`. If it waits for them, it raises once any is `cancelled`."""
 
 
+class _NotGiven(int):
+    """Tells a default from the same number given on purpose."""
+
+
+NOT_GIVEN = _NotGiven(1)
+
+
+def lone_rank_warning() -> str | None:
+    if (group := find_group(True)) is None or group.size == 1:
+        return None
+    return (
+        f"this Loader was not told its rank, so each of the job's {group.size} processes gets the same "
+        "data. Pass distributed=True, or use mploader.hf.prepare. If that is meant, pass world_size=1."
+    )
+
+
 def resolve(rank: int, world_size: int, distributed: Any) -> tuple[int, int, Group | None]:
     group = None
     if distributed:
         if (rank, world_size) != (0, 1):
             raise ValueError("pass either distributed=True, or rank and world_size")
-        group = _find_group(distributed)
+        group = find_group(distributed)
         rank, world_size = _from_environment() if group is None else (group.rank, group.size)
-    world_size = arguments.integer("world_size", world_size, least=1)
+    world_size = int(arguments.integer("world_size", world_size, least=1))
     return arguments.integer("rank", rank, least=0, most=world_size - 1), world_size, group
 
 
-def _find_group(given: Any) -> Group | None:
+def find_group(given: Any) -> Group | None:
     torch = sys.modules.get("torch.distributed")
     if torch is not None and torch.is_available() and torch.is_initialized():
         from mploader.torch.group import TorchGroup

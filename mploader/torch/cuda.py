@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import weakref
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,15 +12,21 @@ from typing import Any
 
 import torch
 
+from mploader.torch import internals
 from mploader_workers.transport.memory import Mapping
 
 log = logging.getLogger("mploader")
 
+_PIN_STEP = 1 << 20
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device, whichever is current.
 
 
 class CudaRuntime:
-    """All that touches CUDA."""
+    """All that touches CUDA.
+
+    A new thread's current device is GPU 0, and leaving a stream's block goes back to that device's
+    stream, which opens a context there. So each call makes our device the current one first.
+    """
 
     def __init__(self, device: Any) -> None:
         index = torch.cuda.current_device() if device.index is None else device.index
@@ -44,18 +51,19 @@ class CudaRuntime:
             return tensor.pin_memory()
 
     def copy(self, tensor: Any) -> Any:
-        with torch.cuda.stream(self.stream):
+        with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             return tensor.to(self.device, non_blocking=True)
 
     def event(self) -> Any:
         """One that passes when all copies so far have ended."""
-        return self.stream.record_event()
+        with torch.cuda.device(self.device):
+            return self.stream.record_event()
 
     def hand_over(self, copies: list[Any], event: Any) -> None:
         current = torch.cuda.current_stream(self.device)
         current.wait_event(event)
-        for tensor in copies:
-            tensor.record_stream(current)  # Or its memory could be reused while the step reads it.
+        for part in (part for tensor in copies for part in internals.dense_parts(tensor)):
+            part.record_stream(current)  # Or its memory could be reused while the step reads it.
 
 
 class Transfers:
@@ -64,31 +72,46 @@ class Transfers:
     def __init__(self, runtime: Any) -> None:
         self._runtime = runtime
         self._can_register = True
+        self._pinned = weakref.WeakKeyDictionary[Mapping, int]()
         self._sources: list[Any] = []
         self._in_flight: deque[tuple[Any, list[Any]]] = deque()
         self._lock = threading.Lock()
 
     def start(self, tensor: Any) -> Any:
         """The tensor on the device, once an event from `seal` has passed."""
-        if tensor.is_cpu and not self._is_pinned_ring(tensor):
+        if tensor.is_cpu and tensor.layout is torch.strided and not self._is_pinned_ring(tensor):
             tensor = self._runtime.stage(tensor)
         self._sources.append(tensor)
         return self._runtime.copy(tensor)
 
     def _is_pinned_ring(self, tensor: Any) -> bool:
-        mapping = Mapping.containing(tensor.data_ptr()) if tensor.layout is torch.strided else None
-        if mapping is not None and mapping.before_unmap is None and self._can_register:
-            try:
-                self._runtime.register(mapping.address, mapping.size)
-                mapping.before_unmap = partial(
-                    _unregister, self._runtime, mapping.address, os.getpid()
-                )
-            except RuntimeError as error:
-                self._can_register = False
-                log.warning(
-                    "Shared memory cannot be pinned (%s); batches take one more copy", error
-                )
-        return mapping is not None and mapping.before_unmap is not None
+        storage = tensor.untyped_storage()
+        if (mapping := Mapping.containing(storage.data_ptr())) is None:
+            return False
+        needed = int(storage.data_ptr() + storage.nbytes()) - mapping.address
+        if self._can_register and needed > self._pinned.get(mapping, 0):
+            self._pin(mapping, needed)
+        return needed <= self._pinned.get(mapping, 0)
+
+    def _pin(self, mapping: Mapping, needed: int) -> None:
+        """A ring lends its lowest free extent, so only the start of a segment is ever used.
+
+        One copy cannot span two registered ranges, so a longer one takes the place of the last.
+        """
+        before = self._pinned.pop(mapping, 0)
+        if mapping.before_unmap is not None:
+            self._runtime.event().synchronize()
+            mapping.before_unmap()
+            mapping.before_unmap = None
+        size = min(mapping.size, -(-max(needed, before + before // 4) // _PIN_STEP) * _PIN_STEP)
+        try:
+            self._runtime.register(mapping.address, size)
+        except RuntimeError as error:
+            self._can_register = False
+            log.warning("Shared memory cannot be pinned (%s); batches take one more copy", error)
+        else:
+            self._pinned[mapping] = size
+            mapping.before_unmap = partial(_unregister, self._runtime, mapping.address, os.getpid())
 
     def seal(self) -> Any:
         event = self._runtime.event()

@@ -13,12 +13,13 @@ from torch.utils import data
 
 from mploader.coordinator.autoscaler import PoolSize
 from mploader.coordinator.pools import Settings
+from mploader.delivery.epochs import Moment
 from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
 from mploader.determinism import checkpoint
 from mploader.errors import CheckpointError, Error
 from mploader.session import Session
-from mploader.torch import internals
+from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput
 from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
@@ -40,6 +41,8 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     """The last `num_workers`, and what `mploader resize` has made of it."""
 
     def __iter__(self) -> _Batches:
+        if self.num_workers and self.prefetch_factor == 0:
+            raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
         generators = Generators(self)
         # A trainer may make an iterator, drop it unread, and make another.
         unspent = None if self._progress is None else self._progress.unspent
@@ -47,12 +50,15 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         if loaded is not None and loaded["epoch"] is not None:
             progress = Progress.resumed(self, generators, loaded["epoch"])
             generators.write(loaded["generators"])
+            progress.sampling.fill()
         else:
             generators.write(loaded["generators"] if loaded else {})
             progress = Progress(self, generators)
         progress.unspent = loaded and loaded | (
             {"epoch": None} if progress.sampling.is_spent else {}
         )
+        if not self.num_workers:
+            datapipes.take_share(self.dataset, datapipes.rank_and_size())
         running = self._running
         is_first = running is None or running.num_workers != self.num_workers
         if running is None or is_first:
@@ -68,18 +74,19 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered, as plain JSON data."""
+        return self._state_at(Moment.NOW)
+
+    def _state_at(self, moment: Moment) -> dict[str, Any]:
+        progress, is_over = self._progress, moment is Moment.NEXT_EPOCH
         if self._loaded is not None:
-            return checkpoint.seal(self._loaded, _FORMAT)
-        progress, states = self._progress, Generators(self).read()
-        used = progress.start if progress else states
-        return checkpoint.seal(
-            {
-                "outline": self._outline(),
-                "generators": {name: states[name] for name in used},
-                "epoch": None if progress is None or progress.finished else progress.save(),
-            },
-            _FORMAT,
-        )
+            return checkpoint.seal(self._loaded | ({"epoch": None} if is_over else {}), _FORMAT)
+        states, epoch = Generators(self).read(), None
+        if progress is not None and not (is_over or (progress.finished and moment is Moment.NOW)):
+            epoch = progress.save(progress.locate(moment is Moment.BEFORE_LATEST))
+        used = progress.start | progress.first if progress else states
+        generators = {name: states[name] for name in used}
+        fields = {"outline": self._outline(), "generators": generators, "epoch": epoch}
+        return checkpoint.seal(fields, _FORMAT)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`, and put back the generators that it draws from."""
@@ -137,7 +144,7 @@ def _start(loader: DataLoader, count: int | None, seed: int) -> _Running:
         worker_init=start,
         start_method="fork" if forks else "forkserver",
         output=_output(loader),
-        lazy_inline=True,
+        torch_like_inline=True,
         resizable=not isinstance(loader.dataset, data.IterableDataset),
         name=type(loader.dataset).__name__,
     )
@@ -161,7 +168,7 @@ class _Batches:
         running.session.end_epoch()
         running.slot.draws = progress.sampling.draws
         self._delivery = running.session.start_epoch(0, progress.position)
-        progress.position = self._delivery.position
+        progress.locate = self._delivery.position
         self._elements = Elements(self._delivery, running.session)
 
     def __iter__(self) -> _Batches:
@@ -175,6 +182,8 @@ class _Batches:
         progress.unspent = None
         if progress.stale:
             raise Error("the DataLoader has loaded a state since this iterator was made")
+        if not progress.finished:
+            progress.draw_on_demand()
         try:
             return next(self._elements)
         except StopIteration:

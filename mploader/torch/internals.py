@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch.utils.data._utils import collate, pin_memory, worker
 
 
@@ -12,6 +13,17 @@ def index_sampler(loader: Any) -> Any:
 
 def pinned(element: Any) -> Any:
     return pin_memory.pin_memory(element)
+
+
+def dense_parts(tensor: Any) -> list[Any]:
+    """The ordinary tensors that hold a tensor's memory."""
+    if tensor.is_sparse:  # Its public accessors refuse one that is not coalesced.
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+    return [tensor.values(), tensor.offsets()] if tensor.layout is torch.jagged else [tensor]
 
 
 def numpy_seed(base_seed: int, index: int) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from mploader.delivery.output import Output, map_values
 from mploader.elements import tensors
@@ -29,19 +30,35 @@ def as_tensor(leaf: Any) -> Any:
     return tensors.as_tensor(array.view(f"i{array.dtype.itemsize}"), array.dtype.name)
 
 
+def _on_the_cpu(container: Any) -> tuple[int, ...]:
+    """torch's recurrent layers need a packed sequence's `batch_sizes` there."""
+    is_packed = isinstance(container, PackedSequence)
+    return (PackedSequence._fields.index("batch_sizes"),) if is_packed else ()
+
+
+class _Copying(Output):
+    """Copies with one thread, as torch's own pinning thread does, to leave the cores to the workers."""
+
+    def begin_epoch(self) -> None:
+        torch.get_num_threads()  # Or this thread would take its count from the other, at first use.
+
+    def claim_thread(self) -> None:
+        torch.set_num_threads(1)
+
+
 class TorchOutput(Output):
     def __init__(self, device: Any) -> None:
         self._device = device
 
     def prepare(self, element: Any) -> Any:
-        return map_values(self._convert, element)
+        return map_values(self._convert, element, _on_the_cpu)
 
     def _convert(self, leaf: Any) -> Any:
         leaf = as_tensor(leaf)
         return leaf.to(self._device) if isinstance(leaf, torch.Tensor) else leaf
 
 
-class CudaOutput(Output):
+class CudaOutput(_Copying):
     """Starts each element's copies when it is prepared, and makes the step's stream wait for them."""
 
     def __init__(self, runtime: Any) -> None:
@@ -58,7 +75,7 @@ class CudaOutput(Output):
             return leaf
 
         try:
-            moved = map_values(send, element)
+            moved = map_values(send, element, _on_the_cpu)
         finally:
             event = self._transfers.seal()
         return moved, copies, event
@@ -73,7 +90,7 @@ class CudaOutput(Output):
         self._transfers.close()
 
 
-class PinnedOutput(Output):
+class PinnedOutput(_Copying):
     """Copies into torch's own pinned memory, as `pin_memory=True` does.
 
     The rings would do as pinned memory, but we could not know when the user's own asynchronous

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from mploader.columns.convert import concat
-from mploader.columns.types import Column, Rows
+from mploader.columns.types import Column, Indices, Rows
 from mploader.determinism import hashing, seeding
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
@@ -19,7 +20,7 @@ from mploader.graph.node import Node, Stream, Traits
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.graph.user_calls import call_each, failure_at
 from mploader.ops.interleave import Interleave, InterleaveCalls
-from mploader.torch import internals
+from mploader.torch import datapipes, internals
 from mploader.torch.collation import collated
 
 _DRAWS_AT_ONCE = 64
@@ -30,6 +31,7 @@ class Draws:
     """What the sampler has given in one epoch, by number. The consumer's thread adds and removes."""
 
     seed: int = 0
+    shared_seed: int | None = None
     is_first: bool = True
     """Whether the workers were started for this epoch, and so with its seed."""
     items: dict[int, Any] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class SamplerSlot:
 
 
 class FromSampler(Stream):
-    """Gives `(seed, is_first, draw)` for each draw."""
+    """Gives `(draw, seed, shared_seed, is_first)` for each draw."""
 
     kind = "sampler"
     traits = Traits(may_run_early=False)
@@ -64,7 +66,8 @@ class FromSampler(Stream):
             if start >= stop:
                 yield Pause.WAITING
                 continue
-            rows = [(draws.seed, draws.is_first, draws.items.get(n)) for n in range(start, stop)]
+            seeds = draws.seed, draws.shared_seed, draws.is_first
+            rows = [(draws.items.get(number), *seeds) for number in range(start, stop)]
             numbers = np.arange(start, stop)
             yield Chunk(Rows(rows), numbers.view(np.uint64), numbers, positions.counted(start))
             start = stop
@@ -81,14 +84,15 @@ class Fetch(Elementwise):
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         with seeding.globals_kept():
             rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
-            batches = [self._batch(number, seed, draw, context) for number, (seed, _, draw) in rows]
+            batches = [
+                self._batch(number, seed, draw, context) for number, (draw, seed, *_) in rows
+            ]
         failed = any(type(b) is Rows and type(b.items[0]) is Failure for b in batches)
         return chunk.holding(concat(batches), failed)
 
     def _batch(self, number: int, seed: int, draw: Any, context: Context) -> Column:
         indices = list(draw) if self.batched else [draw]
-        numeric = all(issubclass(kind, (int, np.integer)) for kind in set(map(type, indices)))
-        origins = np.array(indices if numeric else [number] * len(indices), np.int64)
+        origins = _origins(indices, number)
         first = int(origins[0]) if indices else number
         # Ranks often share a seed, but they do not share indices.
         seeding.seed_globals(hashing.digest(seed, number, first, np.arange(3)))
@@ -107,6 +111,14 @@ class Fetch(Elementwise):
             return Rows([failure_at(self, context, error, first).noting("which starts the batch")])
 
 
+def _origins(keys: list[Any], batch: int) -> Indices:
+    """Keys that are no 64-bit integers are named by their batch."""
+    if all(issubclass(kind, (int, np.integer)) for kind in set(map(type, keys))):
+        with suppress(OverflowError):
+            return np.array(keys, np.int64)
+    return np.full(len(keys), batch)
+
+
 @dataclass
 class WorkerStart:
     """Sets a process up as torch does its workers."""
@@ -115,10 +127,12 @@ class WorkerStart:
     count: int
     init_fn: Any
     seed: int = 0
+    ranks: tuple[int, int] = field(default_factory=datapipes.rank_and_size)
 
     def __call__(self, index: int) -> None:
         internals.keep_out_of_dev_shm()
         self.reseed(self.seed, index)
+        datapipes.take_share(self.dataset, self.ranks, index, max(self.count, index + 1))
         if self.init_fn is not None:
             self.init_fn(index)
 
@@ -139,10 +153,13 @@ class WorkerPass:
     drop_last: bool
     collate_fn: Any
 
-    def __call__(self, seed: int, is_first: bool, index: int) -> Iterator[Any]:
+    def __call__(
+        self, index: int, seed: int, shared_seed: int | None, is_first: bool
+    ) -> Iterator[Any]:
         if self.start.count and not is_first:
             self.start.reseed(seed, index)
-        samples = iter(self.start.dataset)
+        datapipes.apply_seed(self.start.dataset, shared_seed)
+        samples = only_next(iter(self.start.dataset))
         if self.batch_size is None:
             yield from map(self.collate_fn, samples)
             return
@@ -150,6 +167,16 @@ class WorkerPass:
             yield self.collate_fn(batch)
         if batch and not self.drop_last:
             yield self.collate_fn(batch)
+
+
+def only_next(iterator: Iterator[Any]) -> Iterator[Any]:
+    """`for` and `islice` would call `iter` on it, which sends some datasets back to their start."""
+    while True:
+        try:
+            sample = next(iterator)
+        except StopIteration:
+            return
+        yield sample
 
 
 class OnItsOwnWorker(InterleaveCalls):

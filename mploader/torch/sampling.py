@@ -10,19 +10,47 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from torch.utils import data
 
+from mploader.torch.generators import samplers
 from mploader.torch.pipeline import Draws
 
 _INDICES_AHEAD = 1 << 18
 _LEAST_AHEAD, _MOST_AHEAD = 128, 1024
+_WITNESSED_INDICES = 16
+
+# Their whole order is settled once they have begun, so nobody can tell how far ahead they are read.
+_SETTLED = (
+    data.BatchSampler,
+    data.DistributedSampler,
+    data.RandomSampler,
+    data.SequentialSampler,
+    data.SubsetRandomSampler,
+    data.WeightedRandomSampler,
+    range,
+)
+
+
+def distance_ahead(loader: Any) -> int | None:
+    """In batches, as torch would draw; or None for as far as suits the workers."""
+    if isinstance(loader.dataset, data.IterableDataset):
+        return None
+    if all(type(sampler) in _SETTLED for sampler in samplers(loader)):
+        return None
+    return int(loader.num_workers * (loader.prefetch_factor or 2))
 
 
 class Sampling:
-    def __init__(self, sampler: Iterable[Any]) -> None:
+    def __init__(self, sampler: Iterable[Any], ahead: int | None) -> None:
         self.draws = Draws()
         self.delivered = 0
+        self.pulls = 0
+        """The calls of `next` on the sampler, with the one that found its end."""
+        self.witness = 0
+        """A checksum of all draws so far, for a replay to meet again."""
         self.error: Exception | None = None
         """What the sampler raised, which is due after the batches before it."""
+        self._ahead = ahead
         self._latest: Any = None
         self._sampler = iter(sampler)
 
@@ -31,36 +59,58 @@ class Sampling:
         return self.draws.complete and 0 < self.delivered >= self.draws.count
 
     def fill(self) -> None:
-        self._pull()
-        first = self.draws.items.get(0)
-        size = len(first) if isinstance(first, list) else 1
-        for _ in range(min(_MOST_AHEAD, max(_LEAST_AHEAD, _INDICES_AHEAD // max(1, size)))):
-            self._pull()
+        if self._ahead is None:
+            if not self.pulls:
+                self.pull()
+            first = next(iter(self.draws.items.values()), None)
+            size = len(first) if isinstance(first, list) else 1
+            self._ahead = 1 + min(_MOST_AHEAD, max(_LEAST_AHEAD, _INDICES_AHEAD // max(1, size)))
+        while self.draws.count < self.delivered + self._ahead and not self.draws.complete:
+            self.pull()
 
-    def _pull(self) -> None:
+    def pull(self) -> None:
         draws = self.draws
         if draws.complete:
             return
+        self.pulls += 1
         try:
             draw = next(self._sampler)
         except Exception as error:
             self.error = None if isinstance(error, StopIteration) else error
             draws.complete = True
-        else:
-            # A batch sampler may clear and fill the same list again.
-            draws.items[draws.count] = draw.copy() if type(draw) is list else draw
-            draws.count += 1
+            return
+        is_list = type(draw) is list
+        self.witness = _checksum(draw[:_WITNESSED_INDICES] if is_list else draw, self.witness)
+        # A batch sampler may clear and fill the same list again.
+        draws.items[draws.count] = draw.copy() if is_list else draw
+        draws.count += 1
 
     def advance(self) -> None:
         """Notes that a batch has been delivered."""
         self._latest = self.draws.items.pop(self.delivered, None)
         self.delivered += 1
-        self._pull()
+        self.fill()
 
-    def checksum(self) -> int:
-        """A checksum of the last batch delivered and all that wait, for a replay to meet again."""
-        checksum = 0
+    def replay(self, pulls: int, delivered: int) -> None:
+        while self.pulls < pulls and not self.draws.complete:
+            self.pull()
+            if self.draws.count <= delivered:
+                self.draws.items.clear()
+        for number in [number for number in self.draws.items if number < delivered]:
+            del self.draws.items[number]
+        self.delivered = min(delivered, self.draws.count)
+
+    def replay_far_ahead(self, delivered: int) -> int:
+        """For a state that has no count of pulls. Returns the witness of such a state."""
+        while self.delivered < delivered and not self.is_spent and self.draws.count:
+            self.advance()
+        witness = 0
         for draw in [self._latest, *self.draws.items.values()]:
-            with suppress(TypeError, ValueError, OverflowError):
-                checksum = zlib.crc32(np.asarray(draw, np.int64).tobytes(), checksum)
-        return checksum
+            witness = _checksum(draw, witness)
+        return witness
+
+
+def _checksum(draw: Any, before: int) -> int:
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        return zlib.crc32(np.asarray(draw, np.int64).tobytes(), before)
+    return before

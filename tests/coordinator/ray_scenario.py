@@ -103,6 +103,18 @@ def too_few_cpus():
             list(Loader(Dataset.range(9).map(int), 1, backend="ray"))
 
 
+def after_a_shutdown():
+    with Loader(pipeline(), 1, backend="ray") as loader:
+        batches = iter(loader)
+        next(batches)
+        ray.shutdown()
+        for call in [lambda: list(batches), lambda: list(loader), lambda: loader.worker_pids]:
+            with pytest.raises(mploader.Error, match="Ray was shut down"):
+                call()
+        loader.resize(2)
+    assert not ray.is_initialized()
+
+
 if __name__ == "__main__":
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", (
         "run this through scripts/offline"
@@ -120,6 +132,7 @@ if __name__ == "__main__":
             resizing_and_losing_a_node,
             errors_and_timeouts,
             too_few_cpus,
+            after_a_shutdown,
         ]:
             check()
             print("passed", check.__name__, flush=True)

@@ -15,4 +15,4 @@ def test_on_a_cluster_of_two_nodes():
         pytest.skip("this user may not make a network namespace")
     command = [offline, sys.executable, Path(__file__).with_name("ray_scenario.py")]
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
-    assert result.stdout.count("passed ") == 6, result.stdout + result.stderr[-5000:]
+    assert result.stdout.count("passed ") == 7, result.stdout + result.stderr[-5000:]

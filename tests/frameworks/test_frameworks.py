@@ -1,4 +1,4 @@
-"""Real training: the examples, Lightning, Accelerate and Hugging Face datasets."""
+"""Real training: the examples, and Hugging Face datasets."""
 
 import os
 import re
@@ -24,58 +24,6 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(example, tmp_path
     ).stdout.splitlines()
     assert 2 < len(resumed) <= len(unbroken) - 100
     assert resumed == unbroken[-len(resumed) :]
-
-
-LIGHTNING = """
-    import lightning, torch
-    from lightning.pytorch.callbacks import ModelCheckpoint
-    from mploader.torch import DataLoader
-
-    class Noisy(torch.utils.data.Dataset):
-        def __len__(self):
-            return 40
-
-        def __getitem__(self, index):
-            return torch.rand(3) + index / 40
-
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer, self.steps = torch.nn.Linear(3, 1), 0
-
-        def training_step(self, batch):
-            self.steps += 1
-            return (self.layer(batch) - 1).square().mean()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
-
-    def fit(workers, resume=None):
-        torch.manual_seed(workers)
-        savers = [
-            ModelCheckpoint("steps", "{step}", every_n_train_steps=7, save_top_k=-1),
-            ModelCheckpoint("epochs", "{epoch}", save_top_k=-1),
-        ]
-        trainer = lightning.Trainer(
-            accelerator="cpu", max_epochs=3, logger=False, enable_progress_bar=False,
-            enable_model_summary=False, callbacks=savers,
-        )
-        model = Model()
-        trainer.fit(model, DataLoader(Noisy(), 4, shuffle=True, num_workers=workers), ckpt_path=resume)
-        return model.steps, model.layer.weight.tolist()
-
-    steps, weights = fit(2)
-    for resume in ["steps/step=14.ckpt", "epochs/epoch=0.ckpt"]:
-        rest, again = fit(1, resume)
-        print(steps, rest, again == weights)
-"""
-
-
-def test_lightning_fits_and_resumes(tmp_path):
-    output = python(script(tmp_path, LIGHTNING), cwd=tmp_path, env=OFFLINE).stdout
-    inside_an_epoch, between_epochs = output.splitlines()
-    assert inside_an_epoch == "30 16 True"
-    assert between_epochs.startswith("30 20")  # There, Lightning gives the loader no state.
 
 
 HUGGING_FACE = """

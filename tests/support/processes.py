@@ -15,9 +15,9 @@ def script(folder, source, name="script.py"):
     return path
 
 
-def python(*arguments, check=True, **options):
+def python(*arguments, check=True, timeout=150, **options):
     command = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=150, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
 

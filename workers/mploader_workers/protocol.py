@@ -87,6 +87,10 @@ class Traced(NamedTuple):
 Event = Started | Delayed | Replied | Died | Traced
 
 
+class ClusterGone(ConnectionError):
+    """The cluster that a pool's workers ran in has been shut down."""
+
+
 class Pool(Protocol):
     """Workers, known by numbers that are never used twice. One thread calls all but `wake`."""
 

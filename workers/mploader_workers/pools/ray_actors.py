@@ -21,6 +21,7 @@ from mploader_workers.processes import worker
 from mploader_workers.processes.launch import WORKER_ENVIRONMENT
 from mploader_workers.protocol import (
     HEARTBEAT_BYTES,
+    ClusterGone,
     Delayed,
     Died,
     Event,
@@ -47,6 +48,12 @@ def connect() -> float:
     if not ray.is_initialized():
         ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
     return float(ray.cluster_resources().get("CPU", 0))
+
+
+def _check_connected() -> None:
+    """After `ray.shutdown()`, almost any call of Ray's would start a new cluster."""
+    if not ray.is_initialized():
+        raise ClusterGone("Ray was shut down while a loader was using it; close the loader first")
 
 
 def _serialize(payload: Payload | None, reducer: pickling.Reducer, known: frozenset[str]) -> Any:
@@ -132,6 +139,7 @@ class RayPool:
     turn_cost = 0.0015
 
     def __init__(self, job: Job) -> None:
+        _check_connected()
         pickled = pickle_job(job, job.reduce, local=False)
         self._job = ray.put([np.frombuffer(part, np.uint8) for part in pickled.buffers])
         self._reducer, self._known = job.reduce, pickled.known
@@ -142,25 +150,30 @@ class RayPool:
         self._workers: dict[int, _Handle] = {}
         self._news: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
 
+    def _reachable(self, worker: int) -> _Handle:
+        _check_connected()
+        return self._workers[worker]
+
     def _expect(self, reference: Any) -> Any:
         future = reference.future()
         future.add_done_callback(lambda _: self.wake())
         return future
 
     def spawn(self, worker: int, index: int) -> None:
-        if not ray.is_initialized():
-            raise ConnectionError("Ray was shut down while a loader was using it")
+        _check_connected()
         actor = self._class.remote()
         placed = actor.heartbeat.options(concurrency_group="watch").remote().future()
         handle = self._workers[worker] = _Handle(actor, time.monotonic(), placed)
         handle.pending.append((None, self._expect(actor.start.remote(self._job, index, sys.path))))
 
     def advance(self, worker: int, task: int, opening: Payload | None) -> None:
-        handle, result = self._workers[worker], _serialize(opening, self._reducer, self._known)
+        result = _serialize(opening, self._reducer, self._known)
+        handle = self._reachable(worker)
         handle.pending.append((task, self._expect(handle.actor.advance.remote(task, *result))))
 
     def cancel(self, worker: int, task: int) -> None:
-        self._workers[worker].actor.cancel.remote(task)
+        if ray.is_initialized():  # Cleaning up calls this too.
+            self._workers[worker].actor.cancel.remote(task)
 
     def kill(self, worker: int) -> None:
         if (handle := self._workers.get(worker)) is None:
@@ -174,7 +187,7 @@ class RayPool:
 
     def trace(self, worker: int) -> None:
         future = (
-            self._workers[worker].actor.stack.options(concurrency_group="watch").remote().future()
+            self._reachable(worker).actor.stack.options(concurrency_group="watch").remote().future()
         )
 
         def report() -> None:
@@ -187,7 +200,7 @@ class RayPool:
 
     def heartbeat(self, worker: int) -> bytes:
         """As it was when last asked for."""
-        handle = self._workers[worker]
+        handle = self._reachable(worker)
         if handle.reading is None or handle.reading.done():
             if handle.reading is not None and handle.reading.exception() is None:
                 handle.heartbeat = handle.reading.result()
@@ -211,6 +224,7 @@ class RayPool:
             news.append(self._news.get(timeout=seconds))
             while True:
                 news.append(self._news.get_nowait())
+        _check_connected()
         events = [event for event in news if event is not None]
         for number, handle in list(self._workers.items()):
             while number in self._workers and handle.pending and handle.pending[0][1].done():

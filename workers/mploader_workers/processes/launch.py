@@ -15,6 +15,7 @@ import psutil
 
 from mploader_workers.processes import template, worker
 from mploader_workers.processes.membership import Inheritance, grace_seconds
+from mploader_workers.processes.open_files import open_again, open_files
 from mploader_workers.processes.shared_job import SharedJob
 from mploader_workers.protocol import Job
 from mploader_workers.serialization import pickling
@@ -141,7 +142,12 @@ class ForkLauncher:
 
     def _fork(self) -> Template:
         ours, theirs = socket.socketpair()
-        parent = os.getpid()
+        parent, files = os.getpid(), open_files()
+
+        def load() -> tuple[Job, frozenset[str]]:
+            open_again(files)
+            return self._job, self.known
+
         worker.flush_output()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # The user asked for a fork.
@@ -154,7 +160,7 @@ class ForkLauncher:
             os.setsid()
             ours.close()
             _forget_parent()
-            template.main(theirs.detach(), parent, lambda: (self._job, self.known))
+            template.main(theirs.detach(), parent, load)
         finally:
             os._exit(1)
 

@@ -1,0 +1,88 @@
+"""One rank's batches, from a `Loader` or from a map-style dataset."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from accelerate.utils import synchronize_rng_states
+
+from mploader.delivery.epochs import Moment
+from mploader.loader import Loader
+from mploader.torch import DataLoader
+from mploader.torch.generators import Generators, samplers
+from mploader.trainer_states import State, own_state, state_at
+
+
+class Step(NamedTuple):
+    batch: Any
+    real_rows: int | None = None
+    """How many of its first rows count, if the others are there only to keep the ranks in step."""
+
+
+class Batches(Protocol):
+    loader: Any
+
+    def __len__(self) -> int: ...
+
+    def steps(self, epoch: int) -> Iterator[Step]: ...
+
+    def state(self, is_over: bool) -> State:
+        """Unless the epoch is over, one step has been taken ahead, and is not to count."""
+
+    def load(self, states: list[State]) -> None:
+        """From those of all ranks, takes up what later epochs depend on."""
+
+    def go_on_from(self, states: list[State]) -> None:
+        """Has the next `steps` start inside their epoch."""
+
+
+def moment_of(is_over: bool) -> Moment:
+    return Moment.NEXT_EPOCH if is_over else Moment.BEFORE_LATEST
+
+
+class PipelineBatches:
+    def __init__(self, loader: Loader, length: int | None = None) -> None:
+        self.loader, self._length = loader, length
+
+    def __len__(self) -> int:
+        return len(self.loader) if self._length is None else self._length
+
+    def steps(self, epoch: int) -> Iterator[Step]:
+        self.loader.set_epoch(epoch)
+        return (Step(batch, 0 if self.loader.padding else None) for batch in self.loader)
+
+    def state(self, is_over: bool) -> State:
+        return state_at(self.loader, moment_of(is_over))
+
+    def load(self, states: list[State]) -> None:
+        self.loader.load_state_dict(own_state(states))
+
+    go_on_from = load
+
+
+class SampledBatches:
+    """`shard` is Accelerate's own loader, whose samplers the drop-in shares."""
+
+    def __init__(self, loader: DataLoader, shard: Any) -> None:
+        self.loader, self._shard = loader, shard
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def steps(self, epoch: int) -> Iterator[Step]:
+        shard = self._shard
+        if shard.rng_types is not None:
+            synchronize_rng_states(shard.rng_types, shard.synchronized_generator)
+        shard.set_epoch(epoch)
+        for sampler in samplers(self.loader):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+        return map(Step, self.loader)
+
+    def state(self, is_over: bool) -> State:
+        return state_at(self.loader, moment_of(is_over))
+
+    def load(self, states: list[State]) -> None:
+        Generators(self.loader).write(own_state(states)["generators"])
+
+    def go_on_from(self, states: list[State]) -> None:
+        self.loader.load_state_dict(own_state(states))

@@ -1,0 +1,112 @@
+"""What `prepare` returns: batches that tell Accelerate where an epoch ends, and that resume."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from accelerate.state import GradientState
+from accelerate.utils import find_batch_size, send_to_device
+
+from mploader import arguments
+from mploader.errors import CheckpointError
+from mploader.hf.batches import Batches, Step
+from mploader.trainer_states import State, from_all_ranks
+
+_FORMAT = 1
+
+
+def _rows_in(batch: Any) -> int:
+    try:
+        return int(find_batch_size(batch))
+    except (TypeError, ValueError, IndexError):  # Its first value is no tensor with rows.
+        return 1
+
+
+class PreparedLoader:
+    """Each `iter` runs the next epoch. It takes one batch ahead, to know which is the last."""
+
+    _is_accelerate_prepared = True
+    """So `accelerator.prepare` leaves it alone."""
+
+    def __init__(
+        self, batches: Batches, accelerator: Any, dataset: Any = None, remainder: int = -1
+    ) -> None:
+        self.dataset = dataset
+        self.epoch = 0
+        """The epoch that the next `iter` runs."""
+        self.end_of_dataloader, self.remainder = False, -1
+        self.real_rows: int | None = None
+        self.rows_given = 0
+        """Without padding."""
+        self.counts_own_epochs = False
+        """Whether `set_epoch` is ignored."""
+        self._batches, self._remainder = batches, remainder
+        self._device = accelerator.device if accelerator.device_placement else None
+        self._non_blocking = accelerator.non_blocking
+        self._running: int | None = None
+        """The epoch that is under way."""
+        self._loaded: Mapping[str, Any] | None = None
+
+    @property
+    def loader(self) -> Any:
+        """The `Loader` or `DataLoader` that makes the batches."""
+        return self._batches.loader
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Naming the epoch of a state just loaded keeps its position."""
+        if not self.counts_own_epochs:
+            self.epoch = arguments.integer("epoch", epoch, least=0)
+
+    def __iter__(self) -> Iterator[Any]:
+        loaded, self._loaded, epoch = self._loaded, None, self.epoch
+        self.epoch, self._running = epoch + 1, None
+        if loaded is not None and loaded["epoch"] == epoch:
+            if loaded["stage"] == "last step":
+                return
+            if loaded["stage"] == "inside":
+                self._batches.go_on_from(loaded["ranks"])
+        steps, gradients = self._batches.steps(epoch), GradientState()
+        self.end_of_dataloader, self.remainder = False, self._remainder
+        ahead: Step | None = next(steps, None)
+        gradients._add_dataloader(self)
+        try:
+            while ahead is not None:
+                batch, self.real_rows = ahead
+                self.rows_given += _rows_in(batch) if self.real_rows is None else self.real_rows
+                if self._device is not None:
+                    batch = send_to_device(batch, self._device, non_blocking=self._non_blocking)
+                ahead = next(steps, None)
+                self._running, self.end_of_dataloader = epoch, ahead is None
+                yield batch
+            self._running = None
+        finally:
+            gradients._remove_dataloader(self)
+
+    def state_dict(self) -> State:
+        """That of all ranks, which must all call this at the same step."""
+        if self._loaded is not None and self._loaded["epoch"] == self.epoch:
+            return dict(self._loaded)
+        stage = (
+            "start"
+            if self._running is None
+            else "last step"
+            if self.end_of_dataloader
+            else "inside"
+        )
+        return {
+            "format": _FORMAT,
+            "epoch": self.epoch if self._running is None else self._running,
+            "stage": stage,
+            "ranks": from_all_ranks(self._batches.state(is_over=stage != "inside")),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The next `iter` gives the rest of that epoch, which may be nothing."""
+        if not isinstance(state, Mapping) or "stage" not in state or state.get("format") != _FORMAT:
+            raise CheckpointError(
+                "the state is not one of a prepared loader, or is from a newer mploader"
+            )
+        self._batches.load(state["ranks"])
+        self._loaded, self.epoch, self._running = state, state["epoch"], None

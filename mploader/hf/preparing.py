@@ -1,0 +1,119 @@
+"""`prepare`: sharing a loader out between an accelerator's ranks."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
+from accelerate.utils import broadcast_object_list
+from torch.utils import data
+
+from mploader.hf.batches import PipelineBatches, SampledBatches
+from mploader.hf.metrics import GatherForMetrics
+from mploader.hf.prepared import PreparedLoader
+from mploader.hf.streams import Rounds, StreamBatches
+from mploader.loader import Loader, as_rank, session_of, share_of
+from mploader.planning.rank_pushdown import Share
+from mploader.ranks.group import find_group
+from mploader.torch import DataLoader
+from mploader.torch.output import torch_output
+
+_WORKER_OPTIONS = (
+    "num_workers",
+    "pin_memory",
+    "timeout",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
+
+
+def prepare(accelerator: Any, loader: Any) -> PreparedLoader:
+    """`accelerator.prepare` for a `Loader` or a `DataLoader`, which keeps mploader's workers.
+
+    Each rank gets its own batches, on its device. `save_state` and `load_state` cover the result.
+    """
+    if isinstance(loader, PreparedLoader):
+        return loader
+    if isinstance(loader, Loader):
+        prepared = from_loader(accelerator, loader, "pad" if accelerator.even_batches else "keep")
+    elif isinstance(loader, data.DataLoader):
+        seed = broadcast_object_list([torch.initial_seed()])[0]
+        prepared = from_accelerates_own(accelerator, accelerator.prepare_data_loader(loader), seed)
+    else:
+        raise TypeError(f"prepare needs a Loader or a DataLoader, not {type(loader).__name__}")
+    accelerator.register_for_checkpointing(prepared)
+    return prepared
+
+
+def data_rank_and_size(accelerator: Any) -> tuple[int, int]:
+    """Ranks that split one model between them get the same data. Accelerate knows which those are."""
+    probe = data.DataLoader(range(1), batch_size=accelerator.num_processes)
+    sharded = accelerator.prepare_data_loader(probe)
+    if isinstance(sharded, DataLoaderDispatcher):
+        return accelerator.process_index, accelerator.num_processes
+    sampler = sharded.batch_sampler
+    return getattr(sampler, "process_index", 0), getattr(sampler, "num_processes", 1)
+
+
+def from_loader(
+    accelerator: Any, loader: Loader, remainder: str, count: int | None = None
+) -> PreparedLoader:
+    """`count` is the number of batches of all ranks, if the loader cannot tell."""
+    share, output = share_of(loader), session_of(loader).settings.output
+    group = find_group(True)
+    if share.world_size == 1:
+        chosen = remainder if share.remainder == "drop" else share.remainder
+        share = Share(*data_rank_and_size(accelerator), chosen)
+    if share != share_of(loader) or output is None:
+        group = group if group is not None and group.size == share.world_size else None
+        loader = as_rank(loader, share, group, output or torch_output(None))
+    if count is not None:
+        count = (
+            count if share.remainder == "drop" else count + share.world_size - 1
+        ) // share.world_size
+    GatherForMetrics.install(accelerator)
+    prepared = PreparedLoader(PipelineBatches(loader, count), accelerator)
+    prepared.set_epoch(loader.epoch)
+    return prepared
+
+
+def from_accelerates_own(accelerator: Any, theirs: Any, seed: int) -> PreparedLoader:
+    """Runs what a loader that Accelerate has prepared would run."""
+    base = theirs.base_dataloader
+    options = {name: getattr(base, name) for name in _WORKER_OPTIONS}
+    if isinstance(base.dataset, data.IterableDataset):
+        return _stream(accelerator, theirs, options, seed)
+    if isinstance(theirs, DataLoaderDispatcher):
+        raise ValueError("each rank reads its own batches here, so leave out dispatch_batches=True")
+    options |= {name: getattr(base, name) for name in ("collate_fn", "worker_init_fn", "generator")}
+    if isinstance(base.sampler, data.BatchSampler):
+        options |= {"sampler": base.sampler, "batch_size": base.batch_size}
+    elif base.batch_sampler is None:
+        raise ValueError(
+            "Accelerate cannot share out a DataLoader with batch_size=None; use a Loader"
+        )
+    else:
+        options |= {"batch_sampler": base.batch_sampler}
+    remainder = 0
+    with suppress(TypeError, AttributeError):  # A batch sampler of the user's may have no one size.
+        remainder = 0 if theirs._drop_last else len(base.dataset) % theirs.total_batch_size
+    batches = SampledBatches(DataLoader(base.dataset, **options), theirs)
+    return PreparedLoader(batches, accelerator, base.dataset, remainder)
+
+
+def _stream(accelerator: Any, theirs: Any, options: dict[str, Any], seed: int) -> PreparedLoader:
+    base = theirs.base_dataloader
+    dataset, batch_size = base.dataset, base.batch_size
+    rank, size = data_rank_and_size(accelerator)
+    if isinstance(dataset, IterableDatasetShard):
+        dataset = dataset.dataset
+    elif not isinstance(theirs, DataLoaderDispatcher):
+        rank, size = 0, 1  # Accelerate has given this rank files of its own.
+    elif theirs.split_batches and batch_size:
+        batch_size //= size
+    rounds = Rounds(
+        dataset, batch_size, base.drop_last, base.collate_fn, base.worker_init_fn, rank, size, seed
+    )
+    GatherForMetrics.install(accelerator)
+    return PreparedLoader(StreamBatches(rounds, options), accelerator, dataset)

@@ -1,0 +1,179 @@
+"""transformers' `Trainer`, on mploader's workers."""
+
+import json
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer_utils import has_length
+
+from mploader.dataset import Dataset
+from mploader.graph.node import has_lanes
+from mploader.hf.prepared import PreparedLoader
+from mploader.hf.preparing import from_accelerates_own, from_loader
+from mploader.loader import Loader, session_of
+
+STATE_FILE = "mploader_state.json"
+_BATCHES_SORTED_TOGETHER = 50
+
+if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
+    raise ImportError(
+        "mploader.hf.Trainer needs a newer transformers; run `pip install -U transformers`"
+    )
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """Takes the arguments of `transformers.Trainer`. A dataset may also be an `mploader.Dataset`.
+
+    With `batched=True`, such a dataset's elements are whole batches, and no collator is called.
+    """
+
+    def __init__(self, *args: Any, batched: bool = False, **options: Any) -> None:
+        self.batched = bool(batched)
+        self._has_position = False
+        super().__init__(*args, **options)
+
+    def _get_dataloader(
+        self,
+        dataset: Any,
+        description: str,
+        batch_size: int,
+        sampler_fn: Any = None,
+        is_training: bool = False,
+        dataloader_key: str | None = None,
+    ) -> PreparedLoader:
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        if isinstance(dataset, Loader):
+            raise TypeError(
+                "give the Trainer the Dataset itself, with batched=True; it makes the Loader"
+            )
+        if isinstance(dataset, Dataset):
+            prepared = self._from_pipeline(dataset, description, batch_size, is_training, seed)
+        else:
+            theirs = super()._get_dataloader(
+                dataset, description, batch_size, sampler_fn, is_training
+            )
+            if not is_training:  # Or evaluating would change the order of later epochs.
+                theirs.base_dataloader.generator = torch.Generator().manual_seed(seed)
+            prepared = from_accelerates_own(self.accelerator, theirs, seed)
+            if dataloader_key is not None and self.args.dataloader_persistent_workers:
+                vars(self).setdefault("_eval_dataloaders", {})[dataloader_key] = prepared
+        use_objects = self.args.eval_use_gather_object
+        self.gather_function = partial(
+            self.accelerator.gather_for_metrics, use_gather_object=use_objects
+        )
+        return prepared
+
+    def _from_pipeline(
+        self, dataset: Dataset, description: str, batch_size: int, is_training: bool, seed: int
+    ) -> PreparedLoader:
+        args, count = self.args, None
+        if not self.batched:
+            if has_lanes(dataset._node):
+                raise ValueError(
+                    "batches are made inside lanes: call batch before lanes, and pass batched=True"
+                )
+            drops = args.dataloader_drop_last
+            if is_training and args.train_sampling_strategy == "group_by_length":
+                if has_length(dataset):
+                    count = len(dataset) // batch_size if drops else -(-len(dataset) // batch_size)
+                by_length = partial(_by_length, batch_size, drops, self._length_function())
+                groups = dataset.batch(batch_size * _BATCHES_SORTED_TOGETHER, collate=by_length)
+                groups = groups.flat_map(iter, name="group_by_length")
+            else:
+                groups = dataset.batch(batch_size, drops, collate=list)
+            collator = self._get_collator_with_removed_columns(self.data_collator, description)
+            dataset = groups.map(collator, seed_globals=True, name="data_collator")
+        forks = sys.platform == "linux" and args.dataloader_multiprocessing_context in (
+            None,
+            "fork",
+        )
+        method = "fork" if forks else "forkserver"
+        loader = Loader(
+            dataset, args.dataloader_num_workers, seed=seed, start_method=method, name=description
+        )
+        prepared = from_loader(
+            self.accelerator, loader, "drop" if args.dataloader_drop_last else "pad", count
+        )
+        if not is_training:
+            session_of(prepared.loader).stop_after(0)
+        return prepared
+
+    def _length_function(self) -> Callable[[Any], int]:
+        names = getattr(self.processing_class, "model_input_names", None) or ["input_ids"]
+        return partial(_length, self.args.length_column_name, names[0])
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
+        if not (isinstance(dataloader, PreparedLoader)):
+            return super().evaluation_loop(dataloader, *args, **options)
+        dataloader.set_epoch(0)
+        dataloader.rows_given = 0
+        try:
+            output = super().evaluation_loop(dataloader, *args, **options)
+        finally:
+            if isinstance(dataloader.loader, Loader):
+                dataloader.loader.resize(0)  # The Trainer keeps it, and would keep its workers.
+        if isinstance(dataloader.dataset, Sized):
+            return output
+        rows = torch.tensor([dataloader.rows_given], device=self.args.device)
+        return output._replace(num_samples=int(self.accelerator.gather(rows).sum()))
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        if isinstance(loader := self.callback_handler.train_dataloader, PreparedLoader):
+            state = loader.state_dict()
+            if self.args.should_save:
+                Path(output_dir, STATE_FILE).write_text(json.dumps(state))
+
+    def _prepare_for_training(
+        self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: Any
+    ) -> Any:
+        self._has_position = False
+        if isinstance(train_dataloader, PreparedLoader):
+            # Without a length, the Trainer's count of epochs starts from 0 again at a resume.
+            train_dataloader.counts_own_epochs = not has_length(train_dataloader)
+            if resume_from_checkpoint is not None and not self.args.ignore_data_skip:
+                path = Path(resume_from_checkpoint, STATE_FILE)
+                if path.exists():
+                    train_dataloader.load_state_dict(json.loads(path.read_text()))
+                    self._has_position = True
+        return super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if not isinstance(dataloader, PreparedLoader):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        if self._has_position:
+            return dataloader
+        warnings.warn(
+            f"the checkpoint has no {STATE_FILE}, so {num_batches:,} batches are read and skipped",
+            stacklevel=2,
+        )
+        return _Skipping(dataloader, num_batches)
+
+
+class _Skipping:
+    def __init__(self, loader: PreparedLoader, count: int) -> None:
+        self.set_epoch, self._loader, self._count = loader.set_epoch, loader, count
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self._loader, self._count, None)
+
+
+def _length(column: str, main_input: str, element: Any) -> int:
+    return int(element[column]) if column in element else len(element[main_input])
+
+
+def _by_length(
+    size: int, drops: bool, length: Callable[[Any], int], elements: list[Any]
+) -> list[list[Any]]:
+    """The longest come first, as in transformers' own grouping."""
+    elements = sorted(
+        elements[: len(elements) - len(elements) % size * drops], key=length, reverse=True
+    )
+    return [elements[start : start + size] for start in range(0, len(elements), size)]

@@ -1,0 +1,1 @@
+"""Exact resumes under Lightning. `mploader_lightning.py` adds the callback to each Trainer."""

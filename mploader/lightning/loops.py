@@ -1,0 +1,71 @@
+"""All that we use of Lightning's loops, which are private, so that a new release is checked here."""
+
+from typing import Any
+
+
+class FitLoop:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._loop = trainer, trainer.fit_loop
+        self._epoch_loop = trainer.fit_loop.epoch_loop
+
+    @property
+    def train_loaders(self) -> list[Any]:
+        combined = self._loop._combined_loader
+        return [] if combined is None else list(combined.flattened)
+
+    @property
+    def holds_a_batch(self) -> bool:
+        """Without a length, it takes one batch ahead, to know which is the last."""
+        return bool(getattr(self._loop._data_fetcher, "batches", None))
+
+    @property
+    def has_had_last_batch(self) -> bool:
+        return bool(self._epoch_loop._num_ready_batches_reached())
+
+    @property
+    def skipped_validation_loaders(self) -> list[Any]:
+        """Those that are about to run, and that a resume from here will pass over."""
+        steps, combined = (
+            self._epoch_loop.batch_progress.total,
+            self._epoch_loop.val_loop._combined_loader,
+        )
+        if (
+            steps.completed == steps.processed
+            or combined is None
+            or self._loop._data_fetcher is None
+        ):
+            return []
+        is_due = self._epoch_loop._should_check_val_fx(self._loop._data_fetcher)
+        return list(combined.flattened) if is_due else []
+
+    @property
+    def resumes_inside_an_epoch(self) -> bool:
+        return bool(self._loop.restarting)
+
+    @property
+    def has_loaded_states(self) -> bool:
+        return not self._loop._combined_loader_states_to_load
+
+    def start_fetching_again(self) -> None:
+        iter(self._loop._data_fetcher)
+
+    def fetch_nothing(self) -> None:
+        """For the rest of this epoch."""
+        self._loop._data_fetcher.done, self._loop._data_fetcher.batches = True, []
+
+    def forget_last_epoch(self) -> None:
+        """In some resumes it moves on to the next epoch, and still counts the last one's batches."""
+        batches = self._epoch_loop.batch_progress
+        batches.total.completed = batches.total.processed
+        batches.reset_on_run()
+        if self._epoch_loop.restarted_on_train_batch_end:
+            self._epoch_loop.reset_restart_stage()
+            self._epoch_loop.scheduler_progress.reset_on_run()
+            self._epoch_loop.automatic_optimization.optim_progress.reset_on_run()
+            self._epoch_loop.val_loop.batch_progress.total.reset()
+
+
+def loader_states_in(checkpoint: dict[str, Any]) -> list[Any]:
+    """Lightning's own list, with rank 0's state for each loader that has one."""
+    states: list[Any] = checkpoint["loops"]["fit_loop"]["state_dict"].get("combined_loader", [])
+    return states

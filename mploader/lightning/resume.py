@@ -1,0 +1,150 @@
+"""What Lightning's own saving of loader states gets wrong, put right.
+
+It saves rank 0's state alone, ignores the batch that it has taken ahead, does not load a state from
+an epoch's end, and loads one from an epoch's last step as if it were for the next epoch.
+"""
+
+import sys
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+
+from mploader.errors import CheckpointError
+from mploader.lightning.loops import FitLoop, loader_states_in
+
+_KEY = "mploader"
+
+
+class _Saved(NamedTuple):
+    """For one loader. Which state a resume needs depends on the arguments of that run's Trainer."""
+
+    inside: Any
+    """None once the epoch has had its last batch."""
+    next_epoch: Any
+
+
+def _is_ours(loader: Any) -> bool:
+    """Without importing either kind."""
+    homes = [("mploader.loader", "Loader"), ("mploader.torch", "DataLoader")]
+    return any(isinstance(loader, getattr(sys.modules.get(home), name, ())) for home, name in homes)
+
+
+def _stateful(trainer: Any) -> list[Any]:
+    loaders = FitLoop(trainer).train_loaders
+    return [
+        each for each in loaders if hasattr(each, "state_dict") and hasattr(each, "load_state_dict")
+    ]
+
+
+class Resuming:
+    """The hooks of a callback."""
+
+    def __init__(self) -> None:
+        self._epoch: int | None = None
+        """That of the latest batch."""
+        self._holds_a_batch = self._is_failing = False
+        self._loaded: dict[str, Any] | None = None
+        """What a checkpoint had, until the first batch after it."""
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        self._epoch, self._loaded = trainer.current_epoch, None
+        self._holds_a_batch = FitLoop(trainer).holds_a_batch
+
+    def on_exception(self, *_: Any) -> None:
+        self._is_failing = True  # The other ranks may never come to save.
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if self._loaded is not None:
+            checkpoint[_KEY] = self._loaded
+        elif (
+            self._epoch is not None
+            and "loops" in checkpoint
+            and any(map(_is_ours, _stateful(trainer)))
+        ):
+            from mploader.trainer_states import from_all_ranks
+
+            own = [
+                self._states(trainer, each) if _is_ours(each) else None
+                for each in _stateful(trainer)
+            ]
+            ranks = [own] if self._is_failing else from_all_ranks(own)
+            checkpoint[_KEY] = {"epoch": self._epoch, "ranks": ranks}
+
+    def _states(self, trainer: Any, loader: Any) -> list[Any]:
+        from mploader.delivery.epochs import Moment
+        from mploader.trainer_states import state_at
+
+        loop, moment = FitLoop(trainer), Moment.BEFORE_LATEST if self._holds_a_batch else Moment.NOW
+        with torch.random.fork_rng(devices=[]):
+            for each in loop.skipped_validation_loaders:
+                # Each draws a seed, which moves the generator that the next epoch is shuffled by.
+                if isinstance(each, torch.utils.data.DataLoader) and each.generator is None:
+                    torch.empty((), dtype=torch.int64).random_()
+            inside = None if loop.has_had_last_batch else state_at(loader, moment)
+            return list(_Saved(inside, state_at(loader, Moment.NEXT_EPOCH)))
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit" or (loaded := checkpoint.get(_KEY)) is None:
+            return
+        self._loaded, states = loaded, loader_states_in(checkpoint)
+        for index, saved in enumerate(self._own()):
+            if saved is not None:
+                states[index] = saved.inside or saved.next_epoch
+
+    def _own(self) -> list[_Saved | None]:
+        from mploader.trainer_states import own_state
+
+        assert self._loaded is not None
+        return [
+            ranks[0] and _Saved(*(each[0] and own_state(each) for each in zip(*ranks, strict=True)))
+            for ranks in zip(*self._loaded["ranks"], strict=True)
+        ]
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._is_failing = False
+        if self._loaded is None or not (pairs := self._pairs(trainer)):
+            return
+        loop = FitLoop(trainer)
+        if loop.resumes_inside_an_epoch and all(saved.inside for _, saved in pairs):
+            if (
+                not loop.has_loaded_states
+            ):  # It had set its loaders up before it read the checkpoint.
+                for loader, saved in pairs:
+                    loader.load_state_dict(saved.inside)
+                loop.start_fetching_again()
+        elif trainer.current_epoch > self._loaded["epoch"]:
+            loop.forget_last_epoch()
+            self._load_next_epoch(trainer)
+            loop.start_fetching_again()
+        else:
+            loop.fetch_nothing()
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        if (
+            self._loaded is not None
+        ):  # The resume has only finished off the epoch of the checkpoint.
+            self._load_next_epoch(trainer)
+
+    def _pairs(self, trainer: Any) -> list[tuple[Any, _Saved]]:
+        pairs = zip(_stateful(trainer), self._own(), strict=False)
+        return [
+            (loader, saved) for loader, saved in pairs if saved is not None and _is_ours(loader)
+        ]
+
+    def _load_next_epoch(self, trainer: Any) -> None:
+        assert self._loaded is not None
+        epoch = self._loaded["epoch"] + 1
+        for loader, saved in self._pairs(trainer):
+            samplers = [
+                getattr(each, "sampler", None)
+                for each in (loader, getattr(loader, "batch_sampler", None))
+            ]
+            try:
+                loader.load_state_dict(saved.next_epoch)
+            except CheckpointError as error:
+                warnings.warn(f"epoch {epoch} starts afresh, since {error}", stacklevel=2)
+                samplers.append(loader)
+            for each in samplers:  # Lightning does so only after it has begun to fetch.
+                if hasattr(each, "set_epoch"):
+                    each.set_epoch(epoch)  # type: ignore[union-attr]

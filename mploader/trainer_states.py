@@ -1,0 +1,34 @@
+"""The states of a `Loader` or a drop-in `DataLoader`, as trainers need them: for all ranks at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch.distributed as dist
+
+from mploader.delivery.epochs import Moment
+from mploader.loader import Loader
+from mploader.ranks.lane_states import merge_states
+from mploader.torch import DataLoader
+from mploader.torch.datapipes import rank_and_size
+
+State = dict[str, Any]
+
+
+def state_at(loader: Loader | DataLoader, moment: Moment) -> State:
+    return loader._state_at(moment)
+
+
+def from_all_ranks(own: Any) -> list[Any]:
+    """A collective call."""
+    every = [own] * rank_and_size()[1]
+    if len(every) > 1:
+        dist.all_gather_object(every, own)
+    return every
+
+
+def own_state(states: Sequence[State]) -> State:
+    """Of those of all ranks, which may have been more or fewer. The drop-in's have no fingerprint."""
+    rank, size = rank_and_size()
+    if len(states) == size:
+        return states[rank]
+    return merge_states(states) if "fingerprint" in states[0] else states[0]

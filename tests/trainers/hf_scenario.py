@@ -1,0 +1,213 @@
+"""Run by test_trainers.py under torchrun: resumes Accelerate and the Trainer from every step."""
+
+import os
+import random
+import sys
+import warnings
+from pathlib import Path
+
+import accelerate
+import datasets
+import torch
+import transformers
+from torch.utils import data
+
+import mploader.hf
+from mploader import Dataset, Loader
+from mploader.torch import DataLoader
+
+ROWS, RANK, SIZE = 11, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+READS = Path(f"reads-{RANK}")
+
+
+def row_of(number):
+    with open(READS, "a") as file:
+        file.write(".")
+    return {"input_ids": [int(number)] * (int(number) % 3 + 1), "labels": int(number)}
+
+
+def collate(rows):
+    """Each row's number, a random draw, and whether one of mploader's workers has made it."""
+    stack, frame = [], sys._getframe()
+    while frame := frame.f_back:
+        stack.append(frame.f_code.co_filename)
+    is_ours = any("mploader_workers" in name for name in stack)
+    ids = [[row["input_ids"][0], random.randrange(999), is_ours] for row in rows]
+    return {"input_ids": torch.tensor(ids), "labels": torch.tensor([row["labels"] for row in rows])}
+
+
+class Rows(data.Dataset):
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, index):
+        if index >= ROWS:
+            raise IndexError
+        return row_of(index)
+
+
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        worker = data.get_worker_info()
+        numbers = list(range(worker.id, ROWS, worker.num_workers))
+        return map(row_of, random.sample(numbers, len(numbers)))
+
+
+def numbers():
+    return datasets.Dataset.from_dict({"labels": range(ROWS)})
+
+
+def streaming():
+    return numbers().to_iterable_dataset(2).map(lambda row: row_of(row["labels"]))
+
+
+def pipeline():
+    return Dataset.range(ROWS).shuffle().map(row_of)
+
+
+def in_lanes():
+    rows = pipeline().filter(lambda _: True).batch(2, collate=list)
+    return rows.map(collate, seed_globals=True).lanes(2)
+
+
+def counting_reads(fn, *arguments):
+    READS.write_text("")
+    return fn(*arguments), len(READS.read_text())
+
+
+def check_resumes(name, whole, reads, resume, steps, may_skip):
+    """`whole` has the batches of each optimizer step."""
+    assert all(row[2] for step in whole for batch in step for row in batch), name
+    for step in range(1, steps + 1):
+        rest, reads_again = counting_reads(resume, step)
+        assert rest == whole[step:], f"{name}, from step {step}:\n{rest}\n{whole[step:]}"
+        assert may_skip or step != 2 or reads_again < reads, name
+    print("passed", name, flush=True)
+
+
+PREPARED = {
+    "drop-in": lambda: DataLoader(Rows(), 2, shuffle=True, num_workers=1, collate_fn=collate),
+    "streaming": lambda: DataLoader(streaming(), 2, num_workers=1, collate_fn=collate),
+    "iterable": lambda: DataLoader(Stream(), 2, num_workers=2, collate_fn=collate),
+    "lanes": lambda: Loader(in_lanes(), 1, start_method="fork"),
+}
+
+
+def accelerated(name, step=None):
+    torch.manual_seed(RANK + 10 * (step or 0))
+    accelerator, seen = accelerate.Accelerator(cpu=True), []
+    loader = mploader.hf.prepare(accelerator, PREPARED[name]())
+    if step is not None:
+        accelerator.load_state(f"{name}/{step}")
+    for _ in range(loader.epoch, 2):
+        labels, ends = [], []
+        for batch in loader:
+            seen.append([batch["input_ids"].tolist()])
+            labels += accelerator.gather_for_metrics(batch["labels"]).tolist()
+            ends.append(accelerator.gradient_state.end_of_dataloader)
+            if step is None:
+                accelerator.save_state(f"{name}/{len(seen)}")
+        assert step or (sorted(labels) == list(range(ROWS)) and ends.index(True) == len(ends) - 1)
+        torch.rand(1)
+    accelerator.wait_for_everyone()
+    return seen
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def forward(self, input_ids, labels):
+        if self.training:
+            self.seen.append(input_ids.tolist())
+        return {
+            "loss": (self.weight * labels).mean(),
+            "logits": input_ids[:, 0] + torch.rand(1) * 0,
+        }
+
+
+class Steps(transformers.TrainerCallback):
+    def __init__(self):
+        self.seen = []
+
+    def on_step_end(self, *_, model, **__):
+        self.seen.append(model.seen.copy())
+        model.seen.clear()
+
+
+GROUPED = {"train_sampling_strategy": "group_by_length", "eval_strategy": "epoch"}
+TRAINED = {
+    "map-style": (lambda: numbers().map(lambda row: row_of(row["labels"])), {}),
+    "torch, grouped": (Rows, GROUPED | {"gradient_accumulation_steps": 2}),
+    "streaming": (streaming, {"max_steps": 7}),
+    "streaming, shuffled": (lambda: streaming().shuffle(1, buffer_size=3), {"max_steps": 7}),
+    "pipeline": (pipeline, {}),
+    "pipeline, grouped": (pipeline, GROUPED),
+    "lanes": (in_lanes, {"max_steps": 5, "gradient_accumulation_steps": 2}),
+}
+
+
+def trainer_for(name, kind=mploader.hf.Trainer, **more):
+    make, options = TRAINED[name]
+    arguments = {
+        "use_cpu": True,
+        "per_device_train_batch_size": 2,
+        "per_device_eval_batch_size": 2,
+        "num_train_epochs": 2,
+        "dataloader_num_workers": 1,
+        "dataloader_pin_memory": False,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+    arguments = transformers.TrainingArguments(f"trained {name}", **arguments | options | more)
+    batched = {"batched": True} if name == "lanes" else {}
+    trainer = kind(Model(), arguments, collate, make(), make(), callbacks=[Steps()], **batched)
+    trainer.remove_callback(transformers.PrinterCallback)
+    return trainer
+
+
+def trained(trainer, step=None):
+    trainer.train(step and f"{trainer.args.output_dir}/checkpoint-{step}")
+    trainer.accelerator.wait_for_everyone()
+    return trainer.pop_callback(Steps).seen
+
+
+def check_trainer(name):
+    trainer = trainer_for(name, save_strategy="steps", save_steps=1)
+    whole, reads = counting_reads(trained, trainer)
+    output = trainer.predict(TRAINED[name][0]())
+    assert (
+        sorted(output.label_ids) == list(range(ROWS))
+        and (output.predictions == output.label_ids).all()
+    )
+    if name == "map-style":
+        numbers_in = lambda steps: [row[0] for step in steps for batch in step for row in batch]
+        assert numbers_in(trained(trainer_for(name, transformers.Trainer))) == numbers_in(whole)
+    may_skip = name in (
+        "map-style",
+        "torch, grouped",
+        "streaming, shuffled",
+        "pipeline, grouped",
+        "lanes",
+    )
+    resume = lambda step: trained(trainer_for(name), step)
+    check_resumes(f"Trainer: {name}", whole, reads, resume, len(whole) - 1, may_skip)
+
+
+if __name__ == "__main__":
+    datasets.disable_progress_bars()
+    accelerate.PartialState(cpu=True)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        for options in ({}, {"world_size": 1}, {"distributed": True}):
+            iter(Loader(Dataset.range(4), 0, **options))
+    assert ["was not told its rank" in str(each.message) for each in warned] == [True]
+    for name in PREPARED:
+        whole, reads = counting_reads(accelerated, name)
+        resume = lambda step, name=name: accelerated(name, step)
+        check_resumes(
+            f"Accelerate: {name}", whole, reads, resume, len(whole), name in ("iterable", "lanes")
+        )
+    for name in TRAINED:
+        check_trainer(name)
