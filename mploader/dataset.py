@@ -507,15 +507,18 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         """
         return self._then(TakeWhile, name, fn=arguments.function("predicate", predicate))
 
-    def unique(self, name: str | None = None) -> Dataset:
+    def unique(self, name: str | None = None, *, key: Function | None = None) -> Dataset:
         """Each integer or string the first time that it comes. All are kept in memory.
 
+        With `key`, it is what that returns for an element that must be new.
         A resume reads the epoch again from its start, to learn which have come.
 
         >>> print(*Dataset.from_source("abacb").unique())
         a b c
         """
-        return self._then(Unique, name)
+        if callable(name):
+            raise TypeError("pass the function as unique(key=...)")
+        return self._then(Unique, name, fn=None if key is None else arguments.function("key", key))
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a running number and the element.

@@ -220,7 +220,12 @@ class Grouping(Pipeline):
         """
         rows = self._then(Unbatch, None)
         if not isinstance(batch_size, Iterable):
-            return rows.batch(batch_size, drop_remainder, name=name)
+            size, drop = arguments.integer("batch_size", batch_size, least=1), bool(drop_remainder)
+            if isinstance(before := self._node, RaggedBatch):
+                return rows._then(
+                    RaggedBatch, name or "rebatch", size=size, drop_remainder=drop, form=before.form
+                )
+            return rows.batch(size, drop, name=name or "rebatch")
         if not (sizes := tuple(arguments.integer("a batch size", n, least=1) for n in batch_size)):
             raise ValueError("rebatch needs at least one batch size")
         return rows._then(CyclingBatch, name, sizes=sizes, drop_remainder=bool(drop_remainder))

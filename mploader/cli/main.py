@@ -47,6 +47,14 @@ def worker_count(text: str) -> int | str:
     return "auto" if count is None else count
 
 
+def new_file(text: str) -> Path:
+    """Checked before the work, which may take a while."""
+    path = Path(text)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise click.UsageError(f"cannot write {text}; name a file in a folder that exists")
+    return path
+
+
 WORKERS_HELP = "A count, 0 for none, or auto."
 workers_option = click.option("--workers", type=worker_count, metavar="N", help=WORKERS_HELP)
 world_size_option = click.option(
@@ -138,7 +146,7 @@ def explain(target: str, world_size: int | None) -> None:
 @click.option("--count", type=click.IntRange(1, 1000), default=3, metavar="N", help="Default: 3.")
 @click.option(
     "--html",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=new_file,
     metavar="FILE",
     help="Also write a page, with the images.",
 )
@@ -187,14 +195,6 @@ def worker_counts(text: str) -> list[int]:
 
 def amount(text: str) -> float:
     return arguments.amount("it", float(text))
-
-
-def new_file(text: str) -> Path:
-    """Checked before the measuring, which takes a while."""
-    path = Path(text)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise click.UsageError(f"cannot write {text}; name a file in a folder that exists")
-    return path
 
 
 @cli.command()

@@ -67,7 +67,9 @@ def _described(leaf: Any) -> tuple[str, str, str]:
     if array.size > _VALUES_SHOWN:
         values += ", ..."
         values += (
-            f" (from {array.min():.4g} to {array.max():.4g})" if array.dtype.kind in "iuf" else ""
+            f" (from {_number(array.min())} to {_number(array.max())})"
+            if array.dtype.kind in "iuf"
+            else ""
         )
     return str(getattr(leaf, "dtype", type(leaf).__name__)), str(array.shape), values
 
@@ -178,3 +180,7 @@ def page(title: str, elements: list[Any]) -> str:
         rows += ["".join(f"<td>{_text(cell)}</td>" for cell in row) for row in fields_of(element)]
         parts.append(f"<h2>Element {number}</h2><table><tr>{'</tr><tr>'.join(rows)}</tr></table>")
     return document(title, "\n".join(parts), _STYLE)
+
+
+def _number(value: Any) -> str:
+    return f"{value:.4g}" if value.dtype.kind == "f" else str(value)

@@ -1,6 +1,6 @@
 """Cutting an element along its first axis, for `unbatch` and `from_tensor_slices`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,10 @@ def _sizes(value: Any, path: str) -> Iterator[tuple[str, int | None]]:
         isinstance(value, np.ndarray) or tensors.is_tensor(value) or sparse.is_sparse(value)
     ) and value.shape:
         yield path, value.shape[0]
+    elif isinstance(value, Mapping):
+        raise ElementError(
+            f"cannot slice {path}, a {type(value).__name__}; make it a dict, as with map(dict)"
+        )
     else:
         raise _scalar(path)
 

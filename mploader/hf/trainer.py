@@ -36,6 +36,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def __init__(self, *args: Any, batched: bool = False, **options: Any) -> None:
         self.batched = bool(batched)
+        self._eval_dataloaders: dict[str, Any] = {}
         self._has_position = False
         super().__init__(*args, **options)
 
@@ -59,11 +60,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             theirs = super()._get_dataloader(
                 dataset, description, batch_size, sampler_fn, is_training
             )
-            if not is_training:  # Or evaluating would change the order of later epochs.
-                theirs.base_dataloader.generator = torch.Generator().manual_seed(seed)
             prepared = from_accelerates_own(self.accelerator, theirs, seed)
             if dataloader_key is not None and self.args.dataloader_persistent_workers:
-                vars(self).setdefault("_eval_dataloaders", {})[dataloader_key] = prepared
+                self._eval_dataloaders[dataloader_key] = prepared
         use_objects = self.args.eval_use_gather_object
         self.gather_function = partial(
             self.accelerator.gather_for_metrics, use_gather_object=use_objects
@@ -115,7 +114,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         dataloader.set_epoch(0)
         dataloader.rows_given = 0
         try:
-            output = super().evaluation_loop(dataloader, *args, **options)
+            # A resume may pass over an evaluation, which therefore must not move the next shuffle.
+            with torch.random.fork_rng(devices=[], enabled=self.is_in_train):
+                output = super().evaluation_loop(dataloader, *args, **options)
         finally:
             if isinstance(dataloader.loader, Loader):
                 dataloader.loader.resize(0)  # The Trainer keeps it, and would keep its workers.

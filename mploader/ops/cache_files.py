@@ -20,6 +20,7 @@ from mploader.graph.node import Node
 from mploader.graph.origins import Place, places_of
 from mploader.graph.saving.fingerprint import InnerIdentity, fingerprint_of
 from mploader.ops.cache import Caching, copied
+from mploader.ops.content_key import content_key
 from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name, unsealed
 from mploader.sources.formats.store.part import Part
 from mploader.sources.formats.store.reader import PartReader
@@ -34,14 +35,14 @@ class FileCache(Caching):
     """Keeps a store for each input, seed and lane, in a folder of its own below `folder`."""
 
     folder: Folder
-    identity_of_input: tuple[str, InnerIdentity]
+    identity_of_input: tuple[str, str, InnerIdentity]
     """Taken before planning, which hides the ops."""
     in_lanes: bool = False
 
     @classmethod
     def of(cls, node: Node, folder: Folder, name: str | None) -> "FileCache":
         require("pyarrow", "pyarrow", "cache(filename)")
-        identity = fingerprint_of(node), InnerIdentity.of(node)
+        identity = fingerprint_of(node), content_key(node), InnerIdentity.of(node)
         return cls(inputs=(node,), folder=folder, identity_of_input=identity, name=name)
 
     def kept(self, context: Context, key: tuple[int, ...]) -> "_Files":

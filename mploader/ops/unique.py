@@ -36,7 +36,9 @@ class Unique(Stream):
         read, done = 0, position or 0
         with context.read(self.input) as reader:
             while chunk := (yield from reader.read()):
-                keys = call_each(self, context, chunk, as_key, unpack=False)
+                chunk = chunk.as_objects()
+                keys = chunk if self.fn is None else call_each(self, context, chunk, self.fn)
+                keys = call_each(self, context, keys, as_key, unpack=False)
                 failures, rows = keys.failures(), []
                 for row, key in enumerate(keys.column.rows()):
                     if row in failures:

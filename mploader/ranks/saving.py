@@ -10,6 +10,7 @@ from mploader.delivery.iterator import Elements
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Chunk, Position
 from mploader.graph.node import Node, is_endless
+from mploader.ops.content_key import content_key
 from mploader.ops.whole_chunks import WholeChunks
 from mploader.planning.rank_pushdown import Share
 from mploader.planning.record_indexing import make_scans
@@ -36,10 +37,10 @@ def save(
     with settings.access.in_use():
         _check_free(folder)
         make_scans(root)
-        own = RankPipeline(root, settings.seed, Share(), None)
+        own, key = RankPipeline(root, settings.seed, Share(), None), content_key(root)
 
         def content(chunk: Chunk) -> tuple[Column, dict[str, Any]]:
-            return chunk.column, {"state": own.checkpoints.save(0, chunk.end()())}
+            return chunk.column, {"state": own.checkpoints.save(0, chunk.end()()), "content": key}
 
         with folder.writing() as is_ours:
             if not is_ours:
@@ -48,7 +49,7 @@ def save(
                 )
             _check_free(folder)
             done = list(sound_parts(files := folder.files()))
-            start = _position_after(done[-1][1], own, folder) if done else None
+            start = _position_after(done[-1][1], own, key, folder) if done else None
             for name in files.keys() - map(part_name, range(len(done))):
                 folder.remove(name)
             writer = Writer(folder, done, compression, content)
@@ -72,12 +73,14 @@ def _check_free(folder: Folder) -> None:
         )
 
 
-def _position_after(part: Part, own: RankPipeline, folder: Folder) -> Position:
+def _position_after(part: Part, own: RankPipeline, key: str, folder: Folder) -> Position:
     state = part.extra.get("state", {})
     try:
         position = own.checkpoints.load(state)[1]
         if state["fingerprint"] != own.checkpoints.fingerprint:
             raise CheckpointError("its batches had another size")
+        if part.extra["content"] != key:
+            raise CheckpointError("its padding values, or its data in memory, were others")
     except CheckpointError as error:
         raise StoreExists(
             f"{folder} holds an unfinished store of something else; delete it, or choose another "

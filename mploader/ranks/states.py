@@ -111,6 +111,10 @@ class Checkpoints:
             resized := resizing(self._root, fields["fingerprint"], outline)
         ):
             difference = self._identity.difference(outline, str(op_hashes))
+            if "weighted_choices(" in difference:
+                difference += (
+                    ". To change weights, give a schedule: {0: the old ones, a later draw: the new}"
+                )
             raise CheckpointError(
                 f"the state is from a different pipeline, or its files have changed: {difference}"
             )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Error
-from support import ROOT, plain
+from support import ROOT, exact, plain
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,12 @@ def test_single_results_are_tensorflows(theirs):
         Dataset.range(1).repeat().reduce(0, max)
     with pytest.raises(Error, match="an integer or a string"):
         list(Dataset.range(4).batch(2).unique())
+
+
+def test_ragged_batches_are_rebatched_and_unique_takes_a_key():
+    rows = Dataset.range(7).map(lambda n: [1] * int(n))
+    assert exact(list(rows.ragged_batch(2).rebatch(4))) == exact(list(rows.ragged_batch(4)))
+    assert list(rows.unique(key=lambda row: len(row) % 2)) == [[], [1]]
 
 
 def test_any_other_method_names_our_way_and_is_in_the_docs(theirs):

@@ -93,6 +93,15 @@ def test_any_mapping_counts_as_a_dict(group):
     assert group(dicts.map(BatchEncoding)).element_spec == group(dicts).element_spec
 
 
+def test_masks_stay_aligned_and_an_empty_array_keeps_the_dtype():
+    rows = Dataset.from_source([{"input_ids": [5], "attention_mask": [1], "loss_mask": [0]}])
+    for separator in (9, {"input_ids": 9, "loss_mask": 1}):
+        (row,) = rows.pack(3, separator=separator)
+        assert plain([row["attention_mask"], row["loss_mask"]]) == [[1, 1, 0], [0, 1, 0]]
+    arrays = Dataset.from_source([np.array(ids) for ids in ([], [1, 2], [], [])])
+    assert {row["tokens"].dtype.kind for row in arrays.pack(2, separator=9)} == {"i"}
+
+
 def test_a_batched_function_may_return_any_mapping():
     tokenize = lambda texts: BatchEncoding({"ids": [[1] * len(text) for text in texts]})
     rows = Dataset.from_source(["a", "bb"]).map(tokenize, batched=True)

@@ -117,6 +117,8 @@ def test_late_datasets_may_change_until_they_are_reached():
 
 def test_an_appended_dataset_of_another_kind_is_refused_with_advice():
     _, state = state_after(mixture([1]), 5)
+    with pytest.raises(CheckpointError, match="give a schedule"):
+        resumed(mixture([2]), state, 1)
     new = Dataset.sample_from_datasets(
         [source("a", "endless"), Dataset.range(9)], {0: [1, 0], 9: [1, 1]}
     )

@@ -114,3 +114,16 @@ def test_what_a_store_cannot_hold_is_refused(workers, tmp_path):
     dataset = Dataset.range(3).map(lambda n: {"x": {np.int8(n)}}).cache(tmp_path).lanes(2)
     with pytest.raises(Error, match=r"cannot store element.*\['x'\], a set"):
         list(islice(Loader(dataset, workers), 9))
+
+
+def test_data_in_memory_and_padding_values_are_told_apart(tmp_path):
+    for value in (1, 2, 1):
+        sources = [
+            Dataset.from_source([[7], [value]]),
+            Dataset.from_tensor_slices({"x": np.full((2, 1), value)}),
+            Dataset.range(2).batch(1),
+        ]
+        for source in sources:
+            packed = source.pack(3, padding_values=value * (source is sources[2]))
+            assert exact(list(packed.cache(tmp_path))) == exact(list(packed))
+    assert len(os.listdir(tmp_path)) == 6

@@ -94,6 +94,14 @@ def test_the_command_goes_on_after_a_kill_or_a_full_disk(fault, tmp_path):
     assert "1,500 elements" in python("-m", "mploader", "run", "out", cwd=tmp_path).stdout
 
 
+def test_an_unfinished_store_does_not_go_on_with_other_padding(tmp_path):
+    packed = lambda value: Dataset.range(600).batch(1).pack(1, padding_values=value)
+    packed(0).save(tmp_path, workers=0)
+    (tmp_path / "manifest.json").unlink()
+    with pytest.raises(FileExistsError, match="padding values"):
+        packed(-100).save(tmp_path, workers=0)
+
+
 def test_refusals(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(FileExistsError, match=r"other files, such as notes\.txt"):

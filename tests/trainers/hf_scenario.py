@@ -16,7 +16,7 @@ import mploader.hf
 from mploader import Dataset, Loader
 from mploader.torch import DataLoader
 
-ROWS, RANK, SIZE = 11, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+ROWS, RANK, SIZE = 11, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 READS = Path(f"reads-{RANK}")
 
 

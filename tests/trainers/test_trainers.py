@@ -1,20 +1,18 @@
 """Lightning, Accelerate and Hugging Face's Trainer, each resumed from every step."""
 
-import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from support import python
+from support.ranks import torchrun
 
-OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "1"}
-TORCHRUN = [
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    for name in ("HF_HUB_OFFLINE", "OMP_NUM_THREADS", "ACCELERATE_USE_CPU"):
+        monkeypatch.setenv(name, "1")
 
 
 @pytest.mark.timeout(330)
@@ -23,7 +21,8 @@ TORCHRUN = [
 )
 def test_a_resume_gives_the_batches_of_the_unbroken_run(scenario, ranks, checks, tmp_path):
     path = Path(__file__).with_name(f"{scenario}_scenario.py")
-    output = python(*TORCHRUN * (ranks > 1), path, cwd=tmp_path, env=OFFLINE, timeout=300).stdout
+    run = python if ranks == 1 else partial(torchrun, ranks)
+    output = run(path, cwd=tmp_path, timeout=300).stdout
     assert output.count("passed") == ranks * checks
 
 
@@ -35,4 +34,4 @@ def test_a_lightning_job_that_does_not_use_us_gets_no_callback_and_no_import():
         import mploader
         print("ExactResume" in names())
     """
-    assert python("-c", source, env=OFFLINE).stdout.split() == ["False", "False", "True"]
+    assert python("-c", source).stdout.split() == ["False", "False", "True"]

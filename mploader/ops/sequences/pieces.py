@@ -33,8 +33,13 @@ Sequences = dict[Any, RaggedColumn]
 
 _NUMERIC = "biuf"
 _UNCUT = 1 << 62
-DESCRIBING_FIELDS = {"attention_mask": 1, "token_type_ids": 0}
-"""Fields of a tokenizer's that describe tokens and so hold none, with their values at a separator."""
+
+
+def describing_value(key: Any) -> int | None:
+    """For a field that describes tokens and so holds none, its value at a separator."""
+    if key == "token_type_ids":
+        return 0
+    return 1 if isinstance(key, str) and key.endswith("_mask") else None
 
 
 def pieces_of(node: Node, length: int | None, separator: Any, name: str) -> Node:
@@ -65,7 +70,7 @@ class _Pieces(Expansion):
         """The rows field by field, if all are sound and have the same fields and dtypes."""
         try:
             sequences = ragged_fields(to_columns(column))
-            if sequences is not None:
+            if sequences is not None and not any(map(_has_untyped_row, sequences.values())):
                 check_keys("separator", self.separator, sequences.keys())
                 sequences = {k: _separated(k, f, self.separator) for k, f in sequences.items()}
             else:
@@ -96,6 +101,10 @@ class _SeparatedPieces(_Pieces):
     shown = ("separator",)
 
 
+def _has_untyped_row(field: RaggedColumn) -> bool:
+    return field.dense.dtype == float and not np.diff(field.offsets).all()
+
+
 def longest(sequences: Sequences) -> Indices:
     """For each row, the length of its longest field."""
     lengths: Indices = np.max([np.diff(field.offsets) for field in sequences.values()], axis=0)
@@ -103,9 +112,11 @@ def longest(sequences: Sequences) -> Indices:
 
 
 def _separator_of(key: Any, separator: Any) -> Any:
+    described = describing_value(key)
     if isinstance(separator, dict):
-        return separator.get(key)
-    return None if separator is None else DESCRIBING_FIELDS.get(key, separator)
+        is_of_input = key in ("attention_mask", "token_type_ids") and "input_ids" in separator
+        return separator.get(key, described if is_of_input else None)
+    return separator if separator is None or described is None else described
 
 
 def as_value_of(key: Any, dtype: np.dtype[Any], what: str, value: Any) -> Array:
@@ -150,7 +161,7 @@ def _arrays(element: Any, separator: Any) -> dict[Any, Array]:
                 f"but {_called(key)} is {preview(value)}"
             )
         if (last := _separator_of(key, separator)) is not None:
-            if type(value) is list and not value:  # An empty list says nothing about the dtype.
+            if array.shape == (0,) and array.dtype == float:  # As NumPy makes of an empty list.
                 array = np.empty(0, np.asarray(last).dtype)
             last = as_value_of(key, array.dtype, "the separator", last)
             array = np.insert(array, len(array), last, axis=0)

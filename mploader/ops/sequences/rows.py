@@ -25,10 +25,10 @@ from mploader.graph.node import Stream
 from mploader.ops.batch import batch_of
 from mploader.ops.padding_share import count_tokens
 from mploader.ops.sequences.pieces import (
-    DESCRIBING_FIELDS,
     Sequences,
     as_value_of,
     check_keys,
+    describing_value,
     sequences_in,
 )
 
@@ -69,7 +69,8 @@ class Packing(Stream):
                 raise ElementError(
                     f"pack joins sequences along their first axis, but their other axes differ: "
                     f"{sorted(shapes)}. "
-                    "If these are batches, pack before batching."
+                    "If these are batches, pack before batching; if they are tensors of shape (1, n), "
+                    "leave out the tokenizer's return_tensors."
                 )
             values = np.concatenate([part for part in parts if len(part)] or parts)
             sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
@@ -88,7 +89,7 @@ class Packing(Stream):
         for key, field in sequences.items():
             values, cuts = field.dense.array, field.offsets[bounds]
             given = self.padding.get(key, 0) if isinstance(self.padding, dict) else self.padding
-            if not isinstance(self.padding, dict) and key in DESCRIBING_FIELDS:
+            if not isinstance(self.padding, dict) and describing_value(key) is not None:
                 given = 0
             blank = as_value_of(key, values.dtype, "the padding value", given)
             rows = np.full((*shape, *values.shape[1:]), blank)

@@ -54,6 +54,8 @@ class Folder:
 
     @classmethod
     def at(cls, path: Any, options: Options) -> "Folder":
+        if isinstance(path, (list, tuple)):
+            raise TypeError("a store is one folder; load each, and join them with concatenate")
         if not (url := os.fsdecode(path)):
             raise ValueError("the path of a store is empty")
         system, path = FileSystem.of(url if "://" in url else os.path.expanduser(url), options)

@@ -35,7 +35,7 @@ def token_files(paths: Any, options: Options, dtype: np.dtype[Any] | None) -> li
             other = (
                 f"{found[0].file} holds {found[0].dtype}" if dtype is None else f"dtype is {dtype}"
             )
-            raise SourceError(f"{each.file} holds {each.dtype}, but {other}; read them apart")
+            raise SourceError(f"{each.file} holds {each.dtype}, but {other}")
     return found
 
 
