@@ -23,8 +23,13 @@ def names(known):
     return parse
 
 
+QUICK = ["imagenet", "llm", "shards", "csv", "parquet", "mixed", "clicks", "tfrecord"]
+
+
 def measure(workload, module, variant, share):
-    return run_module("benchmarks.measure", workload, module, variant, str(share))
+    is_ours = module.startswith(("ours", "dropin"))
+    arguments = "benchmarks.measure", workload, module, variant, str(share)
+    return run_module(*arguments, allocator=not is_ours)
 
 
 def run_workload(workload, loaders, repeats):
@@ -51,7 +56,7 @@ def run_job(job, loaders, repeats):
     names, totals = list(job.loaders)[: 1 if loaders == ["mploader"] else None], set()
     for name in names * repeats:
         print(f"{job.name}: {name}", file=sys.stderr)
-        run = run_module("benchmarks.jobs.measure", job.name, name)
+        run = run_module("benchmarks.jobs.measure", job.name, name, allocator=name != "mploader")
         totals.add((run["elements"], run["checksum"]))
         if job.same_data and len(totals) > 1:
             sys.exit(f"the loaders delivered different data on {job.name}: {totals}")
@@ -61,21 +66,24 @@ def run_job(job, loaders, repeats):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
-    add("--workloads", type=names([*JOBS, *workloads.WORKLOADS]), default=[*JOBS, *BASIC, *SHAPES])
+    add("--workloads", type=names([*JOBS, *workloads.WORKLOADS]))
+    add("--quick", action="store_true", help="one run of the main jobs, in under five minutes")
     add("--loaders", type=names(LOADERS), default=list(LOADERS))
-    add("--runs", type=int, default=3, help="the median of so many is reported; default 3")
+    add("--runs", type=int, help="the median of so many is reported; default 3")
     add("--json", type=Path, help="also write every run's figures to this file")
-    add("--chart", type=Path, help="also draw the headline chart, as SVG")
+    add("--chart", type=Path, help="also draw the whole jobs, as SVG")
     options = parser.parse_args()
+    chosen = options.workloads or (QUICK if options.quick else [*JOBS, *BASIC, *SHAPES])
+    repeats = options.runs or (1 if options.quick else 3)
     workloads.make_photos()
     runs = []
-    for workload in options.workloads:
+    for workload in chosen:
         run_all = (
             partial(run_job, JOBS[workload])
             if workload in JOBS
             else partial(run_workload, workload)
         )
-        for run in run_all(options.loaders, options.runs):
+        for run in run_all(options.loaders, repeats):
             runs.append(run)
             if options.json:
                 options.json.write_text(json.dumps(runs, indent=1))

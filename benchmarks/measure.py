@@ -53,6 +53,16 @@ def cpu_seconds():
     return over_family(lambda process: sum(process.cpu_times()[:4]))
 
 
+class Clocks:
+    def __init__(self):
+        self._cpu, self._own, self._began = cpu_seconds(), time.process_time(), time.perf_counter()
+
+    def read(self, batches):
+        seconds, own = time.perf_counter() - self._began, time.process_time() - self._own
+        cpu = cpu_seconds() - self._cpu
+        return {"seconds": seconds, "cpu": cpu, "own cpu a batch": own / batches, "wait": None}
+
+
 class PeakMemory:
     def __init__(self):
         self.peak = self._next_sample = 0
@@ -84,21 +94,21 @@ def first_epoch(work, start_epoch, began):
 
 
 def timed_epoch(work, start_epoch, large):
-    steps, stepping = 0, 0.0
-    cpu, began = cpu_seconds(), time.perf_counter()
+    batches, stepping = 0, 0.0
+    clocks = Clocks()
     for batch in start_epoch():
+        batches += 1
         if large and not work.on_gpu:
             np.asarray(batch).reshape(-1).view(np.uint8)[::PAGE].sum()
         if work.step_seconds:
             step_began = time.perf_counter()
             while time.perf_counter() < step_began + work.step_seconds:
                 pass
-            steps, stepping = steps + 1, stepping + time.perf_counter() - step_began
+            stepping += time.perf_counter() - step_began
     if work.on_gpu:
         batch.sum().item()
-    seconds = time.perf_counter() - began
-    wait = (seconds - stepping) / steps if steps else None
-    return {"seconds": seconds, "cpu": cpu_seconds() - cpu, "wait": wait}
+    timed = clocks.read(batches)
+    return timed | ({"wait": (timed["seconds"] - stepping) / batches} if stepping else {})
 
 
 def main(name, module, variant, share="1"):

@@ -3,7 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.loaders import BASIC, LOADERS
+from benchmarks.loaders import LOADERS
 from benchmarks.workloads import WORKLOADS
 
 
@@ -24,6 +24,12 @@ class Row(NamedTuple):
     @property
     def rate(self):
         return median(self.rates)
+
+    def against(self, other):
+        """The ratio of the medians, and the range of the ratios of runs made side by side."""
+        ratios = [a / b for a, b in zip(self.rates, other.rates, strict=False)]
+        spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+        return f"{self.rate / other.rate:.2f}x{spread}"
 
     def middle(self, key):
         return median(run[key] for run in self.runs)
@@ -52,6 +58,7 @@ def _details(row):
         rate,
         f"{(max(row.rates) - min(row.rates)) / row.rate:.0%}",
         f"{row.middle('cpu') / row.middle('elements') * 1e6:,.2f}",
+        f"{row.middle('own cpu a batch') * 1e6:,.0f}",
         f"{row.middle('pss') / 1e6:,.0f}",
         f"{row.middle('first_batch'):.2f}",
     ]
@@ -63,14 +70,13 @@ def _comparison(rows):
 
     def against(rivals):
         best = max(rivals, key=lambda row: row.rate, default=None)
-        return f"{ours.rate / best.rate:.2f}x {best.name}" if best else "-"
+        return f"{ours.against(best)} {best.name}" if best else "-"
 
     ideal = WORKLOADS[ours.workload].ideal
     return [
         ours.workload,
         f"{ours.rate:,.0f}",
-        against([row for row in peers if row.name == "torch"]),
-        against([row for row in peers if row.variant == "default"]),
+        against([row for row in peers if row.loader == "torch"]),
         against(peers),
         f"{ours.rate / ideal:.0%} of ideal"
         if ideal
@@ -86,7 +92,8 @@ def _job_comparison(rows):
         best.name,
         f"{ours.rate:,.0f}",
         f"{best.rate:,.0f}",
-        f"{ours.rate / best.rate:.2f}x",
+        ours.against(best),
+        f"{1 / ours.middle('own cpu a batch'):,.0f}",
     ]
 
 
@@ -101,38 +108,43 @@ def tables(runs):
     summary = [
         "Workload",
         "mploader, per s",
-        "torch",
-        "Fastest peer",
-        "Fastest, tuned too",
+        "Against torch",
+        "Against the fastest peer",
         "Baseline",
     ]
-    details = ["Workload", "Loader", "Per s", "Spread", "CPU, us each", "PSS, MB", "First batch, s"]
+    details = ["Workload", "Loader", "Per s", "Spread", "CPU, us each"]
+    details += ["Trainer's CPU, us a batch", "PSS, MB", "First batch, s"]
     all_rows = [_details(row) for rows in groups for row in rows]
-    job_summary = ["Job", "Fastest peer", "mploader, per s", "Peer, per s", "Ratio"]
+    job_summary = [
+        "Job",
+        "Fastest peer",
+        "mploader, per s",
+        "Peer, per s",
+        "Ratio",
+        "Ceiling, batches per s",
+    ]
     parts = [(job_summary, jobs, 2), (summary, ratios, 1), (details, all_rows, 2)]
     return "\n\n".join(markdown(*part) for part in parts if part[1])
 
 
 def chart(runs):
-    """For each workload, mploader and the best setting of each peer, as a share of the fastest."""
-    groups = {name: rows for name, rows in rows_by_workload(runs).items() if name in BASIC}
+    """For each whole job, mploader and its fastest peer."""
+    groups = {name: rows for name, rows in rows_by_workload(runs).items() if name not in WORKLOADS}
     parts = []
     for index, (workload, rows) in enumerate(groups.items()):
-        x, y = 15 + index % 4 * 220, 52 + index // 4 * 125
-        best = {}
-        for row in rows:
-            if row.loader == "mploader" or LOADERS[row.loader].is_peer:
-                best[row.loader] = max(row.rate, best.get(row.loader, 0))
+        x, y = 15 + index % 4 * 220, 52 + index // 4 * 75
+        pair = rows[0], max(rows[1:], key=lambda row: row.rate, default=rows[0])
+        best = {row.name.partition(",")[0]: row.rate for row in pair}
         parts.append(f'<text x="{x}" y="{y}" font-weight="700">{workload}</text>')
         for line, (loader, rate) in enumerate(best.items(), 1):
-            width, top = max(1, 80 * rate / max(best.values())), y + 18 * line
+            width, top = max(1, 50 * rate / max(best.values())), y + 18 * line
             colour = "#2a6fb0" if loader == "mploader" else "#aab3bc"
             parts.append(
                 f'<text x="{x}" y="{top}">{loader}</text>'
-                f'<rect x="{x + 62}" y="{top - 11}" width="{width:.0f}" height="13" fill="{colour}"/>'
-                f'<text x="{x + 66 + width:.0f}" y="{top}">{rate:,.0f}</text>'
+                f'<rect x="{x + 82}" y="{top - 11}" width="{width:.0f}" height="13" fill="{colour}"/>'
+                f'<text x="{x + 86 + width:.0f}" y="{top}">{rate:,.0f}</text>'
             )
-    height = 45 + 125 * -(-len(groups) // 4)
+    height = 45 + 75 * -(-len(groups) // 4)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" font-family="sans-serif" '
         f'font-size="12" fill="#1d262e">\n<rect width="900" height="{height}" fill="#fff"/>\n'

@@ -4,7 +4,7 @@ import sys
 import time
 
 from benchmarks.jobs import JOBS
-from benchmarks.measure import PeakMemory, cpu_seconds, finish
+from benchmarks.measure import Clocks, PeakMemory, finish
 
 
 def main(name, loader):
@@ -16,10 +16,7 @@ def main(name, loader):
         count, total = job.tally(batch)
         elements, checksum = elements + count, checksum + total
         memory.sample()
-    cpu, began = cpu_seconds(), time.perf_counter()
-    for _ in start_epoch():
-        pass
-    timed = {"seconds": time.perf_counter() - began, "cpu": cpu_seconds() - cpu, "wait": None}
+    timed = Clocks().read(sum(1 for _ in start_epoch()))
     finish(
         timed
         | {"first_batch": first, "elements": elements, "checksum": checksum, "pss": memory.peak}

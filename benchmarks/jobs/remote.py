@@ -65,7 +65,7 @@ JOBS = [
     Job(
         "latency",
         tuple,
-        {"mploader": our_threads, "ThreadPoolExecutor": with_thread_pool},
+        {"mploader": our_threads, "thread pool": with_thread_pool},
         lambda batch: (len(batch), int(batch.sum())),
     ),
 ]

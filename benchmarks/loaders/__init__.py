@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 BASIC = ("big", "small", "single", "jpeg", "text", "table", "skew", "wide")
 SHAPES = ("regroup", "shuffled", "step")
-_DEEPER = ("big", "small", "jpeg", "skew")
+_BY_BATCH = ("big", "small", "jpeg")
+_SHARES = {"big": 0.3, "single": 0.01, "skew": 0.125, "wide": 0.25}
 
 
 class Contender(NamedTuple):
@@ -24,53 +25,34 @@ LOADERS = {
         "pytorch",
         {
             "default": (*BASIC, *SHAPES, "cuda"),
-            "look-ahead": (*_DEEPER, "wide"),
-            "batch sampler": ("table",),
+            "look-ahead": ("jpeg", "skew", "wide"),
+            "arrays": ("small", "single", "text", "regroup", "step"),
+            "batch sampler, arrays": ("table",),
         },
-        {
-            "big": 0.3,
-            "small": 0.3,
-            "single": 0.005,
-            "table": 0.15,
-            "skew": 0.125,
-            "wide": 0.25,
-            "regroup": 0.3,
-        },
+        _SHARES | {"table": 0.3, "regroup": 0.3},
     ),
     "Grain": Contender(
         "with_grain",
-        {"default": (*BASIC, "step"), "look-ahead": _DEEPER},
-        {
-            "big": 0.3,
-            "small": 0.3,
-            "single": 0.005,
-            "text": 0.01,
-            "table": 0.05,
-            "skew": 0.125,
-            "wide": 0.25,
-        },
+        {"default": (*BASIC, "step"), "look-ahead": ("skew",), "whole batches": _BY_BATCH},
+        _SHARES,
     ),
     "SPDL": Contender(
         "with_spdl",
         {
             "default": (*BASIC, "step"),
             "look-ahead": ("skew",),
-            "subprocess": ("big", "small", "jpeg"),
+            "subprocess": ("big", "jpeg"),
+            "processes": ("small", "text"),
         },
-        {"small": 0.3, "single": 0.005, "text": 0.01, "skew": 0.125, "wide": 0.25},
+        _SHARES | {"big": 1},
     ),
     "tf.data": Contender(
         "with_tfdata",
-        {"default": BASIC, "look-ahead": ("skew",)},
         {
-            "big": 0.3,
-            "small": 0.01,
-            "single": 0.005,
-            "text": 0.01,
-            "table": 0.2,
-            "skew": 0.125,
-            "wide": 0.25,
+            "default": ("single", "jpeg", "text", "table", "skew", "wide"),
+            "whole batches": _BY_BATCH,
         },
+        _SHARES,
     ),
     "mploader on Ray": Contender(
         "ours_on_ray", {"default": ("big", "jpeg")}, {"big": 0.3}, is_peer=False

@@ -1,11 +1,13 @@
 """A plain loop in the consumer's process, and the pieces that peers are given by hand."""
 
 import random
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 
 from benchmarks import workloads as w
+
+FILES_IN_A_TASK = 32
 
 
 def stack(rows):
@@ -28,6 +30,18 @@ def text_rows(path):
     return [w.words(line) for line in w.lines(path) if w.not_blank(line)]
 
 
+def file_groups(work):
+    """Each is one task, for loaders that cannot regroup rows cheaply. Its last batch is short."""
+    paths = w.source_files(work)
+    return [
+        paths[start : start + FILES_IN_A_TASK] for start in range(0, len(paths), FILES_IN_A_TASK)
+    ]
+
+
+def text_batches(work, paths):
+    return list(batches((row for path in paths for row in text_rows(path)), work.batch, w.pad))
+
+
 def buffered(elements, size):
     held = list(islice(elements, size))
     for element in elements:
@@ -40,6 +54,20 @@ def buffered(elements, size):
 def table_batches(work):
     order = np.random.default_rng().permutation(work.count)
     return [order[start : start + work.batch] for start in range(0, work.count, work.batch)]
+
+
+def tasks(work):
+    """What each call of `run_task` gets, over one epoch."""
+    if work.shape == "text":
+        return file_groups(work)
+    if work.shape == "table":
+        return table_batches(work)
+    size = work.batch or 1
+    return [range(start, min(start + size, work.count)) for start in range(0, work.count, size)]
+
+
+def run_task(work, task):
+    return {"text": text_batches, "table": take, "map": make_batch}[work.shape](work, task)
 
 
 def take(work, rows):
@@ -67,10 +95,9 @@ def share(work, index=0, shares=1):
 
 def in_epochs(endless, work):
     """For loaders that keep their workers only within one endless iteration."""
-    steps = (
-        sum(1 for _ in share(work)) if work.shape == "text" else -(-work.count // (work.batch or 1))
-    )
-    return lambda: islice(endless, steps)
+    if work.shape == "text":
+        return lambda: chain.from_iterable(islice(endless, len(file_groups(work))))
+    return lambda: islice(endless, -(-work.count // (work.batch or 1)))
 
 
 def forever(make):

@@ -27,11 +27,18 @@ class SplitByHand(data.IterableDataset):
         return plain.share(self.work, worker.id, worker.num_workers)
 
 
+def unchanged(batch):
+    return batch
+
+
 def build(work, variant, kind=data.DataLoader):
     options = {"num_workers": work.workers, "persistent_workers": True, "pin_memory": work.on_gpu}
     if variant == "look-ahead":
         options["prefetch_factor"] = work.look_ahead
-    if variant == "batch sampler":
+    if variant.endswith("arrays"):
+        # A small array goes through a pipe in less time than a tensor takes through shared memory.
+        options["collate_fn"] = plain.stack if work.shape == "map" and work.batch else unchanged
+    if variant.startswith("batch sampler"):
         rows = Mapped(lambda indices: plain.take(work, indices), work.count)
         loader = kind(rows, batch_size=None, sampler=plain.table_batches(work), **options)
     elif work.shape == "table":

@@ -1,39 +1,29 @@
-"""SPDL with threads and one task a batch; or that in a subprocess, with its shared-memory pool."""
+"""SPDL with one task a batch: on threads, on a pool of processes, or in a subprocess with shared memory."""
 
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from spdl import pipeline
 
-from benchmarks import workloads as w
 from benchmarks.loaders import plain
 
 
-class Jobs:
+class Tasks:
     def __init__(self, work):
         self.work = work
 
     def __iter__(self):
-        work = self.work
-        if work.shape == "table":
-            return plain.forever(lambda: plain.table_batches(work))
-        return plain.forever(lambda: plain.batches(range(work.count), work.batch or 1))
-
-
-def text_epoch(work):
-    builder = pipeline.PipelineBuilder().add_source(w.source_files(work))
-    builder = builder.pipe(plain.text_rows, concurrency=work.workers, output_order="input")
-    builder = builder.disaggregate().aggregate(work.batch).pipe(w.pad).add_sink(2 * work.workers)
-    return builder.build(num_threads=work.workers).get_iterator()
+        return plain.forever(partial(plain.tasks, self.work))
 
 
 def build(work, variant):
-    if work.shape == "text":
-        return partial(text_epoch, work)
     # In order, SPDL looks only as far ahead as its concurrency, while threads limit the work.
-    ahead = work.workers * (work.look_ahead if variant == "look-ahead" else 1)
-    task = partial(plain.take if work.shape == "table" else plain.make_batch, work)
-    builder = pipeline.PipelineBuilder().add_source(Jobs(work))
-    builder = builder.pipe(task, concurrency=ahead, output_order="input").add_sink(2 * work.workers)
+    ahead = work.workers * {"look-ahead": work.look_ahead, "processes": 2}.get(variant, 1)
+    executor = ProcessPoolExecutor(work.workers) if variant == "processes" else None
+    builder = pipeline.PipelineBuilder().add_source(Tasks(work))
+    task = partial(plain.run_task, work)
+    builder = builder.pipe(task, concurrency=ahead, output_order="input", executor=executor)
+    builder = builder.add_sink(2 * work.workers)
     if variant != "subprocess":
         return plain.in_epochs(builder.build(num_threads=work.workers).get_iterator(), work)
     pool = pipeline.SharedMemorySegmentPool(segment_size=40 << 20, count=6)

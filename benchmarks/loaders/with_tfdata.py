@@ -1,11 +1,13 @@
 """tf.data through `numpy_function`, and with its own ops for the table."""
 
 import os
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 from benchmarks import workloads as w
+from benchmarks.loaders import plain
 
 
 def mapped(dataset, fn, sample, work):
@@ -23,26 +25,26 @@ def mapped(dataset, fn, sample, work):
 
 
 def text(work):
-    def lines(path):
-        return np.array(
-            [line.encode() for line in w.lines(path.decode()) if w.not_blank(line)], object
-        )
+    """Python runs on one core whatever tf.data does, so one generator of whole batches is fastest."""
+    spec = tf.TensorSpec([None, None], tf.int32)
+    return tf.data.Dataset.from_generator(lambda: plain.share(work), output_signature=spec)
 
-    files = tf.data.Dataset.from_tensor_slices(w.source_files(work))
-    rows = files.map(
-        lambda path: tf.reshape(tf.numpy_function(lines, [path], tf.string), [-1])
-    ).unbatch()
-    rows = mapped(rows, lambda line: w.words(line.decode()), w.words("a"), work)
-    return rows.map(lambda row: tf.reshape(row, [-1])).padded_batch(work.batch)
+
+def table(work):
+    columns = [tf.constant(column) for column in w.table(work)]
+    orders = tf.data.Dataset.range(1).map(lambda _: tf.random.shuffle(tf.range(work.count)))
+    return orders.rebatch(work.batch).map(
+        lambda rows: tuple(tf.gather(column, rows) for column in columns), work.workers
+    )
 
 
 def build(work, variant):
-    if work.shape == "text":
-        dataset = text(work)
-    elif work.shape == "table":
-        dataset = (
-            tf.data.Dataset.from_tensor_slices(w.table(work)).shuffle(work.count).batch(work.batch)
-        )
+    if work.shape != "map":
+        dataset = {"text": text, "table": table}[work.shape](work)
+    elif variant == "whole batches":
+        make = partial(plain.make_batch, work)
+        numbers = tf.data.Dataset.range(work.count).batch(work.batch)
+        dataset = mapped(numbers, lambda indices: make(indices.tolist()), make([0]), work)
     else:
         dataset = mapped(tf.data.Dataset.range(work.count), work.fn, work.fn(0), work)
         dataset = dataset.batch(work.batch) if work.batch else dataset

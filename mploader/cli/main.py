@@ -224,7 +224,8 @@ def profile(
 ) -> None:
     """Compare worker counts, and name the bottleneck."""
     with json_output(as_json) as emit:
-        result = run_profile(running(target, None, world_size), workers, seconds, step_ms / 1000)
+        loader = targets.load_to_profile(target, world_size)
+        result = run_profile(loader, workers, seconds, step_ms / 1000)
         if html is not None:
             html.write_text(page(f"mploader profile {target}", result), encoding="utf-8")
         if trace is not None:

@@ -1,47 +1,78 @@
 """`mploader profile`: measuring a loader at several worker counts."""
 
+import os
 import signal
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
 from mploader.coordinator.counters import Span
-from mploader.loader import Loader, session_of
+from mploader.graph.node import has_lanes
+from mploader.loader import Loader, as_first_rank, session_of, share_of
+from mploader.planning.repeated_work import repeated_work
 from mploader.profiling import interval, verdict
 from mploader.profiling.interval import Figures
+from mploader.profiling.roles import roles
+from mploader.session import Session
+from mploader_workers.system import seconds_queued
 
 _MOST_SPANS = 20_000
 _MOST_TRIED = 64
 _WARM_UP_SHARE = 0.2
 _WORTH_GOING_ON = 1.1
 _LEAST_PATIENCE_SECONDS = 20
+_RANKS_SUPPOSED = 8
 
 
 class _TooSlow(KeyboardInterrupt):
     """Of this kind so that no op takes it for an element's failure."""
 
 
-def profile(
-    loader: Loader, counts: list[int] | None, seconds: float, step_seconds: float
-) -> Figures:
-    """Without `counts`, doubles the workers for as long as that helps."""
-    cores, runs = session_of(loader).size.cores, list[Figures]()
-    with loader:
+def profile(loader: Any, counts: list[int] | None, seconds: float, step_seconds: float) -> Figures:
+    """Of a `Loader` or the drop-in. Without `counts`, doubles the workers for as long as that helps."""
+    runs = list[Figures]()
+    with ExitStack() as closing:
         for count in counts or [0, *(1 << power for power in range(11))]:
-            runs.append(_measure(loader, count, seconds, step_seconds))
+            session, epochs = _with_workers(loader, count)
+            closing.callback(session.close)
+            runs.append(_measure(session, epochs, count, seconds, step_seconds))
+            if epochs is not loader:
+                session.close()
             if counts is None and count >= 2:
                 gain = runs[-1]["elements_per_second"] / runs[-2]["elements_per_second"]
                 fed = step_seconds and runs[-1]["consumer"]["wait_fraction"] < 0.02
-                if gain < _WORTH_GOING_ON or fed or count >= max(_MOST_TRIED, cores):
+                if gain < _WORTH_GOING_ON or fed or count >= max(_MOST_TRIED, session.size.cores):
                     break
-    return verdict.judge(runs, step_seconds, cores) | {"runs": runs}
+    found = roles(session.root), _repeated(loader)
+    return verdict.judge(runs, *found, step_seconds, session.size.cores) | {"runs": runs}
 
 
-def _endlessly(loader: Loader) -> Iterator[Any]:
+def _with_workers(loader: Any, count: int) -> tuple[Session, Iterable[Any]]:
+    if isinstance(loader, Loader):
+        loader.resize(count)
+        return session_of(loader), loader
+    from mploader.torch.dataloader import started_copy
+
+    return started_copy(loader, count)
+
+
+def _repeated(loader: Any) -> list[str]:
+    if not isinstance(loader, Loader):
+        return []
+    if share_of(loader).world_size > 1:
+        return [text[0].upper() + text[1:] for text in repeated_work(session_of(loader).root)]
+    if has_lanes(session_of(loader).root):
+        return []  # Their count suits some world size, which we do not know.
+    with as_first_rank(loader, _RANKS_SUPPOSED) as ranked:
+        texts = repeated_work(session_of(ranked).root)
+    return [f"On {_RANKS_SUPPOSED} ranks, {text}" for text in texts]
+
+
+def _endlessly(loader: Iterable[Any]) -> Iterator[Any]:
     while True:
         empty = True
         for element in loader:
@@ -53,22 +84,28 @@ def _endlessly(loader: Loader) -> Iterator[Any]:
             )
 
 
-def _measure(loader: Loader, count: int, seconds: float, step_seconds: float) -> Figures:
-    loader.resize(count)
-    session, elements = session_of(loader), _endlessly(loader)
+def _measure(
+    session: Session, epochs: Iterable[Any], count: int, seconds: float, step_seconds: float
+) -> Figures:
+    elements = _endlessly(epochs)
     session.record_timeline(None)
     with _time_limit(max(_LEAST_PATIENCE_SECONDS, 10 * seconds), count):
-        session.start_workers()
+        pids = session.start_workers() or [os.getpid()]
+        if session.settings.backend != "local":
+            pids = []
         _consume(elements, seconds * _WARM_UP_SHARE, step_seconds, deque(maxlen=0))
         session.record_timeline(spans := deque[Span]())
-        earlier, began, cpu = loader.stats().to_dict(), time.perf_counter(), time.process_time()
+        queued = sum(map(seconds_queued, pids))
+        earlier, began, cpu = session.stats().to_dict(), time.perf_counter(), time.process_time()
         waits = deque[Span]()
         step = _consume(elements, seconds, step_seconds, waits)
         took, cpu = time.perf_counter() - began, time.process_time() - cpu
+        queued = sum(map(seconds_queued, pids)) - queued
         session.record_timeline(None)
-    return interval.between(earlier, loader.stats().to_dict(), took) | {
+    return interval.between(earlier, session.stats().to_dict(), took) | {
         "worker_count": count,
         "coordinator_cpu_fraction": cpu / took,
+        "queued_fraction": max(0.0, queued) / took,
         "step_seconds": step,
         "began": began,
         "timeline": [*list(spans)[:_MOST_SPANS], *list(waits)[:_MOST_SPANS]],

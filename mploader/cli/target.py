@@ -29,11 +29,20 @@ _SOURCES: dict[str, Callable[[str], Dataset]] = {
 
 def load(target: str, workers: int | str | None, world_size: int | None = None) -> Loader:
     """A loader for `target`, with that count of workers and as rank 0 of that many, if given."""
-    loader = _load(target, workers)
-    return loader if world_size is None else as_first_rank(loader, world_size)
+    return _loader(target, _called(target), workers, world_size)
 
 
-def _load(target: str, workers: int | str | None) -> Loader:
+def load_to_profile(target: str, world_size: int | None) -> Any:
+    """As `load`, but the drop-in is taken too."""
+    found = _called(target)
+    if not isinstance(found, getattr(sys.modules.get("mploader.torch"), "DataLoader", ())):
+        return _loader(target, found, None, world_size)
+    if world_size is not None:
+        raise click.UsageError("a DataLoader's sampler decides its ranks; leave out --world-size")
+    return found
+
+
+def _called(target: str) -> Any:
     found = _find(target)
     if not isinstance(found, (Dataset, Loader)) and callable(found):
         try:
@@ -43,19 +52,23 @@ def _load(target: str, workers: int | str | None) -> Loader:
                 f"{target} must be callable without arguments: {error}"
             ) from None
         found = found()
+    return found
+
+
+def _loader(target: str, found: Any, workers: int | str | None, world_size: int | None) -> Loader:
     if isinstance(found, Dataset):
         try:
-            return Loader(found, workers)
+            found = Loader(found, workers)
         except ValueError as error:  # From MPLOADER_WORKERS.
             raise click.UsageError(str(error)) from None
-    if not isinstance(found, Loader):
+    elif not isinstance(found, Loader):
         raise click.UsageError(
             f"{target} is a {type(found).__name__}; name a Dataset, a Loader, or a function "
-            "that returns one"
+            "that returns one. `profile` also takes an mploader.torch.DataLoader"
         )
-    if workers is not None:
+    elif workers is not None:
         found.resize(workers)
-    return found
+    return found if world_size is None else as_first_rank(found, world_size)
 
 
 def _find(target: str) -> Any:

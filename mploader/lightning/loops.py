@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 
 class FitLoop:
     def __init__(self, trainer: Any) -> None:
@@ -23,20 +25,28 @@ class FitLoop:
         return bool(self._epoch_loop._num_ready_batches_reached())
 
     @property
-    def skipped_validation_loaders(self) -> list[Any]:
-        """Those that are about to run, and that a resume from here will pass over."""
-        steps, combined = (
-            self._epoch_loop.batch_progress.total,
-            self._epoch_loop.val_loop._combined_loader,
-        )
-        if (
-            steps.completed == steps.processed
-            or combined is None
-            or self._loop._data_fetcher is None
-        ):
-            return []
-        is_due = self._epoch_loop._should_check_val_fx(self._loop._data_fetcher)
-        return list(combined.flattened) if is_due else []
+    def validation_loaders(self) -> list[Any]:
+        combined = self._epoch_loop.val_loop._combined_loader
+        return [] if combined is None else list(combined.flattened)
+
+    @property
+    def skips_a_validation(self) -> bool:
+        """Whether one is about to run, which a resume from here will pass over."""
+        steps, fetcher = self._epoch_loop.batch_progress.total, self._loop._data_fetcher
+        if steps.completed == steps.processed or fetcher is None:
+            return False
+        return bool(self._epoch_loop._should_check_val_fx(fetcher))
+
+    def pass_over_validation_without_draws(self) -> None:
+        """To pass over one, it makes the loaders' iterators, also where none was due."""
+        loop = self._epoch_loop.val_loop
+
+        def pass_over() -> None:
+            del loop.increment_progress_to_evaluation_end
+            with torch.random.fork_rng(devices=[]):
+                loop.increment_progress_to_evaluation_end()
+
+        loop.increment_progress_to_evaluation_end = pass_over
 
     @property
     def resumes_inside_an_epoch(self) -> bool:

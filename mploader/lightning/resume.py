@@ -30,6 +30,15 @@ def _is_ours(loader: Any) -> bool:
     return any(isinstance(loader, getattr(sys.modules.get(home), name, ())) for home, name in homes)
 
 
+def _draws_a_seed(loader: Any) -> bool:
+    """From the global generator, when an iterator is made."""
+    return isinstance(loader, torch.utils.data.DataLoader) and loader.generator is None
+
+
+def _keeps_its_iterator(loader: Any) -> bool:
+    return _draws_a_seed(loader) and loader.persistent_workers and not _is_ours(loader)
+
+
 def _stateful(trainer: Any) -> list[Any]:
     loaders = FitLoop(trainer).train_loaders
     return [
@@ -77,9 +86,9 @@ class Resuming:
 
         loop, moment = FitLoop(trainer), Moment.BEFORE_LATEST if self._holds_a_batch else Moment.NOW
         with torch.random.fork_rng(devices=[]):
-            for each in loop.skipped_validation_loaders:
+            for each in loop.validation_loaders if loop.skips_a_validation else ():
                 # Each draws a seed, which moves the generator that the next epoch is shuffled by.
-                if isinstance(each, torch.utils.data.DataLoader) and each.generator is None:
+                if _draws_a_seed(each) and not _keeps_its_iterator(each):
                     torch.empty((), dtype=torch.int64).random_()
             inside = None if loop.has_had_last_batch else state_at(loader, moment)
             return list(_Saved(inside, state_at(loader, Moment.NEXT_EPOCH)))
@@ -106,10 +115,13 @@ class Resuming:
         if self._loaded is None or not (pairs := self._pairs(trainer)):
             return
         loop = FitLoop(trainer)
+        loop.pass_over_validation_without_draws()
+        with torch.random.fork_rng(devices=[]):
+            for each in filter(_keeps_its_iterator, loop.validation_loaders):
+                iter(each)  # As the sanity check did in the first run.
         if loop.resumes_inside_an_epoch and all(saved.inside for _, saved in pairs):
-            if (
-                not loop.has_loaded_states
-            ):  # It had set its loaders up before it read the checkpoint.
+            if not loop.has_loaded_states:
+                # It had set its loaders up before it read the checkpoint.
                 for loader, saved in pairs:
                     loader.load_state_dict(saved.inside)
                 loop.start_fetching_again()
@@ -121,9 +133,8 @@ class Resuming:
             loop.fetch_nothing()
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        if (
-            self._loaded is not None
-        ):  # The resume has only finished off the epoch of the checkpoint.
+        if self._loaded is not None:
+            # The resume has only finished off the epoch of the checkpoint.
             self._load_next_epoch(trainer)
 
     def _pairs(self, trainer: Any) -> list[tuple[Any, _Saved]]:

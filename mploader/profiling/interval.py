@@ -5,6 +5,7 @@ from typing import Any
 Figures = dict[str, Any]
 
 _FRACTIONS = ("busy_fraction", "idle_fraction", "held_back_fraction", "cpu_fraction")
+_TRAFFIC = ("bytes", "requests", "retries", "cache_hits", "cache_bytes")
 
 
 def between(earlier: Figures, later: Figures, seconds: float) -> Figures:
@@ -27,6 +28,7 @@ def between(earlier: Figures, later: Figures, seconds: float) -> Figures:
             "workers": workers,
             "ops": ops,
             "consumer": consumer,
+            "remote": _minus(later.get("remote", {}), earlier.get("remote", {}), *_TRAFFIC),
         }
     )
 

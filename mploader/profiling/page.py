@@ -3,6 +3,7 @@
 from html import escape
 
 from mploader.profiling.interval import Figures
+from mploader.profiling.tables import work_rows
 from mploader.profiling.units import duration, percent, rate
 from mploader.terminal import printable
 
@@ -38,7 +39,7 @@ def page(title: str, profile: Figures) -> str:
     verdict = "".join(f"<p>{_text(line)}</p>" for line in profile["verdict"])
     body = f"""<div class="verdict">{verdict}</div>
 <h2>Elements a second, by number of workers</h2>{_curve(runs, profile["recommended_workers"])}
-<h2>Time per op</h2>{_ops(profile["ops"], colours)}
+<h2>Time per op</h2>{_ops(work_rows(profile), colours)}
 <h2>Timeline with workers={shown["worker_count"]}</h2>{_timeline(shown, colours)}"""
     return document(title, body)
 
@@ -80,11 +81,12 @@ def _curve(runs: list[Figures], recommended: int) -> str:
 
 def _ops(ops: list[Figures], colours: dict[str, str]) -> str:
     rows = [
-        f"<tr><td>{_text(op['name'])}<td>{duration(op['seconds_per_element'])}<td>{percent(op['share'])}"
-        f'<td><div style="width:{op["share"]:.1%};background:{colours[op["name"]]}"></div>'
+        f"<tr><td>{_text(op['name'])}<td>{duration(op['seconds_per_element'])}<td>{op['unit']}"
+        f"<td>{percent(op['share'])}"
+        f'<td><div style="width:{op["share"]:.1%};background:{colours.get(op["name"], "#aab3bc")}"></div>'
         for op in ops
     ]
-    return f"<table><tr><th>op<th>per element<th>share<th>{''.join(rows)}</table>"
+    return f"<table><tr><th>op<th>time<th>for each<th>share<th>{''.join(rows)}</table>"
 
 
 def _timeline(run: Figures, colours: dict[str, str]) -> str:

@@ -66,6 +66,13 @@ def op_table(stats: Figures) -> Table:
     return table(["op", "own time", "share", "in", "out"], rows)
 
 
+def work_rows(profile: Figures) -> list[Figures]:
+    return [
+        *profile["ops"],
+        profile["sending"] | {"name": "(sending results)", "unit": profile["unit"]},
+    ]
+
+
 def profile_report(profile: Figures) -> RenderableType:
     best = max(run["elements_per_second"] for run in profile["runs"])
     runs = [
@@ -79,13 +86,13 @@ def profile_report(profile: Figures) -> RenderableType:
         for run in profile["runs"]
     ]
     ops = [
-        [op["name"], duration(op["seconds_per_element"]), percent(op["share"])]
-        for op in profile["ops"]
+        [op["name"], duration(op["seconds_per_element"]), op["unit"], percent(op["share"])]
+        for op in work_rows(profile)
     ]
     return Group(
         table(["workers", "per s", "", "consumer waits", "workers busy"], runs, left=(0, 2)),
         "",
-        table(["op", "per element", "share"], ops),
+        table(["op", "time", "for each", "share"], ops, left=(0, 2)),
         "",
         *(Text(printable(line)) for line in profile["verdict"]),
     )

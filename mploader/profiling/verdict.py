@@ -3,16 +3,24 @@
 from statistics import median
 from typing import Any
 
+from mploader.profiling.advice import advice
 from mploader.profiling.interval import Figures
+from mploader.profiling.roles import Role
 from mploader.profiling.units import duration, percent, rate
 
 CLOSE_TO_BEST = 0.9
 CONSUMER_BOUND_WAIT = 0.1
 _SLOW_WORKER = 1.4
 _LEAST_SAMPLE = 8
+_MUCH_QUEUING = 0.25
+_ONE = {"sample": "a sample", "batch": "a batch", "element": "an element"}
+_MANY = {"sample": "samples", "batch": "batches", "element": "elements"}
 
 
-def judge(runs: list[Figures], step_seconds: float, cores: float) -> Figures:
+def judge(
+    runs: list[Figures], roles: list[Role], repeated: list[str], step_seconds: float, cores: float
+) -> Figures:
+    """`repeated` has the sentences on work that ranks repeat."""
     best = max(runs, key=lambda run: run["elements_per_second"])
     close = [
         r for r in runs if r["elements_per_second"] >= CLOSE_TO_BEST * best["elements_per_second"]
@@ -20,30 +28,34 @@ def judge(runs: list[Figures], step_seconds: float, cores: float) -> Figures:
     chosen = min(close, key=lambda run: run["worker_count"])
     # With more workers than cores, an op's time would include waiting for one.
     calm = min(runs, key=lambda run: (not run["worker_count"], run["worker_count"]))
-    ops = _op_times(calm)
+    ops, sending = _op_times(calm, roles), _sending(calm)
     number, top = max(enumerate(ops), key=lambda item: item[1]["seconds"])
     slow = _slow_workers([run for run in runs if not _crowded(run, cores)], number)
     bound, why = _bound(best, calm, runs, step_seconds, cores)
     lines = [
-        f"Worker {each['index']} is slow: {top['name']} takes {duration(each['seconds_per_element'])} an "
-        f"element there, and {duration(each['others_seconds_per_element'])} in the others."
+        f"Worker {each['index']} is slow: {top['name']} takes {duration(each['seconds_per_element'])} "
+        f"{_ONE[roles[number].gives]} there, and "
+        f"{duration(each['others_seconds_per_element'])} in the others."
         for each in slow
     ]
     lines.append(why)
+    is_bottleneck = bound not in ("consumer", "coordinator") and sending["seconds"] < top["seconds"]
     lines.append(
-        f"The {'slowest op' if bound in ('consumer', 'coordinator') else 'bottleneck'} is {top['name']}: "
-        f"{duration(top['seconds_per_element'])} an element, {percent(top['share'])} of the ops' time."
+        f"The {'bottleneck' if is_bottleneck else 'slowest op'} is {top['name']}: "
+        f"{duration(top['seconds_per_element'])} {_ONE[top['unit']]}, {percent(top['share'])} of the work."
     )
-    if bound == "waiting" and not best["remote"]["bytes"]:
+    if sending["seconds"] >= top["seconds"]:
         lines.append(
-            "If its function is thread-safe, pass threads=64 to its map, so that the waits overlap."
+            f"Sending results takes {percent(sending['share'])} of the work. Send less, such as uint8 "
+            "in place of float32, and arrays in place of objects."
         )
+    lines += [*advice(calm, ops, roles, bound), *repeated]
     count, most = chosen["worker_count"], max(run["worker_count"] for run in runs)
     verdict = f"close to the best of {rate(best['elements_per_second'])}."
     if chosen is best:
         still_rising = count == most and bound == "waiting"
         verdict = "the best seen. More may be faster still." if still_rising else "the best seen."
-    speed = f"{rate(chosen['elements_per_second'])} elements a second"
+    speed = f"{rate(chosen['elements_per_second'])} {_MANY[roles[-1].gives]} a second"
     lines.append(f"Use {count} worker{'' if count == 1 else 's'}: {speed}, {verdict}")
     return {
         "bottleneck": top["name"],
@@ -52,6 +64,8 @@ def judge(runs: list[Figures], step_seconds: float, cores: float) -> Figures:
         "slow_workers": slow,
         "verdict": lines,
         "ops": ops,
+        "sending": sending,
+        "unit": roles[-1].gives,
         "step_seconds": best["step_seconds"],
     }
 
@@ -62,16 +76,30 @@ def _crowded(run: Figures, cores: float) -> bool:
     return bool(run["worker_count"] > cores and used > 0.6 * cores)
 
 
-def _op_times(run: Figures) -> list[Figures]:
-    total = sum(op["seconds"] for op in run["ops"]) or 1.0
+def _work_seconds(run: Figures) -> float:
+    return sum(op["seconds"] for op in run["ops"]) + run["transport_seconds"] or 1.0
+
+
+def _op_times(run: Figures, roles: list[Role]) -> list[Figures]:
+    """An op's time is for each element of the side that has more."""
     return [
         op
         | {
-            "share": op["seconds"] / total,
+            "share": op["seconds"] / _work_seconds(run),
             "seconds_per_element": op["seconds"] / max(1, op["elements_in"], op["elements_out"]),
+            "unit": role.takes if op["elements_in"] > op["elements_out"] else role.gives,
         }
-        for op in run["ops"]
+        for op, role in zip(run["ops"], roles, strict=True)
     ]
+
+
+def _sending(run: Figures) -> Figures:
+    seconds = run["transport_seconds"]
+    return {
+        "seconds": seconds,
+        "share": seconds / _work_seconds(run),
+        "seconds_per_element": seconds / max(1, run["elements"]),
+    }
 
 
 def _slow_workers(runs: list[Figures], op: int) -> list[Figures]:
@@ -112,22 +140,29 @@ def _bound(
             f"{percent(pooled['coordinator_cpu_fraction'])} of a core, while workers idle. "
             "Batch earlier, or return arrays instead of objects."
         )
-    advice = ""
+    remark = ""
     if any(worker["held_back_fraction"] > 0.25 for worker in pooled["workers"]):
-        advice = " The memory budget holds workers back; raise `memory`."
+        remark = " The memory budget holds workers back; raise `memory`."
     elif len(busy) > 1 and max(busy) > 0.8 and median(sorted(busy)[:-1]) < 0.4:
-        advice = " One worker does most of the work; move it out of the generator, scan or inner dataset."
+        remark = " One worker does most of the work; move it out of the generator, scan or inner dataset."
     working = sum(worker["busy_fraction"] for worker in calm["workers"])
     computing = _cores_used(calm) if calm["workers"] else calm["coordinator_cpu_fraction"]
-    on_cpu = min(1.0, computing / max(working or calm["consumer"]["wait_fraction"], 1e-9))
-    if on_cpu > 0.5 or _cores_used(calm) > 0.8 * cores:
+    working = max(working or calm["consumer"]["wait_fraction"], 1e-9)
+    on_cpu, queued = min(1.0, computing / working), min(1.0, calm["queued_fraction"] / working)
+    # Our own processes queue behind one another only if there are more of them than cores.
+    if queued > _MUCH_QUEUING and on_cpu + queued > 0.5 and calm["worker_count"] < cores:
+        return "cpu", (
+            f"Bound by CPU, and other processes hold the cores: the work waits for a core "
+            f"{percent(queued)} of its time. Profile on an idle machine, or give the job more cores."
+        )
+    if on_cpu + queued > 0.5 or _cores_used(calm) > 0.8 * cores:
         used = min(cores, _cores_used(pooled) + pooled["coordinator_cpu_fraction"])
-        return "cpu", f"Bound by CPU: the best run uses {used:.1f} of {cores:g} cores.{advice}"
+        return "cpu", f"Bound by CPU: the best run uses {used:.1f} of {cores:g} cores.{remark}"
     if _crowded(pooled, cores):
-        advice += f" With {pooled['worker_count']} workers, the cores are nearly full too."
+        remark += f" With {pooled['worker_count']} workers, the cores are nearly full too."
     return "waiting", (
         f"Bound by waiting, as for a disk or the network: the work is on a CPU only {percent(on_cpu)} "
-        f"of its time.{advice}"
+        f"of its time.{remark}"
     )
 
 

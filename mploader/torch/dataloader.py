@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import warnings
 from collections.abc import Mapping
@@ -120,6 +121,13 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         running = ("_running", "_progress", "_sized")
         return {key: value for key, value in vars(self).items() if key not in running}
+
+
+def started_copy(loader: DataLoader, workers: int) -> tuple[Session, DataLoader]:
+    """For our own tools: a copy with so many workers, which it keeps from epoch to epoch."""
+    other, depth = copy.copy(loader), loader.prefetch_factor or 2
+    other.__dict__.update(num_workers=workers, persistent_workers=True, prefetch_factor=depth)
+    return iter(other)._session, other
 
 
 def _length(sized: Any) -> int | str:

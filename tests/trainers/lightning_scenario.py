@@ -63,8 +63,9 @@ class Model(lightning.LightningModule):
     def __init__(self, name, validates):
         super().__init__()
         self.weight, self.seen, self.name = torch.nn.Parameter(torch.ones(1)), [], name
+        kept = {"num_workers": 1, "persistent_workers": True} if validates == "kept" else {}
         if validates:
-            self.val_dataloader = lambda: data.DataLoader(range(2 * SIZE))
+            self.val_dataloader = lambda: data.DataLoader(range(2 * SIZE), **kept)
 
     def train_dataloader(self):
         return LOADERS[self.name]()
@@ -114,6 +115,8 @@ def check(name, validates, limits):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
+    if SIZE == 1:
+        check("drop-in", "kept", {"max_epochs": 3})
     for name in LOADERS:
         check(name, SIZE > 1, {"max_epochs": 3})
         if SIZE == 1:

@@ -159,6 +159,14 @@ def usable_cores(ranks: int = 1) -> float:
     return min(float(own), min([shared, *quotas]) / ranks)
 
 
+def seconds_queued(pid: int) -> float:
+    """How long a process's first thread has been ready to run but had no core, where the system tells."""
+    try:
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
 def memory_limit() -> int:
     """The bytes of memory that this process's machine or container has."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
