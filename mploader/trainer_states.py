@@ -14,7 +14,7 @@ from mploader.torch.datapipes import rank_and_size
 State = dict[str, Any]
 
 
-def state_at(loader: Loader | DataLoader, moment: Moment) -> State:
+def state_at(loader: Loader | DataLoader[Any], moment: Moment) -> State:
     return loader._state_at(moment)
 
 

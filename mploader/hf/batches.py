@@ -62,7 +62,7 @@ class PipelineBatches:
 class SampledBatches:
     """`shard` is Accelerate's own loader, whose samplers the drop-in shares."""
 
-    def __init__(self, loader: DataLoader, shard: Any) -> None:
+    def __init__(self, loader: DataLoader[Any], shard: Any) -> None:
         self.loader, self._shard = loader, shard
 
     def __len__(self) -> int:

@@ -112,7 +112,7 @@ class StreamBatches:
         self._loaded: State | None = None
         self.loader = self._loader(rounds)
 
-    def _loader(self, rounds: Rounds) -> DataLoader:
+    def _loader(self, rounds: Rounds) -> DataLoader[Any]:
         # The workers' seeds too must be the same on all ranks, or their orders could differ.
         own = {"generator": torch.Generator().manual_seed(rounds.seed), "collate_fn": _as_it_is}
         return DataLoader(

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch.utils import data
@@ -27,9 +27,10 @@ from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
 from mploader.torch.progress import Progress
 
 _FORMAT = 1
+_Batch = TypeVar("_Batch", covariant=True)
 
 
-class DataLoader(data.DataLoader):  # type: ignore[misc]
+class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
     """Takes the arguments of `torch.utils.data.DataLoader`, and runs on mploader's engine.
 
     It adds `state_dict` and `load_state_dict`. docs/pytorch.md lists every difference.
@@ -123,7 +124,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         return {key: value for key, value in vars(self).items() if key not in running}
 
 
-def started_copy(loader: DataLoader, workers: int) -> tuple[Session, DataLoader]:
+def started_copy(loader: DataLoader[Any], workers: int) -> tuple[Session, DataLoader[Any]]:
     """For our own tools: a copy with so many workers, which it keeps from epoch to epoch."""
     other, depth = copy.copy(loader), loader.prefetch_factor or 2
     other.__dict__.update(num_workers=workers, persistent_workers=True, prefetch_factor=depth)
@@ -143,7 +144,7 @@ class _Running(NamedTuple):
     num_workers: int
 
 
-def _start(loader: DataLoader, count: int | None, seed: int) -> _Running:
+def _start(loader: DataLoader[Any], count: int | None, seed: int) -> _Running:
     start = WorkerStart(loader.dataset, loader.num_workers, loader.worker_init_fn, seed)
     context = loader.multiprocessing_context
     forks = context.get_start_method() == "fork" if context else sys.platform == "linux"
@@ -162,7 +163,7 @@ def _start(loader: DataLoader, count: int | None, seed: int) -> _Running:
     )
 
 
-def _output(loader: DataLoader) -> Output | None:
+def _output(loader: DataLoader[Any]) -> Output | None:
     if loader.pin_memory and not torch.accelerator.is_available():
         warnings.warn("pin_memory is set, but there is no accelerator to pin for", stacklevel=4)
     elif loader.pin_memory and torch.accelerator.current_accelerator().type != "mps":
@@ -171,13 +172,14 @@ def _output(loader: DataLoader) -> Output | None:
 
 
 class _Batches:
-    def __init__(self, loader: DataLoader, running: _Running, progress: Progress) -> None:
+    def __init__(self, loader: DataLoader[Any], running: _Running, progress: Progress) -> None:
         self._loader, self._session, self._progress = loader, running.session, progress
         running.session.end_epoch()
         running.slot.draws = progress.sampling.draws
         self._delivery = running.session.start_epoch(0, progress.position)
         progress.locate = self._delivery.position
         self._elements = Elements(self._delivery, running.session)
+        self._given, self._promised = 0, internals.promised_length(loader)
 
     def __iter__(self) -> _Batches:
         return self
@@ -193,7 +195,7 @@ class _Batches:
         if not progress.finished:
             progress.draw_on_demand()
         try:
-            return next(self._elements)
+            batch = next(self._elements)
         except StopIteration:
             progress.finished = True
             if not self._loader.persistent_workers:
@@ -207,3 +209,11 @@ class _Batches:
             done = 0 if progress.is_iterable else self._delivery.position() or 0
             while progress.sampling.delivered < done:
                 progress.sampling.advance()
+        self._given += 1
+        if self._promised is not None and self._given > self._promised:
+            warnings.warn(
+                f"the iterable dataset's length was reported as {self._promised:,}, but it has given "
+                "more. Each worker has a copy of it; have them share it out by get_worker_info()",
+                stacklevel=2,
+            )
+        return batch

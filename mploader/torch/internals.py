@@ -11,6 +11,11 @@ def index_sampler(loader: Any) -> Any:
     return loader._index_sampler
 
 
+def promised_length(loader: Any) -> Any:
+    """What an iterable dataset said when `len(loader)` was called, or None."""
+    return loader._IterableDataset_len_called
+
+
 def pinned(element: Any) -> Any:
     return pin_memory.pin_memory(element)
 

@@ -1,5 +1,6 @@
 """Tensors through the rings, `output=` and `device=`."""
 
+import collections
 import ctypes
 import gc
 import os
@@ -186,3 +187,31 @@ def test_workers_never_open_the_gpu_and_pin_memory_pins():
     assert all(
         batch.is_pinned() for batch in DataLoader(range(8), 2, num_workers=1, pin_memory=True)
     )
+
+
+class Fields(dict):
+    pass
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_mappings_keep_their_type_and_reach_the_device(workers):
+    def make(_):
+        packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2)])
+        return Fields(a=np.ones(2)), collections.UserDict(b=np.ones(2)), packed
+
+    loader = Loader(Dataset.range(1).map(make), workers, output="torch", device="meta")
+    ((fields, user_dict, packed),) = loader
+    assert (type(fields), type(user_dict)) == (Fields, collections.UserDict)
+    assert fields["a"].is_meta and user_dict["b"].is_meta and packed.data.is_meta
+    assert packed.batch_sizes.tolist() == [1, 1]
+
+
+def test_jax_settings_of_the_consumers_thread_apply_with_workers(tmp_path):
+    source = """
+        import jax, numpy as np
+        from mploader import Dataset, Loader
+
+        with jax.enable_x64():
+            print(*{x.dtype for x in Loader(Dataset.from_tensor_slices(np.ones((9, 2))), 1, output="jax")})
+    """
+    assert python(script(tmp_path, source)).stdout.split() == ["float64"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import eventually, python, script, start_python
+from support.server import Server
 
 PIPELINES = """
     import os, time
@@ -37,6 +38,20 @@ PIPELINES = """
     number = 5
     stream = Dataset.range(64).filter(lambda x: x % 9).batch(2)
     in_lanes = stream.lanes(8)
+    cheap = Dataset.range(9999).filter(lambda x: x % 9 or str(x), name="odd").batch(64)
+    padded = Dataset.range(999).map(lambda x: [1] * (1 + x % 50)).padded_batch(50)
+
+    def large():
+        import numpy as np
+        image = np.ones(1 << 22, np.uint8)
+        return Dataset.range(999).map(lambda _: image)
+
+    def remote():
+        return Dataset.from_text(os.environ["URL"]).shuffle().batch(4)
+
+    def dropin():
+        from mploader.torch import DataLoader
+        return DataLoader(range(50), 5, shuffle=True, collate_fn=nap)
 """
 
 
@@ -166,6 +181,44 @@ def test_profile_tells_a_slow_worker_and_a_slow_consumer(mploader):
     result = profile(mploader, "waiting", "--workers=0,1,2", "--step-ms=50")
     assert (result["bound_by"], result["bottleneck"][:6]) == ("consumer", "[bold]")
     assert profile(mploader, "spinning", "--workers=1")["bottleneck"] == "map(spin)"
+
+
+@pytest.mark.parametrize(
+    ("name", "phrases"),
+    [
+        ("cheap", ["odd is called for each row", "batched=True", "On 8 ranks", "lanes(8)"]),
+        ("padded", ["padded_batch gives is padding", "batch_by_size", "batches a second"]),
+        ("waiting", ["threads=64", "ms a sample"]),
+        ("large", ["Sending results takes", "elements a second"]),
+        ("dropin", ["DataLoader(range)", "ms a batch", "Bound by waiting"]),
+    ],
+)
+def test_profile_names_the_cure(mploader, name, phrases):
+    verdict = " ".join(profile(mploader, name, "--workers=0,1")["verdict"])
+    assert [phrase for phrase in phrases if phrase not in verdict] == [], verdict
+
+
+def test_profile_names_slow_remote_reads(mploader, tmp_path, monkeypatch):
+    (tmp_path / "lines.txt").write_text(("x" * 99_999 + "\n") * 300)
+    with Server(tmp_path, 0.05) as server:
+        monkeypatch.setenv("URL", f"{server.url}/lines.txt")
+        verdict = " ".join(profile(mploader, "remote", "--workers=1", "--seconds=1")["verdict"])
+    assert "Remote reads bring" in verdict and "cache_dir" in verdict, verdict
+
+
+def test_profile_tells_busy_cores_from_waiting(mploader):
+    cores = os.sched_getaffinity(0)
+    spin = "import os; os.sched_setaffinity(0, [{}])\nwhile True: pass"
+    hogs = [start_python("-c", spin.format(core)) for core in sorted(cores)[:2] * 2]
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    try:
+        result = profile(mploader, "spinning", "--workers=0")
+    finally:
+        os.sched_setaffinity(0, cores)
+        for hog in hogs:
+            hog.kill()
+            hog.wait()
+    assert result["bound_by"] == "cpu" and "other processes hold the cores" in result["verdict"][0]
 
 
 JOB = """

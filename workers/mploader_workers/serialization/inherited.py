@@ -46,7 +46,9 @@ def reduce_shared(value: Any) -> Any:
         return NotImplemented
     package = reducer.__module__.partition(".")[0]
     if package == "torch":
-        shared = hasattr(value, "is_shared") and value.device.type == "cpu" and value.is_shared()
+        # Every public method of a TypedStorage warns that it is deprecated.
+        plain = getattr(value, "_untyped_storage", value)
+        shared = hasattr(plain, "is_shared") and plain.device.type == "cpu" and plain.is_shared()
     elif reducer.__module__ == "multiprocessing.sharedctypes":
         shared = hasattr(value, "_wrapper")  # The type serves for ordinary values too.
     else:  # Not sockets, on which workers would talk over one another.
