@@ -116,7 +116,8 @@ class AgreedSteps(Stream):
                     yield pause
                 elif allowed > 0 and ahead.held:
                     yield ahead.release(allowed // self.world_size)
-                elif standing.least_is_final and not self.pads:
+                elif standing.least_is_final and not self.pads and (allowed <= 0 or ahead.ended):
+                    # In an epoch that is run again, the end is known before anything is read.
                     yield from self._warn_of_loss(ahead, standing, context)
                     return
                 elif ahead.fatal and not ahead.held:

@@ -13,7 +13,7 @@ from mploader import Dataset, Loader
 from mploader.graph import Chunk, Context
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution, number_ops
-from mploader.ops import pack
+from mploader.ops.sequences import pieces
 from support import exact, plain, read
 
 both_ways = pytest.mark.parametrize("workers", [0, 2])
@@ -268,7 +268,7 @@ def test_pack_gives_the_same_rows_by_the_column_and_one_by_one(seed, monkeypatch
     dataset = rows.pack(5).ignore_errors().random_map(lambda row, draws: (row, draws.random()))
     with Loader(dataset, 0) as loader:
         by_the_column = [(exact(row), loader.state_dict()) for row in loader]
-    monkeypatch.setattr(pack, "_ragged_fields", lambda column: None)
+    monkeypatch.setattr(pieces, "ragged_fields", lambda column: None)
     with Loader(dataset, 0) as loader:
         assert [(exact(row), loader.state_dict()) for row in loader] == by_the_column
 

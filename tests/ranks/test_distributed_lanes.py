@@ -99,6 +99,8 @@ SCENARIOS = """
             warnings.simplefilter("always")
             with Loader(uneven, rank % 2, distributed=True, remainder=remainder) as loader:
                 epochs = [steps(loader), steps(loader)]
+                loader.set_epoch(1)  # The ranks know where this one ends before they have read it.
+                epochs.append(steps(loader))
                 first = steps(loader, 14 if remainder == "pad" else 7)
                 state = loader.state_dict(gather=True)
             with Loader(uneven, 1, distributed=True, remainder=remainder) as loader:
@@ -142,9 +144,9 @@ def test_finite_lanes_end_together_whatever_a_rank_does(framework, tmp_path):
         assert output.rstrip().endswith("}") and "terminate" not in errors, errors
         found = json.loads(output.splitlines()[-1])
         own = [[x, False] for x in range(rank, 6 * [30, 20, 5][rank], 3)]
-        assert found["keep"] == [[own] * 3, 0]
-        assert found["drop"] == [[own[:10]] * 3, 2 * (rank < 2)]  # One warning a loader.
-        assert found["pad"] == [[own + [[own[-1][0], True]] * (60 - len(own))] * 3, 0]
+        assert found["keep"] == [[own] * 4, 0]
+        assert found["drop"] == [[own[:10]] * 4, 2 * (rank < 2)]  # One warning a loader.
+        assert found["pad"] == [[own + [[own[-1][0], True]] * (60 - len(own))] * 4, 0]
         if rank < 2:
             assert "has closed its loader" in found["closes"]
         if rank < 2 and framework == "torch":

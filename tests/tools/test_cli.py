@@ -200,7 +200,7 @@ def test_profile_names_the_cure(mploader, name, phrases):
 
 def test_profile_names_slow_remote_reads(mploader, tmp_path, monkeypatch):
     (tmp_path / "lines.txt").write_text(("x" * 99_999 + "\n") * 300)
-    with Server(tmp_path, 0.05) as server:
+    with Server(tmp_path, 0.25) as server:
         monkeypatch.setenv("URL", f"{server.url}/lines.txt")
         verdict = " ".join(profile(mploader, "remote", "--workers=1", "--seconds=1")["verdict"])
     assert "Remote reads bring" in verdict and "cache_dir" in verdict, verdict

@@ -8,6 +8,7 @@ import pytest
 
 from mploader import Dataset, Loader
 from mploader.coordinator.autoscaler import Autoscaler, Rates
+from mploader.profiling.roles import Role
 from mploader.profiling.verdict import judge
 from support import eventually
 
@@ -93,7 +94,11 @@ def run(count, rate, busy, cpu, coordinator):
         "workers": [
             worker | {"index": i, "op_seconds": [1], "op_elements": [9]} for i in range(count)
         ],
-        "ops": [{"name": "op", "seconds": 1, "elements_in": 9, "elements_out": 9}],
+        "ops": [dict(name="op", seconds=1, elements_in=9, elements_out=9, tokens=0, padding=0)],
+        "elements": 9,
+        "transport_seconds": 0,
+        "queued_fraction": 0,
+        "remote": {"requests": 0},
         "consumer": {"wait_fraction": 1},
         "coordinator_cpu_fraction": coordinator,
         "step_seconds": 0,
@@ -109,5 +114,5 @@ def run(count, rate, busy, cpu, coordinator):
     ],
 )
 def test_the_verdict(runs, bound, count):
-    verdict = judge(runs, 0, cores=2)
+    verdict = judge(runs, [Role("map", "sample", "sample", True)], [], 0, cores=2)
     assert (verdict["bound_by"], verdict["recommended_workers"]) == (bound, count)

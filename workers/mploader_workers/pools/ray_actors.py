@@ -37,6 +37,10 @@ from mploader_workers.transport.channel import Payload, Serialized
 _IN_BAND_BYTES = 1 << 14
 _PLACEMENT_SECONDS = 15.0
 
+_outlived: list[object] = []
+"""References to a cluster that has been shut down. Ray ends the process if a thread drops one while
+another is still inside `ray.shutdown()`."""
+
 
 def _heartbeat_of(task: int) -> bytes:
     """A heartbeat that tells only the task, which stands in its first eight bytes."""
@@ -269,8 +273,10 @@ class RayPool:
         return Died(number, 1, _heartbeat_of(0), error=failure)
 
     def close(self) -> None:
-        # After ray.shutdown(), ray.kill would start a new cluster.
-        for handle in self._workers.values() if ray.is_initialized() else ():
+        if not ray.is_initialized():  # Then ray.kill would start a new cluster.
+            _outlived.append((self._job, self._workers))
+            self._workers = {}
+        for handle in self._workers.values():
             with suppress(Exception):
                 ray.kill(handle.actor)
         self._workers = {}

@@ -25,7 +25,7 @@ from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
 from mploader.sources.records.slab import Slab
 
 _SAMPLE_LINES = 100
-_SAMPLE_BYTES = 1 << 17
+_SAMPLE_BYTES = 100_000
 _MOST_HEADERS_KEPT = 64
 
 
