@@ -94,7 +94,16 @@ def run(count, rate, busy, cpu, coordinator):
         "workers": [
             worker | {"index": i, "op_seconds": [1], "op_elements": [9]} for i in range(count)
         ],
-        "ops": [dict(name="op", seconds=1, elements_in=9, elements_out=9, tokens=0, padding=0)],
+        "ops": [
+            {
+                "name": "op",
+                "seconds": 1,
+                "elements_in": 9,
+                "elements_out": 9,
+                "tokens": 0,
+                "padding": 0,
+            }
+        ],
         "elements": 9,
         "transport_seconds": 0,
         "queued_fraction": 0,

@@ -1,16 +1,16 @@
 """Elements from an Arrow array and its form; see `encode.py`."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from mploader.columns.arrow import arrow_of, numbers_of
+from mploader.columns.convert import concat
 from mploader.columns.text import TextColumn, as_objects
 from mploader.columns.types import (
     ARRAYS,
-    PYTHON,
+    Array,
     Column,
     Dense,
     Indices,
@@ -112,25 +112,22 @@ def _either(array: Any, forms: list[Form], classes: Classes) -> Column:
     return Rows([next(parts[index]) for index in which.tolist()])
 
 
-def row_reader(column: Column) -> Callable[[int], Any]:
-    """For a view: gives a copy of one row, in a small part of the time that `take` needs."""
-    if isinstance(column, Record):
-        fields, build = list(map(row_reader, column.fields)), column.layout.build
-        if column.layout.kind is dict:
-            pairs = list(zip(column.layout.keys, fields, strict=True))
-            return lambda row: {key: field(row) for key, field in pairs}
-        return lambda row: build([field(row) for field in fields])
-    if isinstance(column, Dense) and column.form == PYTHON:
-        return column.array.item
-    if isinstance(column, Dense) and column.form == ARRAYS:
-        array = column.array
-        return lambda row: array[row, ...].copy()
-    if isinstance(column, TextColumn):
-        return lambda row: column.array[row].as_py()
-    if isinstance(column, RaggedColumn) and isinstance(column.values, Dense):
-        values, offsets = column.values.array, column.offsets
-        if column.as_arrays:
-            return lambda row: values[offsets[row] : offsets[row + 1]].copy()
-        if column.values.form == PYTHON:
-            return lambda row: values[offsets[row] : offsets[row + 1]].tolist()
-    return lambda row: own_rows_of(column, np.array([row])).rows()[0]
+def scattered_rows(views: list[Any], rows: list[int]) -> Column:
+    """A copy of one row of each view, in a small part of the time that `take` needs for each."""
+    first, pairs = views[0], zip(views, rows, strict=True)
+    if isinstance(first, Record):
+        fields = zip(*(view.fields for view in views), strict=True)
+        return Record(first.layout, [scattered_rows(list(f), rows) for f in fields], len(rows))
+    if isinstance(first, Dense):
+        return _joined([view.array[row : row + 1] for view, row in pairs], first)
+    if isinstance(first, TextColumn):
+        return Rows([view.array[row].as_py() for view, row in pairs])
+    if isinstance(first, RaggedColumn) and isinstance(first.values, Dense):
+        runs = [view.values.array[view.offsets[row] : view.offsets[row + 1]] for view, row in pairs]
+        offsets = offsets_of(list(map(len, runs)))
+        return RaggedColumn(_joined(runs, first.values), offsets, first.as_arrays)
+    return concat([own_rows_of(view, np.array([row])) for view, row in pairs])
+
+
+def _joined(arrays: list[Array], like: Dense) -> Dense:
+    return Dense(np.concatenate(arrays, dtype=like.array.dtype), like.form)

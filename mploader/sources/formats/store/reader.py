@@ -1,16 +1,15 @@
 """Rows from one file of a store."""
 
 import mmap
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mploader.columns.arrow import arrow_of
 from mploader.columns.convert import concat
-from mploader.columns.types import Column, Indices, Rows
+from mploader.columns.types import Column, Indices
 from mploader.sources.formats.store.classes import Classes
-from mploader.sources.formats.store.decode import decode, is_view, own_rows_of, row_reader
+from mploader.sources.formats.store.decode import decode, is_view, own_rows_of, scattered_rows
 from mploader.sources.formats.store.part import Part, check_batch, elements_in, schema_of
 from mploader.sources.io import recent
 from mploader.sources.io.files import File
@@ -23,7 +22,6 @@ _FEW_ROWS = 8
 class _Batch(NamedTuple):
     array: Any
     view: Column | None
-    row: Callable[[int], Any] | None
 
 
 class _Mapped(NamedTuple):
@@ -46,11 +44,8 @@ class PartReader:
         used, firsts = np.unique(numbers, return_index=True)
         batches = self._mapped(used.tolist()) if self._may_map else self._read(used.tolist())
         if self._is_view and len(rows) < _FEW_ROWS * len(used):
-            readers = {
-                number: batch.row for number, batch in zip(used.tolist(), batches, strict=True)
-            }
-            pairs = zip(numbers.tolist(), places.tolist(), strict=True)
-            return Rows([readers[number](place) for number, place in pairs])  # type: ignore[misc]
+            views = dict(zip(used.tolist(), (batch.view for batch in batches), strict=True))
+            return scattered_rows([views[number] for number in numbers.tolist()], places.tolist())
         return concat(list(map(self._take, batches, np.split(places, firsts[1:]))))
 
     def _take(self, batch: _Batch, places: Indices) -> Column:
@@ -61,10 +56,9 @@ class PartReader:
 
     def _opened(self, data: Any) -> _Batch:
         array = elements_in(self.part, self._schema, data)
-        if not self._is_view:
-            return _Batch(array, None, None)
-        view = decode(array, self.part.form, self._classes)
-        return _Batch(array, view, row_reader(view))
+        return _Batch(
+            array, decode(array, self.part.form, self._classes) if self._is_view else None
+        )
 
     def _mapped(self, numbers: list[int]) -> list[_Batch]:
         memory, kept = recent.descriptors.get(
