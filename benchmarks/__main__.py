@@ -34,7 +34,7 @@ def measure(workload, module, variant, share):
 
 def run_workload(workload, loaders, repeats):
     entries = [
-        (name, variant, LOADERS[name].shares.get(workload, 1))
+        (name, variant, LOADERS[name].share(workload, variant))
         for name in loaders
         for variant, suited in LOADERS[name].variants.items()
         if workload in suited

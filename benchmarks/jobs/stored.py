@@ -31,8 +31,8 @@ def our_store():
     return epochs_of(Dataset.load(files() / "store").shuffle().batch(BATCH))
 
 
-def with_datasets(as_arrow):
-    """Each worker call reads a whole batch. The fastest way leaves its formatters out."""
+def with_datasets(as_arrow, at_once=1, workers=WORKERS):
+    """Each worker call reads `at_once` whole batches. The fastest way leaves its formatters out."""
     import datasets
     from torch.utils import data
 
@@ -46,16 +46,22 @@ def with_datasets(as_arrow):
         values = batch["input_ids"].combine_chunks().flatten().to_numpy()
         return {"input_ids": values.reshape(-1, LENGTH)}
 
-    sampler = data.BatchSampler(data.RandomSampler(rows), BATCH, drop_last=False)
+    sampler = data.BatchSampler(data.RandomSampler(rows), at_once * BATCH, drop_last=False)
     loader = data.DataLoader(
         rows,
         None,
         sampler=sampler,
-        num_workers=WORKERS,
-        persistent_workers=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
         collate_fn=collate,
     )
-    return lambda: loader
+    if at_once == 1:
+        return lambda: loader
+    return lambda: (
+        {"input_ids": batch}
+        for block in loader
+        for batch in block["input_ids"].reshape(-1, BATCH, LENGTH)
+    )
 
 
 def our_tokens():
@@ -94,6 +100,8 @@ JOBS = [
             "mploader": our_store,
             "datasets": partial(with_datasets, False),
             "datasets, as Arrow": partial(with_datasets, True),
+            "datasets, as Arrow, 8 batches at once": partial(with_datasets, True, 8),
+            "datasets, as Arrow, no workers": partial(with_datasets, True, 8, 0),
         },
         tally,
     ),

@@ -104,13 +104,15 @@ def cut(columns, size):
         yield {name: column[start : start + size] for name, column in columns.items()}
 
 
-def open_csv_loop():
+def csv_loop(whole_files):
+    """`open_csv` parses on one thread. `read_csv` uses all cores, but holds a whole file."""
     import pyarrow as pa
     from pyarrow import csv
 
     options = csv.ConvertOptions(column_types=dict.fromkeys(NAMES, pa.float32()))
     for path in files("csv"):
-        for block in csv.open_csv(path, convert_options=options):
+        source = (csv.read_csv if whole_files else csv.open_csv)(path, convert_options=options)
+        for block in source.to_batches() if whole_files else source:
             yield from cut(as_arrays(block), BATCH)
 
 
@@ -120,23 +122,32 @@ def record_batches(kind, size):
     return (batch for path in files(kind) for batch in parquet.ParquetFile(path).iter_batches(size))
 
 
-def iter_batches_loop(at_once):
-    for block in record_batches("parquet", at_once):
+def scanned_batches(kind, size):
+    """Decodes ahead on all cores. Its default, to read much further ahead, is slower."""
+    from pyarrow import dataset
+
+    return dataset.dataset(files(kind)).to_batches(
+        batch_size=size, batch_readahead=2, fragment_readahead=1
+    )
+
+
+def parquet_loop(read, at_once):
+    for block in read("parquet", at_once):
         yield from cut(as_arrays(block), BATCH)
 
 
-def permuting_loop():
+def permuting_loop(read):
     rng = np.random.default_rng(0)
-    for block in record_batches("parquet", BUFFER):
+    for block in read("parquet", BUFFER):
         order = rng.permutation(len(block))
         yield from cut({name: column[order] for name, column in as_arrays(block).items()}, BATCH)
 
 
-def clicks_loop():
+def clicks_loop(read):
     from pyarrow import compute
 
     rng = np.random.default_rng(0)
-    for block in record_batches("clicks", BUFFER):
+    for block in read("clicks", BUFFER):
         kept = np.flatnonzero(compute.greater(block["f0"], 0.1).to_numpy(zero_copy_only=False))
         block = block.take(rng.permutation(kept))
         columns = as_arrays(block.select(NAMES))
@@ -149,12 +160,20 @@ def clicks_loop():
 
 
 def with_tfdata():
+    """Each file is batched and parsed on its own, so only whole batches pass between threads."""
     import tensorflow as tf
 
     schema = dict.fromkeys(NAMES, tf.io.FixedLenFeature([], tf.float32))
-    records = tf.data.TFRecordDataset(files("tfrecord"), buffer_size=1 << 20).batch(BATCH)
-    parsed = records.map(lambda batch: tf.io.parse_example(batch, schema), tf.data.AUTOTUNE)
-    return parsed.prefetch(tf.data.AUTOTUNE).as_numpy_iterator
+
+    def read(path):
+        records = tf.data.TFRecordDataset(path, buffer_size=1 << 20).batch(BATCH)
+        return records.map(lambda batch: tf.io.parse_example(batch, schema))
+
+    paths = tf.data.Dataset.from_tensor_slices(files("tfrecord"))
+    parsed = paths.interleave(read, WORKERS, num_parallel_calls=WORKERS)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return parsed.prefetch(2 * WORKERS).with_options(options).as_numpy_iterator
 
 
 def tally(batch):
@@ -173,15 +192,24 @@ def job(name, kind, ours, peers):
     return Job(name, partial(files, kind), {"mploader": ours} | peers, tally)
 
 
+def with_each_reader(loop):
+    return {
+        "pyarrow": partial(loop, record_batches),
+        "pyarrow, scanner": partial(loop, scanned_batches),
+    }
+
+
+CSV_LOOPS = {"pyarrow": partial(csv_loop, False), "pyarrow, whole files": partial(csv_loop, True)}
 PARQUET_LOOPS = {
-    "pyarrow": partial(iter_batches_loop, BATCH),
-    "pyarrow, 64 batches at once": partial(iter_batches_loop, 64 * BATCH),
+    "pyarrow": partial(parquet_loop, record_batches, BATCH),
+    "pyarrow, 64 batches at once": partial(parquet_loop, record_batches, 64 * BATCH),
+    "pyarrow, scanner": partial(parquet_loop, scanned_batches, GROUP),
 }
 JOBS = [
-    job("csv", "csv", our_csv, {"pyarrow": open_csv_loop}),
+    job("csv", "csv", our_csv, CSV_LOOPS),
     job("parquet", "parquet", our_parquet, PARQUET_LOOPS),
-    job("mixed", "parquet", partial(our_parquet, BUFFER), {"pyarrow": permuting_loop}),
-    job("clicks", "clicks", our_clicks, {"pyarrow": clicks_loop}),
+    job("mixed", "parquet", partial(our_parquet, BUFFER), with_each_reader(permuting_loop)),
+    job("clicks", "clicks", our_clicks, with_each_reader(clicks_loop)),
     Job(
         "tfrecord",
         partial(files, "tfrecord"),

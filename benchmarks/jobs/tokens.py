@@ -3,13 +3,14 @@
 import functools
 import json
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import workloads
 from benchmarks.jobs.job import WORKERS, Job, epochs_of, folder_of
+from benchmarks.loaders import plain
 
 FILES, LENGTH, BATCH, LANES = 16, 1024, 8, 16
 FILE_BYTES = 6 << 20
@@ -87,18 +88,19 @@ def by_hand(paths):
     yield np.concatenate(held)[None]
 
 
-def with_torch(ranks, as_arrays):
+def with_torch(ranks, as_arrays, at_once=1):
     import torch
     from torch.utils import data
 
     class Own(data.IterableDataset):
         def __iter__(self):
-            return by_hand(corpus(ranks)[::ranks][data.get_worker_info().id :: WORKERS])
+            own = by_hand(corpus(ranks)[::ranks][data.get_worker_info().id :: WORKERS])
+            return own if at_once == 1 else plain.batches(own, at_once)
 
     # A small array goes through a pipe in less time than a tensor takes through shared memory.
-    options = {"collate_fn": np.asarray} if as_arrays else {}
+    options = {"collate_fn": np.asarray if at_once == 1 else list} if as_arrays else {}
     loader = data.DataLoader(Own(), None, num_workers=WORKERS, persistent_workers=True, **options)
-    return lambda: map(torch.as_tensor, loader)
+    return lambda: map(torch.as_tensor, loader if at_once == 1 else chain.from_iterable(loader))
 
 
 def tally(batch):
@@ -114,6 +116,7 @@ JOBS = [
             "mploader": partial(ours, ranks),
             "torch": partial(with_torch, ranks, False),
             "torch, sending arrays": partial(with_torch, ranks, True),
+            "torch, sending 16 arrays at once": partial(with_torch, ranks, True, 16),
         },
         tally,
         same_data=ranks == 1,

@@ -16,6 +16,9 @@ class Contender(NamedTuple):
     """Where a whole epoch would take many seconds, the part of the data that it is given."""
     is_peer: bool = True
 
+    def share(self, workload, variant):
+        return 1 if variant == "in chunks" else self.shares.get(workload, 1)
+
 
 LOADERS = {
     "mploader": Contender("ours", {"default": (*BASIC, *SHAPES, "cuda")}, is_peer=False),
@@ -28,6 +31,7 @@ LOADERS = {
             "look-ahead": ("jpeg", "skew", "wide"),
             "arrays": ("small", "single", "text", "regroup", "step"),
             "batch sampler, arrays": ("table",),
+            "in chunks": ("single",),
         },
         _SHARES | {"table": 0.3, "regroup": 0.3},
     ),

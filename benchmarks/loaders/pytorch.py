@@ -1,10 +1,14 @@
 """torch.utils.data.DataLoader, with persistent workers."""
 
+from dataclasses import replace
+
 import torch
 from torch.utils import data
 
 from benchmarks import workloads as w
 from benchmarks.loaders import plain
+
+CHUNK = 1024
 
 
 class Mapped(data.Dataset):
@@ -31,7 +35,19 @@ def unchanged(batch):
     return batch
 
 
+def in_chunks(work):
+    """Single elements travel in batches, which the consumer takes apart."""
+    start_epoch = build(replace(work, batch=CHUNK), "arrays")
+    return lambda: (
+        {"x": x, "y": y}
+        for chunk in start_epoch()
+        for x, y in zip(chunk["x"], chunk["y"].tolist(), strict=True)
+    )
+
+
 def build(work, variant, kind=data.DataLoader):
+    if variant == "in chunks":
+        return in_chunks(work)
     options = {"num_workers": work.workers, "persistent_workers": True, "pin_memory": work.on_gpu}
     if variant == "look-ahead":
         options["prefetch_factor"] = work.look_ahead
