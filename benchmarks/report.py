@@ -93,6 +93,7 @@ def _job_comparison(rows):
         f"{ours.rate:,.0f}",
         f"{best.rate:,.0f}",
         ours.against(best),
+        ours.against(peers[0]) if len(peers) > 1 else "-",
         f"{1 / ours.middle('own cpu a batch'):,.0f}",
     ]
 
@@ -121,6 +122,7 @@ def tables(runs):
         "mploader, per s",
         "Peer, per s",
         "Ratio",
+        "To its plainest form",
         "Ceiling, batches per s",
     ]
     parts = [(job_summary, jobs, 2), (summary, ratios, 1), (details, all_rows, 2)]

@@ -13,7 +13,8 @@ class Job(NamedTuple):
     name: str
     make_files: Callable
     loaders: dict[str, Callable]
-    """By name, ours first. Each builds a loader, and returns a function that starts an epoch."""
+    """By name: ours, the peer as it is usually written, and then tuned.
+    Each builds a loader, and returns a function that starts an epoch."""
     tally: Callable
     """For a batch: its number of elements, and a sum that does not depend on their order."""
     same_data: bool = True
