@@ -85,17 +85,29 @@ def _feistel(values: Keys, length: int, seeds: int | Keys) -> Keys:
     left_size, right_size = _U(-(-length // side)), _U(side)
     left = values // right_size
     right = values - left * right_size
-    half = _U(32)
+    is_worth_a_table = isinstance(seeds, int) and len(values) > 2 * side
     for number in range(_ROUNDS):
-        step = right ^ _words(digest(seeds, number))
-        step *= _U(_FIRST)
-        step ^= step >> half
-        step *= _U(_SECOND)
-        step >>= half
-        step *= left_size
-        step >>= half
+        key = _words(digest(seeds, number))
+        if is_worth_a_table:
+            table = _scrambled(np.arange(right_size, dtype=np.uint64), key, left_size)
+            step = table.take(right.view(np.int64), mode="clip")
+        else:
+            step = _scrambled(right, key, left_size)
         step += left
         # Reduces modulo left_size: below it, the subtraction wraps around to a huge value.
         np.minimum(step, step - left_size, out=step)
         left, right, left_size, right_size = right, step, right_size, left_size
     return left * right_size + right
+
+
+def _scrambled(values: Keys, key: Any, size: np.uint64) -> Keys:
+    """A hash of each value, below `size`."""
+    half = _U(32)
+    step: Keys = values ^ key
+    step *= _U(_FIRST)
+    step ^= step >> half
+    step *= _U(_SECOND)
+    step >>= half
+    step *= size
+    step >>= half
+    return step
