@@ -1,6 +1,32 @@
-"""What the examples in docstrings may use without importing it."""
+"""Which test files a run takes, and what the examples in docstrings may use without importing it."""
+
+import ast
 
 import pytest
+
+FRAMEWORKS = {"torch", "jax", "tensorflow", "transformers"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--frameworks",
+        choices=["with", "without"],
+        help="only the files that import a framework, or only the others",
+    )
+
+
+def imports_a_framework(path):
+    nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    names = [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    return any(FRAMEWORKS & set(name.split(".")) for name in names)
+
+
+def pytest_ignore_collect(collection_path, config):
+    wanted = config.getoption("frameworks")
+    if wanted and collection_path.suffix == ".py":
+        return imports_a_framework(collection_path) != (wanted == "with") or None
+    return None
 
 
 @pytest.fixture(autouse=True, scope="session")

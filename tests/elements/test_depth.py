@@ -39,7 +39,6 @@ def test_values_of_any_depth_travel(wrap, workers):
     held = Dataset.from_source([{"a": nest(5000, wrap)}] * 4)
     for dataset in [made, held, made.shuffle(2).map(lambda x: x).cache()]:
         assert list(map(depth_of, read(dataset, workers))) == [5001] * 4
-    assert list(map(depth_of, read(made, workers, output="torch"))) == [5001] * 4
 
 
 def test_deep_values_that_are_delivered_twice_are_copies():

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import gc
 import os
 
@@ -215,3 +216,14 @@ def test_jax_settings_of_the_consumers_thread_apply_with_workers(tmp_path):
             print(*{x.dtype for x in Loader(Dataset.from_tensor_slices(np.ones((9, 2))), 1, output="jax")})
     """
     assert python(script(tmp_path, source)).stdout.split() == ["float64"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_values_of_any_depth_are_converted(workers):
+    def nest(_):
+        return functools.reduce(lambda value, _: {"a": [(value, 1)]}, range(1700), np.arange(3))
+
+    (value,) = read(Dataset.range(1).map(nest), workers, output="torch", start_method="fork")
+    for _ in range(1700):
+        value = value["a"][0][0]
+    assert isinstance(value, torch.Tensor)
