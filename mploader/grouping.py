@@ -7,9 +7,9 @@ from typing import Any
 from typing_extensions import Self
 
 from mploader import arguments
-from mploader.columns.stack import Padding
+from mploader.columns.padding import Padding
 from mploader.graph.node import Pipeline
-from mploader.ops.batch import Batch, Group, PaddedBatch, RaggedBatch
+from mploader.ops.batch import Batch, ListBatch, PaddedBatch, RaggedBatch
 from mploader.ops.batched import form_for
 from mploader.ops.flat_map import FlatMap
 from mploader.ops.map import Map
@@ -50,7 +50,7 @@ class Grouping(Pipeline):
         [(array([1, 2]), array(['a', 'b'], dtype=object))]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
-        op, own_name = (Batch, name) if collate is None else (Group, None)
+        op, own_name = (Batch, name) if collate is None else (ListBatch, None)
         batches = self._then(op, own_name, size=size, drop_remainder=bool(drop_remainder))
         return batches._collated(collate, name)
 

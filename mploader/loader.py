@@ -229,7 +229,7 @@ def session_of(loader: Loader) -> Session:
     return loader._session
 
 
-def dataset_of(loader: Loader) -> Node:
+def root_of(loader: Loader) -> Node:
     """For our own tools: the whole of what it runs, for all ranks."""
     return loader._own.whole
 
@@ -252,7 +252,7 @@ def as_rank(loader: Loader, share: Share, group: Group | None, output: Output | 
 
 def as_first_rank(loader: Loader, world_size: int) -> Loader:
     """For our own tools: rank 0, with no others to agree with."""
-    remainder = share_of(loader).remainder if lanes_of(dataset_of(loader)) is None else "keep"
+    remainder = share_of(loader).remainder if lanes_of(root_of(loader)) is None else "keep"
     return as_rank(loader, Share(0, world_size, remainder), None, loader._session.settings.output)
 
 

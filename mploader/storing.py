@@ -39,7 +39,7 @@ class Storing(Pipeline):
         # Workers import this module, and have no use for the coordinator.
         from mploader.coordinator.autoscaler import chosen_workers
         from mploader.coordinator.pools import Settings
-        from mploader.ranks.saving import save
+        from mploader.ranks.store_writing import save
 
         if compression is not None:
             compression = arguments.one_of("compression", compression, COMPRESSIONS)

@@ -25,14 +25,14 @@ from mploader.cli.top import watch
 from mploader.coordinator.autoscaler import parse_workers
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
-from mploader.loader import Loader, dataset_of, session_of
+from mploader.loader import Loader, root_of, session_of
 from mploader.planning.explain import explain as explain_plan
 from mploader.planning.repeated_work import repeated_work
 from mploader.profiling import tables
 from mploader.profiling.page import page
 from mploader.profiling.trace import trace as trace_events
 from mploader.profiling.units import duration, rate
-from mploader.ranks import saving
+from mploader.ranks import store_writing
 from mploader.sharing import control
 from mploader.sources.formats.store.folder import Folder
 from mploader.storing import COMPRESSIONS
@@ -174,12 +174,12 @@ def show_elements(target: str, count: int, html: Path | None) -> None:
 def save(target: str, path: str, workers: int | str | None, compression: str | None) -> None:
     """Write TARGET's elements to a store. Run again after a kill, it goes on."""
     with targets.load(target, workers) as loader:
-        session, root = session_of(loader), dataset_of(loader)
+        session, root = session_of(loader), root_of(loader)
     settings, began = dataclasses.replace(session.settings, output=None), time.perf_counter()
     if is_endless(root) or not path:
         raise click.UsageError("name a folder for PATH, and a TARGET that ends: leave out repeat()")
     with progress_bar(root.cardinality if root.cardinality >= 0 else None) as update:
-        count = saving.save(
+        count = store_writing.save(
             root, Folder.at(path, None), session.size.choice, settings, compression, update
         )
     took = duration(time.perf_counter() - began)

@@ -14,7 +14,9 @@ import cloudpickle
 
 from mploader.dataset import Dataset
 from mploader.loader import Loader, as_first_rank
-from mploader.sources.formats.store.folder import MANIFEST, part_name
+from mploader.sources.formats.store.folder import Folder, part_name
+from mploader.sources.io.damage import reaching
+from mploader.sources.io.globbing import files_under
 
 _SOURCES: dict[str, Callable[[str], Dataset]] = {
     ".txt": Dataset.from_text,
@@ -99,15 +101,8 @@ def _data(path: str) -> Dataset:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes]
     if path.endswith(".py"):
         raise click.UsageError(f"name the pipeline too, as in {path}:dataset")
-    is_folder = os.path.isdir(path) or path.endswith("/")
-    if os.path.isfile(os.path.join(path, MANIFEST)) or os.path.isfile(
-        os.path.join(path, part_name(0))
-    ):
-        return Dataset.load(path)
-    if is_folder and ".parquet" not in suffixes and next(Path(path).rglob("*.parquet"), None):
-        return Dataset.from_parquet(path)
-    if is_folder and ".parquet" not in suffixes:
-        return Dataset.from_image_folder(path)
+    if os.path.isdir(path) or path.endswith("/"):
+        return _source_of_folder(path)(path)
     for suffix in reversed(suffixes):
         # Shards are often named like train.tfrecord-00001-of-00100.
         if (source := _SOURCES.get(suffix.partition("-")[0])) is not None:
@@ -116,6 +111,20 @@ def _data(path: str) -> Dataset:
         f"cannot tell what {path} is; give file.py:name, module:name, a store, a folder of images, "
         f"or a file ending in {' '.join(_SOURCES)}"
     )
+
+
+def _source_of_folder(path: str) -> Callable[[str], Dataset]:
+    with reaching(folder := Folder.at(path, None)):
+        if folder.manifest() is not None:
+            return Dataset.load
+    if ".parquet" in Path(path.lower()).suffixes:
+        return Dataset.from_parquet
+    files = [found.path for found in files_under(path, None) or ()]
+    if f"{folder.path}/{part_name(0)}" in files:
+        return Dataset.load  # Which says that the store is unfinished.
+    if any(file.endswith(".parquet") for file in files):
+        return Dataset.from_parquet
+    return Dataset.from_image_folder
 
 
 def _run_file(path: str) -> types.ModuleType:

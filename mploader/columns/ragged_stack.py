@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.columns.convert import to_columns
+from mploader.columns.padding import Mismatch
 from mploader.columns.stack import (
-    Mismatch,
     as_dicts,
     as_record,
     common_dtype,

@@ -22,9 +22,10 @@ from mploader.errors import Error
 from mploader.graph import Chunk, Context, Position
 from mploader.graph.chunk import EMPTY
 from mploader.graph.chunk_sizing import Limits
-from mploader.graph.context import Execution, Op
+from mploader.graph.context import Execution
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.node import Node, walk
+from mploader.graph.numbering import Op
 from mploader.planning.exchange import EXCHANGES
 from mploader.planning.planner import plan
 from mploader_workers.protocol import ClusterGone, Pool

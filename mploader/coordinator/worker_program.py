@@ -16,17 +16,18 @@ from mploader.determinism.captured_generators import reduce_global_generator
 from mploader.elements import tensors
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Context, Failure, Position, positions
+from mploader.graph.blame.failure import Severity, preview
+from mploader.graph.blame.heartbeat import Heartbeat
+from mploader.graph.blame.origins import Places, locate, places_of, remember_places
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.chunk_sizing import Limits, sparing_size
-from mploader.graph.context import Execution, Notice, number_ops
+from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
-from mploader.graph.failure import Severity, preview
-from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
 from mploader.graph.lane import Lane
 from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
+from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
-from mploader.graph.origins import Places, locate, places_of, remember_places
 from mploader.sources.remote.access import Access
 from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized
@@ -137,7 +138,7 @@ class OpenSplit:
         self._task = task
         self._opening: Serialized | None = opening
         self._places: Places = {}
-        self._execution = Execution(program.clock, unsent_places=self._places)
+        self._execution = Execution(program.clock, in_worker=True, unsent_places=self._places)
         self._chain = Chain()
         self._cursor: Cursor | None = None
         self._top: Node | None = None

@@ -13,9 +13,10 @@ from mploader.delivery.iterator import Delivery, Elements
 from mploader.delivery.output import Output
 from mploader.elements.spec import spec_of
 from mploader.graph import Context, Position
-from mploader.graph.context import Execution, number_ops
+from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
+from mploader.graph.numbering import number_ops
 from mploader.ops.slice import Take
 from mploader.sources.remote.access import Access
 from mploader.terminal import printable

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,76 +13,26 @@ from mploader.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.determinism.hashing import Keys
 from mploader.graph import positions
+from mploader.graph.blame.failure import Failure, Severity
+from mploader.graph.blame.origins import Place, Places, origins_in, remember_places
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
-from mploader.graph.failure import Failure, Severity
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import (
-    Identity,
     Indexed,
     Node,
     Stream,
-    early_children,
     indices_of,
     rows_at_once,
     starts_calls,
-    walk,
 )
-from mploader.graph.op_timing import OpClock, OpTimer, TimedCursor
-from mploader.graph.origins import Place, Places, origins_in, remember_places
+from mploader.graph.numbering import Op, Ops, number_ops
+from mploader.graph.op_timing import OpClock, TimedCursor
+from mploader.graph.overlap import StartedCalls, overlapped
 from mploader.graph.positions import Position
 
-_MOST_INNER_TIMERS = 256
 _FULL_SIZE_STREAMS = 16
-_STEPS_STARTED = 3
-
-
-@dataclass(eq=False)
-class Op:
-    """A node in one pipeline. `place` counts the random ops before it; `memo` is the node's own."""
-
-    number: int
-    place: int
-    timer: OpTimer
-    memo: dict[Any, Any] = field(default_factory=dict)
-
-
-Ops = dict[Identity, Op]
-
-
-def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
-    """An Op for each node under `root`. Inner datasets of one `outer` op share their timers."""
-    ops: Ops = {}
-    places = _places(root)
-    for node in walk(root):
-        if node.identity in ops:
-            continue
-        number = len(ops)
-        if outer is None:
-            timer = OpTimer(node.label)
-        elif (known := outer.inner.get((number, node.label))) is not None:
-            timer = known
-        else:
-            timer = OpTimer(f"{outer.label} > {node.label}", outer)
-            if len(outer.inner) < _MOST_INNER_TIMERS:  # Users may name ops after their elements.
-                outer.inner[number, node.label] = timer
-        ops[node.identity] = Op(number, places[node.identity], timer)
-    return ops
-
-
-def _places(root: Node) -> dict[Identity, int]:
-    """Each late input counts from a number of its own, so that adding one moves no other op."""
-    places: dict[Identity, int] = {}
-    parts = [(root, 0)]
-    for top, place in parts:
-        for node in walk(top, early_children):
-            if node.identity not in places:
-                places[node.identity] = place
-                place += node.traits.random
-                for index in range(len(node.inputs) - node.traits.late_inputs, len(node.inputs)):
-                    parts.append((node.inputs[index], int(hashing.digest(place, index)) >> 2))
-    return places
 
 
 def key_of_epoch(epoch: int) -> int:
@@ -94,13 +44,6 @@ class Notice(NamedTuple):
 
     text: str
     topic: str | None = None
-
-
-class StartedCalls(Protocol):
-    def wait(self) -> bool:
-        """For a moment. Returns whether all have ended."""
-
-    def cancel(self) -> None: ...
 
 
 def not_made(request: Request) -> Chunk:
@@ -136,7 +79,8 @@ class Execution:
     notices: list[Notice] = field(default_factory=list)
     copies_objects: bool = True
     """If not, the consumer gets the very objects that the user's code has returned."""
-    unsent_places: Places | None = None
+    in_worker: bool = False
+    unsent_places: Places = field(default_factory=dict)
     """In a worker: those that the coordinator may not know yet."""
 
     def take_notices(self) -> list[Notice]:
@@ -213,7 +157,7 @@ class Context(NamedTuple):
 
     def note_places(self, places: Places) -> None:
         remember_places(places)
-        if self.execution.unsent_places is not None:
+        if self.execution.in_worker:
             self.execution.unsent_places.update(places)
 
     def op(self, node: Node) -> Op:
@@ -259,7 +203,7 @@ class Context(NamedTuple):
 
     def open_range(self, node: Node, indices: range) -> Chunks:
         if starts_calls(node):
-            yield from self._replace(started={}, only_starts=False)._overlapped(node, indices)
+            yield from self._overlapped(node, indices)
             return
         steps = self.steps(node)
         while wanted := indices[: steps.size()]:
@@ -275,38 +219,23 @@ class Context(NamedTuple):
         return chunk.at(positions.counted(wanted.start, wanted.step))
 
     def _overlapped(self, node: Node, indices: range) -> Chunks:
-        """Starts each step's calls while the step before is under way, so that threads never run dry.
+        """To start a step, it is fetched with `only_starts`.
 
-        To start a step, it is fetched with `only_starts`. Ops with threads then begin their calls,
-        and they and all other ops give failures, on which nothing above does any work.
+        Ops with threads then begin their calls, and they and all other ops give failures, on which
+        nothing above does any work.
         """
-        steps, started, limits = self.steps(node), self.started, self.execution.limits
-        assert started is not None
-        queue: deque[tuple[range, list[StartedCalls]]] = deque()
-        try:
-            while indices or queue:
-                while indices and len(queue) < (1 if limits.one_at_a_time else _STEPS_STARTED):
-                    wanted, before = indices[: steps.size()], len(started)
-                    if not limits.one_at_a_time:
-                        self._replace(only_starts=True)._fetch_range(node, wanted)
-                    queue.append((wanted, list(started.values())[before:]))
-                    indices = indices[len(wanted) :]
-                wanted, its_calls = queue.popleft()
-                steps.begin()
-                for calls in its_calls:
-                    while not calls.wait():
-                        yield self.pause_for_threads
-                chunk = self._fetch_range(node, wanted)
-                steps.end(len(wanted), chunk.nbytes)
-                yield chunk
-        finally:
-            for calls in started.values():
-                calls.cancel()
+        started: dict[Any, StartedCalls] = {}
+        start, fetch = (
+            partial(self._replace(started=started, only_starts=only)._fetch_range, node)
+            for only in (True, False)
+        )
+        steps, limits = self.steps(node), self.execution.limits
+        return overlapped(indices, start, fetch, started, steps, limits, self.pause_for_threads)
 
     @property
     def pause_for_threads(self) -> Pause:
         """A worker ends its turn at a wait. Elsewhere, nobody would say when to ask again."""
-        return Pause.BUSY if self.execution.unsent_places is None else Pause.WAITING
+        return Pause.WAITING if self.execution.in_worker else Pause.BUSY
 
     def timed(self, node: Node, cursor: Cursor) -> Cursor:
         return TimedCursor(cursor, self.op(node).timer, self.execution.clock)

@@ -15,15 +15,15 @@ from mploader.elements.copying import IMMUTABLE, own, own_rows
 from mploader.elements.sizes import size_of
 from mploader.errors import CheckpointError, ElementTypeError
 from mploader.graph import positions
+from mploader.graph.blame.failure import Failure, Severity
+from mploader.graph.blame.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
+from mploader.graph.blame.origins import has_place
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reader, Reading
-from mploader.graph.failure import Failure, Severity
-from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.kernel import Kernel, Transformed, expanded
 from mploader.graph.node import Node, Pipeline, Traits, has_lanes
-from mploader.graph.origins import has_place
 from mploader.graph.positions import Position
 from mploader.graph.saving.fingerprint import InnerIdentity
 from mploader.graph.saving.position_shapes import COUNT, fits, optional

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Array, Rows
+from mploader.columns.types import Array, Indices, Rows
 from mploader.determinism import seeding
+from mploader.graph.blame.failure import Failure, Severity, preview
+from mploader.graph.blame.heartbeat import ELEMENT, NO_ELEMENT, tags
+from mploader.graph.blame.origins import locate, sharpener
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
-from mploader.graph.failure import Failure, Severity, preview
-from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.node import Node
-from mploader.graph.origins import locate, sharpener
 
 Function = Callable[..., Any]
 
@@ -36,6 +36,18 @@ def failure_at(
     failure = Failure(error, Severity.FATAL if fatal else Severity.ELEMENT, where)
     failure.sharpen = sharpener(int(origin))
     return failure
+
+
+def begin_call(context: Context, origins: Indices) -> None:
+    """Shows that one call on several elements begins, so that a crash or a stall names the first."""
+    heartbeat = context.execution.clock.heartbeat
+    heartbeat.enter(None)
+    heartbeat.words[ELEMENT] = tags(origins[:1])[0]
+
+
+def show_element(context: Context, tag: int = NO_ELEMENT) -> None:
+    """Shows which element is to blame for a crash or a stall from now on, by one of its `tags`."""
+    context.execution.clock.heartbeat.words[ELEMENT] = tag
 
 
 def call_each(

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mploader.columns.convert import concat, to_columns
+from mploader.columns.padding import Mismatch, Padding
 from mploader.columns.ragged_stack import (
     NULL_ADVICE,
     Form,
@@ -15,8 +16,6 @@ from mploader.columns.ragged_stack import (
     stack_ragged,
 )
 from mploader.columns.stack import (
-    Mismatch,
-    Padding,
     nullable_numbers,
     other_mappings,
     stack,
@@ -28,9 +27,9 @@ from mploader.elements.spec import Spec, with_dicts
 from mploader.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
+from mploader.graph.blame.origins import name_origin
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
-from mploader.graph.origins import name_origin
 from mploader.graph.user_calls import failure_at
 from mploader.ops.padding_share import count_batches
 
@@ -157,7 +156,7 @@ class RaggedBatch(Batch):
         return stack_ragged(column, size, self.form)
 
 
-class Group(Batch):
+class ListBatch(Batch):
     """Batches as lists of elements, for the user's own `collate`."""
 
     kind = "group"

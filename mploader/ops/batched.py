@@ -22,10 +22,9 @@ from mploader.elements.ragged import Ragged
 from mploader.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure
-from mploader.graph.failure import Severity, preview
-from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
+from mploader.graph.blame.failure import Severity, preview
 from mploader.graph.node import Node, Traits, schema_of
-from mploader.graph.user_calls import failure_at
+from mploader.graph.user_calls import begin_call, failure_at, show_element
 from mploader.ops.filter import Filter
 from mploader.ops.map import Map
 from mploader.sources.memory.tables import from_table_library
@@ -118,7 +117,7 @@ class _Calls:
             column, rows = to_columns(column.take(sound)), rows[sound]
         for places in rows_by_form(column, self._form) if len(rows) else ():
             self._run(column, places, rows[places])
-        self._context.execution.clock.heartbeat.words[ELEMENT] = NO_ELEMENT
+        show_element(self._context)
         result = concat([part for _, part in self._done])
         if len(self._done) > 1:
             result = result.take(np.argsort(np.concatenate([rows for rows, _ in self._done])))
@@ -133,9 +132,7 @@ class _Calls:
 
     def _run(self, column: Column, places: Indices, rows: Indices) -> None:
         """On the `places` of `column`, which are these `rows` of the chunk."""
-        heartbeat = self._context.execution.clock.heartbeat
-        heartbeat.enter(None)
-        heartbeat.words[ELEMENT] = tags(self._chunk.origins[rows[:1]])[0]
+        begin_call(self._context, self._chunk.origins[rows[:1]])
         try:
             # A copy, so that what the function changes reaches neither a second try nor the output.
             run = ragged_batch_of(column.take(places), self._form)

@@ -15,7 +15,7 @@ from mploader.graph.node import MAX_LENGTH, Stream
 from mploader.graph.positions import LazyPosition
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.shuffle import Reordering
-from mploader.ops.shuffle_store import Store, grown, new_store
+from mploader.ops.shuffle_slots import Slots, grown, new_slots
 
 _SWEEP_EVERY = 4
 _LEAST_ANCHOR_GAP = 1024
@@ -91,7 +91,7 @@ def _position(anchor: _Anchor, sent: int, rows: int) -> Position:
 
 
 class _Buffer:
-    """Each place names a slot of the store. After a resume, places not yet refilled name none.
+    """Each place names a slot, which holds its element. After a resume, places not yet refilled name none.
 
     New elements go into spare slots, and those of the elements that leave become spare.
     """
@@ -102,7 +102,7 @@ class _Buffer:
         self._slots: Indices = np.full(min(read, size), _NO_SLOT)
         self._spare: Indices = np.zeros(0, np.int64)
         self._slot_count = 0
-        self._store: Store | None = None
+        self._elements: Slots | None = None
         self._labels: Array = np.zeros((0, 2), np.int64)
         """The key and the origin in each slot."""
 
@@ -122,7 +122,9 @@ class _Buffer:
         reused, self._spare = self._spare[: len(chunk)], self._spare[len(chunk) :]
         fresh = self._slot_count + np.arange(len(chunk) - len(reused))
         slots, self._slot_count = np.concatenate([reused, fresh]), self._slot_count + len(fresh)
-        self._store = (self._store or new_store(chunk.column, self._used)).put(slots, chunk.column)
+        self._elements = (self._elements or new_slots(chunk.column, self._used)).put(
+            slots, chunk.column
+        )
         self._labels = grown(self._labels, slots)
         self._labels[slots, 0], self._labels[slots, 1] = chunk.keys.view(np.int64), chunk.origins
         return slots
@@ -131,10 +133,10 @@ class _Buffer:
         filled = slots != _NO_SLOT
         if not filled.all():
             return self._with_blanks(self._pop(slots[filled]) if filled.any() else EMPTY, filled)
-        assert self._store is not None
+        assert self._elements is not None
         self._spare = np.concatenate([self._spare, slots])
         keys, origins = self._labels.take(slots, axis=0).T.copy()
-        return Chunk(self._store.pop(slots), keys.view(np.uint64), origins)
+        return Chunk(self._elements.pop(slots), keys.view(np.uint64), origins)
 
     @staticmethod
     def _with_blanks(chunk: Chunk, filled: Array) -> Chunk:
@@ -181,4 +183,4 @@ class _Buffer:
             self._spare = self._spare[:0]
             step = max(1, min(4 * step, _DRAINED_AT_ONCE, step * chunk_bytes // chunk.nbytes))
             yield chunk
-        self._store = None  # It refers back to us, and should not wait for the collector.
+        self._elements = None  # It refers back to us, and should not wait for the collector.

@@ -15,9 +15,9 @@ from mploader.determinism.checkpoint import as_json, short_hash
 from mploader.elements.structure import Layout
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
+from mploader.graph.blame.origins import Place, places_of
 from mploader.graph.chunk import EMPTY
 from mploader.graph.node import Node
-from mploader.graph.origins import Place, places_of
 from mploader.graph.saving.fingerprint import InnerIdentity, fingerprint_of
 from mploader.ops.cache import Caching, copied
 from mploader.ops.content_key import content_key

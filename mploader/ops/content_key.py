@@ -13,8 +13,9 @@ import numpy as np
 
 from mploader.elements.tensors import reduce_tensor
 from mploader.graph import Context, Request
-from mploader.graph.context import Execution, number_ops
+from mploader.graph.context import Execution
 from mploader.graph.node import Node, walk
+from mploader.graph.numbering import number_ops
 from mploader.ops.sequences.rows import Packing
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices

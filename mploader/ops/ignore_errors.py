@@ -7,7 +7,7 @@ import numpy as np
 from mploader.columns.types import Rows
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
-from mploader.graph.failure import Severity
+from mploader.graph.blame.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.sources.file_source import FileSource

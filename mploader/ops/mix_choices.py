@@ -11,7 +11,7 @@ from mploader.determinism import hashing
 from mploader.elements.spec import INT64
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure, Request
-from mploader.graph.failure import preview
+from mploader.graph.blame.failure import preview
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
 from mploader.graph.saving.fingerprint import HasSchedule

@@ -3,7 +3,8 @@
 import numpy as np
 
 from mploader.columns.convert import to_columns
-from mploader.columns.stack import Padding, as_dicts, stack
+from mploader.columns.padding import Padding
+from mploader.columns.stack import as_dicts, stack
 from mploader.columns.types import Column, Dense, Indices, RaggedColumn, Record, Rows
 from mploader.graph import Context
 from mploader.graph.node import Node

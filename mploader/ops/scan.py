@@ -6,7 +6,7 @@ from typing import Any
 from mploader.elements.copying import own
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
-from mploader.graph.failure import preview
+from mploader.graph.blame.failure import preview
 from mploader.graph.kernel import Delegating, Kernel, Transformed, in_steps
 from mploader.graph.node import Traits
 from mploader.graph.positions import LazyPosition

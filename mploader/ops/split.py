@@ -51,6 +51,7 @@ def check_fixed_order(root: Node, op: str, also: tuple[type[Node], ...] = ()) ->
         if isinstance(node, also) or (
             node.traits.random and not isinstance(node, (Elementwise, FromSource))
         ):
+            label = "sample_from_datasets" if node.kind == "weighted_choices" else label
             raise ValueError(
                 f"{op} must come before {label}, after which an index is no longer one sample"
             )

@@ -16,12 +16,12 @@ from mploader.arguments import is_async
 from mploader.columns.types import Rows
 from mploader.determinism import seeding
 from mploader.graph import Chunk, Context, Position, Reader, Request
+from mploader.graph.blame.heartbeat import tags
 from mploader.graph.context import not_made
 from mploader.graph.cursor import Pause
-from mploader.graph.heartbeat import ELEMENT, tags
 from mploader.graph.kernel import Elementwise, Transformed
 from mploader.graph.node import Traits, starts_calls
-from mploader.graph.user_calls import failure_at
+from mploader.graph.user_calls import failure_at, show_element
 from mploader.ops.map import Map, RandomMap
 from mploader.sources.remote.access import current
 
@@ -102,12 +102,9 @@ class _Calls:
         self._ended = 0
         if (runner := memo.get(os.getpid())) is None:
             runner = memo[os.getpid()] = _Runner(node.fn, node.threads)
-        alone, words = (
-            context.execution.limits.one_at_a_time,
-            context.execution.clock.heartbeat.words,
-        )
+        alone = context.execution.limits.one_at_a_time
         for call, tag in zip(self._calls, self._tags, strict=True):
-            words[ELEMENT] = tag
+            show_element(context, tag)
             runner.start(call, alone)
             if alone:
                 call.future.result()
@@ -122,7 +119,7 @@ class _Calls:
             while self._ended < len(self._calls):
                 call = self._calls[self._ended]
                 if not call.future.done():
-                    clock.heartbeat.words[ELEMENT] = self._tags[self._ended]
+                    show_element(self._context, self._tags[self._ended])
                     is_suspect = call.began and perf_counter() - call.began > _SUSPECT_SECONDS
                     if not wait(
                         [call.future], None if is_suspect else max(0, deadline - perf_counter())

@@ -7,7 +7,7 @@ import numpy as np
 from mploader.elements.tensors import is_tensor
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunks, Context, Position, positions
-from mploader.graph.failure import preview
+from mploader.graph.blame.failure import preview
 from mploader.graph.node import Stream, Traits
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.graph.user_calls import call_each

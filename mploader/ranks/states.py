@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from mploader.determinism import checkpoint
 from mploader.errors import CheckpointError
-from mploader.graph.context import Context, Execution, number_ops
+from mploader.graph.context import Context, Execution
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Node
+from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
 from mploader.graph.saving.fingerprint import PipelineIdentity, check_evidence, check_position
 from mploader.graph.saving.position_shapes import COUNT, fits

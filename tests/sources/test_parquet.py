@@ -170,3 +170,12 @@ def test_damage_costs_the_same_rows_whatever_the_budget(tmp_path):
     ids = Dataset.from_parquet(path).ignore_errors().batch(60_000)
     ((small,), (large,)) = read(ids, 1, memory="100kB"), read(ids, 0)
     assert small["id"].tolist() == large["id"].tolist() == [*range(40_960), *range(50_000, 60_000)]
+
+
+@pytest.mark.parametrize("damaged", [0, 2])
+def test_a_damaged_file_in_a_partition_that_is_ruled_out_does_no_harm(damaged, tmp_path):
+    pq.write_to_dataset(pa.table({"k": [0, 1, 2], "x": [5, 6, 7]}), tmp_path, ["k"])
+    next(tmp_path.glob(f"k={damaged}/*")).write_bytes(b"junk")
+    assert plain(list(Dataset.from_parquet(tmp_path, filters=[("k", "=", 1)]))) == [
+        {"x": 6, "k": 1}
+    ]

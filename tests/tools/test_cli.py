@@ -5,8 +5,11 @@ import os
 import stat
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from mploader import Dataset
 from support import eventually, python, script, start_python
 from support.server import Server
 
@@ -263,3 +266,11 @@ def test_the_folder_is_private_and_stale_entries_go(mploader, tmp_path):
         "top", check=False, env=os.environ | {"MPLOADER_RUNTIME_DIR": str(tmp_path / "open")}
     )
     assert "mode 700" in result.stderr
+
+
+def test_the_url_of_a_folder_is_read_as_the_folder_is(mploader, tmp_path):
+    Dataset.from_source([{"saved": 1}]).save(tmp_path / "store", workers=0)
+    pq.write_to_dataset(pa.table({"day": [1], "clicks": [2]}), tmp_path / "table", ["day"])
+    for name, field in [("store", "saved"), ("table", "clicks")]:
+        for target in (name, f"{(tmp_path / name).as_uri()}/"):
+            assert field in mploader("show", target).stdout

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from mploader.columns.stack import Padding
+from mploader.columns.padding import Padding
 from mploader.columns.types import Column
 from mploader.errors import ElementError
 from mploader.graph import Context, Position

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.stack import Padding
+from mploader.columns.padding import Padding
 from mploader.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.errors import ElementError

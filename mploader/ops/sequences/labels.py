@@ -9,7 +9,7 @@ from mploader.columns.types import Column, Record, Rows
 from mploader.elements.structure import Layout
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunk, Context, Failure
-from mploader.graph.failure import preview
+from mploader.graph.blame.failure import preview
 from mploader.graph.kernel import Elementwise
 from mploader.graph.user_calls import call_each
 

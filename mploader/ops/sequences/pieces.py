@@ -23,9 +23,9 @@ from mploader.columns.types import (
 from mploader.elements.structure import Layout
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Position, Reader
+from mploader.graph.blame.failure import preview
 from mploader.graph.cursor import only
 from mploader.graph.expansion import Expansion
-from mploader.graph.failure import preview
 from mploader.graph.kernel import Transformed, expanded
 from mploader.graph.node import Node
 

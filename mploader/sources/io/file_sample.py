@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.blame.heartbeat import beat
 from mploader.graph.saving.position_shapes import anything, fits
 from mploader.sources.io.files import File
 from mploader.sources.remote.access import side_by_side
 from mploader.sources.remote.fetching import stat
 from mploader.sources.remote.file_system import FileSystem
-from mploader.sources.remote.stores import Entry
+from mploader.sources.remote.services import Entry
 from mploader.terminal import printable
 
 _END_BYTES = 4096

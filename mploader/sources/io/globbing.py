@@ -10,14 +10,14 @@ from itertools import chain, islice
 from typing import Any
 
 from mploader.errors import SourceError
-from mploader.graph.heartbeat import beat
+from mploader.graph.blame.heartbeat import beat
 from mploader.sources.io.compression import compression_of
 from mploader.sources.io.damage import may_pass, reaching
 from mploader.sources.io.files import File
 from mploader.sources.io.remote_glob import Found, remote_glob
 from mploader.sources.remote.access import side_by_side
 from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.stores import Entry
+from mploader.sources.remote.services import Entry
 
 MOST_EXPANSIONS = 1_000_000
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mploader.sources.remote.access import side_by_side
 from mploader.sources.remote.fetching import listing, stat
 from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.stores import Entry
+from mploader.sources.remote.services import Entry
 
 
 class Found(NamedTuple):

@@ -13,7 +13,7 @@ from mploader.columns.types import Column, Rows, offsets_of
 from mploader.elements.depth import with_whole_stack
 from mploader.errors import SourceError
 from mploader.graph import Context, Failure
-from mploader.graph.origins import Place
+from mploader.graph.blame.origins import Place
 from mploader.sources.io.compression import compression_hint
 from mploader.sources.io.damage import Damage, may_pass, source_error, source_failure
 from mploader.sources.io.files import File

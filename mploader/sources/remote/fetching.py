@@ -12,7 +12,7 @@ from mploader.sources.remote.access import Access, current
 from mploader.sources.remote.disk_cache import DiskCache, entry_name
 from mploader.sources.remote.file_system import FileSystem
 from mploader.sources.remote.retries import Changed, persisting
-from mploader.sources.remote.stores import Body, Entry, store_of
+from mploader.sources.remote.services import Body, Entry, service_of
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
@@ -61,21 +61,21 @@ class Remote(NamedTuple):
 
 
 def ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
-    store, access = store_of(system), current()
+    service, access = service_of(system), current()
 
     def attempt(patience: float) -> T:
-        access.count(requests=store.on_network)
+        access.count(requests=service.on_network)
         return request(path, patience)
 
-    return persisting(attempt, access, system.url_of(path), store.on_network)
+    return persisting(attempt, access, system.url_of(path), service.on_network)
 
 
 def stat(system: FileSystem, path: str) -> Entry:
-    return ask(system, path, store_of(system).stat)
+    return ask(system, path, service_of(system).stat)
 
 
 def listing(system: FileSystem, path: str) -> dict[str, Entry]:
-    return ask(system, path, store_of(system).list)
+    return ask(system, path, service_of(system).list)
 
 
 def _most_streams() -> int:
@@ -88,7 +88,7 @@ class Fetcher:
 
     def __init__(self, file: Remote, access: Access, window: int) -> None:
         self._file, self._access, self._window = file, access, window
-        self._store = store_of(file.system)
+        self._service = service_of(file.system)
         self._body: Body | None = None
         self._offset = self._end = 0
         self.is_wanted = True
@@ -102,7 +102,7 @@ class Fetcher:
         """Some of the bytes from `offset` to `end`, and at least one."""
         attempt = partial(self._read, offset, end)
         return persisting(
-            attempt, self._access, self._file.url, self._store.on_network, lambda: self.is_wanted
+            attempt, self._access, self._file.url, self._service.on_network, lambda: self.is_wanted
         )
 
     def _read(self, offset: int, end: int, patience: float) -> bytes:
@@ -114,7 +114,7 @@ class Fetcher:
                     raise ConnectionError(
                         f"the answer ended at byte {self._offset:,}, and not {self._end:,}"
                     )
-                self._access.count(bytes=len(data) * self._store.on_network)
+                self._access.count(bytes=len(data) * self._service.on_network)
                 start, self._offset = self._offset, self._offset + len(data)
                 if self._offset >= self._end:
                     self.close()
@@ -132,9 +132,9 @@ class Fetcher:
             _streams.add(self)
         else:
             end = min(end, offset + self._window)
-        self._access.count(requests=self._store.on_network)
+        self._access.count(requests=self._service.on_network)
         whole = (offset, end) == (0, file.size)
-        self._body = body = self._store.open(file.path, offset, None if whole else end, patience)
+        self._body = body = self._service.open(file.path, offset, None if whole else end, patience)
         self._offset, self._end = body.start, end
         size, version, _ = body.entry
         if size not in (None, file.size):
@@ -231,6 +231,6 @@ class CachedFetcher:
 
 
 def fetcher_for(file: Remote, access: Access, window: int) -> Fetcher | CachedFetcher:
-    if access.cache is not None and store_of(file.system).is_worth_caching:
+    if access.cache is not None and service_of(file.system).is_worth_caching:
         return CachedFetcher(file, access, access.cache, window)
     return Fetcher(file, access, window)

@@ -1,13 +1,10 @@
 """`from_parquet`."""
 
-import os
-import threading
-import warnings
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,25 +13,27 @@ from mploader.determinism.record_ids import record_ids
 from mploader.elements.spec import common
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Chunks, Context, Request, positions
+from mploader.graph.blame.origins import Place
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
 from mploader.graph.node import UNKNOWN, HasSchema, Node
-from mploader.graph.origins import Place
-from mploader.sources.formats.parquet.folders import Partition, find_parquet
 from mploader.sources.formats.parquet.ranges import column_spans, footer_of
 from mploader.sources.formats.parquet.selection import (
     Selection,
     Wanted,
     check_filters,
-    partition_table,
 )
-from mploader.sources.io.damage import Damage, lasting, may_pass, require, source_failure
-from mploader.sources.io.files import File
+from mploader.sources.formats.parquet.survey import (
+    Footer,
+    RowGroup,
+    rows_in,
+    selections_of,
+    survey_files,
+)
+from mploader.sources.io.damage import Damage, may_pass, require, source_failure
 from mploader.sources.io.recent import Recent
 from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
-from mploader.sources.remote.access import side_by_side
 from mploader.sources.remote.file_system import Options
-from mploader.terminal import printable
 
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""
@@ -43,99 +42,14 @@ _LEAST_RUN_BYTES, _MOST_RUN_ROWS = 1 << 20, 1 << 15
 _footers = Recent(lambda: 16)  # One may take megabytes.
 
 
-class RowGroup(NamedTuple):
-    rows: int
-    nbytes: int
-    is_ruled_out: bool = False
-    """It stays a block even so, or the order would depend on how well pyarrow reads statistics."""
-
-
-class _Footer(NamedTuple):
-    groups: list[RowGroup]
-    selection: Selection | Damage
-    partition: int
-
-
-def _rows_in(footer: _Footer | SourceError, groups: int | None = None) -> int:
-    """A file that cannot be read has one failure."""
-    return (
-        1
-        if isinstance(footer, SourceError)
-        else sum(group.rows for group in footer.groups[:groups])
-    )
-
-
-class _Survey:
-    """Reads footers. Files of one schema share a selection."""
-
-    def __init__(self, opener: Any, wanted: Wanted, partitions: list[Partition]) -> None:
-        self._opener, self._wanted, self._partitions = opener, wanted, partition_table(partitions)
-        self._selections: list[tuple[Any, Selection | Damage]] = []
-        self._lock = threading.Lock()
-
-    def _selection(self, schema: Any) -> Selection | Damage:
-        with self._lock:
-            for known in reversed(self._selections):
-                if known[0].equals(schema):
-                    return cast("Selection | Damage", known[1])
-            selection: Selection | Damage
-            try:
-                selection = Selection(self._wanted, schema, self._partitions)
-            except Damage as error:
-                selection = error
-            self._selections.append((schema, selection))
-            return selection
-
-    def footer(self, number: int, file: File) -> _Footer | SourceError | None:
-        """None if the filters rule out its partition."""
-        try:
-            if not self._may_have_rows(number):
-                return None
-            with footer_of(file) as stream:
-                parquet = self._opener(stream)
-                selection, footer = self._selection(parquet.schema_arrow), parquet.metadata
-                kept: Container[int] = range(footer.num_row_groups)
-                if isinstance(selection, Selection) and selection.tests_rows:
-                    kept = selection.groups_with_rows(stream, number)
-            groups = enumerate(map(footer.row_group, range(footer.num_row_groups)))
-            sizes = [
-                RowGroup(group.num_rows, group.total_byte_size, i not in kept)
-                for i, group in groups
-            ]
-            return _Footer(sizes, selection, number) if self._may_have_rows(number) else None
-        except Exception as error:
-            is_note = os.path.basename(file.path).startswith("_")
-            return lasting(
-                f"{file} (to leave out such files, pass their folder)" if is_note else file, error
-            )
-
-    def _may_have_rows(self, number: int) -> bool:
-        """Once any schema is known, so that the files that are ruled out need not be opened."""
-        known = next((each for _, each in self._selections if isinstance(each, Selection)), None)
-        return known is None or not self._wanted.has_filter or known.may_have_rows(number)
-
-
 def from_parquet(
     paths: Any, options: Options, hive: bool, wanted: Wanted, name: str | None
 ) -> Node:
     library = require("pyarrow.parquet", "pyarrow", "from_parquet")
     if wanted.has_filter:
         check_filters(wanted.filters)
-    files, partitions, left_out = find_parquet(paths, options, hive)
-    survey = _Survey(library.ParquetFile, wanted, partitions)
-    first = survey.footer(0, files[0])
-    found = [first, *side_by_side(survey.footer, range(1, len(files)), files[1:])]
-    if not (
-        kept := [
-            (file, footer) for file, footer in zip(files, found, strict=True) if footer is not None
-        ]
-    ):
-        raise SourceError(
-            f"filters rule out all {len(files):,} files; the first has {partitions[0]}"
-        )
-    files, footers = [file for file, _ in kept], [footer for _, footer in kept]
-    _check(files[0], footers, wanted, left_out)
-    counts = [len(footer.groups) if isinstance(footer, _Footer) else 1 for footer in footers]
+    files, footers = survey_files(paths, options, hive, wanted, library.ParquetFile)
+    counts = [len(footer.groups) if isinstance(footer, Footer) else 1 for footer in footers]
     return Parquet(
         inputs=over_blocks(sum(counts)),
         file_list=tuple(files),
@@ -147,43 +61,12 @@ def from_parquet(
     )
 
 
-def _selections(footers: Sequence[_Footer | SourceError]) -> list[Selection]:
-    found = dict.fromkeys(footer.selection for footer in footers if isinstance(footer, _Footer))
-    return [selection for selection in found if isinstance(selection, Selection)]
-
-
-def _check(
-    first: File, footers: Sequence[_Footer | SourceError], wanted: Wanted, left_out: list[str]
-) -> None:
-    selections = _selections(footers)
-    if (
-        not selections
-        and (wanted.has_filter or wanted.fill_nulls)
-        and isinstance(footers[0], _Footer)
-    ):
-        raise SourceError(f"{first}: {footers[0].selection}")
-    if wanted.columns is None and (
-        lost := [key for key in left_out if not any(key in each.schema for each in selections)]
-    ):
-        warnings.warn(
-            f"the paths have the partition column(s) {printable(lost)}, which these rows lack. Pass the "
-            'folder, or partitioning="hive".',
-            stacklevel=4,
-        )
-    if flat := [name for selection in selections for name in selection.flat_tensors]:
-        warnings.warn(
-            f"the tensor column {printable(repr(flat[0]))} comes as flat lists. "
-            "To keep its shape and dtype, pass arrays=True.",
-            stacklevel=4,
-        )
-
-
 class Parquet(BlockReader, HasSchema):
     """A block is a row group, and a place in it is a count of rows."""
 
     kind = "from_parquet"
 
-    footers: list[_Footer | SourceError]
+    footers: list[Footer | SourceError]
     """For each file; or why it cannot be read."""
     wanted_settings: str
     opener: Any
@@ -191,7 +74,7 @@ class Parquet(BlockReader, HasSchema):
 
     @cached_property
     def cardinality(self) -> int:
-        is_filtered = any(selection.tests_rows for selection in _selections(self.footers))
+        is_filtered = any(selection.tests_rows for selection in selections_of(self.footers))
         return UNKNOWN if is_filtered else self._rows_before[-1]
 
     @property
@@ -201,7 +84,7 @@ class Parquet(BlockReader, HasSchema):
     @property
     def schema(self) -> Any:
         """Field by field, as far as the files agree."""
-        schemas = [selection.schema for selection in _selections(self.footers)]
+        schemas = [selection.schema for selection in selections_of(self.footers)]
         keys = dict.fromkeys(key for schema in schemas for key in schema)
         return {
             key: common([schema[key] for schema in schemas if key in schema]) for key in keys
@@ -209,7 +92,7 @@ class Parquet(BlockReader, HasSchema):
 
     def _group(self, index: int, block: int) -> RowGroup:
         footer = self.footers[index]
-        return footer.groups[block] if isinstance(footer, _Footer) else RowGroup(1, 1)
+        return footer.groups[block] if isinstance(footer, Footer) else RowGroup(1, 1)
 
     def block_size(self, index: int, block: int) -> tuple[int, float]:
         rows, nbytes, _ = self._group(index, block)
@@ -220,7 +103,7 @@ class Parquet(BlockReader, HasSchema):
     ) -> Chunks:
         footer, file = self.footers[index], self.file_list[index]
         size, _, is_ruled_out = self._group(index, block)
-        first = _rows_in(footer, block) if block else 0
+        first = rows_in(footer, block) if block else 0
         row, wanted = 0, place or 0
 
         def chunk_of(column: Column, failed: bool = False) -> Chunk:
@@ -234,7 +117,7 @@ class Parquet(BlockReader, HasSchema):
         if wanted >= size or is_ruled_out:
             return
         try:
-            if not isinstance(footer, _Footer):
+            if not isinstance(footer, Footer):
                 raise SourceError(str(footer))
             if isinstance(selection := footer.selection, Damage):
                 raise Damage(str(selection))
@@ -254,7 +137,7 @@ class Parquet(BlockReader, HasSchema):
 
     @cached_property
     def _rows_before(self) -> list[int]:
-        return [0, *accumulate(map(_rows_in, self.footers))]
+        return [0, *accumulate(map(rows_in, self.footers))]
 
     def _runs(
         self, index: int, group: int, wanted: int, selection: Selection, context: Context
@@ -267,7 +150,7 @@ class Parquet(BlockReader, HasSchema):
         rows, nbytes, _ = self._group(index, group)
         row_bytes, partition = (
             max(1, nbytes // max(1, rows)),
-            cast(_Footer, self.footers[index]).partition,
+            cast(Footer, self.footers[index]).partition,
         )
         least = max(1, min(CHUNK_ELEMENTS, _LEAST_RUN_BYTES // row_bytes))
         room = context.chunk_bytes // (4 if context.fan_in > 1 else 2)
@@ -299,7 +182,7 @@ class Parquet(BlockReader, HasSchema):
         file, footer, group = self.file_list[index], self.footers[index], self._group(index, block)
         if file.remote is None or group.is_ruled_out or (place or 0) >= group.rows:
             return
-        if isinstance(footer, _Footer) and isinstance(footer.selection, Selection):
+        if isinstance(footer, Footer) and isinstance(footer.selection, Selection):
             with suppress(Exception):  # Reading the block will meet it again.
                 metadata = self._metadata(index, context)
                 file.prefetch(

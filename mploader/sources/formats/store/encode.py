@@ -38,7 +38,7 @@ from mploader.columns.types import (
 from mploader.elements import tensors
 from mploader.elements.structure import Layout
 from mploader.errors import ElementTypeError
-from mploader.graph.failure import preview
+from mploader.graph.blame.failure import preview
 from mploader.sources.formats.store.classes import class_name
 
 Form = list[Any]

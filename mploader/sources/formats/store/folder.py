@@ -15,7 +15,7 @@ from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File
 from mploader.sources.remote import fetching
 from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.stores import Entry, store_of
+from mploader.sources.remote.services import Entry, service_of
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -119,7 +119,7 @@ class Folder:
             self._ask(lambda fs: fs.rm_file(f"{self.path}/{name}"))
 
     def _ask(self, request: Callable[[Any], object]) -> None:
-        fetching.ask(self.system, self.path, lambda *_: request(store_of(self.system).fs))
+        fetching.ask(self.system, self.path, lambda *_: request(service_of(self.system).fs))
 
     @contextmanager
     def writing(self) -> Iterator[bool]:

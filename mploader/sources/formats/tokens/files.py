@@ -16,7 +16,7 @@ from mploader.sources.io.globbing import find, patterns_of
 from mploader.sources.remote import fetching
 from mploader.sources.remote.access import side_by_side
 from mploader.sources.remote.file_system import Options
-from mploader.sources.remote.stores import Entry
+from mploader.sources.remote.services import Entry
 
 
 class TokenFile(NamedTuple):

@@ -14,17 +14,17 @@ from mploader.columns.types import Array, Column, Dense, Indices, Record, Rows
 _LARGE_ROW_BYTES = 1 << 13
 
 
-class Store(Protocol):
+class Slots(Protocol):
     """Numbered slots, as many as are used. Each holds its own copy of an element."""
 
-    def put(self, slots: Indices, column: Column) -> "Store":
-        """Fills empty slots. Returns the store to use from now on, which is another if need be."""
+    def put(self, slots: Indices, column: Column) -> "Slots":
+        """Fills empty slots. Returns the slots to use from now on, which are others if need be."""
 
     def pop(self, slots: Indices) -> Column:
         """Empties them."""
 
 
-def new_store(column: Column, used: Callable[[], Indices]) -> Store:
+def new_slots(column: Column, used: Callable[[], Indices]) -> Slots:
     """One that suits such a column. `used` tells which slots were full before the current `put`."""
     if isinstance(column, Record):
         return _Fields(column, used)
@@ -50,7 +50,7 @@ class _Objects:
     def __init__(self) -> None:
         self._objects: Array = np.zeros(0, object)
 
-    def put(self, slots: Indices, column: Column) -> Store:
+    def put(self, slots: Indices, column: Column) -> Slots:
         self._objects = grown(self._objects, slots)
         self._objects[slots] = as_objects(detached_rows(column))
         return self
@@ -62,7 +62,7 @@ class _Objects:
 
 
 class _Uniform:
-    """Holds columns of one kind, and gives way to another store when it meets a second."""
+    """Holds columns of one kind, and gives way to other slots when it meets a second."""
 
     def __init__(self, model: Column, used: Callable[[], Indices]) -> None:
         self._kind, self._used = kind_of(model), used
@@ -73,12 +73,12 @@ class _Uniform:
     def pop(self, slots: Indices) -> Column:
         raise NotImplementedError
 
-    def put(self, slots: Indices, column: Column) -> Store:
+    def put(self, slots: Indices, column: Column) -> Slots:
         if kind_of(column) != self._kind and kind_of(column := to_columns(column)) != self._kind:
             is_columnar = isinstance(self, _Array) and isinstance(
-                new_store(column, self._used), (_Array, _Segments)
+                new_slots(column, self._used), (_Array, _Segments)
             )
-            other: Store = _Segments() if is_columnar else _Objects()
+            other: Slots = _Segments() if is_columnar else _Objects()
             if len(used := self._used()):
                 other = other.put(used, self.pop(used))
             return other.put(slots, column)
@@ -102,17 +102,17 @@ class _Array(_Uniform):
 class _Fields(_Uniform):
     def __init__(self, model: Record, used: Callable[[], Indices]) -> None:
         super().__init__(model, used)
-        self._layout, self._stores = (
+        self._layout, self._fields = (
             model.layout,
-            [new_store(field, used) for field in model.fields],
+            [new_slots(field, used) for field in model.fields],
         )
 
     def _put(self, slots: Indices, column: Record) -> None:
-        pairs = zip(self._stores, column.fields, strict=True)
-        self._stores = [store.put(slots, field) for store, field in pairs]
+        pairs = zip(self._fields, column.fields, strict=True)
+        self._fields = [own.put(slots, field) for own, field in pairs]
 
     def pop(self, slots: Indices) -> Column:
-        return Record(self._layout, [store.pop(slots) for store in self._stores], len(slots))
+        return Record(self._layout, [own.pop(slots) for own in self._fields], len(slots))
 
 
 class _Segment(NamedTuple):
@@ -134,7 +134,7 @@ class _Segments:
         self._rows: Indices = np.zeros(0, np.int64)
         """For each slot, the number of its row, or -1."""
 
-    def put(self, slots: Indices, column: Column) -> Store:
+    def put(self, slots: Indices, column: Column) -> Slots:
         segments, parts = (
             self._segments,
             [(own_objects(column.take(np.arange(len(column)))), slots)],

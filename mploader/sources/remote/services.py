@@ -1,4 +1,4 @@
-"""Single requests to a store, with no retries.
+"""Single requests to a service, with no retries.
 
 fsspec reads in blocks, with a request for each. For HTTP and S3, we use its session to read a range
 of any length as one stream.
@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.blame.heartbeat import beat
 from mploader.sources.remote.file_system import FileSystem
 
 _GATHERED_BYTES, _GATHERING_SECONDS = 1 << 19, 0.005
@@ -56,7 +56,7 @@ class Body(NamedTuple):
     close: Callable[[], None]
 
 
-class Store:
+class Service:
     """Any file system of fsspec's. Those below know more of theirs."""
 
     def __init__(self, system: FileSystem) -> None:
@@ -105,7 +105,7 @@ class Store:
         return Body(start, Entry(getattr(stream, "size", None)), read, stream.close)
 
 
-class _Streaming(Store):
+class _Streaming(Service):
     """Has an instance of its own, which all threads share."""
 
     def __init__(self, system: FileSystem, **options: Any) -> None:
@@ -256,17 +256,17 @@ class _S3(_Streaming):
         return self._body(start, entry, answer["Body"].read, answer["Body"].close)
 
 
-_stores: dict[tuple[int, str], Store] = {}
+_services: dict[tuple[int, str], Service] = {}
 """By process too. A fork keeps its parent's, since to close them would disturb the parent."""
 
 
-def store_of(system: FileSystem) -> Store:
+def service_of(system: FileSystem) -> Service:
     from fsspec.utils import tokenize
 
     key = os.getpid(), tokenize(system.kind, system.args, sorted(system.options.items()))
-    if (store := _stores.get(key)) is None:
+    if (service := _services.get(key)) is None:
         # A subclass may well change what it reads.
         name = f"{system.kind.__module__}.{system.kind.__name__}"
         kinds = {"fsspec.implementations.http.HTTPFileSystem": _Http, "s3fs.core.S3FileSystem": _S3}
-        store = _stores.setdefault(key, kinds.get(name, Store)(system))
-    return store
+        service = _services.setdefault(key, kinds.get(name, Service)(system))
+    return service

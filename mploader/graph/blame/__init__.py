@@ -1,0 +1,1 @@
+"""Whose fault it was: failures, the origins of elements, and what a dead worker was doing."""
