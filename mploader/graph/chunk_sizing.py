@@ -62,7 +62,16 @@ def sparing_size(done: int, least: int) -> int:
 class Steps:
     """Measures each step of one op, in order to size the next."""
 
-    __slots__ = ("_began", "_chunk_bytes", "_done", "_least", "_limits", "_most", "_sizer")
+    __slots__ = (
+        "_batched",
+        "_began",
+        "_chunk_bytes",
+        "_done",
+        "_least",
+        "_limits",
+        "_most",
+        "_sizer",
+    )
 
     def __init__(
         self,
@@ -75,7 +84,7 @@ class Steps:
     ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
         self._done = 0 if sparing else 4 * _MOST_ELEMENTS
-        self._least = least
+        self._least, self._batched = least, batched
         self._most = _MOST_ELEMENTS if batched else _STEP_ELEMENTS
 
     def _now(self) -> float:
@@ -83,7 +92,9 @@ class Steps:
         return time.thread_time() + perf_counter() * STEP_SECONDS / self._limits.turn_seconds / 2
 
     def size(self) -> int:
-        size = min(self._sizer.size, self._most, sparing_size(self._done, _FIRST_STEP_ELEMENTS))
+        # A step costs a batched op as much as thousands of rows do, so it spares time and not rows.
+        first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if self._batched else 0)
+        size = min(self._sizer.size, self._most, sparing_size(self._done, first))
         return self._limits.elements(max(size, self._least))
 
     def begin(self) -> None:

@@ -14,7 +14,7 @@ from mploader.trainer_states import State, from_all_ranks
 _FORMAT = 1
 
 
-def _rows_in(batch: Any) -> int:
+def rows_in(batch: Any) -> int:
     try:
         return int(find_batch_size(batch))
     except (TypeError, ValueError, IndexError):  # Its first value is no tensor with rows.
@@ -74,7 +74,7 @@ class PreparedLoader:
         try:
             while ahead is not None:
                 batch, self.real_rows = ahead
-                self.rows_given += _rows_in(batch) if self.real_rows is None else self.real_rows
+                self.rows_given += rows_in(batch) if self.real_rows is None else self.real_rows
                 if self._device is not None:
                     batch = send_to_device(batch, self._device, non_blocking=self._non_blocking)
                 ahead = next(steps, None)

@@ -14,12 +14,14 @@ import transformers
 from transformers.trainer_utils import has_length
 
 from mploader.dataset import Dataset
+from mploader.errors import CheckpointError
 from mploader.graph.node import has_lanes
-from mploader.hf.prepared import PreparedLoader
+from mploader.hf.prepared import PreparedLoader, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
 from mploader.loader import Loader, session_of
 
 STATE_FILE = "mploader_state.json"
+_STEPS = "batches an epoch and a step"
 _BATCHES_SORTED_TOGETHER = 50
 
 if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
@@ -38,6 +40,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self.batched = bool(batched)
         self._eval_dataloaders: dict[str, Any] = {}
         self._has_position = False
+        self._rows_of_loss: int | None = None
         super().__init__(*args, **options)
 
     def _get_dataloader(
@@ -63,11 +66,23 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             prepared = from_accelerates_own(self.accelerator, theirs, seed)
             if dataloader_key is not None and self.args.dataloader_persistent_workers:
                 self._eval_dataloaders[dataloader_key] = prepared
-        use_objects = self.args.eval_use_gather_object
-        self.gather_function = partial(
-            self.accelerator.gather_for_metrics, use_gather_object=use_objects
-        )
+        self.gather_function = self._gather
         return prepared
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        result = super().prediction_step(model, inputs, *args, **options)
+        loader = self.accelerator.gradient_state.active_dataloader
+        is_uneven = isinstance(loader, PreparedLoader) and loader.remainder < 0
+        self._rows_of_loss = rows_in(inputs) if is_uneven and result[0] is not None else None
+        return result
+
+    def _gather(self, data: Any) -> Any:
+        """A step gathers its loss first, repeated as for a full batch. It must count once a row."""
+        rows, self._rows_of_loss = self._rows_of_loss, None
+        return self.accelerator.gather_for_metrics(
+            data if rows is None else data[:1].repeat(rows),
+            use_gather_object=self.args.eval_use_gather_object,
+        )
 
     def _from_pipeline(
         self, dataset: Dataset, description: str, batch_size: int, is_training: bool, seed: int
@@ -128,7 +143,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)
         if isinstance(loader := self.callback_handler.train_dataloader, PreparedLoader):
-            state = loader.state_dict()
+            state = loader.state_dict() | {_STEPS: self._steps_in_an_epoch(loader)}
             if self.args.should_save:
                 Path(output_dir, STATE_FILE).write_text(json.dumps(state))
 
@@ -142,9 +157,24 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             if resume_from_checkpoint is not None and not self.args.ignore_data_skip:
                 path = Path(resume_from_checkpoint, STATE_FILE)
                 if path.exists():
-                    train_dataloader.load_state_dict(json.loads(path.read_text()))
+                    self._load_position(train_dataloader, json.loads(path.read_text()))
                     self._has_position = True
         return super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
+
+    def _steps_in_an_epoch(self, loader: PreparedLoader) -> list[int] | None:
+        """The batches of an epoch and of a step, from which the Trainer works out where a resume is."""
+        return [len(loader), self.args.gradient_accumulation_steps] if has_length(loader) else None
+
+    def _load_position(self, loader: PreparedLoader, state: dict[str, Any]) -> None:
+        loader.load_state_dict(state)
+        saved, own = state.get(_STEPS), self._steps_in_an_epoch(loader)
+        if saved and own and saved != own:
+            raise CheckpointError(
+                f"the checkpoint had {saved[0]:,} batches an epoch on each rank and {saved[1]} a step, "
+                f"and this run has {own[0]:,} and {own[1]}, so the Trainer would repeat or skip data. "
+                "Keep the ranks, the batch size and gradient_accumulation_steps, or pass "
+                "ignore_data_skip=True to start an epoch afresh."
+            )
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, PreparedLoader):

@@ -56,6 +56,22 @@ class FitLoop:
     def has_loaded_states(self) -> bool:
         return not self._loop._combined_loader_states_to_load
 
+    @property
+    def has_reloaded(self) -> bool:
+        """Whether this epoch, which is not the first, has asked for its loaders again."""
+        reloads = self._trainer.reload_dataloaders_every_n_epochs
+        return bool(
+            reloads and self._loop._last_train_dl_reload_epoch == self._trainer.current_epoch > 0
+        )
+
+    @property
+    def will_start_fetching(self) -> bool:
+        """At an epoch's start. After a resume, it goes on with the iterators that it has."""
+        return not (self._loop.is_resuming or self._epoch_loop.restarting)
+
+    def reload_if_due(self) -> None:
+        self._loop.setup_data()
+
     def start_fetching_again(self) -> None:
         iter(self._loop._data_fetcher)
 

@@ -46,6 +46,19 @@ def _stateful(trainer: Any) -> list[Any]:
     ]
 
 
+def _number_reloaded(trainer: Any) -> bool:
+    """A `Loader` that is made anew for each epoch would give the same order in all of them.
+
+    Returns whether there was one.
+    """
+    loop, kind = FitLoop(trainer), getattr(sys.modules.get("mploader.loader"), "Loader", ())
+    loaders = [each for each in loop.train_loaders if isinstance(each, kind) and loop.has_reloaded]
+    for loader in loaders:
+        # As without reloads, where Lightning's check that it is iterable uses up epoch 0.
+        loader.set_epoch(trainer.current_epoch + 1)
+    return bool(loaders)
+
+
 class Resuming:
     """The hooks of a callback."""
 
@@ -127,10 +140,16 @@ class Resuming:
                 loop.start_fetching_again()
         elif trainer.current_epoch > self._loaded["epoch"]:
             loop.forget_last_epoch()
+            loop.reload_if_due()  # It would do so next, and may then call no hook.
             self._load_next_epoch(trainer)
+            _number_reloaded(trainer)
             loop.start_fetching_again()
         else:
             loop.fetch_nothing()
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        if _number_reloaded(trainer) and not FitLoop(trainer).will_start_fetching:
+            FitLoop(trainer).start_fetching_again()
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         if self._loaded is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from mploader.graph.node import Node, walk
+from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.ignore_errors import IgnoreErrors
 from mploader.ops.lane_steps import LaneSteps
 from mploader.ops.lanes import Lanes
@@ -31,6 +32,8 @@ def repeated_work(root: Node) -> list[str]:
     named = ", ".join(labels[:_MOST_NAMED]) + " and more" * (len(labels) > _MOST_NAMED)
     size = shares[0].world_size
     remedy = f"End the pipeline with .lanes({size}), or a multiple of that, to divide it."
+    if any(isinstance(node, BufferShuffle) for node in nodes):
+        remedy += " Each lane has its own shuffle buffer, so make that smaller."
     if any(isinstance(node, IgnoreErrors) and node.input.indexed for node in nodes):
         remedy = "ignore_errors(replace=True) keeps the dataset indexed, and so divides it."
     return [f"every rank runs {named} on all of the data: {size:,} times the work in all. {remedy}"]

@@ -7,7 +7,7 @@ from mploader.profiling.roles import Role
 from mploader.profiling.units import duration, percent, size
 
 _CHEAP_CALL_SECONDS = 30e-6
-_WORTH_NAMING = 0.2
+_WORTH_NAMING = 0.15
 _MUCH_PADDING = 0.1
 _SMALL_REQUEST_BYTES = 1 << 18
 
@@ -18,13 +18,23 @@ def advice(run: Figures, ops: list[Figures], roles: list[Role], bound: str) -> I
         yield _of_remote_reads(run)
     elif bound == "waiting" and role.kind in ("map", "random_map"):
         yield f"If {top['name']} is thread-safe, pass threads=64 to it, so that its waits overlap."
-    for op, role in zip(ops, roles, strict=True):
-        is_cheap = op["seconds_per_element"] < _CHEAP_CALL_SECONDS
-        if bound != "consumer" and role.calls_by_row and is_cheap and op["share"] > _WORTH_NAMING:
+    cheap = [
+        op
+        for op, role in zip(ops, roles, strict=True)
+        if role.calls_by_row and op["seconds_per_element"] < _CHEAP_CALL_SECONDS
+    ]
+    if bound != "consumer" and sum(op["share"] for op in cheap) > _WORTH_NAMING:
+        for op in cheap:
             yield (
                 f"{op['name']} is called for each row, and takes only "
                 f"{duration(op['seconds_per_element'])}. If it can work on arrays, pass "
                 "batched=True: it then gets many rows in one call."
+            )
+    for op, role in zip(ops, roles, strict=True):
+        if bound != "consumer" and role.is_buffer and op["share"] > _WORTH_NAMING:
+            yield (
+                f"{op['name']} draws its rows one by one. After a file source, shuffle_blocks() "
+                "mixes whole runs of them, in the workers."
             )
         if (share := op["padding"] / max(1, op["padding"] + op["tokens"])) > _MUCH_PADDING:
             yield f"{percent(share)} of what {op['name']} gives is padding. {_less_padding(role)}"

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mploader.graph.node import Node, walk
+from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.filter import Filter
 from mploader.ops.map import Map
 
@@ -25,6 +26,7 @@ class Role(NamedTuple):
     takes: str
     calls_by_row: bool
     """Whether it has a form with `batched=True`."""
+    is_buffer: bool = False
 
 
 def roles(root: Node) -> list[Role]:
@@ -42,5 +44,5 @@ def roles(root: Node) -> list[Role]:
         if node.kind == "DataLoader":
             takes = gives
         by_row = type(node) in (Map, Filter) and takes != "batch" and not node.traits.random
-        found[node] = Role(node.kind, gives, takes, by_row)
+        found[node] = Role(node.kind, gives, takes, by_row, isinstance(node, BufferShuffle))
     return list(found.values())

@@ -30,7 +30,8 @@ def judge(
     calm = min(runs, key=lambda run: (not run["worker_count"], run["worker_count"]))
     ops, sending = _op_times(calm, roles), _sending(calm)
     number, top = max(enumerate(ops), key=lambda item: item[1]["seconds"])
-    slow = _slow_workers([run for run in runs if not _crowded(run, cores)], number)
+    undisturbed = [] if _held_by_others(runs, cores) else runs
+    slow = _slow_workers([run for run in undisturbed if not _crowded(run, cores)], number)
     bound, why = _bound(best, calm, runs, step_seconds, cores)
     lines = [
         f"Worker {each['index']} is slow: {top['name']} takes {duration(each['seconds_per_element'])} "
@@ -145,15 +146,11 @@ def _bound(
         remark = " The memory budget holds workers back; raise `memory`."
     elif len(busy) > 1 and max(busy) > 0.8 and median(sorted(busy)[:-1]) < 0.4:
         remark = " One worker does most of the work; move it out of the generator, scan or inner dataset."
-    working = sum(worker["busy_fraction"] for worker in calm["workers"])
-    computing = _cores_used(calm) if calm["workers"] else calm["coordinator_cpu_fraction"]
-    working = max(working or calm["consumer"]["wait_fraction"], 1e-9)
-    on_cpu, queued = min(1.0, computing / working), min(1.0, calm["queued_fraction"] / working)
-    # Our own processes queue behind one another only if there are more of them than cores.
-    if queued > _MUCH_QUEUING and on_cpu + queued > 0.5 and calm["worker_count"] < cores:
+    on_cpu, queued = _on_cpu_and_queued(calm)
+    if held := _held_by_others(runs, cores):
         return "cpu", (
             f"Bound by CPU, and other processes hold the cores: the work waits for a core "
-            f"{percent(queued)} of its time. Profile on an idle machine, or give the job more cores."
+            f"{percent(held)} of its time. Profile on an idle machine, or give the job more cores."
         )
     if on_cpu + queued > 0.5 or _cores_used(calm) > 0.8 * cores:
         used = min(cores, _cores_used(pooled) + pooled["coordinator_cpu_fraction"])
@@ -164,6 +161,24 @@ def _bound(
         f"Bound by waiting, as for a disk or the network: the work is on a CPU only {percent(on_cpu)} "
         f"of its time.{remark}"
     )
+
+
+def _on_cpu_and_queued(run: Figures) -> tuple[float, float]:
+    """The shares of its working time that a run had a core, and waited for one."""
+    working = sum(worker["busy_fraction"] for worker in run["workers"])
+    computing = _cores_used(run) if run["workers"] else run["coordinator_cpu_fraction"]
+    working = max(working or run["consumer"]["wait_fraction"], 1e-9)
+    return min(1.0, computing / working), min(1.0, run["queued_fraction"] / working)
+
+
+def _held_by_others(runs: list[Figures], cores: float) -> float:
+    """The share of its time that the work waits for cores which are not ours, or 0 if that is little."""
+    # Our own processes queue behind one another only if there are more of them than cores.
+    roomy = [run for run in runs if run["worker_count"] < cores]
+    if not roomy:
+        return 0.0
+    on_cpu, queued = _on_cpu_and_queued(min(roomy, key=lambda run: run["worker_count"]))
+    return queued if queued > _MUCH_QUEUING and on_cpu + queued > 0.5 else 0.0
 
 
 def _cores_used(run: Figures) -> Any:

@@ -49,6 +49,9 @@ PIPELINES = """
         image = np.ones(1 << 22, np.uint8)
         return Dataset.range(999).map(lambda _: image)
 
+    def buffered():
+        return Dataset.range(10**9).filter(lambda x: x >= 0, batched=True).shuffle(9999).batch(999)
+
     def remote():
         return Dataset.from_text(os.environ["URL"]).shuffle().batch(4)
 
@@ -190,6 +193,7 @@ def test_profile_tells_a_slow_worker_and_a_slow_consumer(mploader):
     ("name", "phrases"),
     [
         ("cheap", ["odd is called for each row", "batched=True", "On 8 ranks", "lanes(8)"]),
+        ("buffered", ["shuffle_blocks()", "its own shuffle buffer"]),
         ("padded", ["padded_batch gives is padding", "batch_by_size", "batches a second"]),
         ("waiting", ["threads=64", "ms a sample"]),
         ("large", ["Sending results takes", "elements a second"]),
@@ -215,7 +219,7 @@ def test_profile_tells_busy_cores_from_waiting(mploader):
     hogs = [start_python("-c", spin.format(core)) for core in sorted(cores)[:2] * 2]
     os.sched_setaffinity(0, sorted(cores)[:2])
     try:
-        result = profile(mploader, "spinning", "--workers=0")
+        result = profile(mploader, "spinning", "--workers=0,2")
     finally:
         os.sched_setaffinity(0, cores)
         for hog in hogs:

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import accelerate
 import datasets
+import pytest
 import torch
 import transformers
 from torch.utils import data
 
 import mploader.hf
-from mploader import Dataset, Loader
+from mploader import CheckpointError, Dataset, Loader
 from mploader.torch import DataLoader
 
 ROWS, RANK, SIZE = 11, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -181,6 +182,12 @@ def check_trainer(name):
         sorted(output.label_ids) == list(range(ROWS))
         and (output.predictions == output.label_ids).all()
     )
+    if name in ("pipeline", "lanes"):  # Elsewhere, rows that pad a batch are in its mean.
+        mean = output.metrics["test_loss"] / trainer.model.weight.item()
+        assert mean == pytest.approx((ROWS - 1) / 2)
+    if name == "pipeline":
+        with pytest.raises(CheckpointError, match="gradient_accumulation_steps"):
+            trained(trainer_for(name, gradient_accumulation_steps=2), 1)
     if name == "map-style":
         numbers_in = lambda steps: [row[0] for step in steps for batch in step for row in batch]
         assert numbers_in(trained(trainer_for(name, transformers.Trainer))) == numbers_in(whole)

@@ -104,7 +104,8 @@ def check(name, validates, limits):
     ]
     whole = fit(name, validates, limits, savers)
     assert len(whole) >= 7 and all(row[2] == WORKERS for _, _, batch, _ in whole for row in batch)
-    assert "no length" in name or whole[0][2] != next(step[2] for step in whole if step[0] == 1)
+    firsts = [str(batch) for _, index, batch, _ in whole if index == 0]
+    assert "no length" in name or len(set(firsts)) == len(firsts)
     for path in sorted(folder.glob("*/*.ckpt")):
         if (step := int(path.stem.removeprefix("step="))) <= 6:
             rest = fit(name, validates, limits, path=path)
@@ -117,6 +118,8 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     if SIZE == 1:
         check("drop-in", "kept", {"max_epochs": 3})
+        for every, name in [(1, "indexed"), (2, "indexed"), (1, "lanes")]:
+            check(name, every == 2, {"max_epochs": 3, "reload_dataloaders_every_n_epochs": every})
     for name in LOADERS:
         check(name, SIZE > 1, {"max_epochs": 3})
         if SIZE == 1:

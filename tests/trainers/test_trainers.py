@@ -17,7 +17,7 @@ def offline(monkeypatch):
 
 @pytest.mark.timeout(330)
 @pytest.mark.parametrize(
-    ("scenario", "ranks", "checks"), [("lightning", 1, 17), ("lightning", 2, 4), ("hf", 2, 11)]
+    ("scenario", "ranks", "checks"), [("lightning", 1, 20), ("lightning", 2, 4), ("hf", 2, 11)]
 )
 def test_a_resume_gives_the_batches_of_the_unbroken_run(scenario, ranks, checks, tmp_path):
     path = Path(__file__).with_name(f"{scenario}_scenario.py")
