@@ -17,6 +17,7 @@ from mploader.delivery.iterator import Delivery
 from support import eventually, is_running, plain, python, read, script, soak, start_python
 
 
+@pytest.mark.thorough
 def test_two_hundred_kills_change_no_byte(caplog):
     with Loader(soak.pipeline(), 0) as serial:
         known = soak.digest(serial)

@@ -138,6 +138,7 @@ SCENARIOS = """
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.sampled
 def test_finite_lanes_end_together_whatever_a_rank_does(framework, tmp_path):
     outputs = start_ranks(3, script(tmp_path, SCENARIOS), framework)
     for rank, (output, errors) in enumerate(outputs):

@@ -34,6 +34,7 @@ PIPELINES = {
 
 
 @pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.sampled
 def test_a_save_goes_on_after_an_error_and_gives_the_same_files(
     name, tmp_path, calls, erratic_sizes
 ):
