@@ -51,6 +51,7 @@ PRETRAINING = """
 """
 
 
+@pytest.mark.thorough
 def test_pretraining_is_killed_and_resumes_at_4_then_2_then_1_ranks(tmp_path):
     rng = random.Random(0)
     text = lambda: " ".join(str(rng.randrange(999)) for _ in range(rng.randint(1, 40)))

@@ -134,6 +134,7 @@ def store(tmp_path):
     return tmp_path / "store"
 
 
+@pytest.mark.thorough
 def test_no_damaged_byte_gives_a_wrong_element(store):
     expected = exact(list(Dataset.load(store)))
     for path in [store / "manifest.json", store / "part-000001.arrow"]:
