@@ -1,9 +1,9 @@
 """`threads=` and `async def`: the same bytes, errors and blame, with many calls at once."""
 
 import asyncio
+import itertools
 import os
 import signal
-import threading
 import time
 from functools import partial
 
@@ -64,20 +64,20 @@ def test_elements_and_errors_are_those_of_the_plain_op(shape, fn, threads):
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("shape", ["indexed", "stream", "after a buffer"])
 def test_calls_stay_in_flight_across_chunks_and_never_pass_the_count(shape, workers):
-    lock, going, begun = threading.Lock(), [], []
+    # No lock: from Python 3.13 on, a call that waits for one may be overtaken by many later calls.
+    going, begun, numbers = [], [], itertools.count(1)
 
     def wait(x):
         """Every 8th call, such as the last of a chunk, ends only once 6 later ones have begun."""
-        with lock:
-            begun.append(x)
-            going.append(x)
-            number, at_once = len(begun), len(going)
+        number = next(numbers)
+        begun.append(x)
+        going.append(x)
+        at_once = len(going)
         deadline = time.monotonic() + 5
         while number % 8 == 0 and 16 < number < 250 and len(begun) < number + 6:
             assert time.monotonic() < deadline
             time.sleep(0.001)
-        with lock:
-            going.remove(x)
+        going.remove(x)
         return at_once
 
     at_once = read(SHAPES[shape](lambda d: d.map(wait, threads=8)), workers, start_method="fork")

@@ -74,7 +74,9 @@ def test_each_byte_is_read_once_and_none_in_advance(suffix, tmp_path, monkeypatc
     rows, size = iter(source(suffix)(paths).shuffle_blocks(2)), sum(map(os.path.getsize, paths))
     next(rows)
     assert sum(counts) < size / 3
-    assert len(list(rows)) == 1999 and sum(counts) < size * 1.05
+    # From Python 3.12 on, gzip reads 128 kB at once, also for the two looks at a file's start.
+    looks = 2 * len(paths) << 17 if suffix.endswith(".gz") else 0
+    assert len(list(rows)) == 1999 and sum(counts) < size * 1.05 + looks
 
 
 def test_damage_costs_what_it_does_without_it(tmp_path):
