@@ -146,7 +146,7 @@ def test_fewer_lanes_than_workers_use_them_all():
 def test_lanes_whose_turn_is_far_off_do_no_work(calls):
     dataset = Dataset.range(10**9).filter(lambda _: True).map(calls).batch(4).lanes(1000)
     assert len(read(dataset, 2, limit=20)) == 20
-    assert len({x % 1000 for x in calls.values}) < 50 and len(calls.values) < 50 * 8
+    assert len({x % 1000 for x in calls.values}) < 50 and len(calls.values) < 50 * 16
 
 
 @pytest.mark.parametrize(

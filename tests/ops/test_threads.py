@@ -1,7 +1,6 @@
 """`threads=` and `async def`: the same bytes, errors and blame, with many calls at once."""
 
 import asyncio
-import itertools
 import os
 import signal
 import time
@@ -64,12 +63,13 @@ def test_elements_and_errors_are_those_of_the_plain_op(shape, fn, threads):
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("shape", ["indexed", "stream", "after a buffer"])
 def test_calls_stay_in_flight_across_chunks_and_never_pass_the_count(shape, workers):
-    # No lock: from Python 3.13 on, a call that waits for one may be overtaken by many later calls.
-    going, begun, numbers = [], [], itertools.count(1)
+    # Calls are numbered in their order, since from Python 3.13 on, threads begin them in another.
+    going, begun, order = [], [], []
+    read(SHAPES[shape](lambda d: d.map(lambda x: order.append(x) or x)), 0)
 
     def wait(x):
         """Every 8th call, such as the last of a chunk, ends only once 6 later ones have begun."""
-        number = next(numbers)
+        number = order.index(x) + 1
         begun.append(x)
         going.append(x)
         at_once = len(going)
