@@ -270,5 +270,6 @@ def test_an_interrupt_with_a_portion_in_hand_loses_nothing(monkeypatch):
         assert got + list(elements) == list(range(999))
 
 
-def test_the_soak_script():
-    assert "epochs with the right digest" in python(soak.__file__, "--seconds", "2").stdout
+@pytest.mark.parametrize("more", [[], pytest.param(["--remote"], marks=pytest.mark.thorough)])
+def test_the_soak_script(more):
+    assert "epochs with the right digest" in python(soak.__file__, "--seconds", "2", *more).stdout

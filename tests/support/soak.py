@@ -8,9 +8,11 @@ import os
 import random
 import signal
 import sys
+import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -29,6 +31,26 @@ def pipeline():
     shards = Dataset.range(12).shuffle().interleave(lambda n: Dataset.range(n * 99, n * 99 + 99), 4)
     rows = shards.filter(lambda x: x % 5).shuffle(50).sleep(300).random_map(decode).ignore_errors()
     return rows.batch(8).map(lambda batch: batch | {"sum": batch["pixels"].sum(axis=1)})
+
+
+def in_lanes(root):
+    lines = Dataset.from_text(f"{root}/{{0..11}}.txt").shuffle_blocks(2)
+    rows = lines.map(lambda line: int(line.split()[0])).filter(lambda x: x % 5).shuffle(20)
+    return rows.sleep(300).random_map(decode).ignore_errors().batch(8).lanes(4)
+
+
+def remote_pipelines(stack, seed):
+    """The same pipeline over local files, and over a server that refuses and drops requests."""
+    from server import Server  # Its neighbour, since this file runs as a script.
+
+    folder, rng = Path(stack.enter_context(tempfile.TemporaryDirectory())), random.Random(seed)
+    for shard in range(12):
+        lines = (f"{shard * 99 + row} {'x' * 3000}\n" for row in range(99))
+        (folder / f"{shard}.txt").write_text("".join(lines))
+    server = stack.enter_context(Server(folder))
+    remote = in_lanes(server.url)
+    server.fault = lambda _: rng.choices([503, 429, "drop", "short", None], [8, 2, 6, 4, 80])[0]
+    return in_lanes(folder), remote
 
 
 def digest(batches):
@@ -94,13 +116,22 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--remote", action="store_true", help="lanes, over a faulty local server")
     options = parser.parse_args()
     logging.getLogger("mploader").setLevel(logging.ERROR)
-    with Loader(pipeline(), 0) as serial:
+    with ExitStack() as stack:
+        pair = remote_pipelines(stack, options.seed) if options.remote else (pipeline(), pipeline())
+        soak(*pair, options)
+
+
+def soak(calm, disturbed, options):
+    with Loader(calm, 0) as serial:
         known = [digest(serial) for _ in range(3)]
-    rng, saboteur, epochs = random.Random(options.seed), Saboteur(options.seed), 0
+    # A new worker must live long enough to connect and to wait out a refusal, or the loader gives up.
+    saboteur = Saboteur(options.seed, 0.7) if options.remote else Saboteur(options.seed)
+    rng, epochs = random.Random(options.seed), 0
     deadline = time.monotonic() + options.seconds
-    with Loader(pipeline(), 3, memory="8MiB") as loader:
+    with Loader(disturbed, 3, memory="8MiB") as loader:
         saboteur.start()
         while time.monotonic() < deadline or not epochs:
             loader.set_epoch(epochs % 3)
