@@ -69,7 +69,6 @@ class Steps:
         "_done",
         "_least",
         "_limits",
-        "_most",
         "_sizer",
     )
 
@@ -85,7 +84,6 @@ class Steps:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
         self._done = 0 if sparing else 4 * _MOST_ELEMENTS
         self._least, self._batched = least, batched
-        self._most = _MOST_ELEMENTS if batched else _STEP_ELEMENTS
 
     def _now(self) -> float:
         """Waiting counts for less than computing, so a step may wait for a whole turn."""
@@ -94,7 +92,8 @@ class Steps:
     def size(self) -> int:
         # A step costs a batched op as much as thousands of rows do, so it spares time and not rows.
         first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if self._batched else 0)
-        size = min(self._sizer.size, self._most, sparing_size(self._done, first))
+        most = _MOST_ELEMENTS if self._batched else _STEP_ELEMENTS
+        size = min(self._sizer.size, most, sparing_size(self._done, first))
         return self._limits.elements(max(size, self._least))
 
     def begin(self) -> None:

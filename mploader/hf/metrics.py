@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object, recursively_apply
 
-from mploader.hf.prepared import PreparedLoader
+from mploader.hf.prepared import is_uneven
 
 
 class GatherForMetrics:
@@ -23,8 +23,7 @@ class GatherForMetrics:
 
     def __call__(self, input_data: Any, use_gather_object: bool = False) -> Any:
         loader = self._accelerator.gradient_state.active_dataloader
-        is_uneven = isinstance(loader, PreparedLoader) and loader.remainder < 0
-        if not is_uneven or self._accelerator.num_processes == 1:
+        if not is_uneven(loader) or self._accelerator.num_processes == 1:
             return self._stock(input_data, use_gather_object=use_gather_object)
         if use_gather_object or not _is_all_tensors(input_data):
             return gather_object(

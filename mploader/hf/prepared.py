@@ -21,6 +21,11 @@ def rows_in(batch: Any) -> int:
         return 1
 
 
+def is_uneven(loader: Any) -> bool:
+    """Whether it is one of ours whose batches may have any size, so that Accelerate cannot trim them."""
+    return isinstance(loader, PreparedLoader) and loader.remainder < 0
+
+
 class PreparedLoader:
     """Each `iter` runs the next epoch. It takes one batch ahead, to know which is the last."""
 

@@ -16,7 +16,7 @@ from transformers.trainer_utils import has_length
 from mploader.dataset import Dataset
 from mploader.errors import CheckpointError
 from mploader.graph.node import has_lanes
-from mploader.hf.prepared import PreparedLoader, rows_in
+from mploader.hf.prepared import PreparedLoader, is_uneven, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
 from mploader.loader import Loader, session_of
 
@@ -72,8 +72,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
         result = super().prediction_step(model, inputs, *args, **options)
         loader = self.accelerator.gradient_state.active_dataloader
-        is_uneven = isinstance(loader, PreparedLoader) and loader.remainder < 0
-        self._rows_of_loss = rows_in(inputs) if is_uneven and result[0] is not None else None
+        self._rows_of_loss = (
+            rows_in(inputs) if is_uneven(loader) and result[0] is not None else None
+        )
         return result
 
     def _gather(self, data: Any) -> Any:
