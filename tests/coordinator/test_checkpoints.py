@@ -129,9 +129,9 @@ def test_a_state_that_does_not_fit_says_why():
     state = state_after(dataset, 2)
     cases = [
         (
-            Loader(Dataset.range(20).map(int).batch(4, drop_remainder=True).skip(1)),
-            state,
-            r"(?s)different pipeline.*batch",
+            Loader(Dataset.range(20).map(int).batch(5).unbatch()),
+            state_after(dataset.unbatch(), 2),
+            r"(?s)different pipeline.*size=4.*size=5",
         ),
         (Loader(Dataset.range(20).map(int).batch(5)), state, "sizes that would do include 1, 2, 4"),
         (Loader(Dataset.range(21).map(int).batch(4)), state, "different pipeline"),

@@ -70,7 +70,7 @@ def outcomes(dataset):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(150))
 def test_pyarrow_gives_the_same_values_positions_and_messages(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     columns = {f"c{n}": rng.choice(list(USUAL)) for n in range(rng.randint(1, 3))}

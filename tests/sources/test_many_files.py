@@ -25,9 +25,8 @@ def descriptors(spare):
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-@pytest.mark.parametrize(
-    ("suffix", "workers"), [*((suffix, 0) for suffix in FORMATS), ("txt", 2), ("parquet", 2)]
-)
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.sampled
 def test_a_mixture_of_more_files_than_may_be_open(suffix, workers, tmp_path):
     paths = write_shards(tmp_path, suffix, 130, rows=6, width=30_000)

@@ -1,6 +1,7 @@
 """`shuffle_blocks`, and the blocks of files in lanes."""
 
 import os
+import sys
 from itertools import pairwise
 
 import pytest
@@ -75,7 +76,7 @@ def test_each_byte_is_read_once_and_none_in_advance(suffix, tmp_path, monkeypatc
     next(rows)
     assert sum(counts) < size / 3
     # From Python 3.12 on, gzip reads 128 kB at once, also for the two looks at a file's start.
-    looks = 2 * len(paths) << 17 if suffix.endswith(".gz") else 0
+    looks = 2 * len(paths) << 17 if suffix.endswith(".gz") and sys.version_info >= (3, 12) else 0
     assert len(list(rows)) == 1999 and sum(counts) < size * 1.05 + looks
 
 
