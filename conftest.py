@@ -1,7 +1,6 @@
 """Which tests a run takes, and what the examples in docstrings may use without importing it."""
 
 import ast
-from collections import Counter
 
 import pytest
 
@@ -14,7 +13,7 @@ def pytest_addoption(parser):
         choices=["with", "without"],
         help="only the files that import a framework, or only the others",
     )
-    parser.addoption("--thorough", action="store_true", help="also the cases that take long")
+    parser.addoption("--thorough", action="store_true", help="more seeds and longer soaks")
 
 
 def imports_a_framework(path):
@@ -31,19 +30,9 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     # Those with a timeout of their own are the longest, and must not be left for the end.
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
-    if config.getoption("thorough"):
-        return
-    seen, kept, left_out = Counter(), [], []
-    for item in items:
-        test = item.nodeid.partition("[")[0]
-        is_passed_over = item.get_closest_marker("sampled") and seen[test] % 3
-        (left_out if is_passed_over or item.get_closest_marker("thorough") else kept).append(item)
-        seen[test] += 1
-    config.hook.pytest_deselected(items=left_out)
-    items[:] = kept
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -91,7 +91,6 @@ def test_an_indexed_pipeline_resumes_without_replay(calls):
         lambda d: Dataset.range(1).flat_map(lambda _: d),
     ],
 )
-@pytest.mark.sampled
 def test_a_stream_replays_a_bounded_distance(then, calls):
     state = state_after(then(Dataset.range(10**6).map(lambda x: x)), 40_000)
     with Loader(then(Dataset.range(10**6).map(calls)), 0) as loader:

@@ -17,7 +17,6 @@ from mploader.delivery.iterator import Delivery
 from support import eventually, is_running, plain, python, read, script, soak, start_python
 
 
-@pytest.mark.thorough
 def test_two_hundred_kills_change_no_byte(caplog):
     with Loader(soak.pipeline(), 0) as serial:
         known = soak.digest(serial)
@@ -270,6 +269,6 @@ def test_an_interrupt_with_a_portion_in_hand_loses_nothing(monkeypatch):
         assert got + list(elements) == list(range(999))
 
 
-@pytest.mark.parametrize("more", [[], pytest.param(["--remote"], marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("more", [[], ["--remote"]])
 def test_the_soak_script(more):
     assert "epochs with the right digest" in python(soak.__file__, "--seconds", "2", *more).stdout

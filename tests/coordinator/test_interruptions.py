@@ -60,7 +60,6 @@ def test_close_from_another_thread_ends_a_next(build, workers, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["tar", "tfrecord", "csv", "txt.gz", "txt"])
-@pytest.mark.sampled
 def test_our_own_way_through_a_slow_file_is_no_timeout(suffix, tmp_path, monkeypatch):
     path = write_shard(tmp_path / f"a.{suffix}", range(400), width=9000)
     monkeypatch.setattr(stream, "BLOCK_BYTES", os.path.getsize(path) * 19 // 20)

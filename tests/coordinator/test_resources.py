@@ -150,7 +150,6 @@ def two_sources(pair):
 
 
 @pytest.mark.parametrize("source", [Dataset.from_tensor_slices, two_sources])
-@pytest.mark.sampled
 def test_further_workers_share_a_large_source(source):
     paths = [f"/data/train/class_{i % 1000:04}/image_{i:09}.jpg" for i in range(1_000_000)]
     rows = np.ones((len(paths), 250), np.uint8)
@@ -166,7 +165,6 @@ def test_further_workers_share_a_large_source(source):
 
 
 @pytest.mark.parametrize("early_exit", [False, True])
-@pytest.mark.sampled
 def test_nothing_grows_over_two_hundred_epochs(early_exit):
     images = Dataset.range(24).shuffle().map(lambda i: np.full(1 << 15, i)).filter(np.any)
     me, readings = psutil.Process(), []

@@ -60,7 +60,6 @@ def test_moved_data_resumes_and_swapped_shards_are_refused(suffix, way, tmp_path
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.sampled
 def test_a_changed_file_in_an_inner_dataset_is_refused(suffix, workers, tmp_path):
     paths = write_shards(tmp_path, suffix, 3)
     numbers = Dataset.from_source(paths).flat_map(source(suffix)).map(number)
@@ -167,7 +166,6 @@ def edited(value, rng):
 
 
 @pytest.mark.parametrize("name", OPS)
-@pytest.mark.sampled
 def test_an_edited_state_resumes_or_is_refused_even_with_a_new_checksum(name):
     rng = random.Random(name)
     dataset = OPS[name](rng)[0](Dataset.range(3, 40).filter(lambda x: x % 7))

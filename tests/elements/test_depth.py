@@ -34,7 +34,6 @@ class Box:
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("wrap", [lambda v: {"a": v}, lambda v: [v], lambda v: (v, 1), Box])
-@pytest.mark.sampled
 def test_values_of_any_depth_travel(wrap, workers):
     made = Dataset.range(4).map(lambda i: {"a": nest(5000, wrap)})
     held = Dataset.from_source([{"a": nest(5000, wrap)}] * 4)
@@ -49,7 +48,6 @@ def test_deep_values_that_are_delivered_twice_are_copies():
         assert first is not second
 
 
-@pytest.mark.thorough
 def test_json_and_batches_have_the_same_limit_at_any_count(tmp_path):
     limit = sys.getrecursionlimit()
     depths = [600, *range(limit - 40, limit + 5)]
@@ -67,7 +65,6 @@ def test_json_and_batches_have_the_same_limit_at_any_count(tmp_path):
         read(Dataset.range(1).map(lambda _: nest(limit, lambda v: {"a": v})).batch(1), 1)
 
 
-@pytest.mark.thorough
 def test_a_thousand_ops_run_and_resume_and_more_are_refused(tmp_path):
     source = """
         import json
@@ -95,7 +92,6 @@ def test_a_thousand_ops_run_and_resume_and_more_are_refused(tmp_path):
 
 @pytest.mark.parametrize("kind", [dict, OrderedDict])
 @pytest.mark.parametrize("keys", [(1, 1.0, True), ("a", np.str_("a")), (0.0, -0.0), ((1,), (1.0,))])
-@pytest.mark.sampled
 def test_equal_keys_of_neighbours_stay_apart(keys, kind):
     rows = Dataset.range(600).map(lambda i: kind({keys[i // 2 % len(keys)]: int(i)}))
     for dataset, size in [(rows, 1), (rows.batch(2), 2), (rows.cache().repeat(1), 1)]:

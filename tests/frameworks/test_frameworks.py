@@ -11,7 +11,6 @@ OFFLINE = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "JAX_PLAT
 
 
 @pytest.mark.parametrize("example", ["train_torch.py", "train_jax.py"])
-@pytest.mark.sampled
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(example, tmp_path):
     path = ROOT / "examples" / example
     unbroken = python(path, "--checkpoint", tmp_path / "a", env=OFFLINE).stdout.splitlines()
@@ -42,7 +41,6 @@ HUGGING_FACE = """
 """
 
 
-@pytest.mark.thorough
 def test_hugging_face_datasets_and_accelerate(tmp_path):
     output = python(script(tmp_path, HUGGING_FACE), cwd=tmp_path, env=OFFLINE).stdout
     assert output.splitlines() == ["[8, 9] ['i', 'j']"] * 2 + [
@@ -50,13 +48,11 @@ def test_hugging_face_datasets_and_accelerate(tmp_path):
     ]
 
 
-@pytest.mark.thorough
 def test_the_recommender_learns_from_partitioned_parquet(tmp_path):
     output = python(ROOT / "examples" / "train_recommender.py", "--workers", 2, cwd=tmp_path).stdout
     assert float(output.split()[-1]) > 0.8
 
 
-@pytest.mark.thorough
 def test_the_language_model_tokenises_once_and_changes_its_mixture_at_a_resume(tmp_path):
     command = [ROOT / "examples" / "train_language_model.py", "--folder", tmp_path, "--workers=1"]
     first = tmp_path / "code" / "part-000000.arrow"

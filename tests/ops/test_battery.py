@@ -39,7 +39,6 @@ def test_op_matches_the_model_and_resumes_at_every_step(name, source, erratic_si
 
 
 @pytest.mark.parametrize("seed", range(100))
-@pytest.mark.sampled
 def test_random_pipeline(seed, erratic_sizes):
     rng = random.Random(seed)
     dataset, expected, names = random_pipeline(rng)

@@ -22,7 +22,6 @@ NUMBERS = Dataset.range(3, 40).filter(lambda x: x % 7)
 
 @pytest.mark.filterwarnings("ignore:from_generator")
 @pytest.mark.parametrize("name", OPS)
-@pytest.mark.sampled
 def test_every_op_runs_in_lanes_and_resumes_or_is_refused(name, erratic_sizes):
     apply, expect = OPS[name](FixedDraws())
     if name in REFUSED:
@@ -172,7 +171,6 @@ def test_errors_are_raised_in_turn_and_limited_for_each_lane():
     assert len(read(failing.ignore_errors(limit=1).lanes(2), 1)) == 6
 
 
-@pytest.mark.thorough
 def test_a_thousand_lanes_run_with_few_descriptors(tmp_path):
     write_shards(tmp_path, "txt", 300, rows=12, width=9000)
     source = """

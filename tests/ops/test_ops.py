@@ -274,7 +274,6 @@ def test_pack_gives_the_same_rows_by_the_column_and_one_by_one(seed, monkeypatch
         assert [(exact(row), loader.state_dict()) for row in loader] == by_the_column
 
 
-@pytest.mark.thorough
 def test_positions_do_not_grow_with_what_has_been_packed():
     root = Dataset.range(9000).map(lambda x: [1] * (x % 4)).pack(50)._node
     execution = Execution(limits=Limits(one_at_a_time=True))

@@ -50,7 +50,6 @@ def outcomes(dataset, workers, **options):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("fn", "threads"), [(noisy, 5), (noisy_async, None)])
-@pytest.mark.sampled
 def test_elements_and_errors_are_those_of_the_plain_op(shape, fn, threads):
     threaded = SHAPES[shape](lambda d: d.random_map(fn, threads=threads).map(float, threads=2))
     plain = SHAPES[shape](lambda d: d.random_map(noisy).map(float))

@@ -51,7 +51,6 @@ PRETRAINING = """
 """
 
 
-@pytest.mark.thorough
 def test_pretraining_is_killed_and_resumes_at_4_then_2_then_1_ranks(tmp_path):
     rng = random.Random(0)
     text = lambda: " ".join(str(rng.randrange(999)) for _ in range(rng.randint(1, 40)))
@@ -139,7 +138,6 @@ SCENARIOS = """
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
-@pytest.mark.sampled
 def test_finite_lanes_end_together_whatever_a_rank_does(framework, tmp_path):
     outputs = start_ranks(3, script(tmp_path, SCENARIOS), framework)
     for rank, (output, errors) in enumerate(outputs):

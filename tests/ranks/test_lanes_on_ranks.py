@@ -38,7 +38,6 @@ def random_lanes(rng, folder):
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.sampled
 def test_the_global_stream_survives_kills_and_resumes_at_any_size(seed, tmp_path, erratic_sizes):
     rng = random.Random(seed)
     dataset, count = random_lanes(rng, tmp_path)

@@ -26,7 +26,6 @@ def test_101_rows_on_4_ranks(stream):
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.sampled
 def test_any_rank_s_state_resumes_at_another_world_size(seed):
     rng = random.Random(seed)
     dataset, _, names = random_pipeline(rng)
@@ -66,7 +65,6 @@ def test_a_rank_runs_only_its_own_elements(then, calls):
 
 
 @pytest.mark.parametrize("seed", range(60))
-@pytest.mark.sampled
 def test_every_remainder_matches_the_model_and_resumes(seed, erratic_sizes):
     rng = random.Random(seed)
     dataset, _, names = random_pipeline(rng)
@@ -191,7 +189,6 @@ TRAINER = """
 """
 
 
-@pytest.mark.thorough
 def test_under_torchrun_and_resumed_on_more_ranks(tmp_path):
     for number, count in enumerate([7, 120, 33]):
         (tmp_path / f"{number}.txt").write_text(

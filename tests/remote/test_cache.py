@@ -17,7 +17,6 @@ def entries(cache):
 
 
 @pytest.mark.parametrize("kind", SOURCES)
-@pytest.mark.sampled
 def test_jobs_at_once_fetch_a_file_once_and_a_second_epoch_nothing(kind, server, tmp_path):
     dataset, expected = source(kind, server, "s3"), epoch(source(kind, server, "local"))
     server.take_log()

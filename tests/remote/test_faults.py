@@ -13,7 +13,6 @@ from support.remote import SOURCES, digests, epoch, source
 
 @pytest.mark.parametrize("scheme", ["http", "s3"])
 @pytest.mark.parametrize("kind", SOURCES)
-@pytest.mark.sampled
 def test_refusals_drops_and_stalls_change_no_byte(kind, scheme, server, monkeypatch):
     monkeypatch.setattr(retries, "FIRST_PATIENCE_SECONDS", 0.3)
     monkeypatch.setattr(retries, "_LONGEST_WAIT_SECONDS", 0.02)
@@ -49,7 +48,6 @@ PIPELINES = {
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", PIPELINES)
-@pytest.mark.sampled
 def test_when_retries_run_out_nothing_is_skipped_and_the_loader_goes_on(name, workers, server):
     def pipeline(scheme):
         dataset = PIPELINES[name](server, scheme)

@@ -16,7 +16,6 @@ from support.server import Server
 
 @pytest.mark.parametrize("scheme", ["http", "s3"])
 @pytest.mark.parametrize("kind", SOURCES)
-@pytest.mark.sampled
 def test_four_ranks_with_lanes_fetch_the_files_once(kind, scheme, server):
     server.latency = 0.03
 
@@ -31,7 +30,6 @@ def test_four_ranks_with_lanes_fetch_the_files_once(kind, scheme, server):
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("kind", ["jsonl", "gz", "csv", "tfrecord", "tar"])
-@pytest.mark.sampled
 def test_a_file_in_order_is_one_request(kind, workers, server):
     with Loader(source(kind, server, "http"), workers, start_method="fork") as loader:
         assert digests(loader) == epoch(source(kind, server, "local"))
@@ -71,7 +69,6 @@ def test_parquet_fetches_only_its_columns_in_merged_ranges(server):
     "options", [{"ranges": False}, {"ranges": False, "lengths": False}, {"lengths": False}]
 )
 @pytest.mark.parametrize("kind", ["jsonl", "tar", "parquet", "npy"])
-@pytest.mark.sampled
 def test_servers_without_ranges_or_lengths_give_the_same_elements(kind, options, shards):
     def pipeline(scheme):
         rows = source(kind, server, scheme)

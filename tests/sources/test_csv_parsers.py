@@ -102,7 +102,6 @@ def test_a_usual_file_never_goes_row_by_row(tmp_path, monkeypatch, decimal):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("seed", range(60))
-@pytest.mark.sampled
 def test_rows_with_stray_quotes_are_cut_as_python_cuts_them(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     cells = ["a", '5" disk', '"x\ny"', '"""\r\n,"""', 'a""', '""', '"\n\n\n"']

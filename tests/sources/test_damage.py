@@ -42,7 +42,6 @@ def until_error(dataset, workers=0):
         ("a.npy.gz", "row"),
     ],
 )
-@pytest.mark.sampled
 def test_a_cut_off_file_gives_its_good_elements_first(name, unit, data, tmp_path):
     whole, path, sample = (
         (data / name).read_bytes(),
@@ -59,7 +58,6 @@ def test_a_cut_off_file_gives_its_good_elements_first(name, unit, data, tmp_path
 
 
 @pytest.mark.parametrize("name", [*BY_NAME, "a.jsonl.gz", "a.tar.gz"])
-@pytest.mark.sampled
 def test_random_damage_is_only_ever_a_source_error_and_parts_agree(
     name, data, tmp_path, monkeypatch
 ):

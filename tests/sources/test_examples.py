@@ -64,7 +64,6 @@ def outcome(records):
         return str(error)
 
 
-@pytest.mark.thorough
 def test_files_and_batches_are_read_as_tensorflow_reads_them(written, monkeypatch):
     folder, records = written
     for kind in ("", "GZIP", "ZLIB"):

@@ -27,7 +27,6 @@ def descriptors(spare):
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.sampled
 def test_a_mixture_of_more_files_than_may_be_open(suffix, workers, tmp_path):
     paths = write_shards(tmp_path, suffix, 130, rows=6, width=30_000)
     parts = [source(suffix)(path).map(number) for path in paths]
@@ -37,7 +36,6 @@ def test_a_mixture_of_more_files_than_may_be_open(suffix, workers, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["txt", "csv", "tar", "tfrecord"])
-@pytest.mark.sampled
 def test_each_of_many_open_files_holds_little(suffix, tmp_path):
     (path,) = write_shards(tmp_path, suffix, 1, rows=300, width=4000)
     mixture = Dataset.sample_from_datasets([source(suffix)(path) for _ in range(100)])
@@ -97,7 +95,6 @@ def test_a_shortage_in_a_function_is_not_skipped(error, workers):
         assert next(batches).tolist() == [4, 5]
 
 
-@pytest.mark.thorough
 def test_memory_does_not_grow_with_the_files_read():
     arguments = ["--shards", 300, "--formats", "txt,tar"]
     assert (

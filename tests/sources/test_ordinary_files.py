@@ -268,7 +268,6 @@ PLACES = {
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.sampled
 def test_an_error_after_interleave_names_the_file_and_line(suffix, workers, tmp_path):
     paths = write_shards(tmp_path, suffix, 5)
     inners = [source(suffix)]

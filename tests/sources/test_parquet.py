@@ -69,7 +69,6 @@ FILTERS = [
 
 
 @pytest.mark.parametrize("filters", FILTERS)
-@pytest.mark.sampled
 def test_filters_mean_what_they_do_in_pyarrow_and_resume(folder, filters):
     path, table = folder
     expected = table.filter(pq.filters_to_expression(filters)).select(["id", "list"]).to_pylist()

@@ -28,7 +28,6 @@ def shards(folder, suffix):
 
 @pytest.mark.parametrize("lanes", [None, 3, 64])
 @pytest.mark.parametrize("suffix", FORMATS)
-@pytest.mark.sampled
 def test_every_row_comes_once_in_one_order_that_resumes(suffix, lanes, tmp_path):
     dataset = shards(tmp_path, suffix).shuffle_blocks(2).map(number).repeat(2)
     dataset = dataset.lanes(lanes) if lanes else dataset

@@ -29,7 +29,6 @@ def tiny_parts(monkeypatch):
 
 
 @pytest.mark.parametrize("name", PLAIN + GZIPPED)
-@pytest.mark.sampled
 def test_values_at_any_worker_count(name, data):
     dataset = sample(name).source([data / name] * (1 if name == "images" else 2))
     serial = list(dataset)
@@ -38,7 +37,6 @@ def test_values_at_any_worker_count(name, data):
 
 
 @pytest.mark.parametrize("name", PLAIN + GZIPPED)
-@pytest.mark.sampled
 def test_in_parts_and_resumed(name, data, tiny_parts):
     dataset, expected = sample(name).source(data / name), sample(name).expected
     with Loader(dataset, 3, start_method="fork") as pooled, Loader(dataset, 0) as inline:
@@ -160,7 +158,6 @@ def test_a_missing_library_is_named(data, monkeypatch):
 @pytest.mark.parametrize(
     "name", [name for name in PLAIN if name[:3] not in ("gnu", "pax")] + ["a.tar.gz"]
 )
-@pytest.mark.sampled
 def test_mploader_run_reads_a_path(name, data):
     result = json.loads(
         python("-m", "mploader", "run", data / name, "--workers=1", "--json").stdout

@@ -34,7 +34,6 @@ PIPELINES = {
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-@pytest.mark.sampled
 def test_a_save_goes_on_after_an_error_and_gives_the_same_files(
     name, tmp_path, calls, erratic_sizes
 ):
@@ -134,7 +133,6 @@ def store(tmp_path):
     return tmp_path / "store"
 
 
-@pytest.mark.thorough
 def test_no_damaged_byte_gives_a_wrong_element(store):
     expected = exact(list(Dataset.load(store)))
     for path in [store / "manifest.json", store / "part-000001.arrow"]:

@@ -29,7 +29,6 @@ def test_elements_keep_their_types(name, tmp_path):
 
 
 @pytest.mark.parametrize("compression", [None, "zstd", "lz4"])
-@pytest.mark.sampled
 def test_all_kinds_at_once_in_several_batches_on_workers(compression, tmp_path):
     source = Dataset.range(700).map(lambda n: everything(int(n)) | {"big": bytes(3000)})
     source.save(tmp_path, workers=2, compression=compression)

@@ -129,7 +129,6 @@ def test_names_stay_text_in_the_terminal(mploader, command):
         (["frobnicate"], "--help"),
     ],
 )
-@pytest.mark.sampled
 def test_a_mistake_gets_one_line(mploader, arguments, advice):
     result = mploader(*arguments, check=False)
     assert result.returncode and len(result.stderr.splitlines()) == 1

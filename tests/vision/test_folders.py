@@ -88,7 +88,6 @@ def test_a_notebook_shows_the_ops_without_running_them():
     assert "indexed, 3 elements" in Dataset.range(3)._repr_html_()
 
 
-@pytest.mark.thorough
 def test_the_example_learns_on_two_ranks_and_counts_each_test_picture_once(tmp_path):
     pytest.importorskip("cykooz_resizer")
     example = ROOT / "examples" / "train_images.py"
