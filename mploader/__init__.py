@@ -3,7 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mploader.errors import CheckpointError, Error, SourceError, WorkerCrashed, WorkerTimeout
+from mploader.errors import (
+    CheckpointError,
+    ElementError,
+    ElementTypeError,
+    Error,
+    FunctionError,
+    PicklingError,
+    SourceError,
+    StoreExists,
+    WorkerCrashed,
+    WorkerTimeout,
+    WriteError,
+)
 
 if TYPE_CHECKING:
     from mploader.dataset import AUTOTUNE, Dataset, sleep
@@ -14,17 +26,25 @@ if TYPE_CHECKING:
     from mploader.sources.formats.example.parse import parse_example
     from mploader.sources.formats.example.schema import Feature
 
+__version__ = "0.2.0"
+
 __all__ = [
     "AUTOTUNE",
     "CheckpointError",
     "Dataset",
+    "ElementError",
+    "ElementTypeError",
     "Error",
     "Feature",
+    "FunctionError",
     "Loader",
+    "PicklingError",
     "Ragged",
     "SourceError",
+    "StoreExists",
     "WorkerCrashed",
     "WorkerTimeout",
+    "WriteError",
     "connect",
     "merge_states",
     "parse_example",

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from mploader import arguments
+from mploader import __version__, arguments
 from mploader.cli import demo as demo_pipeline
 from mploader.cli import show as shown
 from mploader.cli import target as targets
@@ -71,7 +71,7 @@ def running(target: str, workers: int | str | None, world_size: int | None) -> L
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
-@click.version_option(package_name="mploader")
+@click.version_option(__version__)
 @click.pass_context
 def cli(context: click.Context) -> None:
     """Run, profile and resize mploader pipelines.
