@@ -16,10 +16,8 @@ from mploader.dataset import Dataset
 from mploader.delivery.epochs import Epochs, Moment
 from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
-from mploader.determinism.captured_generators import captured_generator, seeds_it_anew
-from mploader.graph.node import Node, walk
+from mploader.graph.node import Node
 from mploader.interrupts import interrupts_deferred
-from mploader.ops.map import RandomMap
 from mploader.planning.rank_pushdown import Share, lanes_of
 from mploader.planning.record_indexing import known_length, make_scans
 from mploader.planning.repeated_work import repeated_work
@@ -29,7 +27,6 @@ from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.sharing.server import Server
 from mploader.sources.remote.access import DEFAULT_RETRIES, Access
-from mploader.terminal import printable
 
 
 class Loader:
@@ -108,8 +105,6 @@ class Loader:
             access=Access.of(retries, cache_dir, cache_size),
         )
         count = chosen_workers(workers)
-        if count != 0:
-            _warn_of_captured_generator(dataset._node)
         remainder = arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
         self._is_rank_unsaid = world_size is NOT_GIVEN and not distributed
         rank, world_size, group = resolve(rank, world_size, distributed)
@@ -268,18 +263,3 @@ def _output(kind: str, device: Any) -> Output | None:
     if device is not None:
         raise ValueError('device needs output="torch" or output="jax"')
     return None
-
-
-def _warn_of_captured_generator(root: Node) -> None:
-    for node in walk(root):
-        is_seeded = isinstance(node, RandomMap) and seeds_it_anew(node.fn)
-        if not is_seeded and (kind := captured_generator(node.fn)) is not None:
-            warnings.warn(
-                f"{printable(node.label)} captures a random generator ({kind}). Each worker gets a copy, so "
-                "they repeat each other's draws, and the output depends on the worker count. seed_globals "
-                "does not reach it. Use random_map, and draw from the rng that it passes; or seed the "
-                "object from that in each call, as with albumentations' "
-                "transform.set_random_seed(int(rng.integers(2**31))).",
-                stacklevel=3,
-            )
-            return
