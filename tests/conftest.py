@@ -53,12 +53,18 @@ def calls(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
+def shared_folder(tmp_path_factory):
+    """The same folder in every test process of this run."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def data(shared_folder):
     """A folder with every file of `samples`. Test processes share it, since it is slow to write."""
     from support import samples
 
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "samples"
+    folder = shared_folder / "samples"
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():

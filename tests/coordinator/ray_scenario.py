@@ -20,6 +20,7 @@ import mploader
 from mploader import Dataset, Loader
 from mploader.coordinator import watchdog
 from support import eventually, exact, through_json
+from support.scenarios import check
 
 
 def pipeline():
@@ -125,7 +126,7 @@ if __name__ == "__main__":
     try:
         second = cluster.add_node(**node)
         ray.init(address=cluster.address)
-        for check in [
+        for function in [
             same_bytes_and_checkpoints,
             lanes,
             saving,
@@ -134,8 +135,8 @@ if __name__ == "__main__":
             too_few_cpus,
             after_a_shutdown,
         ]:
-            check()
-            print("passed", check.__name__, flush=True)
+            with check(function.__name__):
+                function()
     finally:
         ray.shutdown()
         cluster.shutdown()

@@ -6,13 +6,35 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
+from support.scenarios import Scenario, cases
+
+CHECKS = [
+    "same_bytes_and_checkpoints",
+    "lanes",
+    "saving",
+    "resizing_and_losing_a_node",
+    "errors_and_timeouts",
+    "too_few_cpus",
+    "after_a_shutdown",
+]
+
+
+def offline(*command, **options):
+    command, env = [ROOT / "scripts" / "offline", *command], os.environ | {"PYTHON": sys.executable}
+    return subprocess.run(command, capture_output=True, text=True, env=env, timeout=300, **options)
+
+
+def start(cwd):
+    return offline(sys.executable, Path(__file__).with_name("ray_scenario.py"), cwd=cwd)
+
+
+@pytest.fixture(scope="module")
+def network_namespace():
+    if offline("true").returncode:
+        pytest.skip("this user may not make a network namespace")
 
 
 @pytest.mark.timeout(330)
-def test_on_a_cluster_of_two_nodes():
-    offline, environment = ROOT / "scripts" / "offline", os.environ | {"PYTHON": sys.executable}
-    if subprocess.run([offline, "true"], capture_output=True, env=environment).returncode:
-        pytest.skip("this user may not make a network namespace")
-    command = [offline, sys.executable, Path(__file__).with_name("ray_scenario.py")]
-    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=300)
-    assert result.stdout.count("passed ") == 7, result.stdout + result.stderr[-5000:]
+@cases(Scenario("ray", start, CHECKS))
+def test_on_a_cluster_of_two_nodes(scenario, name, shared_folder, network_namespace):
+    scenario.verify(name, shared_folder)

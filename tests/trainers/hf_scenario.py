@@ -13,9 +13,13 @@ import torch
 import transformers
 from torch.utils import data
 
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
 import mploader.hf
 from mploader import CheckpointError, Dataset, Loader
 from mploader.torch import DataLoader
+from support.scenarios import check
 
 ROWS, RANK, SIZE = 11, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 READS = Path(f"reads-{RANK}")
@@ -83,7 +87,6 @@ def check_resumes(name, whole, reads, resume, steps, may_skip):
         rest, reads_again = counting_reads(resume, step)
         assert rest == whole[step:], f"{name}, from step {step}:\n{rest}\n{whole[step:]}"
         assert may_skip or step != 2 or reads_again < reads, name
-    print("passed", name, flush=True)
 
 
 PREPARED = {
@@ -202,19 +205,29 @@ def check_trainer(name):
     check_resumes(f"Trainer: {name}", whole, reads, resume, len(whole) - 1, may_skip)
 
 
-if __name__ == "__main__":
-    datasets.disable_progress_bars()
-    accelerate.PartialState(cpu=True)
+def check_accelerate(name):
+    whole, reads = counting_reads(accelerated, name)
+    resume = lambda step: accelerated(name, step)
+    may_skip = name in ("iterable", "lanes")
+    check_resumes(f"Accelerate: {name}", whole, reads, resume, len(whole), may_skip)
+
+
+def check_a_loader_without_a_rank():
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         for options in ({}, {"world_size": 1}, {"distributed": True}):
             iter(Loader(Dataset.range(4), 0, **options))
     assert ["was not told its rank" in str(each.message) for each in warned] == [True]
+
+
+if __name__ == "__main__":
+    datasets.disable_progress_bars()
+    accelerate.PartialState(cpu=True)
+    with check("a loader without a rank"):
+        check_a_loader_without_a_rank()
     for name in PREPARED:
-        whole, reads = counting_reads(accelerated, name)
-        resume = lambda step, name=name: accelerated(name, step)
-        check_resumes(
-            f"Accelerate: {name}", whole, reads, resume, len(whole), name in ("iterable", "lanes")
-        )
+        with check(f"Accelerate, {name}"):
+            check_accelerate(name)
     for name in TRAINED:
-        check_trainer(name)
+        with check(f"Trainer, {name}"):
+            check_trainer(name)

@@ -11,8 +11,12 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils import data
 
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
 from mploader import Dataset, Loader
 from mploader.torch import DataLoader
+from support.scenarios import check
 
 SIZE = int(os.environ.get("WORLD_SIZE", 1))
 ROWS, WORKERS = 6 * SIZE, int(SIZE > 1)
@@ -93,7 +97,7 @@ def fit(name, validates, limits, savers=(), path=None):
     return model.seen
 
 
-def check(name, validates, limits):
+def check_resumes(name, validates, limits):
     folder = Path(f"{name} {validates} {limits}")
     moments = {"step": {"every_n_train_steps": 1}, "epoch": {"save_on_train_epoch_end": True}}
     if validates:
@@ -110,19 +114,27 @@ def check(name, validates, limits):
         if (step := int(path.stem.removeprefix("step="))) <= 6:
             rest = fit(name, validates, limits, path=path)
             assert rest == whole[step:], f"{path}:\n{rest}\n{whole[step:]}"
-    print("passed", folder, flush=True)
+
+
+def runs():
+    """The name of each check, and the arguments of `check_resumes`."""
+    epochs, steps = {"max_epochs": 3}, {"max_steps": 8}
+    if SIZE == 1:
+        yield "drop-in, kept validation workers", "drop-in", "kept", epochs
+        for every, name in [(1, "indexed"), (2, "indexed"), (1, "lanes")]:
+            reloading = epochs | {"reload_dataloaders_every_n_epochs": every}
+            yield f"{name}, reloaded every {every}", name, every == 2, reloading
+    for name in LOADERS:
+        yield f"{name}, validated", name, True, epochs
+        if SIZE == 1:
+            yield f"{name}, by epochs", name, False, epochs
+            yield f"{name}, by steps", name, False, steps
+            yield f"{name}, validated inside epochs", name, True, steps | {"val_check_interval": 2}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    if SIZE == 1:
-        check("drop-in", "kept", {"max_epochs": 3})
-        for every, name in [(1, "indexed"), (2, "indexed"), (1, "lanes")]:
-            check(name, every == 2, {"max_epochs": 3, "reload_dataloaders_every_n_epochs": every})
-    for name in LOADERS:
-        check(name, SIZE > 1, {"max_epochs": 3})
-        if SIZE == 1:
-            check(name, True, {"max_epochs": 3})
-            check(name, False, {"max_steps": 8})
-            check(name, True, {"max_steps": 8, "val_check_interval": 2})
+    for title, *arguments in runs():
+        with check(title):
+            check_resumes(*arguments)
