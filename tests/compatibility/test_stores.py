@@ -13,6 +13,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 from mploader import Dataset
+from mploader.storing import COMPRESSIONS
 from support import exact
 from support.stored import everything
 
@@ -23,9 +24,13 @@ NUMBERS = (
 )
 
 
-@pytest.mark.parametrize("compression", ["none", "zstd"])
+@pytest.mark.parametrize("compression", ["none", *COMPRESSIONS])
 def test_a_store_of_format_1_opens_whole(compression):
     assert exact(list(Dataset.load(FOLDER / f"1-{compression}"))) == exact(list(ELEMENTS))
+
+
+def test_a_store_of_format_1_in_several_parts_opens_whole():
+    assert exact(list(Dataset.load(FOLDER / "1-parts"))) == exact(list(NUMBERS))
 
 
 def test_an_unfinished_store_of_format_1_goes_on(tmp_path):
@@ -51,9 +56,11 @@ def test_a_cache_of_format_1_is_found(tmp_path):
 
 
 if __name__ == "__main__":
-    for name, compression in [("1-none", None), ("1-zstd", "zstd")]:
-        if not (FOLDER / name).exists():
-            ELEMENTS.save(FOLDER / name, workers=0, compression=compression)
+    for compression in [None, *COMPRESSIONS]:
+        if not (store := FOLDER / f"1-{compression or 'none'}").exists():
+            ELEMENTS.save(store, workers=0, compression=compression)
+    if not (FOLDER / "1-parts").exists():
+        NUMBERS.save(FOLDER / "1-parts", workers=0)
     if not (unfinished := FOLDER / "1-unfinished").exists():
         NUMBERS.save(unfinished, workers=0)
         for name in ("manifest.json", "part-000001.arrow", "part-000002.arrow"):
