@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-FRAMEWORKS = {"torch", "jax", "tensorflow", "transformers"}
+FRAMEWORKS = {"accelerate", "torch", "jax", "tensorflow", "transformers"}
 
 
 def pytest_addoption(parser):

@@ -14,14 +14,17 @@ import click
 import numpy as np
 import pytest
 import torch
+import transformers
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 import mploader
+import mploader.hf
 import mploader.torch
 from compatibility.recording import output_folder, record_missing, recorded
 from mploader.cli.main import cli
+from support.accelerators import accelerator
 
 FILE = "surface.json"
 PROTOCOLS = {
@@ -102,6 +105,21 @@ def module_entries():
     yield from member_entries("mploader.torch.DataLoader", ours, inherited=theirs)
 
 
+def hf_entries():
+    for short in mploader.hf.__all__:
+        value = getattr(mploader.hf, short)
+        kind = "class" if isinstance(value, type) else "function"
+        yield from callable_entries(f"mploader.hf.{short}", value, kind)
+    # The Trainer's methods are those of transformers, which decides their signatures.
+    if issubclass(mploader.hf.Trainer, transformers.Trainer):
+        yield "mploader.hf.Trainer < transformers.Trainer", "base"
+    with accelerator() as own, mploader.Loader(mploader.Dataset.range(4).batch(2), 0) as loader:
+        prepared = mploader.hf.prepare(own, loader)
+    yield from member_entries("prepare()", type(prepared))
+    for attribute in sorted({"dataset", "epoch"} & vars(prepared).keys()):
+        yield f"prepare().{attribute}", "attribute"
+
+
 def key_entries(name, value):
     if isinstance(value, dict):
         for key, item in value.items():
@@ -149,7 +167,9 @@ def command_entries(name, command):
 
 
 def surface():
-    return dict([*module_entries(), *running_entries(), *command_entries("$ mploader", cli)])
+    return dict(
+        [*module_entries(), *hf_entries(), *running_entries(), *command_entries("$ mploader", cli)]
+    )
 
 
 def breaks_callers(name, entry, known):
