@@ -74,6 +74,22 @@ def npy(numbers, width):
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode() + b"".join(rows)
 
 
+def token_run(numbers):
+    return struct.pack(f"<{len(numbers)}H", *numbers)
+
+
+def flat_npy(numbers):
+    header = f"{{'descr': '<u2', 'fortran_order': False, 'shape': ({len(numbers)},), }}"
+    return b"\x93NUMPY\1\0v\0" + header.ljust(117).encode() + b"\n" + token_run(numbers)
+
+
+def megatron_index(lengths):
+    """Of 16-bit tokens, with one sequence in each document."""
+    count, starts = len(lengths), [2 * sum(lengths[:i]) for i in range(len(lengths))]
+    head = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, count + 1)
+    return head + struct.pack(f"<{count}i{2 * count + 1}q", *lengths, *starts, *range(count + 1))
+
+
 def ppm(number):
     return b"P6 2 1 255\n" + struct.pack("<HI", number, number * 7919)
 
@@ -115,6 +131,18 @@ def write_all(folder):
         write(f"{stem}.utf16", utf16(read(f"{stem}.txt")))
     for number in range(1750):
         write(f"many-images/class-{number % 11}/{number:04}.ppm", ppm(number))
+    for suffix in WRITERS:
+        write(f"packed-{suffix}", read(f"medium-0.{suffix}.gz"))
+    for suffix in ["jsonl", "csv"]:
+        write(f"{suffix}.utf16", utf16(read(f"medium-0.{suffix}")))
+    write("european.csv", b"price;size\n" + b"".join(b'%d,5;"%d\n' % (n, n) for n in range(200)))
+    for number, part in enumerate("abc"):
+        write(f"hive/part={part}/0.parquet", read(f"small-0{number}.parquet"))
+        write(f"tokens-{part}.bin", token_run(range(1000 * number, 700 + 1111 * number)))
+    write("tokens.npy", flat_npy(range(1500)))
+    lengths = [n % 11 + 1 for n in range(200)]
+    write("megatron.bin", token_run(range(sum(lengths))))
+    write("megatron.idx", megatron_index(lengths))
 
     write("damaged.txt", read("medium-1.txt").replace(b"00 \xc3", b"00 \xff"))
     write("damaged.jsonl", read("medium-1.jsonl").replace(b'00, "', b'00; "'))

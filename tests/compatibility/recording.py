@@ -66,3 +66,9 @@ def identify(value):
 
 def digest(texts):
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:10]
+
+
+def summary(rows):
+    """Their count, a digest of their elements, and one of their `random_map` draws."""
+    rows = list(rows)
+    return [len(rows), *(digest(identify(row[key]) for row in rows) for key in ["element", "draw"])]

@@ -51,11 +51,38 @@ def own_generator(workers):
     return DataLoader(range(23), 4, shuffle=True, generator=generator, num_workers=workers)
 
 
+def weighted(workers):
+    sampler = data.WeightedRandomSampler([1, 2, 3] * 7, 22)
+    return DataLoader(
+        range(21), batch_sampler=data.BatchSampler(sampler, 4, False), num_workers=workers
+    )
+
+
+class Shuffled(data.Sampler):
+    def __len__(self):
+        return 23
+
+    def __iter__(self):
+        # Not `random.shuffle`, whose order may change with the Python version.
+        return iter(sorted(range(23), key=lambda _: random.random()))
+
+
 CASES = {
     "global generator": lambda workers: DataLoader(range(23), 4, True, num_workers=workers),
     "own generator": own_generator,
     "random transform": lambda workers: DataLoader(Transformed(), 3, True, num_workers=workers),
     "distributed sampler": distributed,
+    "in order, without the last": lambda workers: DataLoader(
+        range(23), 4, num_workers=workers, drop_last=True
+    ),
+    "no batches": lambda workers: DataLoader(torch.arange(9), None, True, num_workers=workers),
+    "weighted batch sampler": weighted,
+    "sampler that uses random": lambda workers: DataLoader(
+        range(23), 4, sampler=Shuffled(), num_workers=workers
+    ),
+    "persistent workers": lambda workers: DataLoader(
+        Transformed(), 3, True, num_workers=workers, persistent_workers=workers > 0
+    ),
     # Its order depends on the number of workers.
     "iterable": lambda _: DataLoader(Sharded(), 3, num_workers=2),
 }
@@ -63,9 +90,16 @@ RUNS = [(name, workers) for name in CASES for workers in (0, 2) if workers or na
 
 
 @pytest.fixture(autouse=True)
-def own_global_generator():
+def own_global_generators():
+    before = random.getstate()
     with torch.random.fork_rng(devices=[]):
         yield
+    random.setstate(before)
+
+
+def seed_globals(seed):
+    torch.manual_seed(seed)
+    random.seed(seed)
 
 
 def start(loader, epoch):
@@ -80,7 +114,7 @@ def lists(batches):
 
 def record(name, workers=0):
     """Two epochs, with a state from inside the first and one from between them."""
-    torch.manual_seed(SEED)
+    seed_globals(SEED)
     loader = CASES[name](workers)
     batches = start(loader, EPOCH)
     first = lists(next(batches) for _ in range(STEP))
@@ -104,7 +138,7 @@ def test_batches_and_the_form_of_states_are_as_recorded(name, workers):
 @pytest.mark.parametrize(("name", "workers"), RUNS)
 def test_a_recorded_state_resumes(name, workers, moment):
     entry = recorded(FILE)[name]
-    torch.manual_seed(SEED + 1)
+    seed_globals(SEED + 1)
     loader = CASES[name](workers)
     loader.load_state_dict(through_json(entry["states"][moment]))
     if moment == "inside":

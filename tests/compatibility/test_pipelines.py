@@ -3,7 +3,7 @@
 Running this file as a script records the cases that have no entry yet, and changes no other.
 
 An entry has a summary of the whole epoch, and some stops. A stop has a state and a summary of what
-comes next. A summary is a count, a digest of the elements and one of their `random_map` draws.
+comes next.
 """
 
 import logging
@@ -23,11 +23,10 @@ from compatibility.pipelines import CASES, with_draw
 from compatibility.recording import (
     EPOCH,
     SEED,
-    digest,
-    identify,
     output_folder,
     record_missing,
     recorded,
+    summary,
 )
 from mploader import Loader
 from support import through_json
@@ -39,25 +38,12 @@ ENDED = "ended"
 ALL = [(file, name) for file, cases in CASES.items() for name in cases]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    # Removed at once, since pytest would keep these 100 MB for three runs.
-    with tempfile.TemporaryDirectory(dir=tmp_path_factory.getbasetemp()) as name:
-        inputs.write_all(Path(name))
-        yield Path(name)
-
-
 def loader_of(case, folder, workers=0, share=None):
     rank, world_size, remainder = share or case.share
     dataset = case.build(folder).random_map(with_draw)
     return Loader(
         dataset, workers, seed=SEED, rank=rank, world_size=world_size, remainder=remainder
     )
-
-
-def summary(rows):
-    rows = list(rows)
-    return [len(rows), *(digest(identify(row[key]) for row in rows) for key in ["element", "draw"])]
 
 
 def run_epoch(loader, steps):
@@ -97,8 +83,6 @@ def record(cases, folder, name):
 
 @pytest.fixture
 def case(file, name):
-    if ".zst" in name:
-        pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     return CASES[file][name]
 
 
