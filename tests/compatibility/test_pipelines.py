@@ -38,12 +38,11 @@ ENDED = "ended"
 ALL = [(file, name) for file, cases in CASES.items() for name in cases]
 
 
-def loader_of(case, folder, workers=0, share=None):
+def loader_of(case, folder, workers=0, share=None, **options):
     rank, world_size, remainder = share or case.share
     dataset = case.build(folder).random_map(with_draw)
-    return Loader(
-        dataset, workers, seed=SEED, rank=rank, world_size=world_size, remainder=remainder
-    )
+    options |= {"rank": rank, "world_size": world_size, "remainder": remainder}
+    return Loader(dataset, workers, seed=SEED, **options)
 
 
 def run_epoch(loader, steps):
@@ -113,9 +112,11 @@ def test_elements_draws_and_states_are_as_recorded(file, name, case, folder):
                 assert resume(loader, stop["state"]) == stop["other shares"][number], share
 
 
-@pytest.mark.parametrize(("file", "name"), ALL[4::16])
+@pytest.mark.parametrize(("file", "name"), ALL)
 def test_the_same_holds_with_workers(file, name, case, folder):
-    with loader_of(case, folder, workers=2) as loader:
+    # Clean workers take a second to start, so most cases fork theirs.
+    start_method = "forkserver" if (file, name) in ALL[4::16] else "fork"
+    with loader_of(case, folder, workers=2, start_method=start_method) as loader:
         check_resumes(loader, recorded(file)[name])
         check_epoch(loader, recorded(file)[name])
 
