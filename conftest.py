@@ -1,10 +1,13 @@
-"""Which tests a run takes, and what the examples in docstrings may use without importing it."""
+"""Which tests a run takes, how far they go, and what examples in docstrings need not import."""
 
 import ast
 
 import pytest
+from hypothesis import settings
 
 FRAMEWORKS = {"accelerate", "torch", "jax", "tensorflow", "transformers"}
+THOROUGH = 10
+"""How many times as many seeds, and as long a soak, `--thorough` takes."""
 
 
 def pytest_addoption(parser):
@@ -14,6 +17,34 @@ def pytest_addoption(parser):
         help="only the files that import a framework, or only the others",
     )
     parser.addoption("--thorough", action="store_true", help="more seeds and longer soaks")
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail what would skip, unless it lacks its hardware"
+    )
+
+
+def effort_of(config):
+    return THOROUGH if config.getoption("thorough") else 1
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(count): run with so many values of `seed`")
+    config.addinivalue_line("markers", "hardware(is_there, reason): skip on other machines")
+    examples = 100 * effort_of(config)
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, max_examples=examples
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if mark := metafunc.definition.get_closest_marker("seeds"):
+        metafunc.parametrize("seed", range(mark.args[0] * effort_of(metafunc.config)))
+
+
+@pytest.fixture
+def effort(pytestconfig):
+    """What a soak multiplies its length by."""
+    return effort_of(pytestconfig)
 
 
 def imports_a_framework(path):
@@ -33,6 +64,34 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(items):
     # Those with a timeout of their own are the longest, and must not be left for the end.
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+    for item in items:
+        if reason := lacking_hardware(item):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def lacking_hardware(item):
+    marks = item.iter_markers("hardware")
+    return next((mark.kwargs["reason"] for mark in marks if not mark.args[0]), None)
+
+
+def refuse_skip(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"--no-skips was given. {report.longrepr[-1]}"
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if not lacking_hardware(item):
+        refuse_skip(report, item.config)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    refuse_skip(report, collector.config)
+    return report
 
 
 @pytest.fixture(autouse=True, scope="session")

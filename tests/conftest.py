@@ -7,13 +7,10 @@ import tempfile
 
 import psutil
 import pytest
-from hypothesis import settings
 
 from mploader.graph.chunk_sizing import ChunkSizer
 from support import Calls, eventually
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, and the scripts under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

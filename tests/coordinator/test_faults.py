@@ -270,5 +270,6 @@ def test_an_interrupt_with_a_portion_in_hand_loses_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("more", [[], ["--remote"]])
-def test_the_soak_script(more):
-    assert "epochs with the right digest" in python(soak.__file__, "--seconds", "2", *more).stdout
+def test_the_soak_script(more, effort):
+    output = python(soak.__file__, "--seconds", 2 * effort, *more).stdout
+    assert "epochs with the right digest" in output

@@ -20,7 +20,7 @@ def test_many_workers_take_longer_turns_however_many_cores_there_are(turn_cost, 
     assert workers / scheduler.turn_seconds * turn_cost == pytest.approx(0.25)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.seeds(60)
 def test_every_task_is_read_whole_and_the_budget_holds(seed):
     rng = random.Random(seed)
     size, workers = rng.choice([1, 30, 500]), rng.randint(1, 4)
@@ -81,7 +81,7 @@ def test_lanes_are_shared_out_evenly_and_move_to_new_workers():
         assert [len(each.tasks) for each in scheduler.workers.values()] == [12 // count] * count
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.seeds(5)
 def test_ring_blocks_never_overlap_and_all_space_comes_back(seed):
     rng, ring, held = random.Random(seed), Ring(), []
     for _ in range(1500):

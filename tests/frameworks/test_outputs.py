@@ -17,7 +17,7 @@ from mploader.torch import output as torch_output
 from mploader_workers.transport.memory import Mapping
 from support import exact, python, read, script
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_cuda = pytest.mark.hardware(torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 class OwnBatch:

@@ -38,7 +38,7 @@ def test_op_matches_the_model_and_resumes_at_every_step(name, source, erratic_si
                 assert exact(list(resumer)) == exact(serial[step:]), step
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.seeds(100)
 def test_random_pipeline(seed, erratic_sizes):
     rng = random.Random(seed)
     dataset, expected, names = random_pipeline(rng)

@@ -37,7 +37,7 @@ def elements_or_errors(loader):
             elements.append(str(error).partition(" (")[0])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.seeds(40)
 def test_columns_give_what_rows_do(seed, tmp_path, erratic_sizes):
     rng, paths = random.Random(seed), [tmp_path / "a.parquet", tmp_path / "b.parquet"]
     names = rng.sample(list(KINDS), 3)

@@ -259,7 +259,7 @@ def test_a_source_with_only_getitems_shows_the_error_of_that(error):
     )
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.seeds(30)
 def test_pack_gives_the_same_rows_by_the_column_and_one_by_one(seed, monkeypatch, erratic_sizes):
     rng = random.Random(seed)
     form = rng.choice([list, np.array, lambda x: np.array([x, x], np.float32).T])

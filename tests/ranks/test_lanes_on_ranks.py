@@ -37,7 +37,7 @@ def random_lanes(rng, folder):
             return dataset.lanes(count).random_map(lambda x, draws: (int(x), draws.random())), count
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.seeds(40)
 def test_the_global_stream_survives_kills_and_resumes_at_any_size(seed, tmp_path, erratic_sizes):
     rng = random.Random(seed)
     dataset, count = random_lanes(rng, tmp_path)

@@ -25,7 +25,7 @@ def test_101_rows_on_4_ranks(stream):
                 assert stream or len(loader) == len(range(rank, stop, 4))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.seeds(40)
 def test_any_rank_s_state_resumes_at_another_world_size(seed):
     rng = random.Random(seed)
     dataset, _, names = random_pipeline(rng)
@@ -64,7 +64,7 @@ def test_a_rank_runs_only_its_own_elements(then, calls):
     assert calls.values == list(range(1, 30, 3))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.seeds(60)
 def test_every_remainder_matches_the_model_and_resumes(seed, erratic_sizes):
     rng = random.Random(seed)
     dataset, _, names = random_pipeline(rng)

@@ -70,7 +70,7 @@ def outcomes(dataset):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.seeds(150)
 def test_pyarrow_gives_the_same_values_positions_and_messages(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     columns = {f"c{n}": rng.choice(list(USUAL)) for n in range(rng.randint(1, 3))}
@@ -101,7 +101,7 @@ def test_a_usual_file_never_goes_row_by_row(tmp_path, monkeypatch, decimal):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.seeds(60)
 def test_rows_with_stray_quotes_are_cut_as_python_cuts_them(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
     cells = ["a", '5" disk', '"x\ny"', '"""\r\n,"""', 'a""', '""', '"\n\n\n"']

@@ -95,8 +95,8 @@ def test_a_shortage_in_a_function_is_not_skipped(error, workers):
         assert next(batches).tolist() == [4, 5]
 
 
-def test_memory_does_not_grow_with_the_files_read():
-    arguments = ["--shards", 300, "--formats", "txt,tar"]
-    assert (
-        "stayed flat" in python("-m", "support.shard_soak", *arguments, cwd=ROOT / "tests").stdout
-    )
+@pytest.mark.timeout(630)
+def test_memory_does_not_grow_with_the_files_read(effort):
+    arguments = ["--shards", 300 * effort, "--formats", "txt,tar"]
+    result = python("-m", "support.shard_soak", *arguments, cwd=ROOT / "tests", timeout=600)
+    assert "stayed flat" in result.stdout

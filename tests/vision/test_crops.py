@@ -12,8 +12,9 @@ from sklearn.datasets import load_sample_images
 from mploader import Dataset, SourceError
 from mploader.vision import CenterCrop, RandomResizedCrop, decode_image
 from support import exact, read
+from support.resizer import needs_resizer
 
-pytest.importorskip("cykooz_resizer")
+pytestmark = needs_resizer
 
 
 @pytest.fixture(scope="module")

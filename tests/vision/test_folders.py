@@ -9,6 +9,7 @@ from PIL import Image
 from mploader import Dataset, SourceError
 from mploader.vision import find_images
 from support import ROOT, python, read, script
+from support.resizer import needs_resizer
 
 
 @pytest.fixture
@@ -88,8 +89,8 @@ def test_a_notebook_shows_the_ops_without_running_them():
     assert "indexed, 3 elements" in Dataset.range(3)._repr_html_()
 
 
+@needs_resizer
 def test_the_example_learns_on_two_ranks_and_counts_each_test_picture_once(tmp_path):
-    pytest.importorskip("cykooz_resizer")
     example = ROOT / "examples" / "train_images.py"
     python(example, "--write", tmp_path / "pictures")
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
