@@ -33,7 +33,7 @@ from mploader.ops.mix import mix_of
 from mploader.ops.mix_schedule import scheduled
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
-from mploader.ops.shuffle import Shuffle, reshuffle_warning
+from mploader.ops.shuffle import Shuffle
 from mploader.ops.shuffle_blocks import shuffle_blocks
 from mploader.ops.sleep import Sleep
 from mploader.ops.slice import Shard, Skip, Take
@@ -53,6 +53,7 @@ from mploader.planning.dealing import check_after_lanes, generator_warning, in_l
 from mploader.planning.explain import explain
 from mploader.planning.outline import outline_html
 from mploader.planning.record_indexing import known_length, length_of, with_record_indexes
+from mploader.planning.reshuffling import check_skip
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource
@@ -449,19 +450,22 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         0 1
         """
         count = arguments.integer("count", count)
-        if count >= 0 and (text := reshuffle_warning(self._node, "take")):
-            warnings.warn(text, stacklevel=2)
         return self._then(Take, name, stop=None if count < 0 else count)
 
-    def skip(self, count: int, name: str | None = None) -> Dataset:
+    def skip(
+        self, count: int, name: str | None = None, *, allow_reshuffled: bool = False
+    ) -> Dataset:
         """All but the first `count` elements, or none for -1.
+
+        A finite dataset that is reshuffled would lose other elements in each epoch, which is an
+        error without `allow_reshuffled`. See `split` and `Loader.skip`.
 
         >>> print(*Dataset.range(4).skip(2))
         2 3
         """
         count = arguments.integer("count", count)
-        if count > 0 and (text := reshuffle_warning(self._node, "skip")):
-            warnings.warn(text, stacklevel=2)
+        if count > 0 and not allow_reshuffled:
+            check_skip(self._node)
         return self._then(Skip, name, start=max(0, count), stop=0 if count < 0 else None)
 
     def split(self, sizes: Sequence[float], seed: int = 0) -> tuple[Dataset, ...]:

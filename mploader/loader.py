@@ -6,7 +6,10 @@ import dataclasses
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from mploader import arguments
@@ -22,7 +25,7 @@ from mploader.planning.rank_pushdown import Share, lanes_of
 from mploader.planning.record_indexing import known_length, make_scans
 from mploader.planning.repeated_work import repeated_work
 from mploader.profiling.stats import Stats
-from mploader.ranks.group import NOT_GIVEN, Group, lone_rank_warning, resolve
+from mploader.ranks.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.sharing.server import Server
@@ -50,10 +53,12 @@ class Loader:
         output: "numpy", "torch" or "jax".
         device: Where torch or JAX output goes: a device, or a JAX sharding.
         rank, world_size: Rank r gets elements r, r + world_size, ... of the one global stream.
-        distributed: True reads those two from torch.distributed, JAX, or `RANK` and `WORLD_SIZE`.
-            A torch process group gives those of the group.
-        remainder: "drop" gives all ranks the same number of steps; "keep" gives every element;
-            "pad" gives both, by repeating elements.
+        distributed: True reads those two from torch.distributed, JAX, or the launcher's variables.
+            A torch process group gives those of the group. Inside a distributed job, a loader needs
+            this or `world_size`.
+        remainder: For a last round with fewer elements than ranks. "drop" gives all ranks the same
+            number of steps; "keep" gives every element; "pad" gives both, by repeating elements.
+            None drops it if the order is new in each epoch and a step is left, and else raises.
         backend: "local", or "ray" for workers anywhere in a Ray cluster.
         name: Shown by `mploader top`.
         cache_dir: A folder in which remote files and record indexes are kept, for all ranks and
@@ -63,6 +68,7 @@ class Loader:
     """
 
     _is_rank_unsaid = False
+    _iterator: weakref.ref[Elements] | None = None
 
     def __init__(
         self,
@@ -79,7 +85,7 @@ class Loader:
         rank: int = 0,
         world_size: int = NOT_GIVEN,
         distributed: Any = False,
-        remainder: str = "drop",
+        remainder: str | None = None,
         backend: str = "local",
         name: str | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
@@ -105,7 +111,8 @@ class Loader:
             access=Access.of(retries, cache_dir, cache_size),
         )
         count = chosen_workers(workers)
-        remainder = arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
+        if remainder is not None:
+            arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
         self._is_rank_unsaid = world_size is NOT_GIVEN and not distributed
         rank, world_size, group = resolve(rank, world_size, distributed)
         with settings.access.in_use():
@@ -117,7 +124,7 @@ class Loader:
         self._set_up(own, count, settings)
 
     def _set_up(self, own: RankPipeline, workers: int | None, settings: Settings) -> None:
-        self._own, self._empty_epoch_warning = own, own.empty_epoch_warning()
+        self._own = own
         self._session = Session(own.root, workers, settings)
         self._session.on_close(own.close)
         self._epochs = Epochs()
@@ -125,17 +132,53 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, and ends any earlier iterator. Threads may share the result."""
+        self._check_rank()
+        return self._start_epoch()
+
+    def _check_rank(self) -> None:
+        if self._is_rank_unsaid:
+            check_not_in_a_job(self._own.whole)
+
+    def _start_epoch(self) -> Elements:
         with self._lock:
-            if text := self._empty_epoch_warning:
-                self._empty_epoch_warning = None
-                warnings.warn(text, stacklevel=2)
-            if self._is_rank_unsaid and (text := lone_rank_warning()):
-                self._is_rank_unsaid = False
-                warnings.warn(text, stacklevel=2)
-            epoch = self.epoch
+            epoch, position = self._epochs.next
+            self._own.check_remainder(position)
             elements = Elements(self._epochs.start(self._session.start_epoch), self)
             self._own.watch(elements, epoch)
+            self._iterator = weakref.ref(elements)
             return elements
+
+    def skip(self, steps: int) -> None:
+        """Moves on by so many of this rank's elements, in the open iterator or else the next.
+
+        It stops at the end of that epoch. An indexed pipeline runs nothing for it; a stream makes
+        the elements, and raises their errors.
+
+        >>> loader = Loader(Dataset.range(10).batch(2), workers=0)
+        >>> loader.skip(3)
+        >>> print(*loader)
+        [6 7] [8 9]
+        """
+        steps = arguments.integer("steps", steps, least=0)
+        with self._lock:
+            elements, delivery = self._iterator and self._iterator(), self._epochs.open
+            if elements is None or delivery is None:
+                self._skip_in_next_epoch(steps)
+                return
+        if steps and self._own.whole.indexed:
+            steps -= delivery.jump(partial(self._own.jump, steps=steps))
+        for _ in islice(elements, steps):
+            pass
+
+    def _skip_in_next_epoch(self, steps: int) -> None:
+        self._check_rank()
+        epoch, position = self._epochs.next
+        self._own.check_remainder(position)
+        if self._own.whole.indexed:
+            self._session.end_epoch()
+            self._epochs.resume(epoch, self._own.jump(position, steps)[0])
+        else:
+            self._epochs.skip_in_next(self._session.start_epoch, steps)
 
     def __len__(self) -> int:
         with self._session.settings.access.in_use():
@@ -206,7 +249,7 @@ class Loader:
         Each element goes to one of them. It lasts until the loader is closed or the program ends.
         """
         with interrupts_deferred():
-            self._session.on_close(Server(name, self.__iter__).close)
+            self._session.on_close(Server(name, self._start_epoch).close)
 
     def close(self) -> None:
         """Ends the workers. Elements that were delivered stay valid."""
@@ -233,6 +276,11 @@ def share_of(loader: Loader) -> Share:
     return loader._own.share
 
 
+def settle_rank(loader: Loader) -> None:
+    """For our own tools: its share is the right one, even if it was told no rank."""
+    loader._is_rank_unsaid = False
+
+
 def as_rank(loader: Loader, share: Share, group: Group | None, output: Output | None) -> Loader:
     """For our own tools: a loader like this one, at the start of its next epoch, for another share."""
     session = loader._session
@@ -247,7 +295,8 @@ def as_rank(loader: Loader, share: Share, group: Group | None, output: Output | 
 
 def as_first_rank(loader: Loader, world_size: int) -> Loader:
     """For our own tools: rank 0, with no others to agree with."""
-    remainder = share_of(loader).remainder if lanes_of(root_of(loader)) is None else "keep"
+    has_lanes = lanes_of(root_of(loader)) is not None
+    remainder = "keep" if has_lanes else share_of(loader).remainder or "drop"
     return as_rank(loader, Share(0, world_size, remainder), None, loader._session.settings.output)
 
 

@@ -89,7 +89,9 @@ def demo(workers: int | str) -> None:
     """Turn the standard library's source files into token batches."""
     dataset = demo_pipeline.pipeline()
     show("The standard library's code and docstrings, mixed into masked token batches:\n")
-    runs = {count: drain(Loader(dataset, count)) for count in dict.fromkeys([0, workers])}
+    runs = {
+        count: drain(Loader(dataset, count, world_size=1)) for count in dict.fromkeys([0, workers])
+    }
     rows = [
         [
             count,

@@ -13,7 +13,7 @@ import click
 import cloudpickle
 
 from mploader.dataset import Dataset
-from mploader.loader import Loader, as_first_rank
+from mploader.loader import Loader, as_first_rank, settle_rank
 from mploader.sources.formats.store.folder import Folder, part_name
 from mploader.sources.io.damage import reaching
 from mploader.sources.io.globbing import files_under
@@ -70,6 +70,7 @@ def _loader(target: str, found: Any, workers: int | str | None, world_size: int 
         )
     elif workers is not None:
         found.resize(workers)
+    settle_rank(found)
     return found if world_size is None else as_first_rank(found, world_size)
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from enum import Enum
+from itertools import islice
 from typing import NamedTuple
 
-from mploader.delivery.iterator import Delivery
+from mploader.delivery.iterator import Delivery, Elements
 from mploader.graph import Position
 
 
@@ -20,6 +21,11 @@ class _Running(NamedTuple):
     epoch: int
     start: Position
     delivery: Delivery
+    progress_at_start: int
+
+    @property
+    def is_unread(self) -> bool:
+        return self.delivery.progress == self.progress_at_start
 
 
 class Epochs:
@@ -30,6 +36,8 @@ class Epochs:
         self._running: _Running | None = None
         self._chosen_at: int | None = None
         """How far the running epoch had come when the next was chosen, if it was."""
+        self._skipped_in: Delivery | None = None
+        """That of the next epoch, if `skip` has opened it early."""
 
     def _has_read_on(self) -> bool:
         running = self._running
@@ -49,12 +57,18 @@ class Epochs:
             return running.epoch + 1, None
         if running is not None and moment is Moment.BEFORE_LATEST:
             return running.epoch, running.delivery.position(before_latest=True)
-        if running is None or running.delivery.finished:
-            return self.next
-        moved_on = self._chosen_at is not None and self._next[0] != running.epoch
-        if moved_on and not self._has_read_on():
+        if running is None or self.open is None:
             return self.next
         return running.epoch, running.delivery.position()
+
+    @property
+    def open(self) -> Delivery | None:
+        """That of the epoch under way, unless it has ended or another has been chosen since."""
+        running = self._running
+        if running is None or running.delivery.finished:
+            return None
+        moved_on = self._chosen_at is not None and self._next[0] != running.epoch
+        return None if moved_on and not self._has_read_on() else running.delivery
 
     @property
     def padding(self) -> bool:
@@ -62,17 +76,28 @@ class Epochs:
 
     def start(self, deliver: Callable[[int, Position], Delivery]) -> Delivery:
         epoch, position = self.next
-        self._running = _Running(epoch, position, deliver(epoch, position))
+        delivery, self._skipped_in = self._skipped_in or deliver(epoch, position), None
+        self._running = _Running(epoch, position, delivery, delivery.progress)
         self._next, self._chosen_at = (epoch + 1, None), None
-        return self._running.delivery
+        return delivery
+
+    def skip_in_next(self, deliver: Callable[[int, Position], Delivery], steps: int) -> None:
+        """Reads the next epoch's first steps, and keeps it open, since reopening may replay many."""
+        epoch, position = self.next
+        delivery = self.start(deliver)
+        self.resume(epoch, position)  # Where it stays, should a step fail.
+        for _ in islice(Elements(delivery, None), steps):
+            pass
+        self._next, self._skipped_in = (epoch, delivery.position()), delivery
 
     def choose(self, epoch: int) -> None:
         running = self._running
-        if running is not None and running.epoch == epoch and not running.delivery.progress:
+        if running is not None and running.epoch == epoch and running.is_unread:
             self._next = epoch, running.start
         elif epoch != self._next[0] or self._has_read_on():
-            self._next = epoch, None
+            self._next, self._skipped_in = (epoch, None), None
         self._chosen_at = None if running is None else running.delivery.progress
 
     def resume(self, epoch: int, position: Position) -> None:
         self._next, self._running, self._chosen_at = (epoch, position), None, None
+        self._skipped_in = None

@@ -78,10 +78,24 @@ class Delivery:
             finally:
                 self._counters.waited(began, perf_counter())
 
-    def _fetch(self) -> None:
+    def jump(self, move: Callable[[Position], tuple[Position, int]]) -> int:
+        """Goes on from where `move` leads. That also says how many elements it passes, which is returned."""
+        with self._lock:
+            if self._ending is not None:
+                return 0
+            self._pass_failure()
+            self._withdraw()
+            position, count = move(self.position())
+            self._position, self._offered = positions.lazy(position), self._offered + count
+            return count
+
+    def _pass_failure(self) -> None:
+        """The consumer has caught the error and reads on."""
         if self._after_failure is not None:
-            # The consumer has caught the error and reads on.
             self._position, self._after_failure = self._after_failure, None
+
+    def _fetch(self) -> None:
+        self._pass_failure()
         try:
             ready = self._feed.get()
             if ready is None:
@@ -146,6 +160,10 @@ class Delivery:
         """Makes further calls raise an error with `reason`, or else find the end."""
         if self._ending is None:
             self._ending = StopIteration if reason is None else partial(Error, reason)
+        self._withdraw()
+
+    def _withdraw(self) -> None:
+        """Takes back what has been read ahead. The next fetch opens a feed at the position."""
         rows, self.rows = self.rows, deque()
         self._position = positions.lazy(self.position())
         self._offered -= len(rows)

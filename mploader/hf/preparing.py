@@ -12,7 +12,7 @@ from mploader.hf.batches import PipelineBatches, SampledBatches
 from mploader.hf.metrics import GatherForMetrics
 from mploader.hf.prepared import PreparedLoader
 from mploader.hf.streams import Rounds, StreamBatches
-from mploader.loader import Loader, as_rank, session_of, share_of
+from mploader.loader import Loader, as_rank, session_of, settle_rank, share_of
 from mploader.planning.rank_pushdown import Share
 from mploader.ranks.group import find_group
 from mploader.torch import DataLoader
@@ -63,8 +63,7 @@ def from_loader(
     share, output = share_of(loader), session_of(loader).settings.output
     group = find_group(True)
     if share.world_size == 1:
-        chosen = remainder if share.remainder == "drop" else share.remainder
-        share = Share(*data_rank_and_size(accelerator), chosen)
+        share = Share(*data_rank_and_size(accelerator), share.remainder or remainder)
     if share != share_of(loader) or output is None:
         group = group if group is not None and group.size == share.world_size else None
         loader = as_rank(loader, share, group, output or torch_output(None))
@@ -72,6 +71,7 @@ def from_loader(
         count = (
             count if share.remainder == "drop" else count + share.world_size - 1
         ) // share.world_size
+    settle_rank(loader)
     GatherForMetrics.install(accelerator)
     prepared = PreparedLoader(PipelineBatches(loader, count), accelerator)
     prepared.set_epoch(loader.epoch)

@@ -16,10 +16,11 @@ from mploader.graph.lane import LanesPosition
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Stream, Traits
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.ops.pad import gap
-from mploader.ops.rank_share import too_few_message
+from mploader.ops.remainder import CHOICES, MayDrop, short_round
 
 _LEAST_AHEAD = 4
 _TOLERATED_LOSS = 0.01
+"""Lanes seldom end in the same round, so this share of an epoch's steps counts as its last round."""
 
 
 class LaneSteps(Stream):
@@ -33,6 +34,7 @@ class LaneSteps(Stream):
     groups: int
     """Into how many sets the lanes are divided."""
     remainder: str
+    may_drop: MayDrop
     stop: int | None
 
     def _limits(self, taken: int) -> tuple[int, int]:
@@ -54,8 +56,6 @@ class LaneSteps(Stream):
     def stream(self, context: Context, position: Position) -> Chunks:
         marks, taken, resumed_at = position or LanesPosition()
         own, steps = self._limits(taken)
-        if self.stop and not (steps or taken) and self.remainder == "drop":
-            context.warn("empty epoch", too_few_message(self.stop, self.world_size))
         with context.read(self.input, marks) as reader:
             while steps and (chunk := (yield from reader.read(min(steps, own) or 1))):
                 counts = positions.counted(taken, self.world_size)
@@ -63,6 +63,16 @@ class LaneSteps(Stream):
                 yield chunk.at(located) if own else gap(located)
                 own, steps = max(0, own - len(chunk)), steps - len(chunk)
                 taken += len(chunk) * self.world_size
+        if (
+            not steps
+            and (left := (self.stop or 0) - taken) > 0
+            and self.may_drop.refuses(not taken)
+        ):
+            yield _ending(short_round(left, self.world_size, not taken))
+
+
+def _ending(error: Error) -> Chunk:
+    return Chunk.of_failure(Failure(error, Severity.FATAL), None)
 
 
 def _position(
@@ -98,6 +108,7 @@ class AgreedSteps(Stream):
     traits = Traits(keeps_elements=True)
     world_size: int
     pads: bool
+    may_drop: MayDrop
     peers: Peers
 
     def __getstate__(self) -> dict[str, Any]:
@@ -108,9 +119,13 @@ class AgreedSteps(Stream):
         epoch, wake = (context.pass_key, start.resumed_at), workers.wake if workers else None
         with context.read(self.input, start) as reader:
             ahead = _Ahead(reader, start, self.world_size)
+
+            def report() -> Standing:
+                return self.peers.report(epoch, ahead.reach, ahead.ended, wake)
+
             while True:
                 pause = ahead.read()
-                standing = self.peers.report(epoch, ahead.reach, ahead.ended, wake)
+                standing = report()
                 allowed = (ahead.reach if self.pads else standing.least) - ahead.taken
                 if pause is Pause.BUSY:
                     yield pause
@@ -118,7 +133,8 @@ class AgreedSteps(Stream):
                     yield ahead.release(allowed // self.world_size)
                 elif standing.least_is_final and not self.pads and (allowed <= 0 or ahead.ended):
                     # In an epoch that is run again, the end is known before anything is read.
-                    yield from self._warn_of_loss(ahead, standing, context)
+                    if self.may_drop is not MayDrop.ANYTHING:
+                        yield from self._check_loss(ahead, report)
                     return
                 elif ahead.fatal and not ahead.held:
                     yield ahead.fatal
@@ -128,30 +144,31 @@ class AgreedSteps(Stream):
                 elif self.pads and standing.most_is_final and ahead.ended:
                     return
                 elif standing.trouble and (ahead.held or ahead.ended):
-                    yield Chunk.of_failure(Failure(Error(standing.trouble), Severity.FATAL), None)
+                    yield _ending(Error(standing.trouble))
                     return
                 else:
                     yield Pause.WAITING
 
-    def _warn_of_loss(self, ahead: _Ahead, standing: Standing, context: Context) -> Chunks:
-        """Once, reads a little past the end, which is the only way to tell how much is left."""
-        memo, steps = context.op(self).memo, ahead.taken // self.world_size
-        if "checked" in memo:
-            return
-        tolerated, left = max(1, int(steps * _TOLERATED_LOSS)), ahead.held
-        while left <= tolerated and (chunk := (yield from ahead.reader.read())):
-            left += len(chunk)
-        memo["checked"] = True
-        if not steps and standing.most:
-            message = 'the epoch is empty: some rank\'s lanes have no element. Use remainder="pad".'
-            context.warn("empty epoch", message)
-        elif left > tolerated:
-            context.warn(
-                "uneven lanes",
-                f'another rank\'s lanes ended after {steps:,} steps, so remainder="drop" leaves out '
-                f"over {_TOLERATED_LOSS:.0%} of this rank's data. Use more lanes than ranks, more "
-                'or more even files, repeat() before lanes(), or remainder="pad".',
+    def _check_loss(self, ahead: _Ahead, report: Callable[[], Standing]) -> Chunks:
+        """Each rank reads a little past the end and tells the others, so that all raise or none does."""
+        steps = ahead.taken // self.world_size
+        tolerated = 0 if self.may_drop.refuses(not steps) else max(1, int(steps * _TOLERATED_LOSS))
+        limit = ahead.taken + tolerated * self.world_size
+        while (standing := report()).most <= limit:
+            if standing.most_is_final:
+                return
+            if ahead.fatal or standing.trouble:
+                yield ahead.fatal or _ending(Error(standing.trouble))
+                return
+            ahead.discard()
+            yield (ahead.read() if ahead.reach <= limit else None) or Pause.WAITING
+        loss = f"over {_TOLERATED_LOSS:.0%} of another's data" if tolerated else "what others have"
+        yield _ending(
+            Error(
+                f"the lanes are uneven: one rank's ended after {steps:,} steps, so equal steps would "
+                f"leave out {loss}. {CHOICES} Or call repeat() before lanes()."
             )
+        )
 
 
 class _Ahead:
@@ -193,6 +210,11 @@ class _Ahead:
         self.held, self.taken = self.held - len(first), self.taken + len(first) * self._size
         self._mark = first.end()
         return first
+
+    def discard(self) -> None:
+        """Makes room to read on, where only the number of steps matters."""
+        self._chunks.clear()
+        self.held = 0
 
     def gap(self) -> Chunk:
         before, self.taken = self.taken, self.taken + self._size

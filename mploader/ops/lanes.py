@@ -63,10 +63,9 @@ class WholeLane(Kernel):
 
 
 class EndRule(NamedTuple):
-    """What to do when a lane ends on a rank that cannot tell the others."""
+    """The error for a lane that ends on a rank that cannot tell the others."""
 
     message: str
-    is_error: bool = True
     only_last: bool = False
     """Whether it applies only once none of the rank's lanes is left."""
     before: int = MAX_LENGTH
@@ -213,10 +212,7 @@ class _Turns:
         ):
             return EMPTY
         message = f"lane {self._node.own[lane]} has ended, {rule.message}"
-        if rule.is_error:
-            return Chunk.of_failure(Failure(Error(message), Severity.FATAL), None)
-        self._context.warn("lane ends", message)
-        return EMPTY
+        return Chunk.of_failure(Failure(Error(message), Severity.FATAL), None)
 
     def _take(self, limit: int) -> Chunk:
         """The elements of all slots before `limit`."""

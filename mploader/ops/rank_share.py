@@ -5,25 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
+from mploader.graph.blame.failure import Severity
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.node import Indexed, Stream, Traits, limit_of
+from mploader.graph.positions import Positions
 from mploader.ops.pad import gap
-
-
-def too_few_message(count: int, world_size: int) -> str:
-    return (
-        f"the epoch is empty: it has only {count:,} element(s) or batch(es) for {world_size:,} ranks. "
-        'Use smaller batches, or remainder="pad".'
-    )
+from mploader.ops.remainder import MayDrop, short_round
 
 
 class RankShare(Indexed, Stream):
     """Takes one element from each round of `world_size`.
 
     Its position is the input's, between rounds. So it is the same on all ranks, and any number of
-    ranks can go on from it.
+    ranks can go on from it. A short round that may not be dropped is a failure on every rank. That
+    is not fatal, since a `zip` above may end before it.
     """
 
     kind = "rank"
@@ -31,6 +28,7 @@ class RankShare(Indexed, Stream):
     rank: int
     world_size: int
     remainder: str
+    may_drop: MayDrop
 
     @property
     def _needed(self) -> int:
@@ -44,19 +42,28 @@ class RankShare(Indexed, Stream):
 
     @property
     def _rounds(self) -> range:
-        return range(0, limit_of(self.input.cardinality) - self._needed + 1, self.world_size)
+        count = limit_of(self.input.cardinality)
+        is_refused = self.input.cardinality > 0 and self.may_drop.refuses(count < self.world_size)
+        return range(0, count if is_refused else count - self._needed + 1, self.world_size)
 
     @property
     def traits(self) -> Traits:
         return Traits(indices=self._rounds if self.indexed else None)
 
     def get(self, request: Request, context: Context) -> Chunk:
-        indices = request.indices + self.rank
-        if indices[-1] < limit_of(self.input.cardinality):
+        indices, count = request.indices + self.rank, limit_of(self.input.cardinality)
+        left = count - int(request.indices[-1])
+        if left > self.rank and left >= self._needed:
             return context.fetch(self.input, request.at(indices))
         rows = np.arange(len(indices) - 1)
         own = context.fetch(self.input, request.select(rows, indices[rows])) if len(rows) else EMPTY
+        if left < self._needed:
+            return join([own, self._refusal(left, left == count, own.positions)])
         return join([own, gap(own.positions)])
+
+    def _refusal(self, count: int, is_first: bool, located: Positions) -> Chunk:
+        error = short_round(count, self.world_size, is_first)
+        return Chunk.of_failure(Failure(error, Severity.UNSKIPPABLE), None).at(located)
 
     def stream(self, context: Context, position: Position) -> Chunks:
         size, is_first = self.world_size, position is None
@@ -65,7 +72,7 @@ class RankShare(Indexed, Stream):
                 if available >= size:
                     yield self._of_whole_rounds(reader.take(available // size * size))
                 else:
-                    yield (yield from self._of_one_round(reader, is_first, context))
+                    yield (yield from self._of_one_round(reader, is_first))
                 is_first = False
 
     def _of_whole_rounds(self, chunk: Chunk) -> Chunk:
@@ -77,7 +84,7 @@ class RankShare(Indexed, Stream):
         lasts = firsts + self.world_size - 1
         return chunk.take(rows).at(positions.spanning(chunk.positions, firsts, lasts))
 
-    def _of_one_round(self, reader: Reader, is_first: bool, context: Context) -> Reading[Chunk]:
+    def _of_one_round(self, reader: Reader, is_first: bool) -> Reading[Chunk]:
         """Lets the round go by piece by piece, since it may be far more than fits in memory."""
         start = partial(reader.peek().positions, 0, False)
         own, failed, seen = EMPTY, EMPTY, 0
@@ -95,6 +102,6 @@ class RankShare(Indexed, Stream):
         located = positions.between(start, reader.position)
         if seen >= self._needed:
             return own.at(located) if own else gap(located)
-        if self.remainder == "drop" and is_first and not failed:
-            context.warn("empty epoch", too_few_message(seen, self.world_size))
+        if self.may_drop.refuses(is_first) and not failed:
+            return self._refusal(seen, is_first, located)
         return failed.at(located) if self.remainder == "drop" else EMPTY

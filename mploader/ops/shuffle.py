@@ -4,9 +4,7 @@ from typing import Any
 
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
-from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
-from mploader.ops.batch import Batch
 from mploader.sources.records.blocks import BlockReader
 from mploader.terminal import printable
 
@@ -27,18 +25,6 @@ class Reordering(Node):
         return hashing.digest(
             context.entropy(self, self.seed), pass_keys if self.reshuffle else 0, 1
         )
-
-
-def reshuffle_warning(node: Node, op: str) -> str | None:
-    """For an op that picks by place from `node`."""
-    while isinstance(node, (Elementwise, Batch)):
-        node = node.input
-    if not (isinstance(node, Reordering) and node.reshuffle):
-        return None
-    return (
-        f"{op} follows a shuffle that is new in each epoch and for each seed, so it picks other "
-        "elements each time. For training and validation sets that do not overlap, use split()."
-    )
 
 
 class Shuffle(Reordering, Indexed):

@@ -3,28 +3,34 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import INFINITE, Node, has_lanes, with_inputs
+from mploader.graph.node import Node, has_lanes, with_inputs
 from mploader.ops.batch import Batch
 from mploader.ops.bundle import Bundle, Unbundle
-from mploader.ops.concatenate import Concatenate
 from mploader.ops.lane_steps import AgreedSteps, LaneSteps, Peers
 from mploader.ops.lanes import EndRule, Lanes
-from mploader.ops.mix import FiniteMix, StreamMix
-from mploader.ops.mix_choices import WeightedChoices
 from mploader.ops.pad import Pad
 from mploader.ops.rank_share import RankShare
+from mploader.ops.remainder import MayDrop
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
+from mploader.planning.reshuffling import end_is_reshuffled, never_ends
 
 
 class Share(NamedTuple):
     rank: int = 0
     world_size: int = 1
-    remainder: str = "drop"
+    remainder: str | None = None
+    """None is "drop" where `may_drop` allows that, and else an error."""
+
+
+def may_drop(root: Node, share: Share) -> MayDrop:
+    if share.remainder is not None or share.world_size == 1:
+        return MayDrop.ANYTHING
+    return MayDrop.LAST_ROUND if end_is_reshuffled(root) else MayDrop.NOTHING
 
 
 def lanes_of(root: Node) -> Lanes | None:
@@ -42,10 +48,11 @@ def own_lanes(count: int, share: Share) -> range:
 
 def for_rank(root: Node, share: Share, peers: Peers | None = None) -> Node:
     """`peers` are the other ranks, if there is a way to reach them."""
+    allowed = may_drop(root, share)
     if (lanes := lanes_of(root)) is not None:
-        own = _through_lanes(root, lanes, share, peers)
+        own = _through_lanes(root, lanes, share, allowed, peers)
     else:
-        own = root if share.world_size == 1 else _pushed_down(_maps_last(root), share)
+        own = root if share.world_size == 1 else _pushed_down(_maps_last(root), share, allowed)
     return Pad(inputs=(own, root)) if pads(share) else own
 
 
@@ -53,10 +60,14 @@ def pads(share: Share) -> bool:
     return share.remainder == "pad" and share.world_size > 1
 
 
-def _pushed_down(node: Node, share: Share) -> Node:
+def _pushed_down(node: Node, share: Share, allowed: MayDrop) -> Node:
     if not node.indexed and isinstance(node, (Elementwise, Zip)):
-        return with_inputs(node, (_pushed_down(child, share) for child in node.inputs))
-    return RankShare(inputs=(node,), **share._asdict())
+        return with_inputs(node, (_pushed_down(child, share, allowed) for child in node.inputs))
+    return RankShare(inputs=(node,), **_arguments(share, allowed))
+
+
+def _arguments(share: Share, allowed: MayDrop) -> dict[str, Any]:
+    return share._asdict() | {"remainder": share.remainder or "drop", "may_drop": allowed}
 
 
 def _split_maps(node: Node) -> tuple[Node, list[Elementwise]]:
@@ -88,7 +99,9 @@ def _maps_last(node: Node) -> Node:
     return _under([node, *maps], base)
 
 
-def _through_lanes(root: Node, lanes: Lanes, share: Share, peers: Peers | None) -> Node:
+def _through_lanes(
+    root: Node, lanes: Lanes, share: Share, allowed: MayDrop, peers: Peers | None
+) -> Node:
     rank, size, remainder = share
     maps, stops = list[Node](), list[int]()
     while root is not lanes:
@@ -99,9 +112,9 @@ def _through_lanes(root: Node, lanes: Lanes, share: Share, peers: Peers | None) 
         root = root.input
     stop, own = min(stops, default=None), own_lanes(lanes.count, share)
     groups = own.step
-    endless = _is_endless(lanes.input)
+    endless = never_ends(lanes.input)
     agrees = groups > 1 and remainder != "keep" and peers is not None and not endless
-    rule = None if groups == 1 or agrees else _end_rule(remainder, stop, peers is not None)
+    rule = None if groups == 1 else _end_rule(remainder, stop, agrees, peers is not None)
     lanes = dataclasses.replace(lanes, own=own, end_rule=rule)
     node: Node
     if groups == size:
@@ -110,17 +123,24 @@ def _through_lanes(root: Node, lanes: Lanes, share: Share, peers: Peers | None) 
         node = dataclasses.replace(lanes, inputs=(body,), kernel=kernel)
     else:
         within = Share(rank // groups, size // groups, remainder)
-        node = _under(maps, RankShare(inputs=(lanes,), **within._asdict()))
-    node = LaneSteps(inputs=(node,), groups=groups, stop=stop, **share._asdict())
+        node = _under(maps, RankShare(inputs=(lanes,), **_arguments(within, allowed)))
+    node = LaneSteps(inputs=(node,), groups=groups, stop=stop, **_arguments(share, allowed))
     if agrees and peers is not None:
-        node = AgreedSteps(inputs=(node,), world_size=size, pads=pads(share), peers=peers)
+        node = AgreedSteps(
+            inputs=(node,), world_size=size, pads=pads(share), may_drop=allowed, peers=peers
+        )
     return node
 
 
-def _end_rule(remainder: str, stop: int | None, has_peers: bool) -> EndRule | None:
-    if remainder == "keep":
-        text = "so the ranks together may get other elements than the first that take() asks for."
-        return None if stop is None else EndRule(text, is_error=False, before=stop)
+def _end_rule(
+    remainder: str | None, stop: int | None, agrees: bool, has_peers: bool
+) -> EndRule | None:
+    if remainder == "keep" or agrees:
+        text = (
+            "so the ranks together would not get the first elements that take() asks for. Call "
+            "repeat() before lanes(), or leave out take()."
+        )
+        return None if stop is None or remainder in (None, "drop") else EndRule(text, before=stop)
     if has_peers:
         text = (
             "and it was the last of this rank, in spite of repeat(). Use fewer lanes, or more data."
@@ -131,17 +151,3 @@ def _end_rule(remainder: str, stop: int | None, has_peers: bool) -> EndRule | No
         "torch.distributed or jax.distributed and pass distributed=True; or call repeat() before "
         'lanes(); or pass remainder="keep".'
     )
-
-
-def _is_endless(node: Node) -> bool:
-    """Whether a lane goes on for ever, if it has elements at all."""
-    if node.indexed or node.cardinality == INFINITE or isinstance(node, FiniteMix):
-        return node.cardinality == INFINITE
-    if isinstance(node, StreamMix):
-        if not isinstance(node.input, WeightedChoices):
-            return False
-        if node.stop_on_empty:
-            return all(map(_is_endless, node.inputs[1:]))
-        last = zip(node.inputs[1:], node.input.phases[-1].weights, strict=True)
-        return any(_is_endless(dataset) for dataset, weight in last if weight)
-    return (any if isinstance(node, Concatenate) else all)(map(_is_endless, node.inputs))

@@ -6,6 +6,19 @@ import threading
 from typing import Any, Protocol
 
 from mploader import arguments
+from mploader.errors import Error
+from mploader.graph.node import Node, walk
+from mploader.ops.slice import Shard
+from mploader.sources.remote.access import is_working_for_a_loader
+
+# Slurm's SLURM_NTASKS will not do: a batch script has it too, and is one process.
+_LAUNCHERS = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+"""The variables that hold the rank and the world size under torchrun, Open MPI, MPICH and srun."""
 
 
 class Channel(Protocol):
@@ -35,13 +48,31 @@ class _NotGiven(int):
 NOT_GIVEN = _NotGiven(1)
 
 
-def lone_rank_warning() -> str | None:
-    if (group := find_group(True)) is None or group.size == 1:
-        return None
-    return (
-        f"this Loader was not told its rank, so each of the job's {group.size} processes gets the same "
-        "data. Pass distributed=True, or use mploader.hf.prepare. If that is meant, pass world_size=1."
-    )
+def check_not_in_a_job(root: Node) -> None:
+    """For a loader that was told no rank, and so would give every rank of a job the same data."""
+    if _is_in_a_worker():
+        return
+    group = find_group(True)
+    rank, size = (_from_environment() or (0, 1)) if group is None else (group.rank, group.size)
+    if size > 1 and not any(_divides_the_job(node, rank, size) for node in walk(root)):
+        raise Error(
+            f"this Loader was not told its rank, so each of the job's {size} processes would get the "
+            "same data. Pass distributed=True to give each its share, or under Accelerate call "
+            "mploader.hf.prepare. If this process is to read the whole dataset, pass world_size=1."
+        )
+
+
+def _is_in_a_worker() -> bool:
+    """A worker inherits its job's variables, but sharing the data out is up to its own loader."""
+    data = sys.modules.get("torch.utils.data")
+    return is_working_for_a_loader() or (data is not None and data.get_worker_info() is not None)
+
+
+def _divides_the_job(node: Node, rank: int, size: int) -> bool:
+    """There may be fewer shards than ranks, since ranks that split one model get the same data."""
+    if not isinstance(node, Shard) or node.step == 1:
+        return False
+    return node.start == rank if node.step == size else size % node.step == 0
 
 
 def resolve(rank: int, world_size: int, distributed: Any) -> tuple[int, int, Group | None]:
@@ -50,7 +81,13 @@ def resolve(rank: int, world_size: int, distributed: Any) -> tuple[int, int, Gro
         if (rank, world_size) != (0, 1):
             raise ValueError("pass either distributed=True, or rank and world_size")
         group = find_group(distributed)
-        rank, world_size = _from_environment() if group is None else (group.rank, group.size)
+        found = _from_environment() if group is None else (group.rank, group.size)
+        if found is None:
+            raise ValueError(
+                "distributed=True found no rank: initialize torch.distributed or jax.distributed "
+                "first, or set RANK and WORLD_SIZE to numbers"
+            )
+        rank, world_size = found
     world_size = int(arguments.integer("world_size", world_size, least=1))
     return arguments.integer("rank", rank, least=0, most=world_size - 1), world_size, group
 
@@ -69,11 +106,9 @@ def find_group(given: Any) -> Group | None:
     return None
 
 
-def _from_environment() -> tuple[int, int]:
-    try:
-        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    except (KeyError, ValueError):
-        raise ValueError(
-            "distributed=True found no rank: initialize torch.distributed or jax.distributed "
-            "first, or set RANK and WORLD_SIZE to numbers"
-        ) from None
+def _from_environment() -> tuple[int, int] | None:
+    for names in _LAUNCHERS:
+        rank, size = (os.environ.get(name, "").strip() for name in names)
+        if rank.isdecimal() and size.isdecimal():
+            return int(rank), int(size)
+    return None

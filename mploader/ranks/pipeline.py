@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from mploader.errors import Error
+from mploader.graph import Position
 from mploader.graph.context import key_of_epoch
-from mploader.graph.node import Node
+from mploader.graph.node import Node, indices_of, limit_of
 from mploader.graph.saving.fingerprint import PipelineIdentity
-from mploader.ops.rank_share import too_few_message
-from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, own_lanes, pads
+from mploader.ops.pad import Padded
+from mploader.ops.remainder import short_round
+from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, may_drop, own_lanes, pads
 from mploader.ranks.agreement import Agreement
 from mploader.ranks.group import Group
 from mploader.ranks.lane_states import LaneCheckpoints, merge_states
@@ -44,12 +46,28 @@ class RankPipeline:
             )
         return merge_states(map(json.loads, self._group.gather(json.dumps(state))))
 
-    def empty_epoch_warning(self) -> str | None:
-        """For an indexed dataset. A stream finds this out as it runs."""
-        _, size, remainder = self.share
-        if remainder == "drop" and self.whole.indexed and 0 < self.whole.cardinality < size:
-            return too_few_message(self.whole.cardinality, size)
-        return None
+    def check_remainder(self, position: Position) -> None:
+        """Raises before an epoch whose last round is known to be refused. Else that round does."""
+        size, count = self.share.world_size, self.whole.cardinality
+        if count <= 0 or not (position is None or (self.whole.indexed and type(position) is int)):
+            return
+        left = max(0, count - (position or 0)) % size
+        if left and may_drop(self.whole, self.share).refuses(count < size):
+            raise short_round(left, size, count < size)
+
+    def jump(self, position: Position, steps: int) -> tuple[Position, int]:
+        """For an indexed dataset: the position so many steps on, and how many the epoch has of them."""
+        is_padded = pads(self.share)
+        start, earlier = (position or Padded(None, ())) if is_padded else (position, ())
+        passed = indices_of(self.root.input if is_padded else self.root, start or 0)[:steps]
+        if not passed:
+            return position, 0
+        after = passed[-1] + passed.step
+        if not is_padded:
+            return after, len(passed)
+        count = limit_of(self.whole.cardinality)
+        real = tuple(each for each in passed[-2:] if each + self.share.rank < count)
+        return Padded(after, real[-1:] or earlier), len(passed)
 
     def watch(self, iterator: object, epoch: int) -> None:
         """Lets the other ranks go on without this one, should it drop `iterator` halfway."""

@@ -88,10 +88,18 @@ def cached(dataset):
 
 def other_cases():
     builds = {
-        "skip after a reshuffle/indexed": lambda _: indexed().shuffle().skip(40),
-        "skip after a reshuffle/stream": lambda _: stream().shuffle(9).skip(40),
-        "skip after a reshuffle/lanes": lambda _: indexed().shuffle().skip(40).lanes(3),
-        "skip after shuffle_blocks": lambda f: FILES["from_text"](f).shuffle_blocks().skip(40),
+        "skip after a reshuffle/indexed": lambda _: (
+            indexed().shuffle().skip(40, allow_reshuffled=True)
+        ),
+        "skip after a reshuffle/stream": lambda _: (
+            stream().shuffle(9).skip(40, allow_reshuffled=True)
+        ),
+        "skip after a reshuffle/lanes": lambda _: (
+            indexed().shuffle().skip(40, allow_reshuffled=True).lanes(3)
+        ),
+        "skip after shuffle_blocks": lambda f: (
+            FILES["from_text"](f).shuffle_blocks().skip(40, allow_reshuffled=True)
+        ),
         "take after a reshuffle": lambda _: indexed().shuffle().take(40),
         "ignore_errors after batch/indexed": lambda _: (
             indexed().map(fussy).batch(3).ignore_errors()
@@ -114,9 +122,10 @@ def other_cases():
 def remainder_cases():
     """These leave the remainder to the loader, and each has a last round to drop."""
     rank = {"rank": 1, "world_size": 4}
+    drop = rank | {"remainder": "drop"}
     yield "remainder/a new order", Case(lambda _: indexed().shuffle().batch(7), rank)
-    yield "remainder/one order, indexed", Case(lambda _: indexed().batch(7), rank)
-    yield "remainder/one order, stream", Case(lambda _: stream().batch(7), rank)
+    yield "remainder/one order, indexed", Case(lambda _: indexed().batch(7), drop)
+    yield "remainder/one order, stream", Case(lambda _: stream().batch(7), drop)
 
 
 CASES = dict([*padding_cases(), *drawing_cases(), *other_cases(), *remainder_cases()])

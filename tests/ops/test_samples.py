@@ -45,16 +45,6 @@ def test_what_would_leak_or_lose_samples_is_refused(build, message):
         build(Dataset.range(10))
 
 
-def test_picking_by_place_after_a_reshuffle_gets_a_warning():
-    numbers = Dataset.range(10)
-    for pick in [lambda: numbers.shuffle().take(3), lambda: numbers.shuffle(4).map(int).skip(3)]:
-        with pytest.warns(UserWarning, match=r"split\(\)"):
-            pick()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        numbers.shuffle().repeat().take(3).shuffle(reshuffle_each_iteration=False).skip(1)
-
-
 def test_draws_follow_the_weights_cost_one_call_each_and_are_augmented_apart(calls):
     def noisy(x, rng):
         calls(x)

@@ -109,7 +109,22 @@ SCENARIOS = """
                 first.append([next(elements), loader.padding])
                 loader.resize(0)
                 epochs.append(first + [[x, loader.padding] for x in elements])
-        found[remainder] = epochs, sum("leaves out" in str(each.message) for each in caught)
+        found[remainder] = epochs, sum("lanes" in str(each.message) for each in caught)
+
+    # With no choice of remainder. Rank 0 has one element more than the others, or none more.
+    kept = lambda numbers: numbers.filter(lambda _: True).map(int).lanes(6)
+    for name, dataset in {
+        "even": kept(Dataset.range(30)),
+        "one over": kept(Dataset.range(31)),
+        "one over, shuffled": kept(Dataset.range(31).shuffle()),
+        "too few, shuffled": kept(Dataset.range(2).shuffle()),
+        "uneven, shuffled": Dataset.range(180).filter(lambda x: x % 3 or x < 90).shuffle(9).lanes(6),
+    }.items():
+        with Loader(dataset, rank % 2, distributed=True) as loader:
+            try:
+                found[name] = [len(list(loader)), len(list(loader))]
+            except Error as error:
+                found[name] = str(error)
 
     long = Dataset.range(6000).filter(lambda _: True).sleep(100).lanes(6)
     def attempt(name, leave):
@@ -145,8 +160,11 @@ def test_finite_lanes_end_together_whatever_a_rank_does(framework, tmp_path):
         found = json.loads(output.splitlines()[-1])
         own = [[x, False] for x in range(rank, 6 * [30, 20, 5][rank], 3)]
         assert found["keep"] == [[own] * 4, 0]
-        assert found["drop"] == [[own[:10]] * 4, 2 * (rank < 2)]  # One warning a loader.
+        assert found["drop"] == [[own[:10]] * 4, 0]
         assert found["pad"] == [[own + [[own[-1][0], True]] * (60 - len(own))] * 4, 0]
+        assert found["even"] == found["one over, shuffled"] == [10, 10]
+        for name in ["one over", "too few, shuffled", "uneven, shuffled"]:
+            assert "lanes are uneven" in found[name] and 'remainder="pad"' in found[name]
         if rank < 2:
             assert "has closed its loader" in found["closes"]
         if rank < 2 and framework == "torch":

@@ -111,8 +111,8 @@ def test_a_lane_that_ends_is_an_error_where_ranks_cannot_talk(remainder):
     assert on_rank(FINITE, 4, 5, remainder)[0] == model.rank_share(list(FINITE), 4, 5, remainder)
 
 
-def test_take_warns_where_a_lane_ends_before_it():
-    with pytest.warns(UserWarning, match="lane 0 has ended.*take"):
+def test_take_is_an_error_where_a_lane_ends_before_it():
+    with pytest.raises(Error, match=r"lane 0 has ended.*take"):
         on_rank(FINITE.take(30), 0, 2)
 
 

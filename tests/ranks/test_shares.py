@@ -32,7 +32,12 @@ def test_any_rank_s_state_resumes_at_another_world_size(seed):
     whole, before, after = list(dataset), rng.randint(2, 4), rng.randint(1, 5)
     rank, steps = rng.randrange(before), rng.randint(0, len(whole) // before)
     with Loader(
-        dataset, rng.choice([0, 2]), rank=rank, world_size=before, start_method="fork"
+        dataset,
+        rng.choice([0, 2]),
+        rank=rank,
+        world_size=before,
+        remainder="drop",
+        start_method="fork",
     ) as loader:
         assert exact(list(islice(loader, steps))) == exact(whole[rank::before][:steps]), names
         state = through_json(loader.state_dict())
@@ -76,12 +81,10 @@ def test_every_remainder_matches_the_model_and_resumes(seed, erratic_sizes):
     for remainder in ["drop", "keep", "pad"]:
         rank, workers = rng.randrange(size), rng.choice([0, 0, 2])
         expected = model.rank_share(whole, rank, size, remainder)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "the epoch is empty")
-            assert on_rank(dataset, rank, size, remainder, workers)[0] == expected, names
-            step = rng.choice([max(0, len(expected) - 1), rng.randint(0, len(expected))])
-            _, state = on_rank(dataset, rank, size, remainder, limit=step)
-            assert on_rank(dataset, rank, size, remainder, workers, state)[0] == expected[step:]
+        assert on_rank(dataset, rank, size, remainder, workers)[0] == expected, names
+        step = rng.choice([max(0, len(expected) - 1), rng.randint(0, len(expected))])
+        _, state = on_rank(dataset, rank, size, remainder, limit=step)
+        assert on_rank(dataset, rank, size, remainder, workers, state)[0] == expected[step:]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -95,14 +98,6 @@ def test_padding_is_a_copy_of_what_the_consumer_has_changed(workers):
             batch[:] = -1
         assert firsts == [(24, False), (56, False), (88, False), (88, True)]
         assert len(loader) == 4
-
-
-@pytest.mark.parametrize(
-    "then", [lambda d: d, lambda d: d.filter(bool), lambda d: d.filter(bool).lanes(3)]
-)
-def test_an_epoch_too_short_for_its_ranks_is_warned_of(then):
-    with pytest.warns(UserWarning, match="only 3 element.* for 4 ranks"):
-        assert read(then(Dataset.range(1, 4)), 0, world_size=4) == []
 
 
 def test_an_error_under_a_batch_names_its_op_and_file_on_the_rank_that_has_it(tmp_path):
@@ -175,7 +170,7 @@ TRAINER = """
     dist.init_process_group("gloo")
     lines = Dataset.list_files("*.txt").interleave(Dataset.from_text).map(int)
     steps = []
-    with Loader(lines.filter(lambda x: x % 3).batch(4), 1, distributed=True) as loader:
+    with Loader(lines.filter(lambda x: x % 3).batch(4), 1, distributed=True, remainder="drop") as loader:
         resumed = Path("state").exists()
         if resumed:
             loader.load_state_dict(json.loads(Path("state").read_text()))

@@ -360,7 +360,7 @@ def take(rng):
 @op
 def skip(rng):
     count = rng.randrange(8)
-    return lambda d: d.skip(count), lambda xs: xs[count:]
+    return lambda d: d.skip(count, allow_reshuffled=True), lambda xs: xs[count:]
 
 
 @op

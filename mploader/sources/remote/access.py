@@ -107,6 +107,11 @@ def current() -> Access:
     return _current.get(None) or _default(os.getpid(), *map(os.environ.get, names))
 
 
+def is_working_for_a_loader() -> bool:
+    """Whether this thread runs a loader's functions, in a worker or in the consumer's process."""
+    return _current.get(None) is not None
+
+
 def side_by_side(fn: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
     """`map`, for calls that wait. After an error, those that have not begun are dropped."""
     calls = list(zip(*arguments, strict=True))
