@@ -7,7 +7,7 @@ from typing import Any
 from typing_extensions import Self
 
 from mploader import arguments
-from mploader.columns.padding import Padding
+from mploader.columns.padding import padding_of
 from mploader.graph.node import Pipeline
 from mploader.ops.batch import Batch, ListBatch, PaddedBatch, RaggedBatch
 from mploader.ops.batched import form_for
@@ -17,7 +17,9 @@ from mploader.ops.rebatch import CyclingBatch
 from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups
 from mploader.ops.sequences.by_key import AssignKey, KeyGroups, reduce_group
 from mploader.ops.sequences.by_size import BatchBySize, Measure
+from mploader.ops.sequences.overflow import OVERFLOWS
 from mploader.ops.sequences.pack import MODES, pack
+from mploader.ops.sequences.separators import Separator
 from mploader.ops.sequences.windowed import LONGEST_WINDOW
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.window import Window, as_datasets
@@ -44,7 +46,8 @@ class Grouping(Pipeline):
     ) -> Self:
         """Stacks numbers and arrays, field by field. Other values go into an array of objects.
 
-        With `collate`, a batch is instead what that returns for the list of its elements.
+        Any mapping counts as a dict, and no integer is rounded. With `collate`, a batch is instead
+        what that returns for the list of its elements.
 
         >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
         [(array([1, 2]), array(['a', 'b'], dtype=object))]
@@ -65,6 +68,7 @@ class Grouping(Pipeline):
         """`batch`, with a `Ragged` for each field of arrays or lists.
 
         A field is stacked instead if its source fixes its shape, or if `dense` names it or is True.
+        Lists of uneven lists give a `Ragged` whose values are a `Ragged`.
 
         >>> list(Dataset.from_source([[1], [2, 3]]).ragged_batch(2))
         [Ragged(values=array([1, 2, 3]), offsets=array([0, 1, 3]))]
@@ -84,17 +88,21 @@ class Grouping(Pipeline):
         padding_values: Any = None,
         drop_remainder: bool = False,
         name: str | None = None,
+        *,
+        broadcast: bool = False,
     ) -> Self:
         """`batch`, with each axis padded to its size in `padded_shapes`, or else to the longest.
 
-        That and `padding_values` may name only some of a dict's keys.
+        That and `padding_values` may name only some of a dict's keys. Unless they are named there,
+        labels are padded with -100, and masks, weights, positions and type ids with 0. `broadcast`
+        says that a single token id is meant for all other fields, and not only for those of tokens.
 
         >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
         [array([[ 1, -1],
                [ 2,  3]])]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
-        padding, drop = Padding(padded_shapes, padding_values), bool(drop_remainder)
+        padding, drop = padding_of(padded_shapes, padding_values, broadcast), bool(drop_remainder)
         return self._then(PaddedBatch, name, size=size, drop_remainder=drop, padding=padding)
 
     def bucket_by_sequence_length(
@@ -110,10 +118,12 @@ class Grouping(Pipeline):
         name: str | None = None,
         *,
         collate: Callable[[list[Any]], Any] | None = None,
+        broadcast: bool = False,
     ) -> Self:
         """Padded batches of elements of similar length. A boundary is the first length of a bucket.
 
-        With `collate`, a batch is instead what that returns for the list of its elements.
+        `padding_values` and `broadcast` are as in `padded_batch`. With `collate`, a batch is
+        instead what that returns for the list of its elements.
 
         >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
         >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
@@ -137,7 +147,8 @@ class Grouping(Pipeline):
             for boundary in boundaries
         ] + [None]
         paddings = [
-            None if no_padding else Padding(padded_shapes, padding_values, w) for w in widths
+            None if no_padding else padding_of(padded_shapes, padding_values, broadcast, w)
+            for w in widths
         ]
         fn = arguments.function("element_length_func", element_length_func)
         pairs = self._then(AssignBucket, name, fn=fn, boundaries=boundaries, bounded=bounded)
@@ -153,12 +164,14 @@ class Grouping(Pipeline):
         window: int = 1024,
         collate: Callable[[list[Any]], Any] | None = None,
         padding_values: Any = None,
+        broadcast: bool = False,
         name: str | None = None,
     ) -> Self:
         """Batches of similar size, whose count times their largest size is at most `max_total`.
 
         `window` elements at a time are sorted by size, and their batches come in random order.
-        They are padded, unless `collate` is given.
+        Unless `collate` is given, they are padded as `padded_batch` does, by `padding_values` and
+        `broadcast`.
 
         >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
         >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
@@ -170,7 +183,7 @@ class Grouping(Pipeline):
         if collate is not None and padding_values is not None:
             raise ValueError("with collate nothing is padded, so leave out padding_values")
         window = arguments.integer("window", window, least=1, most=LONGEST_WINDOW)
-        padding = Padding(values=padding_values) if collate is None else None
+        padding = padding_of(None, padding_values, broadcast) if collate is None else None
         pairs = self._then(Measure, name, fn=arguments.function("size_func", size_func), most=most)
         batches = pairs._then(BatchBySize, None, most=most, window=window, padding=padding)
         return batches._collated(collate, None)
@@ -184,6 +197,8 @@ class Grouping(Pipeline):
         separator: Any = None,
         padding_values: Any = 0,
         window: int = 1024,
+        overflow: str | None = None,
+        broadcast: bool = False,
     ) -> Self:
         """Sequences laid into rows of `length`, each followed by `separator` if that is given.
 
@@ -192,6 +207,13 @@ class Grouping(Pipeline):
 
         "next_fit" keeps the order, and "best_fit" places `window` sequences at a time. Both cut
         only a sequence that is longer than a row. "concatenate" cuts wherever a row is full.
+
+        `overflow` is "split", "truncate", "drop" or "error", for a sequence longer than a row. By
+        default plain text is split, and masked labels or fields of unequal length are an error.
+
+        Labels, masks, weights, positions and type ids get the separator and the padding that suit
+        them, and a dict settles any other field. `broadcast` says that a single token id is meant
+        for all those others.
 
         >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
         ...     print(key, row)
@@ -203,9 +225,10 @@ class Grouping(Pipeline):
             self._node,
             arguments.integer("length", length, least=1),
             arguments.one_of("mode", mode, MODES),
-            None if separator is None else arguments.number_by_key("separator", separator),
+            Separator.of(separator, bool(broadcast)),
             arguments.number_by_key("padding_values", padding_values),
             arguments.integer("window", window, least=1, most=LONGEST_WINDOW),
+            None if overflow is None else arguments.one_of("overflow", overflow, OVERFLOWS),
             name,
         )
         return type(self)(rows)

@@ -9,17 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.columns.convert import to_columns
+from mploader.columns.dtypes import concatenated, to_array
+from mploader.columns.nested import blocks_of, is_array_like, is_uneven
 from mploader.columns.padding import Mismatch
-from mploader.columns.stack import (
-    as_dicts,
-    as_record,
-    common_dtype,
-    is_all_text,
-    is_array_like,
-    stack,
-    stack_all,
-    to_array,
-)
+from mploader.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all
 from mploader.columns.text import TextColumn, as_objects
 from mploader.columns.types import (
     ARRAYS,
@@ -56,8 +49,7 @@ class Form(NamedTuple):
     def fields(self, layout: Layout) -> Iterator[Form]:
         own = layout_of(self.schema)
         schemas = dict(zip(own.keys, own.children(self.schema), strict=True)) if own else {}
-        names = getattr(layout.kind, "_fields", layout.keys)
-        for key, name in zip(layout.keys, names, strict=True):
+        for key, name in zip(layout.keys, layout.names, strict=True):
             dense = self.dense is True or key in (self.dense or ()) or name in (self.dense or ())
             yield Form(schemas.get(key), dense or self.dense, layout.path(self.path, key))
 
@@ -66,6 +58,17 @@ class Form(NamedTuple):
         return self.dense is True or (
             isinstance(self.schema, Spec) and None not in self.schema.shape
         )
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether its source says that it holds lists of lists of any length."""
+        return isinstance(self.schema, Spec) and None in self.schema.shape[1:]
+
+    @property
+    def inner(self) -> Form:
+        """That of the lists in its lists."""
+        schema = self.schema.with_shape(self.schema.shape[1:]) if self.is_nested else None
+        return Form(schema, (), self.path)
 
     @property
     def takes_nulls(self) -> bool:
@@ -97,7 +100,7 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
             return Rows(
                 [Ragged(as_objects(each.values.rows()), each.offsets) for each in runs_of_text]
             )
-    if not form.is_stacked and (runs := as_ragged(column)) is not None:
+    if not (form.is_stacked or form.is_nested) and (runs := as_ragged(column)) is not None:
         cuts = runs.offsets[::size]
         offsets = (
             runs.offsets[np.arange(count)[:, None] * size + np.arange(size + 1)] - cuts[:-1, None]
@@ -121,42 +124,59 @@ def _one_batch(items: list[Any], form: Form) -> Any:
     nulls = [row for row, item in enumerate(items) if item is None]
     if nulls and not (form.takes_nulls and all(_form_of(item, form) is None for item in items)):
         raise null_error(form.path).at(nulls[0])
-    if (record := as_record(as_dicts(items), form.path)) is not None:
+    if (record := as_record(items, form.path)) is not None:
         return ragged_batch_of(record, form)
-    is_sequence = [
-        is_array_like(item) or (tensors.is_tensor(item) and item.ndim > 0) for item in items
-    ]
     for row, path in find_nulls(Rows(items), form).items():
         raise null_error(path).at(row)
-    if form.is_stacked or not any(is_sequence):
+    if form.is_stacked or not any(map(_is_sequence, items)):
         return stack(Rows(items), None, form.path)
-    if not all(is_sequence):
-        message = f"cannot batch {form.path}: one is a sequence, and another is a single value"
-        raise Mismatch(message).at(is_sequence.index(not is_sequence[0]))
-    return _joined([_as_array(item, form) for item in items], form)
+    return _joined(items, form)
+
+
+def _is_sequence(item: Any) -> bool:
+    return is_array_like(item) or (tensors.is_tensor(item) and item.ndim > 0)
 
 
 def _as_array(item: Any, form: Form) -> Any:
     return item if not isinstance(item, list) else to_array(item) if item else form.empty_row()
 
 
-def _joined(arrays: list[Any], form: Form) -> Ragged:
+def _joined(items: list[Any], form: Form) -> Ragged:
+    if not all(is_sequence := list(map(_is_sequence, items))):
+        message = f"cannot batch {form.path}: one is a sequence, and another is a single value"
+        raise Mismatch(message).at(is_sequence.index(not is_sequence[0]) if any(is_sequence) else 0)
+    offsets = offsets_of(list(map(len, items)))
+    if form.is_nested:
+        return _nested(items, offsets, form)
+    arrays = [_as_array(item, form) for item in items]
     # An empty row says nothing about the dtype, or about the other axes.
     typed = {row: array for row, array in enumerate(arrays) if len(array)}
-    parts = list(typed.values()) or arrays[:1]
+    parts = list(typed.values()) or arrays[:1] or [form.empty_row()]
     for row, array in typed.items():
-        if array.shape[1:] != parts[0].shape[1:]:
+        if (differs := array.shape[1:] != parts[0].shape[1:]) or is_uneven(array):
+            if not differs or any(isinstance(item, list) or is_uneven(item) for item in items):
+                return _nested(items, offsets, form)
             raise Mismatch(
                 f"cannot batch {form.path}: shapes {tuple(parts[0].shape)} and {tuple(array.shape)} "
                 "differ past their first axis; padded_batch pads them"
             ).at(row)
-    offsets = offsets_of([len(array) for array in arrays])
     if all(map(tensors.is_tensor, parts)):
         import torch
 
-        return Ragged(torch.cat(parts), torch.from_numpy(offsets))
-    parts = list(map(np.asarray, parts))
-    return Ragged(np.concatenate(parts, dtype=common_dtype(parts)), offsets)
+        return Ragged(torch.cat(in_one_dtype(parts, form.path)), torch.from_numpy(offsets))
+    return Ragged(concatenated(list(map(np.asarray, parts))), offsets)
+
+
+def _nested(items: list[Any], offsets: Indices, form: Form) -> Ragged:
+    """A `Ragged` whose values are a `Ragged` of all the inner lists."""
+    try:
+        inner = _joined([each for item in items for each in item], form.inner)
+    except Mismatch as error:
+        raise error.at(int(np.searchsorted(offsets, error.row, "right")) - 1) from None
+    if form.is_nested and type(inner.values) is np.ndarray and inner.values.dtype.kind in "biuf":
+        # Sources give such lists as Python's, which have lost their dtype.
+        inner = Ragged(inner.values.astype(form.schema.dtype, copy=False), inner.offsets)
+    return Ragged(inner, offsets)
 
 
 def null_error(path: str) -> Mismatch:
@@ -186,7 +206,6 @@ def find_nulls(column: Column, form: Form) -> dict[int, str]:
 def null_in(value: Any, form: Form, any_field: bool = False) -> str | None:
     if value is None:
         return form.path if any_field or not form.takes_nulls else None
-    (value,) = as_dicts([value])
     if (layout := layout_of(value)) is not None:
         pairs = zip(layout.children(value), form.fields(layout), strict=True)
         return next(filter(None, (null_in(child, own, any_field) for child, own in pairs)), None)
@@ -222,7 +241,6 @@ def _labels(column: Column, form: Form) -> Iterator[Array]:
 
 def _form_of(value: Any, form: Form) -> Hashable:
     """None for whatever goes into an array of objects."""
-    (value,) = as_dicts([value])
     if (layout := layout_of(value)) is not None:
         return layout, *map(_form_of, layout.children(value), form.fields(layout))
     if isinstance(value, (str, bytes)):
@@ -232,6 +250,11 @@ def _form_of(value: Any, form: Form) -> Hashable:
     value = _as_array(value, form)
     if not (isinstance(value, (np.ndarray, np.generic)) or tensors.is_tensor(value)):
         return None
+    if not form.is_stacked and form.is_nested:
+        return "nested"
+    if not form.is_stacked and is_uneven(value):
+        blocks = [block for block in blocks_of(value) if block.array.size]
+        return frozenset((str(block.array.dtype), len(block.extent)) for block in blocks)
     shape = tuple(value.shape)
     return str(value.dtype), len(shape), shape if form.is_stacked else shape[1:]
 
@@ -243,4 +266,6 @@ def ragged_spec(spec: Any, size: int | None, form: Form) -> Any:
     if form.is_stacked or spec.sparse or not spec.shape:
         return Spec((size, *spec.shape), spec.dtype, spec.sparse)
     offsets = Spec((size and size + 1,), np.dtype(np.int64))
+    if form.is_nested:
+        return Ragged(ragged_spec(spec.with_shape(spec.shape[1:]), None, form.inner), offsets)
     return Ragged(spec.with_shape((None, *spec.shape[1:])), offsets)

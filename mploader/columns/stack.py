@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from mploader.columns.convert import to_columns
+from mploader.columns.dtypes import NUMBERS, common_dtype, is_untyped, to_array
+from mploader.columns.nested import Block, blocks_of, is_array_like, is_uneven
 from mploader.columns.padding import Mismatch, Padding, unequal
 from mploader.columns.text import TextColumn, as_objects
 from mploader.columns.types import Array, Column, Dense, Nullable, RaggedColumn, Record, Rows
 from mploader.elements import sparse, tensors
-from mploader.elements.structure import is_other_mapping, layout_of
-
-_NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
+from mploader.elements.structure import layout_of
 
 
 def stack_all(column: Column, size: int, padding: Padding | None, path: str = "element") -> Column:
@@ -30,7 +31,7 @@ def stack_all(column: Column, size: int, padding: Padding | None, path: str = "e
             for i, (key, field) in enumerate(zip(layout.keys, column.fields, strict=True))
         ]
         return Record(layout, fields, count)
-    if _is_stacked(column) and (padding is None or padding.to_longest):
+    if _is_stacked(column, padding):
         assert isinstance(column, Dense)
         return column.reshaped((count, size, *column.shape[1:]))
     if (
@@ -43,42 +44,31 @@ def stack_all(column: Column, size: int, padding: Padding | None, path: str = "e
     return Rows([stack(column.slice(start, stop), padding, path) for start, stop in bounds])
 
 
-def _is_stacked(column: Column) -> bool:
+def _is_stacked(column: Column, padding: Padding | None) -> bool:
     """Whether the column's array is a batch as it stands. Single strings become objects."""
-    return isinstance(column, Dense) and (len(column.shape) > 1 or column.dtype.kind not in "USOT")
+    if not isinstance(column, Dense) or not (padding is None or padding.to_longest):
+        return False
+    if len(column.shape) == 1:
+        return column.dtype.kind not in "USOT"
+    return padding is None or padding.dtype_for(column.dtype) is column.dtype
 
 
 def stack(column: Column, padding: Padding | None = None, path: str = "element") -> Any:
     """One batch of all the rows."""
     column = to_columns(column, keep_order=False)
-    whole = _is_stacked(column) and (padding is None or padding.to_longest)
-    if whole or isinstance(column, Record):
+    if _is_stacked(column, padding) or isinstance(column, Record):
         return stack_all(column, len(column), padding, path).rows()[0]
     if padding is not None and isinstance(column, RaggedColumn) and column.as_arrays:
         return _pad_ragged(column, padding, path)
     items = column.rows()
     if (padding is None or padding.shapes is None) and is_all_text(items):
         return as_objects(items)
-    record = as_record(items if padding is None else as_dicts(items), path)
+    record = as_record(items, path)
     return _stack_leaves(items, padding, path) if record is None else stack(record, padding, path)
 
 
 def is_all_text(items: list[Any]) -> bool:
     return {str, bytes}.issuperset(map(type, items))
-
-
-def as_dicts(items: list[Any]) -> list[Any]:
-    """With a dict in place of any other mapping, such as a tokenizer's `BatchEncoding`."""
-    others = {kind for kind in set(map(type, items)) if is_other_mapping(kind)}
-    return [dict(item) if type(item) in others else item for item in items] if others else items
-
-
-def other_mappings(column: Column, path: str = "element") -> str | None:
-    """The path of a field of mappings that are not dicts, in a converted column."""
-    if isinstance(column, Record):
-        paths = (column.layout.path(path, key) for key in column.layout.keys)
-        return next(filter(None, map(other_mappings, column.fields, paths)), None)
-    return path if isinstance(column, Rows) and is_other_mapping(type(column.items[0])) else None
 
 
 def as_record(items: list[Any], path: str) -> Record | None:
@@ -105,7 +95,7 @@ def nullable_numbers(column: Column, path: str = "element") -> str | None:
 
 def _pad_ragged(column: RaggedColumn, padding: Padding, path: str) -> Any:
     assert isinstance(column.values, Dense)
-    values, lengths = column.values.array, np.diff(column.offsets)
+    values, lengths = padding.widened(column.values.array, path), np.diff(column.offsets)
     longest = int(lengths.argmax())
     try:
         shape = padding.shape([(int(lengths[longest]), *values.shape[1:])], path)
@@ -119,28 +109,75 @@ def _pad_ragged(column: RaggedColumn, padding: Padding, path: str) -> Any:
 
 def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
     if all(map(sparse.is_sparse, items)):
-        return sparse.stack(items, _batch_shape(items, padding, path))
+        return _stack_sparse(items, padding, path)
     if all(map(tensors.is_tensor, items)):
-        return _stack_tensors(items, _batch_shape(items, padding, path), padding)
+        return _stack_tensors(items, padding, path)
     if any(item is None for item in items) or not any(map(is_array_like, items)):
         _batch_shape([np.empty(())], padding, path)
         return _one_each(items)
     arrays = [item if isinstance(item, np.ndarray) else to_array(item) for item in items]
-    arrays = arrays if padding is None else _with_empty_rows_shaped(arrays, items, padding)
-    shape = _batch_shape(arrays, padding, path)
-    # An empty list says nothing about the dtype.
-    typed = [
-        a for a, item in zip(arrays, items, strict=True) if a.size or not isinstance(item, list)
-    ]
-    dtype = common_dtype(typed or arrays)
-    if padding is None and any(isinstance(array, np.ma.MaskedArray) for array in arrays):
-        return np.ma.stack(arrays)
-    sample = next((array.flat[0] for array in arrays if array.size), None)
-    out = (padding or Padding()).blank((len(arrays), *shape), dtype, sample, path)
+    if padding is not None:
+        if _are_nested(arrays):
+            return _pad_nested(arrays, padding, path)
+        arrays = _with_empty_rows_shaped(arrays, items, padding)
+    shape, dtype = _batch_shape(arrays, padding, path), _dtype_of(arrays)
+    if padding is not None and padding.dtype_for(dtype) is not dtype:
+        arrays = [padding.widened(array.astype(dtype), path) for array in arrays]
+        dtype = arrays[0].dtype
+    if padding is None or all(array.shape == shape for array in arrays):
+        out = np.empty((len(arrays), *shape), dtype)
+    else:
+        out = padding.blank((len(arrays), *shape), dtype, _sample(arrays), path)
+    if any(isinstance(array, np.ma.MaskedArray) for array in arrays):
+        out = np.ma.MaskedArray(out, mask=False)
     for row, array in enumerate(arrays):
         corner: Any = (row, *map(slice, array.shape), ...)
         out[corner] = array
     return out
+
+
+def _dtype_of(arrays: list[Array]) -> np.dtype[Any]:
+    return common_dtype([array for array in arrays if not is_untyped(array)] or arrays)
+
+
+def _sample(arrays: list[Array]) -> Any:
+    return next((array.flat[0] for array in arrays if array.size), None)
+
+
+def _are_nested(arrays: list[Array]) -> bool:
+    """Whether inner lengths differ, or empty inner lists stand beside deeper ones."""
+    if any(array.dtype.hasobject and is_uneven(array) for array in arrays):
+        return True
+    ranks = {array.ndim for array in arrays if array.shape != (0,)}
+    return len(ranks) > 1 and any(array.ndim > 1 and is_untyped(array) for array in arrays)
+
+
+def _pad_nested(arrays: list[Array], padding: Padding, path: str) -> Array:
+    rows = [list(blocks_of(array)) for array in arrays]
+    rank = max(len(block.extent) for blocks in rows for block in blocks)
+    shapes = []
+    for row, blocks in enumerate(rows):
+        if any(block.array.size and len(block.extent) < rank for block in blocks):
+            raise Mismatch(f"cannot batch {path}: its lists are not all equally deep").at(row)
+        extents = [(*block.extent, *[0] * rank)[:rank] for block in blocks]
+        shapes.append(tuple(map(max, zip(*extents, strict=True))))
+    filled = [
+        Block((row, *at), padding.widened(array, path))
+        for row, blocks in enumerate(rows)
+        for at, array in blocks
+        if array.size
+    ]
+    values = [block.array for block in filled]
+    dtype = common_dtype(values) if values else _dtype_of_padding(padding) or np.dtype(float)
+    out = padding.blank((len(rows), *padding.shape(shapes, path)), dtype, _sample(values), path)
+    for at, array in filled:
+        corner: Any = (*at, *map(slice, array.shape))
+        out[corner] = array
+    return out
+
+
+def _dtype_of_padding(padding: Padding) -> np.dtype[Any] | None:
+    return np.asarray(padding.number).dtype if isinstance(padding.number, NUMBERS) else None
 
 
 def _with_empty_rows_shaped(arrays: list[Array], items: list[Any], padding: Padding) -> list[Array]:
@@ -148,8 +185,8 @@ def _with_empty_rows_shaped(arrays: list[Array], items: list[Any], padding: Padd
     model = next((array for array in arrays if array.shape != (0,)), None)
     rank = np.size(padding.shapes) if model is None else model.ndim
     dtype = None if model is None else model.dtype
-    if model is None and rank == 1 and isinstance(padding.values, _NUMBERS):
-        dtype = np.asarray(padding.values).dtype
+    if model is None and rank == 1:
+        dtype = _dtype_of_padding(padding)
     return [
         np.zeros((0,) * rank, dtype or array.dtype)
         if array.shape == (0,) and (rank > 1 or (model is None and isinstance(item, list) and rank))
@@ -165,17 +202,6 @@ def _one_each(items: list[Any]) -> Array:
     )
 
 
-def is_array_like(item: Any) -> bool:
-    return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
-
-
-def common_dtype(arrays: list[Array]) -> np.dtype[Any]:
-    dtypes = {array.dtype for array in arrays}
-    if len({dtype.kind in "biufc" or dtype.kind for dtype in dtypes}) > 1:
-        return np.dtype(object)  # NumPy would turn the numbers into text.
-    return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
-
-
 def _batch_shape(items: Sequence[Any], padding: Padding | None, path: str) -> tuple[int, ...]:
     shapes = [tuple(item.shape) for item in items]
     if padding is not None:
@@ -186,11 +212,27 @@ def _batch_shape(items: Sequence[Any], padding: Padding | None, path: str) -> tu
     return shapes[0]
 
 
-def _stack_tensors(items: list[Any], shape: tuple[int, ...], padding: Padding | None) -> Any:
+def _stack_sparse(items: list[Any], padding: Padding | None, path: str) -> Any:
+    shape = _batch_shape(items, padding, path)
+    if padding is not None and padding.number and any(item.shape != shape for item in items):
+        raise Mismatch(
+            f"{path} is sparse, so it can be padded only with 0, and not with {padding.number!r}; "
+            "make it dense in a map, or give it 0 in a dict of padding_values"
+        )
+    parts = [item.tocoo() for item in items]
+    if (dtype := common_dtype([part.data for part in parts])).hasobject:
+        raise no_common_dtype(path, items)
+    return sparse.stack([part.astype(dtype, copy=False) for part in parts], shape)
+
+
+def _stack_tensors(items: list[Any], padding: Padding | None, path: str) -> Any:
     import torch
 
-    if padding is not None:
-        value = 0 if padding.values is None else np.asarray(padding.values).item()
+    shape, items = _batch_shape(items, padding, path), in_one_dtype(items, path)
+    if padding is not None and shape:
+        items = [padding.widened(item, path) for item in items]
+    if padding is not None and any(item.shape != shape for item in items):
+        value = padding.scalar(_numpy_dtype(items[0]), path).item()
         blanks = [item.new_full(shape, value) for item in items]
         for blank, item in zip(blanks, items, strict=True):
             blank[tuple(map(slice, item.shape))] = item
@@ -198,22 +240,36 @@ def _stack_tensors(items: list[Any], shape: tuple[int, ...], padding: Padding | 
     return torch.stack(items)
 
 
-def to_array(value: Any) -> Array:
-    """An array of nested lists: numeric if all they hold is, else of objects as deep as is even."""
-    shape: list[int] = []
-    level = [value]
-    while (
-        level and all(isinstance(item, list) for item in level) and len(set(map(len, level))) == 1
-    ):
-        shape.append(len(level[0]))
-        level = [item for row in level for item in row]
-    kinds = set(map(type, level))
-    if all(issubclass(kind, (*_NUMBERS, np.ndarray)) for kind in kinds):
-        arrays = [item for item in level if isinstance(item, np.ndarray)]
-        shapes = {array.shape for array in arrays} | ({()} if len(arrays) < len(level) else set())
-        if len(shapes) <= 1:
-            array = np.array(level)
-            # Integers too far apart for any integer dtype would be rounded to floats.
-            if not (kinds == {int} and array.dtype.kind == "f"):
-                return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
-    return np.fromiter(level, object, len(level)).reshape(shape)
+def _numpy_dtype(tensor: Any) -> np.dtype[Any]:
+    """One that holds all of a tensor's values."""
+    if tensor.is_floating_point() or tensor.is_complex():
+        return np.dtype(complex if tensor.is_complex() else float)
+    return np.dtype(tensors.dtype_name(tensor))
+
+
+def in_one_dtype(items: list[Any], path: str) -> list[Any]:
+    """Tensors in the dtype that torch would join them in, unless that would round an integer."""
+    import torch
+
+    if len({item.dtype for item in items}) == 1:
+        return items
+    items_with_values = [item for item in items if item.numel()] or items
+    floats = [item for item in items_with_values if _numpy_dtype(item).kind in "fc"]
+    integers = [item for item in items_with_values if _numpy_dtype(item).kind not in "fc"]
+    if floats:
+        dtype = reduce(torch.promote_types, {item.dtype for item in floats})
+        if all(item.to(dtype).tolist() == item.tolist() for item in integers):
+            return [item.to(dtype) for item in items]
+    arrays = [item.cpu().numpy() for item in integers]
+    exact = common_dtype(arrays + [np.empty(0, _numpy_dtype(item)) for item in floats])
+    if exact.hasobject:
+        raise no_common_dtype(path, items)
+    return [item.to(getattr(torch, exact.name)) for item in items]
+
+
+def no_common_dtype(path: str, arrays: Sequence[Any]) -> Mismatch:
+    dtypes = " and ".join(sorted({str(array.dtype) for array in arrays}))
+    return Mismatch(
+        f"{path} has values of {dtypes}, and no dtype holds them all without rounding an integer; "
+        "convert them to one dtype in a map"
+    )

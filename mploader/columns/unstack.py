@@ -1,6 +1,6 @@
 """Cutting an element along its first axis, for `unbatch` and `from_tensor_slices`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,8 @@ def sliced_spec(spec: Any) -> Any:
 
 def _without_ragged(spec: Any) -> Any:
     if type(spec) is Ragged:
-        return spec.values.with_shape((None, None, *spec.values.shape[1:]))
+        values = _without_ragged(spec.values)
+        return values.with_shape((None, None, *values.shape[1:]))
     layout = layout_of(spec)
     return spec if layout is None else layout.build(map(_without_ragged, layout.children(spec)))
 
@@ -79,23 +80,20 @@ def _sizes(value: Any, path: str) -> Iterator[tuple[str, int | None]]:
         isinstance(value, np.ndarray) or tensors.is_tensor(value) or sparse.is_sparse(value)
     ) and value.shape:
         yield path, value.shape[0]
-    elif isinstance(value, Mapping):
-        raise ElementError(
-            f"cannot slice {path}, a {type(value).__name__}; make it a dict, as with map(dict)"
-        )
     else:
         raise _scalar(path)
 
 
 def _checked_offsets(ragged: Ragged, path: str) -> Indices:
-    offsets = np.asarray(ragged.offsets)
+    offsets, values = np.asarray(ragged.offsets), ragged.values
+    is_nested = type(values) is Ragged
+    count = len(_checked_offsets(values, f"{path}.values")) - 1 if is_nested else len(values)
     if offsets.ndim == 1 and offsets.dtype.kind in "iu" and len(offsets):
         offsets = offsets.astype(np.int64)
-        if (np.diff(offsets, prepend=0, append=len(ragged.values)) >= 0).all():
+        if (np.diff(offsets, prepend=0, append=count) >= 0).all():
             return offsets
     raise ElementError(
-        f"{path} is a Ragged whose offsets are not integers that rise within its "
-        f"{len(ragged.values):,} values"
+        f"{path} is a Ragged whose offsets are not integers that rise within its {count:,} values"
     )
 
 

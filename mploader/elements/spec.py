@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mploader.elements import sparse, tensors
-from mploader.elements.structure import is_other_mapping, layout_of, map_leaves
+from mploader.elements.structure import layout_of, map_leaves
 
 Shape = tuple[int | None, ...]
 
@@ -42,21 +42,6 @@ class Spec:
         return f"Spec(shape={self.shape}, dtype={self.dtype}{', sparse=True' * self.sparse})"
 
 
-class _MappingSpec(Spec):
-    """An object to most ops, and a dict to those that pad."""
-
-    __slots__ = ("as_dict",)
-
-    def __init__(self, mapping: Any) -> None:
-        super().__init__((), np.dtype(object))
-        self.as_dict = with_dicts(spec_of(dict(mapping)))
-
-
-def with_dicts(spec: Any) -> Any:
-    """The spec with any mapping counted as a dict."""
-    return map_leaves(lambda leaf: getattr(leaf, "as_dict", leaf), spec)
-
-
 OBJECT = Spec((), np.dtype(object))
 INT64 = Spec((), np.dtype(np.int64))
 
@@ -78,7 +63,7 @@ def _leaf_spec(leaf: Any) -> Spec:
     if isinstance(leaf, list):
         inner = common([_leaf_spec(item) for item in leaf] or [Spec((), np.dtype(float))]) or OBJECT
         return Spec((len(leaf), *inner.shape), inner.dtype)
-    return _MappingSpec(leaf) if is_other_mapping(type(leaf)) else OBJECT
+    return OBJECT
 
 
 def common(specs: Sequence[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The structure of elements: tuples, named tuples, dicts and dataclasses. The rest are leaves."""
+"""The structure of elements: tuples, named tuples, mappings and dataclasses. The rest are leaves."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
+
+_COMMON_LEAVES = frozenset({int, float, str, bytes, list, np.ndarray})
 
 
 class Layout(NamedTuple):
@@ -43,6 +47,11 @@ class Layout(NamedTuple):
             issubclass(self.kind, dict) and issubclass(other.kind, dict)
         )
 
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """The keys, but for a named tuple its field names."""
+        return getattr(self.kind, "_fields", self.keys)
+
     def path(self, parent: str, key: Any) -> str:
         return f"{parent}[{key!r}]" if issubclass(self.kind, (tuple, dict)) else f"{parent}.{key}"
 
@@ -53,20 +62,19 @@ class Layout(NamedTuple):
 
 
 def layout_of(element: Any) -> Layout | None:
-    """The top level of an element's structure, or None for a leaf."""
+    """The top level of an element's structure, or None for a leaf. Any mapping is a dict."""
     kind = type(element)
+    if kind in _COMMON_LEAVES:
+        return None
     if isinstance(element, dict):
         return Layout(kind if kind is OrderedDict else dict, tuple(element))
     if kind is tuple or (isinstance(element, tuple) and hasattr(kind, "_fields")):
         return Layout(kind, tuple(range(len(element))))
+    if isinstance(element, Mapping):
+        return Layout(dict, tuple(element.keys()))
     if dataclasses.is_dataclass(kind):
         return Layout(kind, tuple(field.name for field in dataclasses.fields(kind)))
     return None
-
-
-def is_other_mapping(kind: type) -> bool:
-    """Such a mapping is a leaf, except to the padding, ragged and packing ops."""
-    return issubclass(kind, Mapping) and not issubclass(kind, dict)
 
 
 def rebuilds_exactly(layout: Layout, element: Any) -> bool:

@@ -15,15 +15,10 @@ from mploader.columns.ragged_stack import (
     ragged_spec,
     stack_ragged,
 )
-from mploader.columns.stack import (
-    nullable_numbers,
-    other_mappings,
-    stack,
-    stack_all,
-)
+from mploader.columns.stack import nullable_numbers, stack, stack_all
 from mploader.columns.types import Column, RaggedColumn, Rows, offsets_of
 from mploader.elements.depth import with_whole_stack
-from mploader.elements.spec import Spec, with_dicts
+from mploader.elements.spec import Spec
 from mploader.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
@@ -107,12 +102,6 @@ class Batch(Kernel, Indexed):
                 f"{path} has nulls (None), so in the batches that hold one it is an array of "
                 f"objects, and not of numbers; {NULL_ADVICE}.",
             )
-        if self.padding is None and (path := other_mappings(column)):
-            context.warn(
-                "mappings",
-                f"{path} is a mapping but not a dict, so batch gives an array of such objects. To "
-                "batch its fields, use padded_batch, or map(dict) first.",
-            )
         batches = stack_all(column, size, self.padding)
         if self.padding is not None:
             count_batches(self, context, self.padding, column, size)
@@ -145,9 +134,7 @@ class RaggedBatch(Batch):
 
     def spec(self, of: SpecOf) -> Any:
         spec = of(self.input)
-        return spec and ragged_spec(
-            with_dicts(spec), self.size if self.drop_remainder else None, self.form
-        )
+        return spec and ragged_spec(spec, self.size if self.drop_remainder else None, self.form)
 
     def _stack_one(self, column: Column) -> Any:
         return ragged_batch_of(column, self.form)
@@ -199,7 +186,7 @@ def padded_spec(node: Node, of: SpecOf, size: int | None, padding: Padding | Non
         return None
     if padding is not None and known_spec(node) is None:
         # The first element's sizes say nothing about the others'.
-        spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), with_dicts(spec))
+        spec = map_leaves(lambda leaf: leaf.with_shape((None,) * len(leaf.shape)), spec)
     return _batched_spec(spec, size, padding)
 
 
@@ -221,4 +208,5 @@ def _batched_spec(
         shape = tuple(
             own if most is None else most for own, most in zip(shape, limits, strict=True)
         )
-    return Spec((size, *shape), spec.dtype, spec.sparse)
+    dtype = spec.dtype if padding is None or not shape else padding.dtype_for(spec.dtype)
+    return Spec((size, *shape), dtype, spec.sparse)

@@ -16,7 +16,6 @@ from mploader.columns.ragged_stack import (
     ragged_batch_of,
     rows_by_form,
 )
-from mploader.columns.stack import as_dicts
 from mploader.columns.types import SCALARS, Column, Dense, Indices, Rows
 from mploader.elements.ragged import Ragged
 from mploader.elements.structure import layout_of, map_leaves
@@ -166,7 +165,7 @@ class _Calls:
     def _checked(self, result: Any, rows: Indices) -> Column | Failure:
         """A wrong number of rows is a fault of the function, so no `ignore_errors` may hide it."""
         try:
-            if len(column := self._read(*as_dicts([result]))) == len(rows):
+            if len(column := self._read(result)) == len(rows):
                 return column
             fault = f"it returned {len(column):,}"
             fault += ". For the rows of a Ragged, call its rows()" * (

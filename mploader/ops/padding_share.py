@@ -4,8 +4,9 @@ import numpy as np
 
 from mploader.columns.convert import to_columns
 from mploader.columns.padding import Padding
-from mploader.columns.stack import as_dicts, stack
+from mploader.columns.stack import as_record, stack
 from mploader.columns.types import Column, Dense, Indices, RaggedColumn, Record, Rows
+from mploader.elements.structure import layout_of
 from mploader.graph import Context
 from mploader.graph.node import Node
 
@@ -36,8 +37,8 @@ def stack_counting(node: Node, context: Context, padding: Padding | None, column
 
 def _sequences(column: Column, padding: Padding) -> tuple[Indices, int | None] | None:
     """Their lengths, and the one that they are padded to if that is fixed."""
-    if isinstance(column, Rows) and (dicts := as_dicts(column.items)) is not column.items:
-        column = to_columns(Rows(dicts), levels=1)
+    if isinstance(column, Rows) and layout_of(column.items[0]) is not None:
+        column = as_record(column.items, "") or column
     if isinstance(column, Record):
         fields = enumerate(column.fields)
         found = (_sequences(field, padding.field(column.layout, i, "")) for i, field in fields)

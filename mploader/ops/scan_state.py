@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,7 @@ class StateCodec:
 
 def _layouts(value: Any) -> list[Layout]:
     layout = layout_of(value)
-    if layout is None:
+    # States refer to layouts by their place in this list, which counts no mapping but a dict.
+    if layout is None or (isinstance(value, Mapping) and not isinstance(value, dict)):
         return []
     return [layout, *(inner for child in layout.children(value) for inner in _layouts(child))]

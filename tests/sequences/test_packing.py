@@ -80,6 +80,7 @@ def test_separators_and_padding_values_by_field():
 @pytest.mark.parametrize(
     "group",
     [
+        lambda d: d.batch(1),
         lambda d: d.padded_batch(2),
         lambda d: d.ragged_batch(2),
         lambda d: d.pack(4),
@@ -95,9 +96,9 @@ def test_any_mapping_counts_as_a_dict(group):
 
 def test_masks_stay_aligned_and_an_empty_array_keeps_the_dtype():
     rows = Dataset.from_source([{"input_ids": [5], "attention_mask": [1], "loss_mask": [0]}])
-    for separator in (9, {"input_ids": 9, "loss_mask": 1}):
+    for separator, last in [(9, 0), ({"input_ids": 9}, 0), ({"input_ids": 9, "loss_mask": 1}, 1)]:
         (row,) = rows.pack(3, separator=separator)
-        assert plain([row["attention_mask"], row["loss_mask"]]) == [[1, 1, 0], [0, 1, 0]]
+        assert plain([row["attention_mask"], row["loss_mask"]]) == [[1, 1, 0], [0, last, 0]]
     arrays = Dataset.from_source([np.array(ids) for ids in ([], [1, 2], [], [])])
     assert {row["tokens"].dtype.kind for row in arrays.pack(2, separator=9)} == {"i"}
 
@@ -106,12 +107,6 @@ def test_a_batched_function_may_return_any_mapping():
     tokenize = lambda texts: BatchEncoding({"ids": [[1] * len(text) for text in texts]})
     rows = Dataset.from_source(["a", "bb"]).map(tokenize, batched=True)
     assert plain(list(rows)) == [{"ids": [1]}, {"ids": [1, 1]}]
-
-
-def test_plain_batch_keeps_mappings_whole_and_warns():
-    with pytest.warns(UserWarning, match="mapping but not a dict"):
-        (batch,) = Dataset.from_source([BatchEncoding({"ids": [1]})] * 2).batch(2)
-    assert type(batch[0]) is BatchEncoding
 
 
 def test_sizes_may_be_floats_and_the_order_changes_with_the_epoch():

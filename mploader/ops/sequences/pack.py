@@ -14,21 +14,36 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import Node
 from mploader.graph.positions import Positions
 from mploader.graph.saving.position_shapes import COUNT
-from mploader.ops.sequences.pieces import Sequences, longest, pieces_of, sequences_in
+from mploader.graph.user_calls import failure_at
+from mploader.ops.sequences.overflow import cut_at_end_of_row, must_stay_whole
+from mploader.ops.sequences.pieces import Cutting, as_sequences, longest, pieces_of, sequences_in
 from mploader.ops.sequences.rows import Packing
+from mploader.ops.sequences.separators import Separator, Sequences
 from mploader.ops.sequences.windowed import Windowed
 
 MODES = ("next_fit", "concatenate", "best_fit")
 
 
 def pack(
-    node: Node, length: int, mode: str, separator: Any, padding: Any, window: int, name: str | None
+    node: Node,
+    length: int,
+    mode: str,
+    separator: Separator,
+    padding: Any,
+    window: int,
+    overflow: str | None,
+    name: str | None,
 ) -> Node:
-    pieces = pieces_of(node, None if mode == "concatenate" else length, separator, name or "pack")
-    if mode == "best_fit":
-        return BestFit(inputs=(pieces,), length=length, padding=padding, window=window)
-    op = Concatenating if mode == "concatenate" else NextFit
-    return op(inputs=(pieces,), length=length, padding=padding)
+    cutting = Cutting(length, mode == "concatenate", separator, overflow)
+    common: dict[str, Any] = {
+        "inputs": (pieces_of(node, cutting, name or "pack"),),
+        "length": length,
+        "padding": padding,
+        "broadcast": separator.broadcast,
+    }
+    if mode == "concatenate":
+        return Concatenating(**common, cuts_any=overflow == "split")
+    return BestFit(**common, window=window) if mode == "best_fit" else NextFit(**common)
 
 
 class NextFit(Packing):
@@ -81,6 +96,9 @@ class Concatenating(Packing):
     """
 
     kind = "pack end to end"
+
+    cuts_any: bool
+    """Or else only plain text: the rows that would share any other sequence fail."""
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT]
@@ -140,7 +158,33 @@ class Concatenating(Packing):
             column = Record(Layout(dict, tuple(sequences)), fields, len(parents))
         pieces = Chunk(column, hashing.derive(chunk.keys[parents], starts), chunk.origins[parents])
         made = self.rows_of(pieces, np.searchsorted(edges, cuts[1:]), context)
+        if not self.cuts_any:
+            made = made.failing(self._refusals(chunk, sequences, bounds, cuts, context))
         return made.at(positions.stepped(partial(_at_cut, chunk.positions, bounds, cuts)))
+
+    def _refusals(
+        self,
+        chunk: Chunk,
+        sequences: Sequences | None,
+        bounds: Indices,
+        cuts: Indices,
+        context: Context,
+    ) -> dict[int, Failure]:
+        """For the rows on both sides of each cut through a sequence that must stay whole."""
+        parents = np.searchsorted(bounds, cuts, "right") - 1
+        inside = np.flatnonzero(cuts > bounds[parents])
+        if sequences is None:
+            rows = chunk.column.rows()
+            alone = (as_sequences(rows[parent]) for parent in parents[inside])
+            refused = np.array([must_stay_whole(each, np.array([0]))[0] for each in alone], bool)
+        else:
+            refused = must_stay_whole(sequences, parents[inside])
+        return {
+            row: failure_at(self, context, cut_at_end_of_row(), chunk.origins[parents[cut]])
+            for cut in inside[refused].tolist()
+            for row in (cut - 1, cut)
+            if 0 <= row < len(cuts) - 1
+        }
 
 
 def _first_run(chunk: Chunk) -> Indices:

@@ -8,6 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mploader.columns.dtypes import concatenated
+from mploader.columns.padding import padding_of
+from mploader.columns.stack import no_common_dtype
 from mploader.columns.types import (
     ARRAYS,
     Column,
@@ -24,13 +27,8 @@ from mploader.graph import Chunk, Context, Failure, positions
 from mploader.graph.node import Stream
 from mploader.ops.batch import batch_of
 from mploader.ops.padding_share import count_tokens
-from mploader.ops.sequences.pieces import (
-    Sequences,
-    as_value_of,
-    check_keys,
-    describing_value,
-    sequences_in,
-)
+from mploader.ops.sequences.pieces import sequences_in
+from mploader.ops.sequences.separators import Sequences, called, check_keys
 
 _BARE_NAMES = ("tokens", "segment_ids", "positions")
 
@@ -43,6 +41,7 @@ class Packing(Stream):
     length: int
     padding: Any
     """A number, or a dict of them. It moves no position, so a resume may change it."""
+    broadcast: bool
 
     def rows_of(self, chunk: Chunk, ends: Any, context: Context) -> Chunk:
         """A row of the pieces up to each of `ends`."""
@@ -72,7 +71,9 @@ class Packing(Stream):
                     "If these are batches, pack before batching; if they are tensors of shape (1, n), "
                     "leave out the tokenizer's return_tensors."
                 )
-            values = np.concatenate([part for part in parts if len(part)] or parts)
+            values = concatenated([part for part in parts if len(part)] or parts)
+            if values.dtype.hasobject:
+                raise no_common_dtype(called(key), parts)
             sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
         return self._laid_out(sequences, np.array([len(pieces)]), context).rows()[0]
 
@@ -86,13 +87,12 @@ class Packing(Stream):
         numbers = np.arange(bounds[-1]) - np.repeat(bounds[:-1], counts) + 1
         # The padding of each row counts as one more piece, with the number 0.
         numbers = np.insert(numbers, bounds[1:], 0).astype(np.int32)
-        for key, field in sequences.items():
-            values, cuts = field.dense.array, field.offsets[bounds]
-            given = self.padding.get(key, 0) if isinstance(self.padding, dict) else self.padding
-            if not isinstance(self.padding, dict) and describing_value(key) is not None:
-                given = 0
-            blank = as_value_of(key, values.dtype, "the padding value", given)
-            rows = np.full((*shape, *values.shape[1:]), blank)
+        layout = Layout(dict, tuple(sequences))
+        padding = padding_of(None, self.padding, self.broadcast)
+        for index, (key, field) in enumerate(sequences.items()):
+            own, cuts = padding.field(layout, index, "element"), field.offsets[bounds]
+            values = own.widened(field.dense.array, called(key))
+            rows = own.blank((*shape, *values.shape[1:]), values.dtype, None, called(key))
             for row, (start, stop) in zip(rows, pairwise(cuts.tolist()), strict=True):
                 row[: stop - start] = values[start:stop]
             lengths = np.insert(np.diff(field.offsets), bounds[1:], self.length - np.diff(cuts))

@@ -9,7 +9,7 @@ import numpy as np
 from mploader.columns import unstack
 from mploader.columns.convert import to_columns
 from mploader.columns.copying import own_objects
-from mploader.columns.stack import to_array
+from mploader.columns.dtypes import to_array
 from mploader.columns.types import Column, Indices, Record, Rows
 from mploader.elements import sparse
 from mploader.elements.ragged import Ragged

@@ -1,0 +1,74 @@
+"""Putting values of several types into one array, without rounding an integer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mploader.columns.types import Array
+
+NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
+_INTEGERS = (int, np.integer)
+_EXACT_IN_FLOAT64 = 1 << 53
+
+
+def common_dtype(arrays: Sequence[Array]) -> np.dtype[Any]:
+    """NumPy's choice, unless that would change a value. `object` if no other dtype holds them all."""
+    dtypes = {array.dtype for array in arrays}
+    if len(dtypes) == 1:
+        return dtypes.pop()
+    if len({dtype.kind in "biufc" or dtype.kind for dtype in dtypes}) > 1:
+        return np.dtype(object)  # NumPy would turn the numbers into text.
+    dtype = np.result_type(*dtypes)
+    if dtype.kind not in "fc":
+        return dtype
+    integers = [array for array in arrays if array.dtype.kind in "iu" and array.size]
+    if any(each.kind in "fc" for each in dtypes):
+        return np.dtype(object) if any(map(_is_rounded_as_float, integers)) else dtype
+    # NumPy makes floats of uint64 with any signed integers.
+    if all(int(array.max()) < 1 << 63 for array in integers):
+        return np.dtype(np.int64)
+    return np.dtype(np.uint64 if all(array.min() >= 0 for array in integers) else object)
+
+
+def _is_rounded_as_float(integers: Array) -> bool:
+    large = integers[np.abs(integers.astype(np.float64)) >= _EXACT_IN_FLOAT64]
+    return any(float(number) != number for number in large.tolist())
+
+
+def concatenated(arrays: Sequence[Array]) -> Array:
+    return np.concatenate(arrays, dtype=common_dtype(arrays), casting="unsafe")
+
+
+def is_untyped(array: Array) -> bool:
+    """Whether it is what NumPy makes of an empty list, whose dtype says nothing."""
+    return not array.size and array.dtype == float
+
+
+def to_array(value: Any) -> Array:
+    """An array of nested lists: numeric if all they hold is, else of objects as deep as is even."""
+    shape: list[int] = []
+    level = [value]
+    while (
+        level and all(isinstance(item, list) for item in level) and len(set(map(len, level))) == 1
+    ):
+        shape.append(len(level[0]))
+        level = [item for row in level for item in row] if len(level) > 1 else level[0]
+    kinds = set(map(type, level))
+    if all(issubclass(kind, (*NUMBERS, np.ndarray)) for kind in kinds):
+        has_arrays = any(issubclass(kind, np.ndarray) for kind in kinds)
+        if not has_arrays or len(set(map(np.shape, level))) == 1:
+            array = np.array(level)
+            if array.dtype.kind in "fc" and _may_have_changed(level, kinds, array):
+                array = concatenated([np.asarray(item)[None] for item in level])
+            return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
+    return np.fromiter(level, object, len(level)).reshape(shape)
+
+
+def _may_have_changed(items: list[Any], kinds: set[type], floats: Array) -> bool:
+    if any(issubclass(kind, np.ndarray) for kind in kinds):
+        kinds = {np.asarray(item).dtype.type for item in items}
+    if not any(issubclass(kind, _INTEGERS) for kind in kinds):
+        return False
+    only_integers = all(issubclass(kind, _INTEGERS) for kind in kinds)
+    return only_integers or bool((np.abs(floats) >= np.float64(_EXACT_IN_FLOAT64)).any())
