@@ -18,7 +18,7 @@ import ray
 
 from mploader_workers import system
 from mploader_workers.processes import worker
-from mploader_workers.processes.launch import WORKER_ENVIRONMENT
+from mploader_workers.processes.launch import WORKER_ENVIRONMENT, hash_seed
 from mploader_workers.protocol import (
     HEARTBEAT_BYTES,
     ClusterGone,
@@ -148,7 +148,10 @@ class RayPool:
         self._job = ray.put([np.frombuffer(part, np.uint8) for part in pickled.buffers])
         self._reducer, self._known = job.reduce, pickled.known
         self._class = ray.remote(
-            num_cpus=1, scheduling_strategy="SPREAD", concurrency_groups={"watch": 1}
+            num_cpus=1,
+            scheduling_strategy="SPREAD",
+            concurrency_groups={"watch": 1},
+            runtime_env={"env_vars": hash_seed()},
         )(_Actor)
         self._checked = 0.0
         self._workers: dict[int, _Handle] = {}

@@ -41,6 +41,12 @@ _BOOTSTRAP = (
 _GRACE_SECONDS = 0.5
 
 
+def hash_seed() -> dict[str, str]:
+    """For new interpreters, so that `hash()` of text and the order of sets are alike in all."""
+    chosen = os.environ.get("PYTHONHASHSEED", "")
+    return {"PYTHONHASHSEED": chosen if chosen.isdigit() else "0"}
+
+
 class Template:
     """A running template, seen from its parent."""
 
@@ -98,7 +104,8 @@ class CleanLauncher:
         self._directory = os.getcwd()
         self._path = [entry for entry in sys.path if isinstance(entry, str)]
         tunables = ":".join(filter(None, [_STREAMING_COPIES, os.environ.get("GLIBC_TUNABLES")]))
-        self._environment = os.environ | WORKER_ENVIRONMENT | {"GLIBC_TUNABLES": tunables}
+        self._environment = os.environ | WORKER_ENVIRONMENT | hash_seed()
+        self._environment["GLIBC_TUNABLES"] = tunables
 
     def launch(self) -> Template:
         ours, theirs = socket.socketpair()
