@@ -1,12 +1,25 @@
 """Copies that make the elements of a column their holder's own."""
 
+import gc
 from typing import Any
 
 import numpy as np
 
 from mploader.columns.text import TextColumn
-from mploader.columns.types import Column, Dense, Nullable, RaggedColumn, Record, Rows
+from mploader.columns.types import (
+    PYTHON,
+    SCALARS,
+    Column,
+    Dense,
+    Nullable,
+    RaggedColumn,
+    Record,
+    Rows,
+)
 from mploader.elements.copying import IMMUTABLE, own_rows
+from mploader.elements.sharing import NotPlain, plain_copy
+
+_WORTH_A_SPARE_BYTES = 1 << 16
 
 
 def detached_rows(column: Column) -> list[Any]:
@@ -14,6 +27,48 @@ def detached_rows(column: Column) -> list[Any]:
     if isinstance(column, Record):
         return column.map(lambda field: Rows(detached_rows(field)), len(column)).rows()
     return own_rows(column.rows())
+
+
+def built_rows(column: Column, held: list[list[Any]]) -> list[Any]:
+    """The elements. `held` is given that list, and each list of fields that they were built from."""
+    if isinstance(column, Record):
+        column = column.map(lambda field: Rows(built_rows(field, held)), len(column))
+    elif isinstance(column, RaggedColumn) and not column.as_arrays:
+        column = RaggedColumn(Rows(built_rows(column.values, held)), column.offsets, False)
+    held.append(column.rows())
+    return held[-1]
+
+
+def spare_of(column: Column) -> Column | None:
+    """A copy that a function cannot change through the original's rows, if one is cheap to make."""
+    try:
+        return _spare(column)
+    except NotPlain:
+        return None
+
+
+def _spare(column: Column) -> Column:
+    if isinstance(column, Record):
+        return column.map(_spare, len(column))
+    if isinstance(column, (TextColumn, Nullable)):
+        return column
+    if isinstance(column, Dense) and column.form in (PYTHON, SCALARS):
+        return column
+    if isinstance(column, Rows):
+        kinds = set(map(type, column.items))
+        if kinds <= IMMUTABLE:
+            return column
+        if kinds == {dict} and IMMUTABLE.issuperset(map(type, gc.get_referents(*column.items))):
+            return Rows(list(map(dict.copy, column.items)))
+    if isinstance(column, RaggedColumn) and not column.as_arrays:
+        return RaggedColumn(_spare(column.values), column.offsets, False)
+    if column.nbytes > _WORTH_A_SPARE_BYTES * len(column):
+        raise NotPlain
+    if isinstance(column, Dense) and not column.dtype.hasobject:
+        return Dense(column.array.copy(), column.form)
+    if isinstance(column, RaggedColumn):
+        return RaggedColumn(Dense(column.dense.array.copy(), column.dense.form), column.offsets)
+    return Rows([plain_copy(row, strict=True) for row in column.rows()])
 
 
 def own_objects(column: Column, *, only_repeated: bool = False) -> Column:

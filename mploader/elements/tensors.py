@@ -26,6 +26,14 @@ def is_plain_tensor(value: Any) -> bool:
     )
 
 
+def owns_memory(tensor: Any) -> bool:
+    """Whether no other tensor or array uses the memory of a plain tensor."""
+    storage = tensor.untyped_storage()
+    # One use is the tensor's, and one is that of `storage`. NumPy's memory cannot be resized.
+    uses = sys.modules["torch"]._C._storage_Use_Count(storage._cdata)
+    return bool(uses <= 2 and storage.resizable())
+
+
 def torch_has(dtype: np.dtype[Any]) -> bool:
     return dtype.isnative and dtype.name in _NUMPY_HAS
 

@@ -1,0 +1,200 @@
+"""Whether results share memory with something that a user's function still holds, and copies.
+
+A function that fills one buffer again for each element would change the results that it gave
+earlier. Reference counts show whether anything but the results leads to their arrays.
+"""
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, islice
+from operator import attrgetter, sub
+from typing import Any
+
+import numpy as np
+
+from mploader.elements import tensors
+from mploader.elements.copying import IMMUTABLE
+from mploader.elements.structure import layout_of, rebuilds_exactly
+
+_MOST_LEVELS = 32
+_LONG_LIST = 16
+_FLAT = frozenset({bytearray, set})
+_BUILT_IN = frozenset({dict, tuple})
+_COUNTABLE = frozenset({dict, tuple, list, np.ndarray})
+_base = attrgetter("base")
+
+
+def _is_flat(items: list[Any]) -> bool:
+    """A long list that begins and ends with plain values, as tokens do, is taken to hold no others."""
+    if len(items) > _LONG_LIST:
+        return type(items[0]) in IMMUTABLE and type(items[-1]) in IMMUTABLE
+    return IMMUTABLE.issuperset(map(type, items))
+
+
+def _parts(value: Any) -> list[Any]:
+    """What it refers to: a container's items, or the object whose memory an array uses."""
+    if type(value) is list:
+        return [] if _is_flat(value) else value
+    if isinstance(value, np.ndarray):
+        return [value.base, *value.flat] if value.dtype.kind == "O" else [value.base]
+    layout = layout_of(value)
+    return [] if layout is None else layout.children(value)
+
+
+def _changeable(values: list[Any]) -> tuple[list[Any], set[type]]:
+    """Those that are not plain values, and their types."""
+    kinds = set(map(type, values))
+    if kinds <= IMMUTABLE:
+        return [], set()
+    if not kinds.isdisjoint(IMMUTABLE):
+        values = [value for value in values if type(value) not in IMMUTABLE]
+    return values, kinds - IMMUTABLE
+
+
+def _all_parts(values: list[Any], kinds: set[type]) -> list[Any]:
+    if kinds <= _BUILT_IN:
+        return gc.get_referents(*values)
+    if kinds == {np.ndarray} and values and values[0].dtype.kind != "O":
+        return list(map(_base, values))
+    return [part for value in values for part in _parts(value)]
+
+
+def _can_change(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(value.flags.writeable)
+    if isinstance(value, tuple):
+        return any(map(_can_change, value))
+    is_container = type(value) is list or type(value) in _FLAT or layout_of(value) is not None
+    return is_container or tensors.is_plain_tensor(value)
+
+
+def _borrows(value: Any) -> bool:
+    """Whether it can be changed through an object whose references cannot be counted."""
+    if isinstance(value, np.ndarray):
+        is_foreign = value.base is not None and not isinstance(value.base, np.ndarray)
+        return is_foreign and bool(value.flags.writeable)
+    return tensors.is_plain_tensor(value) and not tensors.owns_memory(value)
+
+
+def _references(values: Iterable[Any]) -> Iterator[int]:
+    return map(sys.getrefcount, values)
+
+
+_ONE_REFERENCE = max(_references([[]]))
+
+
+def has_other_holders(values: list[Any]) -> bool:
+    """Whether anything but the list refers to one of its items."""
+    return max(_references(values)) > _ONE_REFERENCE
+
+
+def _is_new(results: list[Any]) -> bool:
+    """The quick test, which most results pass: each object has its container as its one holder."""
+    level, above = results.copy(), list[Any]()
+    for _ in range(_MOST_LEVELS):
+        level, kinds = _changeable(level)
+        if not level:
+            break
+        if max(_references(level)) > _ONE_REFERENCE + 1:
+            return False
+        if not kinds <= _COUNTABLE and any(map(_borrows, [*above, *level])):
+            return False
+        level, above = _all_parts(level, kinds), level
+    return True
+
+
+def is_held(results: list[Any], given: list[list[Any]]) -> bool:
+    """Whether anything but the list leads to memory of `results` that can change.
+
+    `given` has the function's arguments, in the lists by which the pipeline holds them. The function
+    may have put things into them, so what they contain is counted like the rest.
+    """
+    if _is_new(results):
+        return False
+    objects, inside, has_foreign = _reachable([*results, *chain.from_iterable(given)])
+    for values in given:
+        for value in _changeable(values)[0]:
+            objects.pop(id(value), None)
+            if type(value) is np.ndarray:
+                objects.pop(id(value.base), None)
+    outside = map(sub, _references(objects.values()), map(inside.__getitem__, objects))
+    shared = list(compress(objects, map(_ONE_REFERENCE.__lt__, outside)))
+    return any(_can_change(objects[key]) for key in shared) or (
+        has_foreign and any(map(_borrows, objects.values()))
+    )
+
+
+def _reachable(level: list[Any]) -> tuple[dict[int, Any], Counter[int], bool]:
+    """The objects by id, how often they refer to each, and whether some are of other kinds."""
+    objects, inside, has_foreign = dict[int, Any](), Counter[int](), False
+    for _ in range(_MOST_LEVELS):
+        level, kinds = _changeable(level)
+        if not level:
+            break
+        ids, known = list(map(id, level)), len(objects)
+        inside.update(ids)
+        objects.update(zip(ids, level, strict=True))
+        has_foreign = has_foreign or not kinds <= _COUNTABLE
+        level = _all_parts(list(islice(objects.values(), known, None)), kinds)
+    return objects, inside, has_foreign
+
+
+def repeats_memory(values: list[Any]) -> bool:
+    """Whether two of the arrays, tensors or containers in `values` start at the same address."""
+    for _ in range(_MOST_LEVELS):
+        values, kinds = _changeable(values)
+        if not values:
+            break
+        addresses = list(filter(None, map(_address, values)))
+        if len(set(addresses)) < len(addresses):
+            return True
+        containers = [value for value in values if not hasattr(type(value), "shape")]
+        values = _all_parts(containers, kinds)
+    return False
+
+
+def _address(value: Any) -> int | None:
+    if type(value) is dict:
+        return id(value)
+    if isinstance(value, np.ndarray):
+        return id(value) if value.base is None else value.ctypes.data
+    if type(value) is tuple:
+        return None
+    if tensors.is_plain_tensor(value):
+        return int(value.data_ptr())
+    return id(value) if _can_change(value) else None
+
+
+class NotPlain(Exception):
+    """A value holds an object that only its own code could copy."""
+
+
+def plain_copy(value: Any, strict: bool = False, levels: int = _MOST_LEVELS) -> Any:
+    """With its arrays, tensors and containers copied. Other objects stay, or raise if `strict`."""
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.copy(order="K")
+    if kind in _FLAT or (kind is list and _is_flat(value)):
+        return value.copy()
+    if below := levels - 1:
+        if kind is dict:
+            return {
+                key: item if type(item) in IMMUTABLE else plain_copy(item, strict, below)
+                for key, item in value.items()
+            }
+        if kind is list or kind is tuple:
+            return kind([plain_copy(item, strict, below) for item in value])
+        if tensors.is_plain_tensor(value):
+            return value.clone()
+        if kind is np.ndarray and value.dtype.kind == "O":
+            items = (plain_copy(item, strict, below) for item in value.flat)
+            return np.fromiter(items, object, value.size).reshape(value.shape)
+        if (layout := layout_of(value)) is not None and rebuilds_exactly(layout, value):
+            return layout.build(plain_copy(item, strict, below) for item in layout.children(value))
+    if strict:
+        raise NotPlain
+    return value
