@@ -46,7 +46,7 @@ from mploader.ops.threaded import (
     ThreadedRandomMap,
 )
 from mploader.ops.unbatch import Unbatch
-from mploader.ops.unique import Unique
+from mploader.ops.unique import Unique, UniqueKeys
 from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.zip import Zip
 from mploader.planning.dealing import check_after_lanes, generator_warning, in_lanes
@@ -134,7 +134,8 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
     def from_source(obj: Any, *, seed_globals: bool = False, name: str | None = None) -> Dataset:
         """The items of anything with `__len__` and `__getitem__`, such as a torch dataset.
 
-        `__getitems__` is used if there is one, unless `seed_globals` is set (see `map`).
+        Its reads are seeded and copied as the calls of `map` are. `__getitems__` is used if there
+        is one, unless it draws from a generator or `seed_globals` is set.
 
         >>> list(Dataset.from_source("abc"))
         ['a', 'b', 'c']
@@ -152,7 +153,9 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         """The items of the iterable that `factory(*args)` returns, once per epoch, in one worker.
 
         A resume, or the death of that worker, calls it again and skips what was delivered, so it
-        must give the same items each time. `output_signature` is accepted and not used.
+        must give the same items each time. What it draws from `random`, `numpy.random` or torch is
+        seeded for the epoch. A factory that hands back a spent generator is an error.
+        `output_signature` is accepted and not used.
 
         >>> list(Dataset.from_generator(lambda: (c * 2 for c in "ab")))
         ['aa', 'bb']
@@ -283,15 +286,19 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         batched: bool = False,
         dense: Any = (),
         threads: int | None = None,
+        ignore_draws: bool = False,
         name: str | None = None,
     ) -> Dataset:
         """What `fn` returns for each element. A tuple is passed as separate arguments.
 
-        `fn` must not change what it returned earlier. With `seed_globals`, the generators of
-        `random`, `numpy.random` and torch are seeded anew for each element. With `batched`, `fn`
-        gets a run of rows of any length, as `ragged_batch` would give it, and returns as many.
-        For a function that mostly waits, each worker keeps `threads` calls going at once; for an
-        `async def`, 64 by default.
+        What `fn` draws from `random`, `numpy.random`, torch or a generator that it holds is seeded
+        for each element. That is noticed at a draw, and the call made again; `seed_globals` seeds
+        from the start. An array that `fn` returns and still holds is copied.
+
+        With `batched`, `fn` gets a run of rows of any length, as `ragged_batch` would give it, and
+        returns as many. For a function that mostly waits, each worker keeps `threads` calls going
+        at once; for an `async def`, 64 by default. In these cases a draw is an error, unless
+        `ignore_draws` says that it does not affect the results.
 
         >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
         ['aa', 'bbb']
@@ -307,13 +314,15 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
                 raise ValueError(
                     "batched=True makes one call at a time, so it takes no threads or async def"
                 )
-            return self._then(ThreadedMap, name, fn=fn, threads=count)
+            return self._then(
+                ThreadedMap, name, fn=fn, threads=count, ignore_draws=bool(ignore_draws)
+            )
         if form := self._form(batched, dense):
             if seed_globals:
                 raise ValueError(
                     "seed_globals seeds one element at a time, so it cannot be batched"
                 )
-            return self._then(BatchedMap, name, fn=fn, form=form)
+            return self._then(BatchedMap, name, fn=fn, form=form, ignore_draws=bool(ignore_draws))
         return self._then(Map, name, fn=fn, seed_globals=bool(seed_globals))
 
     def random_map(
@@ -323,8 +332,11 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         name: str | None = None,
         *,
         threads: int | None = None,
+        ignore_draws: bool = False,
     ) -> Dataset:
         """`map`, with a `numpy.random.Generator` of the element's own as the last argument.
+
+        `threads` and `ignore_draws` are as for `map`; draws from this generator are always allowed.
 
         >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.random())
         >>> list(noisy) == list(noisy)
@@ -332,7 +344,14 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         """
         fn, seed = arguments.function("fn", fn, may_be_async=True), arguments.seed(seed)
         if count := _threads(fn, threads):
-            return self._then(ThreadedRandomMap, name, fn=fn, seed=seed, threads=count)
+            return self._then(
+                ThreadedRandomMap,
+                name,
+                fn=fn,
+                seed=seed,
+                threads=count,
+                ignore_draws=bool(ignore_draws),
+            )
         return self._then(RandomMap, name, fn=fn, seed=seed)
 
     def filter(
@@ -342,15 +361,20 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         *,
         batched: bool = False,
         dense: Any = (),
+        ignore_draws: bool = False,
     ) -> Dataset:
-        """The elements for which `predicate` is true. With `batched` (see `map`), it returns a mask.
+        """The elements for which `predicate` is true. With `batched`, it returns a mask.
+
+        `batched`, `dense` and `ignore_draws` are as for `map`.
 
         >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
         0 3 6
         """
         fn = arguments.function("predicate", predicate)
         if form := self._form(batched, dense):
-            return self._then(BatchedFilter, name, fn=fn, form=form)
+            return self._then(
+                BatchedFilter, name, fn=fn, form=form, ignore_draws=bool(ignore_draws)
+            )
         return self._then(Filter, name, fn=fn)
 
     def flat_map(self, map_func: Function, name: str | None = None) -> Dataset:
@@ -378,12 +402,19 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         return self._then(Sleep, name, microseconds=arguments.amount("microseconds", microseconds))
 
     def ignore_errors(
-        self, limit: int | None = None, name: str | None = None, *, replace: bool = False
+        self,
+        limit: int | None = None,
+        name: str | None = None,
+        *,
+        replace: bool = False,
+        whole_batches: bool = False,
     ) -> Dataset:
         """Drops, counts and logs the elements that failed in earlier ops, up to `limit` an epoch.
 
-        Put it before `batch`: after it, one bad element costs its whole batch. With `replace`,
-        another element takes the failed one's place, so an indexed dataset keeps its length.
+        With `replace`, another element takes the failed one's place, so an indexed dataset keeps
+        its length. Put it before `batch`: a failure that would cost a whole batch is raised, unless
+        `whole_batches` allows that. Lost connections, timeouts and records over a size limit are
+        always raised.
 
         >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
         [1, 3]
@@ -391,9 +422,15 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         if replace and limit is not None:
             raise ValueError("replace=True takes no limit: no rank would see all of the failures")
         if replace:
-            return Dataset(ReplaceErrors(inputs=(with_record_indexes(self._node),), name=name))
+            return Dataset(
+                ReplaceErrors(
+                    inputs=(with_record_indexes(self._node),),
+                    whole_batches=bool(whole_batches),
+                    name=name,
+                )
+            )
         most = None if limit is None else arguments.integer("limit", limit, least=0)
-        return self._then(IgnoreErrors, name, limit=most)
+        return self._then(IgnoreErrors, name, limit=most, whole_batches=bool(whole_batches))
 
     # Order
 
@@ -522,7 +559,10 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         """
         if callable(name):
             raise TypeError("pass the function as unique(key=...)")
-        return self._then(Unique, name, fn=None if key is None else arguments.function("key", key))
+        if key is None:
+            return self._then(Unique, name)
+        labelled = self._then(UniqueKeys, name, fn=arguments.function("key", key))
+        return labelled._then(Unique, name, is_labelled=True)
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a running number and the element.

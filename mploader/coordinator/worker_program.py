@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mploader.columns.convert import to_columns
 from mploader.columns.copying import own_objects
 from mploader.columns.types import Allocate
-from mploader.determinism.captured_generators import reduce_global_generator
+from mploader.determinism.generators import reduce_global_generator
 from mploader.elements import tensors
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Context, Failure, Position, positions

@@ -1,100 +1,131 @@
-"""Finding random generator objects that a user's function holds on to."""
+"""Finding the random generator objects that a user's function or dataset holds."""
 
 import functools
 import random
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.determinism.generators import generator_types, reduce_global_generator
+from mploader.elements.copying import IMMUTABLE
 from mploader_workers.serialization.installed import is_installed
 
-_DEPTH = 6
-_SEEDING_CALLS = frozenset({"seed", "manual_seed", "set_random_seed", "set_random_state"})
-_MOST_OBJECTS = 20_000
-_ITEMS_SAMPLED = 32
+_DEPTH, _MOST_OBJECTS = 16, 20_000
+_ITEMS_OF_DATA, _ITEMS_OF_OBJECTS = 32, 1024
+_LEAVES = IMMUTABLE | {np.ndarray}
+_CONTAINERS = (list, tuple, dict, deque)
+_DATA = _LEAVES | set(_CONTAINERS)
+_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+
+Named = Iterator[tuple[Any, Any]]
 
 
-def global_generator(name: str) -> Any:
-    """The object behind a library's module-level random functions."""
-    if name == "torch":
-        import torch
-
-        return torch.default_generator
-    module: Any = random if name == "random" else np.random
-    return module.random.__self__
+class Captured(NamedTuple):
+    path: str
+    """The names that lead to it, which are the same in every process."""
+    generator: Any
+    holder: Any
 
 
-def reduce_global_generator(value: Any) -> Any:
-    """Pickles a global generator as the other process's own, and not as a copy.
-
-    `from random import choice` binds one. A copy of it would be out of reach of seeding.
-    """
-    for name in ("random", "numpy", "torch"):
-        if type(value).__module__.partition(".")[0] == name and value is global_generator(name):
-            return global_generator, (name,)
-    return NotImplemented
-
-
-def captured_generator(function: Any) -> str | None:
-    """The type of a generator that each worker would get an identical copy of, if there is one."""
-    kinds: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState)
-    if (torch := sys.modules.get("torch")) is not None:
-        kinds += (torch.Generator,)
-    pending, seen = deque([(function, 0)]), dict[int, Any]()
+def captured_generators(roots: Mapping[str, Any]) -> list[Captured]:
+    """Each generator that the roots lead to, other than the global ones, by its shortest path."""
+    kinds, found = generator_types(), list[Captured]()
+    pending = deque((name, root, None, 0) for name, root in roots.items())
+    seen: dict[int, Any] = {}
     while pending and len(seen) < _MOST_OBJECTS:
-        value, depth = pending.popleft()
+        path, value, holder, depth = pending.popleft()
+        if type(value) is np.random.Generator:
+            value = value.bit_generator  # Several may share one.
         if id(value) in seen:
             continue
         seen[id(value)] = value
-        if not issubclass(type(value), kinds):
-            pending += [(each, depth + 1) for each in _held_by(value)] if depth < _DEPTH else []
-        elif type(value) is random.SystemRandom:
-            continue
-        elif reduce_global_generator(value) is NotImplemented:
-            return f"{type(value).__module__.partition('._')[0]}.{type(value).__name__}"
-    return None
+        if issubclass(type(value), kinds):
+            is_global = reduce_global_generator(value) is not NotImplemented
+            if not (is_global or isinstance(value, random.SystemRandom)):
+                found.append(Captured(path, value, holder))
+        elif depth < _DEPTH:
+            pending += [
+                (f"{path}.{name}", child, value, depth + 1)
+                for name, child in _held_by(value)
+                if type(child) not in _LEAVES
+            ]
+    return found
 
 
-def seeds_it_anew(function: Any) -> bool:
-    """Whether its own code names one of the calls that seed a generator, or what holds one."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return code is not None and not _SEEDING_CALLS.isdisjoint(code.co_names)
-
-
-def _held_by(value: Any) -> Iterable[Any]:
+def _held_by(value: Any) -> Named:
     kind = type(value)
     if kind is types.FunctionType:
-        return _referenced(value)
-    if kind is functools.partial:
-        return [value.func, *value.args, *value.keywords.values()]
-    if kind in (list, tuple, dict):
-        return list(islice(value.values() if kind is dict else value, _ITEMS_SAMPLED))
-    if issubclass(kind, (type, types.ModuleType, str, bytes, int, float)):
-        return ()
-    if kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
-        return [getattr(value, name, None) for name in ("__self__", "__func__")]
-    methods = [getattr(kind, name, None) for name in ("__call__", "__getitem__")]
-    return [*getattr(value, "__dict__", {}).values(), *methods]
+        yield from _referenced(value)
+    elif kind is functools.partial:
+        yield from [("func", value.func), *enumerate(value.args), *value.keywords.items()]
+    elif kind in _METHODS:
+        yield from [(name, getattr(value, name, None)) for name in ("__self__", "__func__")]
+    elif kind in (staticmethod, classmethod, property):
+        yield "__func__", value.fget if kind is property else value.__func__
+    elif issubclass(kind, type):
+        # By name, since a class that was pickled by value has its members in another order.
+        for base in filter(_is_users, value.__mro__):
+            yield from sorted((k, v) for k, v in vars(base).items() if not k.startswith("_abc"))
+    elif not issubclass(kind, types.ModuleType):
+        yield from _items(value) if issubclass(kind, _CONTAINERS) else ()
+        yield from _attributes(value)
 
 
-def _referenced(function: types.FunctionType) -> list[Any]:
-    found = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    for cell in function.__closure__ or ():
-        try:
-            found.append(cell.cell_contents)
-        except ValueError:
-            continue
-    codes = [] if is_installed(function.__code__.co_filename) else [function.__code__]
-    for code in codes:
-        codes += [const for const in code.co_consts if isinstance(const, types.CodeType)]
-        found += [
-            function.__globals__[name] for name in code.co_names if name in function.__globals__
-        ]
-    return found
+def _items(container: Any) -> Named:
+    """A long container of plain data is only sampled. Subclasses' own methods are not run."""
+    base: Any = next(kind for kind in _CONTAINERS if issubclass(type(container), kind))
+    values = dict.values(container) if base is dict else base.__iter__(container)
+    items = list(islice(values, _ITEMS_OF_OBJECTS))
+    is_data = _DATA.issuperset(map(type, items))
+    return enumerate(items[:_ITEMS_OF_DATA] if is_data else items)
+
+
+def _attributes(value: Any) -> Named:
+    kind = type(value)
+    if kind in _CONTAINERS:
+        return
+    with suppress(AttributeError):  # Its own __getattr__ may do anything, so that is not asked.
+        yield from list(object.__getattribute__(value, "__dict__").items())
+    for base in kind.__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if type(slot) is types.MemberDescriptorType:
+                with suppress(AttributeError):
+                    yield name, slot.__get__(value)
+    yield "__class__", kind
+
+
+def _is_users(value: Any) -> bool:
+    """For a class or a module. A script's classes have no file in a worker."""
+    name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
+    path = vars(sys.modules.get(name, types)).get("__file__") if name in sys.modules else None
+    is_builtin = str(name).partition(".")[0] in sys.stdlib_module_names
+    return name == "__main__" or not (is_builtin or (path and is_installed(path)))
+
+
+def _referenced(function: types.FunctionType) -> Named:
+    code = function.__code__
+    values = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
+    values += vars(function).items()
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            values.append((name, cell.cell_contents))
+    names: dict[str, None] = {}
+    codes = [] if is_installed(code.co_filename) else [code]
+    for each in codes:
+        codes += [const for const in each.co_consts if isinstance(const, types.CodeType)]
+        names |= dict.fromkeys(each.co_names)
+    values += [(name, function.__globals__[name]) for name in names if name in function.__globals__]
+    modules: list[types.ModuleType] = []
+    for path, value in values:
+        if type(value) is types.ModuleType and value not in modules and _is_users(value):
+            modules.append(value)
+            values += [
+                (f"{path}.{name}", vars(value)[name]) for name in names if name in vars(value)
+            ]
+    return iter(values)

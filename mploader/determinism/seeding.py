@@ -1,8 +1,5 @@
 """The random streams that belong to an element's key."""
 
-import random
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,10 +8,9 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from mploader.determinism import hashing
+from mploader.determinism.draws import GLOBALS_LOCK, Reachable, Watch, seeder
+from mploader.determinism.generators import global_generators
 from mploader.determinism.hashing import Keys
-
-# The global generators are one per process, whichever thread uses them.
-_GLOBALS_LOCK = threading.RLock()
 
 
 class _ReadySeed(ISpawnableSeedSequence):
@@ -49,24 +45,16 @@ def generators(entropy: int, keys: Keys) -> Iterator[np.random.Generator]:
 
 
 def seed_globals(words: Keys) -> None:
-    """Takes three words, since all three generators are Mersenne Twisters and would run in step."""
-    random.seed(int(words[0]))
-    np.random.seed(words[1:2].view(np.uint32))
-    if (torch := sys.modules.get("torch")) is not None:
-        torch.default_generator.manual_seed(int(words[2]))
+    """Takes three words."""
+    seeder(global_generators())(words.tolist())
 
 
 @contextmanager
 def globals_kept() -> Iterator[None]:
     """Puts the global generators back as they were."""
-    with _GLOBALS_LOCK:
-        torch = sys.modules.get("torch")
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        torch_state = torch.get_rng_state() if torch else None
+    with GLOBALS_LOCK:
+        watch = Watch(Reachable({}), None)
         try:
             yield
         finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            if torch:
-                torch.set_rng_state(torch_state)
+            watch.end()

@@ -168,6 +168,10 @@ class Context(NamedTuple):
         own = (0, self.op(node).place) if seed is None else (1, seed)
         return int(hashing.digest(self.seed, *own))
 
+    def function_entropy(self, node: Node) -> int:
+        """The same for what an op's function draws from global generators, or from its own."""
+        return int(hashing.digest(self.seed, 2, self.op(node).function_place))
+
     def warn(self, topic: str, text: str) -> None:
         """Warns in the user's process, wherever this runs, and only once for each topic."""
         notices = self.execution.notices

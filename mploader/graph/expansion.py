@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from time import perf_counter
+from types import WrapperDescriptorType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,6 +28,8 @@ from mploader.graph.node import Node, Pipeline, Traits, has_lanes
 from mploader.graph.positions import Position
 from mploader.graph.saving.fingerprint import InnerIdentity
 from mploader.graph.saving.position_shapes import COUNT, fits, optional
+from mploader.graph.seeded_calls import spare
+from mploader.graph.seeded_expansion import ExpansionSeeds, Seeds
 from mploader.graph.user_calls import failure_at
 
 
@@ -36,25 +39,47 @@ class Expansion(Kernel):
     traits = Traits(expands=True, unbounded=True)
     numbers_items: ClassVar[bool] = False
     """Whether errors should name the item, as the source element, and not the input."""
+    is_seeded: ClassVar[bool] = True
+    """If not, its function does not draw, or sees to its own seeds."""
 
     def call(self, element: Any) -> Any:
         return self.fn(*element) if type(element) is tuple else self.fn(element)
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         while chunk := (yield from reader.read()):
-            output = _Collector(chunk, context, self.numbers_items)
-            for row, element in enumerate(chunk.column.rows()):
-                failure = yield from self._expand(output, row, element, context, inner)
-                if failure is not None:
-                    yield from output.flush()
-                    failed = chunk.slice(row, row + 1).holding(Rows([failure]), failed=True)
-                    yield failed.at(positions.listed(failed.positions, positions.fixed(None)))
-                inner = None
-                if output.due():
-                    yield from output.flush()
-            yield from output.flush()
+            again = spare(chunk, context.op(self).timer.habits) if self.is_seeded else None
+            seeds_all, first = again is None or not self.traits.may_run_early, 0
+            while True:
+                seeds = (
+                    ExpansionSeeds(self, context, chunk, seeds_all) if self.is_seeded else Seeds()
+                )
+                output = _Collector(chunk, context, self.numbers_items, seeds, again is not None)
+                try:
+                    yield from self._expand_rows(output, first, context, inner)
+                    break
+                except _DrewUnseeded:
+                    assert again is not None
+                    chunk, (first, inner) = again(), output.undelivered
+                finally:
+                    seeds.leave()
+            inner = None
             yield Pause.BUSY  # However many elements expand to nothing, the reader gets a say.
         return None
+
+    def _expand_rows(
+        self, output: _Collector, first: int, context: Context, inner: Position
+    ) -> Chunks:
+        chunk = output.source
+        for row, element in enumerate(chunk.column.rows()[first:], first):
+            failure = yield from self._expand(output, row, element, context, inner)
+            if failure is not None:
+                yield from output.flush()
+                failed = chunk.slice(row, row + 1).holding(Rows([failure]), failed=True)
+                yield failed.at(positions.listed(failed.positions, positions.fixed(None)))
+            inner = None
+            if output.due():
+                yield from output.flush()
+        yield from output.flush()
 
     def _expand(
         self, output: _Collector, row: int, element: Any, context: Context, inner: Position
@@ -63,14 +88,14 @@ class Expansion(Kernel):
         if type(element) is Failure:
             return element
         try:
-            output.show(row)
+            output.begin(row, inner)
             result = self.call(element)
             if not (isinstance(result, Pipeline) or fits(inner, optional(COUNT))):
                 return self._misfit("it returned a Dataset then, and does not now")
             if type(result) in (list, tuple):
                 yield from output.add_list(row, result, inner or 0)
             elif not isinstance(result, Pipeline):
-                yield from output.add_iterator(row, _iterate(result), inner or 0)
+                yield from output.add_iterator(row, iterate(result), inner or 0)
         except BaseException as error:
             if output.suspended:  # We are being closed; anything else came from the user's code.
                 raise
@@ -107,22 +132,48 @@ class Expansion(Kernel):
         return None
 
 
-def _iterate(result: Any) -> Iterator[Any]:
+def iterate(result: Any) -> Iterator[Any]:
     try:
-        return iter(result)  # type: ignore[no-any-return]
+        iterator: Iterator[Any] = iter(result)
     except TypeError:
         if isinstance(result, Iterable) and not isinstance(result, np.ndarray):
             raise
         raise ElementTypeError(
             f"the function must return a Dataset or an iterable, not {type(result).__name__}"
         ) from None
+    is_built_in = isinstance(getattr(type(iterator), "__iter__", None), WrapperDescriptorType)
+    return iterator if is_built_in else only_next(iterator)
+
+
+def only_next(iterator: Iterator[Any]) -> Iterator[Any]:
+    """`for` and `islice` would call `iter` on it, which sends some iterators back to their start."""
+    while True:
+        try:
+            item = next(iterator)
+        except StopIteration:
+            return
+        yield item
+
+
+class _DrewUnseeded(Exception):
+    """The items that have not been delivered must be made again."""
 
 
 class _Collector:
     """Gathers the items of several elements' iterables into chunks of bounded time and size."""
 
-    def __init__(self, source: Chunk, context: Context, numbers_items: bool) -> None:
+    def __init__(
+        self,
+        source: Chunk,
+        context: Context,
+        numbers_items: bool,
+        seeds: Seeds,
+        can_repeat: bool,
+    ) -> None:
         self.source = source
+        self.undelivered: tuple[int, Position] = 0, None
+        """The row, and the position in its expansion, from which nothing has been given out."""
+        self._seeds, self._can_repeat = seeds, can_repeat
         self._numbers_items = numbers_items
         self._limits, self._chunk_bytes = context.execution.limits, context.chunk_bytes
         self._words = context.execution.clock.heartbeat.words
@@ -140,7 +191,11 @@ class _Collector:
     def _allow_for(self, item: Any) -> None:
         self._room = min(self._room, max(1, self._chunk_bytes // size_of(item)))
 
-    def show(self, row: int, item: int = 0) -> None:
+    def begin(self, row: int, inner: Position, item: int = 0) -> None:
+        """Before the user's code runs for a row, of which what precedes `inner` is not wanted."""
+        if not self._seeds.is_entered:
+            self.undelivered = self._runs[0][:2] if self._runs else (row, inner)
+        self._seeds.enter(row)
         self._words[ELEMENT] = item * NEXT_ORIGIN if self._numbers_items else self._tags[row]
 
     def due(self) -> bool:
@@ -148,6 +203,8 @@ class _Collector:
 
     def flush(self) -> Chunks:
         self.suspended = True
+        if self._seeds.leave() and self._can_repeat:
+            raise _DrewUnseeded
         if self._items:
             rows, firsts, counts = np.array(self._runs).T
             chunk = expanded(self.source, Rows(self._items), rows, counts, firsts)
@@ -175,7 +232,7 @@ class _Collector:
             words[word] += step
             if self.due():
                 yield from self.flush()
-                self.show(row, skipped)
+                self.begin(row, start, skipped)
         while True:
             items, deadline = self._items, self._deadline
             before = len(items)
@@ -194,4 +251,4 @@ class _Collector:
                 self._runs.append((row, start, len(items) - before))
             start += len(items) - before
             yield from self.flush()
-            self.show(row, start)
+            self.begin(row, start, start)

@@ -121,6 +121,11 @@ class Node(_Fields):
         return isinstance(self, Indexed) and all(node.indexed for node in self.inputs)
 
     @cached_property
+    def gives_batches(self) -> bool:
+        """Whether each of its elements stands for several of a source's."""
+        return not self.traits.expands and any(node.gives_batches for node in self.inputs)
+
+    @cached_property
     def _depth(self) -> int:
         return 1 + max((node._depth for node in self.inputs), default=0)
 

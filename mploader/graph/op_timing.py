@@ -46,6 +46,17 @@ class OpTotals:
             self.slowest = heapq.nlargest(_SLOWEST_KEPT, [*self.slowest, *slowest])
 
 
+@dataclass
+class Habits:
+    """What an op's function has been seen to do. It decides how calls are made, not their results."""
+
+    is_known: bool = False
+    """Whether it has been called at all."""
+    draws_from: set[str] = field(default_factory=set)
+    returns_held: bool = False
+    """Whether it has returned an array or a container that it still holds."""
+
+
 class OpTimer:
     """What one process knows about one op. Ops of inner datasets bill their time to `payer`."""
 
@@ -56,6 +67,7 @@ class OpTimer:
         self.totals = OpTotals()
         self.sizer = ChunkSizer()
         self.seconds_per_call = _WORTH_TIMING
+        self.habits = Habits()
         self.inner: dict[tuple[int, str], OpTimer] = {}
 
     def take_totals(self) -> OpTotals:

@@ -1,13 +1,10 @@
-"""Calling the user's function on the elements of a chunk: timed, seeded, and with blame."""
+"""Calling a function on the elements of a chunk: timed, and with each failure put to its element."""
 
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from mploader.columns.types import Array, Indices, Rows
-from mploader.determinism import seeding
+from mploader.columns.types import Indices, Rows
 from mploader.graph.blame.failure import Failure, Severity, preview
 from mploader.graph.blame.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.blame.origins import locate, sharpener
@@ -16,8 +13,6 @@ from mploader.graph.context import Context
 from mploader.graph.node import Node
 
 Function = Callable[..., Any]
-
-_SURE_TRUTH = frozenset({bool, np.bool_, int, str, bytes, list, type(None), Failure})
 
 
 def failure_at(
@@ -35,6 +30,7 @@ def failure_at(
     where += "".join(f", on input {preview(value)}" for value in shown)
     failure = Failure(error, Severity.FATAL if fatal else Severity.ELEMENT, where)
     failure.sharpen = sharpener(int(origin))
+    failure.costs_batch = context.op(node).on_batches
     return failure
 
 
@@ -75,63 +71,3 @@ def call_each(
     for index, failure in chunk.failures().items():
         results.insert(index, failure)
     return chunk.holding(Rows(results), failed)
-
-
-def test_each(
-    node: Node, context: Context, chunk: Chunk, predicate: Function
-) -> tuple[Chunk, Array]:
-    """The chunk with the predicate's failures in it, and its verdicts. Failures count as true."""
-    chunk = chunk.as_objects()
-    verdicts = call_each(node, context, chunk, predicate)
-    if not _SURE_TRUTH.issuperset(map(type, verdicts.column.rows())):
-        # Asking for the truth of an array raises, which must count against its element.
-        verdicts = call_each(node, context, verdicts, bool, unpack=False)
-    truth = np.fromiter(map(bool, verdicts.column.rows()), bool, len(chunk))
-    return chunk.failing(verdicts.failures()), truth
-
-
-def call_together(
-    node: Node, context: Context, chunk: Chunk, many: Function, one: Function
-) -> Chunk:
-    """`call_each` with `one`, by a single call of `many` on the list of all elements if that works.
-
-    If it does not, `one` finds the element that is to blame. If none is, the user is told.
-    """
-    if context.execution.limits.one_at_a_time:
-        return call_each(node, context, chunk, one)
-    try:
-        items = many(chunk.column.rows())
-        if isinstance(items, (list, tuple)) and len(items) == len(chunk):
-            return chunk.holding(Rows(list(items)))
-        trouble = f"returned {preview(items)}, and not a list of {len(chunk)}"
-    except (Exception, SystemExit) as error:
-        trouble = f"raised {type(error).__name__}: {error}"
-    chunk = call_each(node, context, chunk, one)
-    call = f"{getattr(many, '__name__', 'the batched call')} of {node.label}"
-    if not chunk.failed:
-        context.warn(call, f"{call} {trouble}. Those elements were read again, one at a time.")
-    elif all(isinstance(f.error, NotImplementedError) for f in chunk.failures().values()):
-        # The source has no single reads, so it is the first error that tells what is wrong.
-        remark = f"after {call} {trouble}"
-        return chunk.failing({row: f.noting(remark) for row, f in chunk.failures().items()})
-    return chunk
-
-
-def call_with_generator(
-    node: Node, context: Context, chunk: Chunk, fn: Function, seed: int | None
-) -> Chunk:
-    """`call_each`, with the element's own generator as a last argument."""
-    generators = seeding.generators(context.entropy(node, seed), chunk.without_failures().keys)
-    return call_each(node, context, chunk, lambda *element: fn(*element, next(generators)))
-
-
-def call_seeded(node: Node, context: Context, chunk: Chunk, fn: Function) -> Chunk:
-    """`call_each`, with the global generators seeded before each element."""
-    seeds = iter(seeding.seed_words(context.entropy(node, None), chunk.without_failures().keys, 3))
-
-    def call(*element: Any) -> Any:
-        seeding.seed_globals(next(seeds))
-        return fn(*element)
-
-    with seeding.globals_kept():
-        return call_each(node, context, chunk, call)

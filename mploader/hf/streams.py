@@ -19,11 +19,12 @@ from torch.utils import data
 
 from mploader.delivery.epochs import Moment
 from mploader.determinism import hashing, seeding
+from mploader.elements.sharing import plain_copy
 from mploader.errors import CheckpointError
+from mploader.graph.expansion import only_next
 from mploader.hf.batches import Step
 from mploader.torch import DataLoader, internals
 from mploader.torch.datapipes import rank_and_size
-from mploader.torch.pipeline import only_next
 from mploader.trainer_states import State, state_at
 
 # The steps of a streaming dataset whose `state_dict` leaves nothing out. A shuffle buffer's does.
@@ -82,7 +83,7 @@ class Rounds(data.IterableDataset):  # type: ignore[misc]
         for number in count(first):
             with seeding.globals_kept():
                 seeding.seed_globals(hashing.digest(self.seed, worker, number, np.arange(3)))
-                samples = samples or only_next(iter(dataset))
+                samples = samples or map(plain_copy, only_next(iter(dataset)))
                 taken = list(islice(samples, rows * self.size))
                 if not taken or (self.drop_last and len(taken) < rows * self.size):
                     return

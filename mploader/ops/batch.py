@@ -52,6 +52,10 @@ class Batch(Kernel, Indexed):
             return count
         return count // self.size if self.drop_remainder else -(-count // self.size)
 
+    @cached_property
+    def gives_batches(self) -> bool:
+        return self.size > 1 or self.input.gives_batches
+
     def spec(self, of: SpecOf) -> Any:
         return padded_spec(self.input, of, self.size if self.drop_remainder else None, self.padding)
 
@@ -164,6 +168,13 @@ def as_list(column: Column) -> list[Any]:
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:
     """The one batch that `combine` makes of a chunk's column, or the failure that prevents it."""
+    batch = _combined(node, context, chunk, combine)
+    if type(batch) is Failure and len(chunk) > 1:
+        batch.costs_batch = True
+    return batch
+
+
+def _combined(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:
     if failures := list(chunk.failures().values()):
         failure = max(failures, key=lambda failure: failure.severity)
         fails_others = len(chunk) > 1 and not failure.fatal

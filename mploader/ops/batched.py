@@ -1,7 +1,7 @@
 """`map` and `filter` with `batched=True`: the user's function gets a run of rows at once."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from mploader.columns.ragged_stack import (
     rows_by_form,
 )
 from mploader.columns.types import SCALARS, Column, Dense, Indices, Rows
+from mploader.determinism.draws import watched
 from mploader.elements.ragged import Ragged
-from mploader.elements.structure import layout_of, map_leaves
+from mploader.elements.structure import layout_of, leaves, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.blame.failure import Severity, preview
+from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, Traits, schema_of
+from mploader.graph.seeded_calls import detached, draw_error, reachable_from
 from mploader.graph.user_calls import begin_call, failure_at, show_element
 from mploader.ops.filter import Filter
 from mploader.ops.map import Map
@@ -49,23 +52,29 @@ def _names_in(schema: Any) -> list[Any]:
     return [*layout.keys, *getattr(layout.kind, "_fields", ()), *below]
 
 
-class BatchedMap(Map):
+class BatchedMap(Elementwise):
+    kind = Map.kind
+    shown = Map.shown
+    seed_globals: ClassVar[bool] = False
+
     form: Form
+    ignore_draws: bool = False
 
     @property
     def traits(self) -> Traits:
         return Traits(batched=True)
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        return _Calls(self, self.form, chunk, context, _as_rows).results()
+        return _Calls(self, chunk, context, _as_rows).results()
 
 
 class BatchedFilter(Filter):
     traits = Traits(keeps_elements=True, batched=True)
     form: Form
+    ignore_draws: bool = False
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        verdicts = _Calls(self, self.form, chunk, context, _as_mask).results()
+        verdicts = _Calls(self, chunk, context, _as_mask).results()
         column = verdicts.column
         kept = np.flatnonzero(
             column.array if isinstance(column, Dense) else list(map(bool, column.rows()))
@@ -80,6 +89,12 @@ def _as_rows(result: Any) -> Column:
     return column.take(np.arange(len(column)))
 
 
+def _with_own_lists(result: list[Any], run: Any) -> Any:
+    """The one result. Rows that are items of a list are copied here, if the function holds them."""
+    has_lists = any(type(leaf) is list for _, leaf in leaves(result[0]))
+    return detached(result, (run,)) if has_lists else result[0]
+
+
 def _as_mask(result: Any) -> Column:
     mask = np.asarray(result)
     if mask.ndim != 1 or mask.dtype.kind in "USV":
@@ -91,19 +106,32 @@ class _Calls:
     """Halves a run for which the function fails, down to the rows that are to blame."""
 
     def __init__(
-        self, node: Node, form: Form, chunk: Chunk, context: Context, read: Callable[[Any], Column]
+        self,
+        node: BatchedMap | BatchedFilter,
+        chunk: Chunk,
+        context: Context,
+        read: Callable[[Any], Column],
     ) -> None:
-        self._node, self._form, self._chunk, self._context, self._read = (
-            node,
-            form,
-            chunk,
-            context,
-            read,
-        )
+        self._node, self._form, self._read = node, node.form, read
+        self._chunk, self._context = chunk, context
         self._done: list[tuple[Indices, Column]] = []
         self._failures = 0
 
     def results(self) -> Chunk:
+        node, context, chunk = self._node, self._context, self._chunk
+        if node.ignore_draws:
+            return self._results()
+        habits, reachable = context.op(node).timer.habits, reachable_from(node, context)
+        is_first, habits.is_known = not habits.is_known, True
+        results, drawn = watched(self._results, reachable, is_first)
+        if not drawn:
+            return results
+        refusal = draw_error(node, drawn, "with batched=True")
+        failure = failure_at(node, context, refusal, chunk.origins[0], fatal=True)
+        return chunk.holding(Rows([failure] * len(chunk)), True)
+
+    def _results(self) -> Chunk:
+        self._done, self._failures = [], 0
         chunk, failures = self._chunk, self._chunk.failures()
         rows = np.delete(np.arange(len(chunk)), list(failures))
         column = to_columns(chunk.without_failures().column)
@@ -135,11 +163,11 @@ class _Calls:
         try:
             # A copy, so that what the function changes reaches neither a second try nor the output.
             run = ragged_batch_of(column.take(places), self._form)
-            result = self._node.fn(*run) if type(run) is tuple else self._node.fn(run)
+            result = [self._node.fn(*run) if type(run) is tuple else self._node.fn(run)]
         except BaseException as error:
             failure = self._failure(error, rows[0])
         else:
-            outcome = self._checked(result, rows)
+            outcome = self._checked(_with_own_lists(result, run), rows)
             if not isinstance(outcome, Failure):
                 self._done.append((rows, outcome))
                 return
@@ -150,17 +178,16 @@ class _Calls:
         before, half = (self._failures, len(self._done)), len(rows) // 2
         self._run(column, places[:half], rows[:half])
         self._run(column, places[half:], rows[half:])
-        if self._failures == before[0] and failure.fatal:
+        if self._failures == before[0]:
             del self._done[before[1] :]
+            if failure.severity is Severity.ELEMENT:
+                failure = failure.noting(
+                    f"in a run of {len(rows):,} rows, though on neither half of it. With "
+                    "batched=True, the function must treat each row by itself"
+                )
+                failure.severity = Severity.FATAL
             for row in rows:
                 self._fail(row, failure)
-        elif self._failures == before[0]:
-            label = self._node.label
-            self._context.warn(
-                label,
-                f"{label} failed on {len(rows):,} rows, but on neither half of them: {failure}. "
-                "With batched=True, the function must treat each row by itself.",
-            )
 
     def _checked(self, result: Any, rows: Indices) -> Column | Failure:
         """A wrong number of rows is a fault of the function, so no `ignore_errors` may hide it."""

@@ -5,7 +5,7 @@ import numpy as np
 from mploader.graph import Chunk, Context
 from mploader.graph.kernel import Kernel
 from mploader.graph.node import Traits
-from mploader.graph.user_calls import test_each
+from mploader.graph.seeded_calls import test_each
 
 
 class Filter(Kernel):

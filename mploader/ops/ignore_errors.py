@@ -26,6 +26,7 @@ class IgnoreErrors(Stream):
     traits = Traits(keeps_elements=True)
 
     limit: int | None
+    whole_batches: bool = False
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT]
@@ -42,8 +43,8 @@ class IgnoreErrors(Stream):
                     first = row + 1
                     if failure is None:
                         break
-                    if not _is_skippable(failure):
-                        yield counted.slice(row, first)
+                    if not _is_skippable(self, failure):
+                        yield counted.slice(row, first).failing({0: _passed_on(self, failure)})
                     elif self.limit is not None and dropped >= self.limit:
                         remark = f"after {self.label} had skipped its limit of {self.limit}"
                         yield counted.slice(row, first).failing({0: failure.noting(remark)})
@@ -60,6 +61,8 @@ class ReplaceErrors(Indexed):
     traits = Traits(keeps_elements=True, keeps_length=True)
     replace: ClassVar[bool] = True
 
+    whole_batches: bool = False
+
     def check(self) -> None:
         if not self.input.indexed:
             culprit = next(node for node in walk(self.input) if not node.indexed)
@@ -75,7 +78,11 @@ class ReplaceErrors(Indexed):
 
     def get(self, request: Request, context: Context) -> Chunk:
         chunk = context.fetch(self.input, request)
-        failures = {row: f for row, f in chunk.failures().items() if _is_skippable(f)}
+        found = chunk.failures()
+        failures = {row: f for row, f in found.items() if _is_skippable(self, f)}
+        chunk = chunk.failing(
+            {r: _passed_on(self, f) for r, f in found.items() if r not in failures}
+        )
         if not failures:
             return chunk
         elements, origins = list(chunk.column.rows()), chunk.origins.copy()
@@ -86,7 +93,7 @@ class ReplaceErrors(Indexed):
             for row, other, origin in zip(
                 rows.tolist(), others.column.rows(), others.origins, strict=True
             ):
-                if not (type(other) is Failure and _is_skippable(other)):
+                if not (type(other) is Failure and _is_skippable(self, other)):
                     elements[row], origins[row] = other, origin
                     context.report_skipped(failures.pop(row))
             if not len(rows := np.array(list(failures))):
@@ -97,5 +104,17 @@ class ReplaceErrors(Indexed):
         return Chunk(Rows(elements), chunk.keys, origins, failed=failed)
 
 
-def _is_skippable(failure: Failure) -> bool:
-    return failure.severity is Severity.ELEMENT
+def _is_skippable(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> bool:
+    return failure.severity is Severity.ELEMENT and (op.whole_batches or not failure.costs_batch)
+
+
+def _passed_on(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> Failure:
+    """With the reason that it is not skipped."""
+    if failure.severity is Severity.ELEMENT:
+        return failure.noting(
+            f"and {op.label} would lose the whole batch with it. Put ignore_errors, and the work "
+            "that can fail, before the batch is made, or pass whole_batches=True"
+        )
+    if failure.severity is Severity.UNSKIPPABLE:
+        return failure.noting(f"and {op.label} does not skip it, since the data may be sound")
+    return failure

@@ -32,6 +32,7 @@ class Interleave(Delegating):
     kind = "interleave order"
     split_is = "one for each element, several at once"
     shown = ("cycle_length", "block_length")
+    gives_batches = False
 
     cycle_length: int
     block_length: int

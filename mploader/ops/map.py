@@ -1,12 +1,13 @@
 """`map` and `random_map`."""
 
+from mploader.determinism import seeding
 from mploader.graph import Chunk, Context
-from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Traits
-from mploader.graph.user_calls import call_each, call_seeded, call_with_generator
+from mploader.graph.seeded_calls import Again, Calling, Calls
+from mploader.graph.user_calls import Function
 
 
-class Map(Elementwise):
+class Map(Calling):
     kind = "map"
     shown = ("seed_globals",)
 
@@ -16,13 +17,11 @@ class Map(Elementwise):
     def traits(self) -> Traits:
         return Traits(random=self.seed_globals)
 
-    def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        if self.seed_globals:
-            return call_seeded(self, context, chunk, self.fn)
-        return call_each(self, context, chunk, self.fn)
+    def call_on(self, chunk: Chunk, context: Context, again: Again | None) -> Chunk:
+        return Calls(self, context, self.fn).on(chunk, again).results
 
 
-class RandomMap(Elementwise):
+class RandomMap(Calling):
     kind = "random_map"
     shown = ("seed",)
 
@@ -32,5 +31,14 @@ class RandomMap(Elementwise):
     def traits(self) -> Traits:
         return Traits(random=True)
 
-    def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        return call_with_generator(self, context, chunk, self.fn, self.seed)
+    def call_on(self, chunk: Chunk, context: Context, again: Again | None) -> Chunk:
+        return _WithGenerator(self, context, self.fn).on(chunk, again).results
+
+
+class _WithGenerator(Calls):
+    node: RandomMap
+
+    def function_for(self, chunk: Chunk, is_repeat: bool) -> Function:
+        entropy, fn = self.context.entropy(self.node, self.node.seed), self.fn
+        generators = seeding.generators(entropy, chunk.without_failures().keys)
+        return lambda *element: fn(*element, next(generators))

@@ -11,7 +11,8 @@ from mploader.graph.kernel import Delegating, Kernel, Transformed, in_steps
 from mploader.graph.node import Traits
 from mploader.graph.positions import LazyPosition
 from mploader.graph.saving.position_shapes import COUNT, optional
-from mploader.graph.user_calls import call_each
+from mploader.graph.seeded_calls import Calls
+from mploader.graph.user_calls import Function
 from mploader.ops.scan_state import StateCodec
 
 
@@ -22,23 +23,35 @@ class ScanSteps(Kernel):
     traits = Traits(expands=True)
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        (carry,) = own(inner)
+        steps = _Steps(self, context, inner[0])
+        return in_steps(self, reader, context, steps.over)
 
-        def step(element: Any) -> Any:
-            nonlocal carry
-            result = self.fn(carry, element)
-            if not (isinstance(result, (tuple, list)) and len(result) == 2):
-                raise ElementTypeError(
-                    f"scan_func must return (state, output), not {preview(result)}"
-                )
-            carry = result[0]
-            return own(result[1])  # It is often the state itself, which may be changed in place.
 
-        def scan_chunk(chunk: Chunk) -> Chunk:
-            chunk = call_each(self, context, chunk, step, unpack=False)
-            return chunk.at(positions.listed(chunk.positions, positions.fixed([own(carry)])))
+class _Steps(Calls):
+    def __init__(self, node: ScanSteps, context: Context, carry: Any) -> None:
+        super().__init__(node, context, self._step, unpack=False)
+        self._carry, self._kept = own(carry), carry
+        self._is_kept = True
 
-        return in_steps(self, reader, context, scan_chunk)
+    def over(self, chunk: Chunk) -> Chunk:
+        chunk = self.on(chunk).results
+        self._kept, self._is_kept = own(self._carry), True
+        return chunk.at(positions.listed(chunk.positions, positions.fixed([self._kept])))
+
+    def function_for(self, chunk: Chunk, is_repeat: bool) -> Function:
+        if is_repeat:
+            self._carry = own(self._kept)
+        elif not self._is_kept:
+            self._kept = own(self._carry)
+        self._is_kept = False
+        return self.fn
+
+    def _step(self, element: Any) -> Any:
+        result = self.node.fn(self._carry, element)
+        if not (isinstance(result, (tuple, list)) and len(result) == 2):
+            raise ElementTypeError(f"scan_func must return (state, output), not {preview(result)}")
+        self._carry = result[0]
+        return own(result[1])  # It is often the state itself, which may be changed in place.
 
 
 class Scan(Delegating):

@@ -3,7 +3,7 @@
 from mploader.graph import Chunk, Context
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.node import Traits
-from mploader.graph.user_calls import test_each
+from mploader.graph.seeded_calls import test_each
 
 
 class TakeWhile(Kernel):

@@ -15,12 +15,15 @@ import numpy as np
 from mploader.arguments import is_async
 from mploader.columns.types import Rows
 from mploader.determinism import seeding
+from mploader.determinism.draws import Watch
+from mploader.elements.copying import own
 from mploader.graph import Chunk, Context, Position, Reader, Request
 from mploader.graph.blame.heartbeat import tags
 from mploader.graph.context import not_made
 from mploader.graph.cursor import Pause
 from mploader.graph.kernel import Elementwise, Transformed
 from mploader.graph.node import Traits, starts_calls
+from mploader.graph.seeded_calls import call_and_detach, detached, draw_error, reachable_from
 from mploader.graph.user_calls import failure_at, show_element
 from mploader.ops.map import Map, RandomMap
 from mploader.sources.remote.access import current
@@ -52,7 +55,7 @@ class _Call:
     def run(self, fn: Callable[..., Any]) -> tuple[Any, BaseException | None]:
         self.began = perf_counter()
         try:
-            return fn(*self.arguments), None
+            return call_and_detach(fn, *self.arguments), None
         except BaseException as error:
             return None, error
         finally:
@@ -64,7 +67,7 @@ class _Call:
         async with room:
             self.began = perf_counter()
             try:
-                return await fn(*self.arguments), None
+                return detached([await fn(*self.arguments)], self.arguments), None
             except BaseException as error:
                 return None, error
             finally:
@@ -76,6 +79,7 @@ class _Runner:
 
     def __init__(self, fn: Callable[..., Any], count: int) -> None:
         self._fn, self._room = fn, asyncio.Semaphore(count)
+        self.alarms = 0
         self._threads = (
             None if is_async(fn) else ThreadPoolExecutor(count, "mploader", current().claim_thread)
         )
@@ -102,12 +106,36 @@ class _Calls:
         self._ended = 0
         if (runner := memo.get(os.getpid())) is None:
             runner = memo[os.getpid()] = _Runner(node.fn, node.threads)
-        alone = context.execution.limits.one_at_a_time
-        for call, tag in zip(self._calls, self._tags, strict=True):
-            show_element(context, tag)
-            runner.start(call, alone)
+        self._runner: _Runner = runner
+        self._watch = Watch(reachable_from(node, context))
+        self._start(self._calls)
+
+    def _start(self, calls: list[_Call]) -> None:
+        alone = self._context.execution.limits.one_at_a_time
+        for call, tag in zip(calls, self._tags, strict=True):
+            show_element(self._context, tag)
+            self._runner.start(call, alone)
             if alone:
                 call.future.result()
+
+    def _drawn(self) -> list[str]:
+        """The generators that these calls draw from. Any thread may have moved one, so the calls
+        are made again to be sure, while this thread waits."""
+        node, context, runner = self._node, self._context, self._runner
+        habits, reachable = context.op(node).timer.habits, reachable_from(node, context)
+        is_first, habits.is_known = not habits.is_known, True
+        if node.ignore_draws or not ((is_first and reachable.look_again()) or self._watch.drawn()):
+            return []
+        runner.alarms += 1
+        # Without workers, a training loop that draws would raise the alarm at every step.
+        if not context.execution.in_worker and runner.alarms.bit_count() > 1:
+            return []
+        watch, calls = Watch(reachable), [_Call(own(call.arguments)) for call in self._calls]
+        self._start(calls)
+        for call, tag in zip(calls, self._tags, strict=True):
+            show_element(context, tag)
+            call.future.result()
+        return watch.drawn()
 
     def __len__(self) -> int:
         return len(self._chunk)
@@ -134,6 +162,10 @@ class _Calls:
         while not self.wait():
             pass
         node, context, results, failed = self._node, self._context, [], self._chunk.failed
+        if self._calls and (drawn := self._drawn()):
+            refusal = draw_error(node, drawn, "while several calls run at once")
+            failure = failure_at(node, context, refusal, self._origins[0], fatal=True)
+            return self._chunk.holding(Rows([failure] * len(self._chunk)), True)
         for call, row, origin in zip(self._calls, self._rows, self._origins, strict=True):
             result, error = call.future.result()
             results.append(
@@ -155,6 +187,7 @@ class _Calls:
 
 class _Threaded(Elementwise):
     threads: int
+    ignore_draws: bool = False
 
     @property
     def traits(self) -> Traits:
@@ -176,7 +209,7 @@ class _Threaded(Elementwise):
         started = {} if context.started is None else context.started
         if not context.only_starts:
             calls: Any = started.pop(key, None)
-            return super().get(request, context) if calls is None else calls.result()
+            return Elementwise.get(self, request, context) if calls is None else calls.result()
         if starts_calls(self.input):
             return context.fetch(self.input, request)
         if key not in started:

@@ -8,9 +8,10 @@ from mploader.elements.tensors import is_tensor
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunks, Context, Position, positions
 from mploader.graph.blame.failure import preview
-from mploader.graph.node import Stream, Traits
+from mploader.graph.node import SpecOf, Stream, Traits
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.graph.user_calls import call_each
+from mploader.ops.sequences.labels import Labelling, unlabelled
 
 
 def as_key(value: Any) -> int | str | bytes:
@@ -22,11 +23,26 @@ def as_key(value: Any) -> int | str | bytes:
     return value
 
 
+class UniqueKeys(Labelling):
+    """Has the workers call the key function. Stored states know nothing of this op."""
+
+    kind = "unique"
+    traits = Traits(affects_output=False)
+
+    def label_of(self, *element: Any) -> int | str | bytes:
+        return as_key(self.fn(*element))
+
+
 class Unique(Stream):
     """Its position is the number of elements read."""
 
     kind = "unique"
     traits = Traits(keeps_elements=True)
+
+    is_labelled: bool = False
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.input.input if self.is_labelled else self.input)
 
     def position_shape(self, position: Position) -> Any:
         return COUNT
@@ -36,17 +52,19 @@ class Unique(Stream):
         read, done = 0, position or 0
         with context.read(self.input) as reader:
             while chunk := (yield from reader.read()):
-                chunk = chunk.as_objects()
-                keys = chunk if self.fn is None else call_each(self, context, chunk, self.fn)
-                keys = call_each(self, context, keys, as_key, unpack=False)
-                failures, rows = keys.failures(), []
-                for row, key in enumerate(keys.column.rows()):
+                if self.is_labelled:
+                    chunk, keys = unlabelled(chunk, None)
+                else:
+                    checked = call_each(self, context, chunk, as_key, unpack=False)
+                    chunk, keys = chunk.failing(checked.failures()), checked.column.rows()
+                failures, rows = chunk.failures(), []
+                for row, key in enumerate(keys):
                     if row in failures:
                         is_new = failures[row].fatal or read + row >= done
                     else:
                         is_new = key not in seen and read + row >= done
                         seen.add(key)
                     rows += [row] * is_new
-                counted = chunk.failing(failures).at(positions.counted(read))
+                counted = chunk.at(positions.counted(read))
                 read += len(chunk)
                 yield counted.take(np.array(rows, np.int64))

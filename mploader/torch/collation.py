@@ -11,11 +11,13 @@ from mploader.elements.structure import Layout
 from mploader.torch import internals
 
 
-def collated(samples: Any, collate_fn: Any) -> Column:
-    """A column of one row, which is what `collate_fn(samples)` returns."""
-    if collate_fn is default_collate and type(samples) is list and internals.has_stock_rules():
-        return _as_torch_would(to_columns(Rows(samples), keep_order=False))
-    return Rows([collate_fn(samples)])
+def is_default(samples: Any, collate_fn: Any) -> bool:
+    return collate_fn is default_collate and type(samples) is list and internals.has_stock_rules()
+
+
+def as_default(samples: list[Any]) -> Column:
+    """A column of one row, which is what `default_collate(samples)` returns."""
+    return _as_torch_would(to_columns(Rows(samples), keep_order=False))
 
 
 def _as_torch_would(column: Column, gather: type = list) -> Column:

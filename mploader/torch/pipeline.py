@@ -4,7 +4,9 @@ import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,21 @@ import torch
 
 from mploader.columns.convert import concat
 from mploader.columns.types import Column, Indices, Rows
-from mploader.determinism import hashing, seeding
+from mploader.determinism import hashing
+from mploader.determinism.captured_generators import Captured
+from mploader.determinism.draws import GLOBALS_LOCK, Reachable, Watch, seeder
+from mploader.elements.sharing import is_held, plain_copy, repeats_memory
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
+from mploader.graph.expansion import only_next
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, Stream, Traits
 from mploader.graph.saving.position_shapes import COUNT
-from mploader.graph.user_calls import call_each, failure_at
+from mploader.graph.seeded_calls import call_and_copy, detached, learn, reachable_from
+from mploader.graph.user_calls import Function, call_each, failure_at
 from mploader.ops.interleave import Interleave, InterleaveCalls
 from mploader.torch import datapipes, internals
-from mploader.torch.collation import collated
+from mploader.torch.collation import as_default, is_default
 
 _DRAWS_AT_ONCE = 64
 
@@ -82,33 +89,59 @@ class Fetch(Elementwise):
     batched: bool
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        with seeding.globals_kept():
-            rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
-            batches = [
-                self._batch(number, seed, draw, context) for number, (draw, seed, *_) in rows
-            ]
+        habits, reachable = context.op(self).timer.habits, reachable_from(self, context)
+        rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
+        with GLOBALS_LOCK:
+            watch = Watch(reachable, None)
+            try:
+                seed_all = seeder(watch.seeded)
+                batches = [
+                    self._batch(n, draw, seed, seed_all, context) for n, (draw, seed, *_) in rows
+                ]
+            finally:
+                has_made_a_generator = learn(habits, watch, reachable)
+        if has_made_a_generator:
+            return self.apply(chunk, context)
         failed = any(type(b) is Rows and type(b.items[0]) is Failure for b in batches)
         return chunk.holding(concat(batches), failed)
 
-    def _batch(self, number: int, seed: int, draw: Any, context: Context) -> Column:
+    def _batch(
+        self, number: int, draw: Any, seed: int, seed_all: Function, context: Context
+    ) -> Column:
         indices = list(draw) if self.batched else [draw]
         origins = _origins(indices, number)
         first = int(origins[0]) if indices else number
+        wanted, habits = (
+            Chunk(Rows(indices), origins.view(np.uint64), origins),
+            context.op(self).timer.habits,
+        )
         # Ranks often share a seed, but they do not share indices.
-        seeding.seed_globals(hashing.digest(seed, number, first, np.arange(3)))
+        words = hashing.digest(seed, number, first, np.arange(3)).tolist()
         try:
+            seed_all(words)
             if self.batched and getattr(self.fn, "__getitems__", None):
-                return collated(self.fn.__getitems__(draw), self.collate_fn)
-            wanted = Chunk(Rows(indices), origins.view(np.uint64), origins)
-            samples = call_each(self, context, wanted, self.fn.__getitem__, unpack=False)
+                return self._collated(self.fn.__getitems__(draw), context)
+            read = self.fn.__getitem__
+            if habits.returns_held and self.batched:
+                read = partial(call_and_copy, read)
+            samples = call_each(self, context, wanted, read, unpack=False)
             for failure in samples.failures().values():
                 return Rows([failure])
-            rows = samples.column.rows()
-            if self.batched:
-                return collated(rows, self.collate_fn)
-            return Rows([self.collate_fn(rows[0])])
+            if habits.returns_held or not repeats_memory(samples.column.rows()):
+                return self._collated(samples.column.rows(), context)
+            habits.returns_held = True
+            return self._batch(number, draw, seed, seed_all, context)
         except BaseException as error:
             return Rows([failure_at(self, context, error, first).noting("which starts the batch")])
+
+    def _collated(self, samples: Any, context: Context) -> Column:
+        """A batch may wait while others are read, so it must share nothing with the dataset."""
+        waits = context.execution.copies_objects
+        if self.batched and is_default(samples, self.collate_fn):
+            is_fresh = not (waits and is_held(samples, []))
+            return as_default(samples) if is_fresh else as_default(samples).placed(np.empty)
+        batch = [self.collate_fn(samples if self.batched else samples[0])]
+        return Rows([detached(batch, (samples,))] if waits else batch)
 
 
 def _origins(keys: list[Any], batch: int) -> Indices:
@@ -158,29 +191,38 @@ class WorkerPass:
     ) -> Iterator[Any]:
         if self.start.count and not is_first:
             self.start.reseed(seed, index)
+        if self.start.count:
+            self._seed_transforms(seed, index)
         datapipes.apply_seed(self.start.dataset, shared_seed)
         samples = only_next(iter(self.start.dataset))
         if self.batch_size is None:
             yield from map(self.collate_fn, samples)
             return
+        samples = map(plain_copy, samples)  # A generator may fill one buffer again and again.
         while len(batch := list(islice(samples, self.batch_size))) == self.batch_size:
             yield self.collate_fn(batch)
         if batch and not self.drop_last:
             yield self.collate_fn(batch)
 
+    def _seed_transforms(self, seed: int, index: int) -> None:
+        """Or each worker would repeat the others' draws.
 
-def only_next(iterator: Iterator[Any]) -> Iterator[Any]:
-    """`for` and `islice` would call `iter` on it, which sends some datasets back to their start."""
-    while True:
-        try:
-            sample = next(iterator)
-        except StopIteration:
-            return
-        yield sample
+        A generator of the dataset's own is left alone: workers often share out an order drawn from it.
+        """
+        dataset = self.start.dataset
+        held = Reachable({"dataset": dataset}, _is_a_transforms).held
+        held |= Reachable({"collate_fn": self.collate_fn}).held
+        seeder(held)(hashing.digest(seed, index, np.arange(3)).tolist())
+
+
+def _is_a_transforms(found: Captured) -> bool:
+    is_code = isinstance(found.holder, (FunctionType, MethodType, BuiltinMethodType, partial, type))
+    return callable(found.holder) and not is_code
 
 
 class OnItsOwnWorker(InterleaveCalls):
     traits = Traits(expands=True, unbounded=True, pinned=True)
+    is_seeded = False
 
 
 def pipeline(loader: Any, slot: SamplerSlot, start: WorkerStart) -> Node:

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import random
-import warnings
 from random import random as bound_random
 
 import numpy as np
@@ -66,25 +65,6 @@ def test_global_generators_in_workers_do_not_repeat_each_other(method):
     own = random.random
     dataset = Dataset.range(60).map(lambda x: (*global_draws(x), own())).sleep(3000)
     assert len({value for row in read(dataset, 3, start_method=method) for value in row}) == 240
-
-
-class Augmenter:
-    def __init__(self):
-        self.steps = [{"rng": np.random.RandomState(0)}]
-
-    def __call__(self, x):
-        return x
-
-
-def test_one_warning_for_a_captured_generator():
-    rng = np.random.default_rng(0)
-    for fn in [lambda x: rng.random(), Augmenter(), random.Random(1).randrange]:
-        with pytest.warns(UserWarning, match="captures a random generator") as caught:
-            Loader(Dataset.range(3).map(fn).map(fn), 2)
-        assert len(caught) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        Loader(Dataset.range(3).map(global_draws).random_map(draw), 2)
 
 
 @pytest.mark.parametrize("length", [1, 2, 255, 256, 257, 1000, 4096, 65_537])

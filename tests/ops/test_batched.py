@@ -66,9 +66,10 @@ def test_a_wrong_number_of_rows_names_the_op_and_is_never_skipped(op, fn):
         list(op(Dataset.range(99), fn, batched=True, name="mine").ignore_errors())
 
 
-def test_a_function_that_fails_only_on_long_runs_gets_a_warning():
-    with pytest.warns(UserWarning, match="each row by itself"):
-        assert list(Dataset.range(9).map(lambda x: [x.item()], batched=True)) == list(range(9))
+def test_a_function_that_fails_only_on_long_runs_is_an_error():
+    with pytest.raises(ValueError, match="size 1") as caught:
+        list(Dataset.range(99).map(lambda x: [x.item()], batched=True).ignore_errors())
+    assert "each row by itself" in caught.value.__notes__[-1]
 
 
 def test_a_null_fails_its_row_only_where_an_array_cannot_hold_it(table):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import errno
 import reprlib
+import socket
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ from mploader.terminal import printable, printable_lines, without_secrets
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _MOST_CAUSES = 8
+_OUTAGE_NAMES = ("ConnectionError", "ConnectError", "Timeout", "TimeoutError")
+_BUSY = (408, 429, 502, 503, 504)
 
 
 class RaisedAt(Exception):
@@ -58,10 +61,33 @@ def is_transport_fault(error: BaseException) -> bool:
     return any(map(is_transport_error, _causes(error)))
 
 
+def _is_outage(error: BaseException | None) -> bool:
+    """Whether a service could not be reached. HTTP clients wrap that in errors of their own."""
+    for _ in range(_MOST_CAUSES):
+        if error is None:
+            break
+        if isinstance(error, (ConnectionError, TimeoutError, socket.gaierror)) or any(
+            kind.__name__.endswith(_OUTAGE_NAMES) for kind in type(error).__mro__
+        ):
+            return True
+        fields = vars(error)
+        if fields.get("code") in _BUSY and type(error).__name__ == "HTTPError":
+            return True
+        if getattr(fields.get("response"), "status_code", None) in _BUSY:
+            return True
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return False
+
+
+def _only_failed_here(error: BaseException) -> bool:
+    """An array that was read-only is writable once it has passed between processes."""
+    return type(error) is ValueError and _text(error).endswith("is read-only")
+
+
 class Failure:
     """An error, and its op and element. `sharpen` can rewrite `where`, at a cost, to be more exact."""
 
-    __slots__ = ("error", "severity", "sharpen", "trace", "where")
+    __slots__ = ("costs_batch", "error", "severity", "sharpen", "trace", "where")
 
     def __init__(
         self,
@@ -73,7 +99,9 @@ class Failure:
         self.error = (
             error if isinstance(error, Exception) and not _ends_loops(error) else _wrap(error)
         )
-        self.severity = max(severity, Severity.UNSKIPPABLE) if is_shortage(error) else severity
+        is_sound = is_shortage(error) or _is_outage(error) or _only_failed_here(error)
+        self.severity = max(severity, Severity.UNSKIPPABLE) if is_sound else severity
+        self.costs_batch = False
         if is_transport_fault(error):
             self.severity = max(severity, Severity.PASSING)
         self.where = where

@@ -37,6 +37,7 @@ class Measure(Labelling):
 class BatchBySize(Windowed):
     """Without `padding`, a batch is the list of its elements."""
 
+    gives_batches = True
     kind = "batches of similar size"
     shown = ("most", "window", "padding")
     traits = Traits(random=True)

@@ -30,6 +30,8 @@ class _Waiting(NamedTuple):
 class Gathering(Stream):
     """Its position is `[input position, elements before it, Done]`, from before all that waits."""
 
+    gives_batches = True
+
     drop_remainder: bool = False
 
     def size_of(self, label: Any) -> int:

@@ -10,19 +10,17 @@ from mploader.elements.structure import Layout
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.blame.failure import preview
-from mploader.graph.kernel import Elementwise
-from mploader.graph.user_calls import call_each
+from mploader.graph.seeded_calls import Again, Calling, Calls
 
 
-class Labelling(Elementwise):
+class Labelling(Calling):
     """Makes `(label, element)` of each element."""
 
     def label_of(self, *element: Any) -> Any:
         raise NotImplementedError
 
-    def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        chunk = chunk.as_objects()
-        labels = call_each(self, context, chunk, self.label_of)
+    def call_on(self, chunk: Chunk, context: Context, again: Again | None) -> Chunk:
+        chunk, labels = Calls(self, context, self.label_of).on(chunk, again)
         pairs = Record(Layout(tuple, (0, 1)), [labels.column, chunk.column], len(chunk))
         return chunk.holding(pairs).failing(labels.failures())
 

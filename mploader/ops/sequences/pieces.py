@@ -78,6 +78,8 @@ def pieces_of(node: Node, cutting: Cutting, name: str) -> Node:
 
 class _Pieces(Expansion):
     kind = "pack pieces"
+    is_seeded = False
+
     cutting: Cutting
     separator: Any
 

@@ -37,6 +37,7 @@ class Packing(Stream):
     """What the modes have in common. Its input is made by `pieces_of`."""
 
     shown: ClassVar[tuple[str, ...]] = ("length",)
+    gives_batches = True
 
     length: int
     padding: Any

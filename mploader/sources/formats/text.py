@@ -14,7 +14,7 @@ import numpy as np
 from mploader.columns.types import Indices
 from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
 from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage
+from mploader.sources.io.damage import Damage, TooLarge
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab
@@ -194,6 +194,6 @@ class JsonLines(Lines):
         return False
 
     def too_large(self) -> Damage:
-        return Damage(
+        return TooLarge(
             f"{super().too_large()}, and is not one JSON document in place of one value a line"
         )

@@ -19,6 +19,10 @@ class Damage(Exception):
         return printable(super().__str__())
 
 
+class TooLarge(Damage):
+    """A record is over a limit that the user can raise. It may be sound, so it is never skipped."""
+
+
 def require(module: str, package: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -62,10 +66,14 @@ def may_pass(error: BaseException) -> bool:
 
 
 def source_failure(place: object, error: BaseException) -> Failure:
-    severity = Severity.PASSING if may_pass(error) else Severity.ELEMENT
-    return Failure(
-        error if isinstance(error, SourceError) else source_error(place, error), severity
-    )
+    named = error if isinstance(error, SourceError) else source_error(place, error)
+    return Failure(named, severity_of(error))
+
+
+def severity_of(error: BaseException) -> Severity:
+    if may_pass(error):
+        return Severity.PASSING
+    return Severity.UNSKIPPABLE if isinstance(error, TooLarge) else Severity.ELEMENT
 
 
 def lasting(place: object, error: BaseException) -> SourceError:

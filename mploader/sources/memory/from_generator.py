@@ -1,9 +1,24 @@
 """`from_generator`."""
 
+import weakref
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
-from mploader.graph.expansion import Expansion
-from mploader.graph.node import Traits
+from mploader.elements.sharing import has_other_holders
+from mploader.errors import FunctionError
+from mploader.graph.expansion import Expansion, iterate
+from mploader.graph.node import Identity, Pipeline, Traits
+
+
+@dataclass
+class _LastCall:
+    kept_iterator: Any = None
+    """What it returned, if the user's code kept that too."""
+    gave_items: bool = False
+
+
+_last_calls = weakref.WeakKeyDictionary[Identity, _LastCall]()
 
 
 class FromGenerator(Expansion):
@@ -17,4 +32,23 @@ class FromGenerator(Expansion):
     args: tuple[Any, ...] = ()
 
     def call(self, element: Any) -> Any:
-        return self.fn(*self.args)
+        result = self.fn(*self.args)
+        if type(result) in (list, tuple) or isinstance(result, Pipeline):
+            return result
+        last, items = _last_calls.setdefault(self.identity, _LastCall()), [iterate(result)]
+        may_rewind = hasattr(result, "seek")
+        del result
+        if items[0] is last.kept_iterator and not may_rewind:
+            raise self._spent("returned the same iterator as before")
+        last.kept_iterator = items[0] if has_other_holders(items) else None
+        first = list(islice(items[0], 1))
+        if last.gave_items and not first:
+            raise self._spent("gave items before, and gives none now")
+        last.gave_items = bool(first)
+        return chain(first, items[0])
+
+    def _spent(self, sign: str) -> FunctionError:
+        return FunctionError(
+            f"the factory of {self.label} {sign}, so its generator is spent. The factory is called "
+            "for each pass, and must make a new generator each time."
+        )

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mploader.columns.copying import own_objects
-from mploader.columns.types import PYTHON, Dense
+from mploader.columns.types import PYTHON, Dense, Rows
+from mploader.determinism.draws import Watch
 from mploader.graph import Chunk, Context, Request
+from mploader.graph.blame.failure import preview
 from mploader.graph.node import IndexedSource, Traits
-from mploader.graph.user_calls import call_each, call_seeded, call_together
+from mploader.graph.seeded_calls import Calls, detached, learn, reachable_from
+from mploader.graph.user_calls import call_each
 from mploader.sources.memory.packed_text import packed_if_long
+
+_CONTAINERS = (list, tuple, dict, np.ndarray)
 
 
 class FromSource(IndexedSource):
@@ -35,7 +42,7 @@ class FromSource(IndexedSource):
             fn=source,
             count=len(source),
             seed_globals=seed_globals,
-            is_container=isinstance(source, (list, tuple, dict, np.ndarray)),
+            is_container=isinstance(source, _CONTAINERS),
             name=name,
         )
 
@@ -48,13 +55,45 @@ class FromSource(IndexedSource):
 
     def get(self, request: Request, context: Context) -> Chunk:
         indices = Chunk(Dense(request.indices, PYTHON), request.keys(context), request.indices)
-        read = self.fn.__getitem__
-        if self.seed_globals:
-            return call_seeded(self, context, indices, read)
-        read_many = getattr(self.fn, "__getitems__", None)
-        if read_many is not None:
-            return call_together(self, context, indices, read_many, read)
-        chunk = call_each(self, context, indices, read)
+        if type(self.fn) in _CONTAINERS:
+            chunk = call_each(self, context, indices, self.fn.__getitem__)
+        elif (together := self._read_together(indices, context)) is not None:
+            return together
+        else:
+            chunk = Calls(self, context, self.fn.__getitem__).on(indices).results
         if self.is_container and not chunk.failed:
             return chunk.holding(own_objects(chunk.column))
         return chunk
+
+    def _read_together(self, indices: Chunk, context: Context) -> Chunk | None:
+        """By one call of `__getitems__`. A source that draws is read an element at a time."""
+        many = getattr(self.fn, "__getitems__", None)
+        if many is None or self.seed_globals:
+            return None
+        calls = Calls(self, context, partial(_read_one, self.fn))
+        if calls.habits.draws_from or context.execution.limits.one_at_a_time:
+            return calls.on(indices).results
+        reachable, trouble = reachable_from(self, context), None
+        watch = Watch(reachable)
+        try:
+            items = [many(indices.column.rows())]
+        except (Exception, SystemExit) as error:
+            trouble = f"raised {type(error).__name__}: {error}"
+        finally:
+            drew = learn(calls.habits, watch, reachable)
+        if not (trouble or (isinstance(items[0], (list, tuple)) and len(items[0]) == len(indices))):
+            trouble = f"returned {preview(items[0])}, and not a list of {len(indices)}"
+        if not (trouble or drew):
+            return indices.holding(Rows(list(detached(items, ()))))
+        chunk = calls.on(indices).results
+        if trouble and not (chunk.failed or drew):
+            call = f"__getitems__ of {self.label}"
+            context.warn(call, f"{call} {trouble}. Those elements were read again, one at a time.")
+        return chunk
+
+
+def _read_one(source: Any, index: int) -> Any:
+    with suppress(NotImplementedError):  # As torch's base class has it.
+        return source[index]
+    (item,) = source.__getitems__([index])
+    return item

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from mploader.columns.types import Column, Rows, offsets_of
+from mploader.determinism.draws import Reachable, watched
 from mploader.elements.depth import with_whole_stack
-from mploader.errors import SourceError
+from mploader.errors import FunctionError, SourceError
 from mploader.graph import Context, Failure
+from mploader.graph.blame.failure import Severity
 from mploader.graph.blame.origins import Place
 from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage, may_pass, source_error, source_failure
+from mploader.sources.io.damage import Damage, may_pass, severity_of, source_error, source_failure
 from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab, are_sound
@@ -180,6 +182,19 @@ class FileReader:
         self, raw: RawRecords, context: Context, together: bool = True
     ) -> tuple[Column, bool]:
         """The elements, and whether some of them are failures."""
+        decode = partial(self._decode, raw, context, together)
+        if not self.format.functions:
+            return decode()
+        decoded, drawn = watched(decode, Reachable(self.format.functions), is_first=False)
+        if not drawn:
+            return decoded
+        error = FunctionError(
+            f"a function of {self.format.kind} drew from {drawn[0]}, which is not seeded there. Let "
+            "it convert the text, and draw in a map or a random_map."
+        )
+        return Rows([Failure(error, Severity.FATAL)] * len(raw.records)), True
+
+    def _decode(self, raw: RawRecords, context: Context, together: bool) -> tuple[Column, bool]:
         if "_decoder" not in vars(self) and not all(isinstance(r, Exception) for r in raw.records):
             try:
                 self._decoder  # noqa: B018
@@ -229,7 +244,7 @@ class FileReader:
                 else f"From there to byte {record.stop:,}, it"
             )
             error_text += f"{advice}. {lost} cannot be read."
-        return Failure(SourceError(error_text))
+        return Failure(SourceError(error_text), severity_of(cause))
 
     def _hint(self, error: Exception) -> str:
         """Why the file cannot be read at all, perhaps."""

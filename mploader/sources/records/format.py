@@ -10,7 +10,7 @@ import numpy as np
 
 from mploader.columns.types import Column, Indices
 from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage
+from mploader.sources.io.damage import Damage, TooLarge
 from mploader.sources.io.files import File
 
 DEFAULT_RECORD_BYTES = 64 << 20
@@ -92,6 +92,11 @@ class Format(ABC):
         return data
 
     @property
+    def functions(self) -> dict[str, Any]:
+        """The user's own, which decoding calls, by name."""
+        return {}
+
+    @property
     def settings(self) -> str:
         """The options, apart from limits and conversions, that decide which records are elements."""
         return ""
@@ -112,7 +117,7 @@ class Format(ABC):
         return file.compression is None
 
     def too_large(self) -> Damage:
-        return Damage(
+        return TooLarge(
             f"the {self.unit} is longer than max_record_bytes={self.max_record_bytes}; "
             "raise that if the file is sound"
         )

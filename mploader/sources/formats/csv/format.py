@@ -47,6 +47,10 @@ class Csv(Lines):
     """pyarrow's CSV reader, if it is to be used. Holding it has it imported before workers are forked."""
 
     @property
+    def functions(self) -> dict[str, Any]:
+        return {k: fn for k, fn in (self.columns or {}).items() if not isinstance(fn, type)}
+
+    @property
     def settings(self) -> str:
         return f"skip_rows={self.skip_rows} and {'a' if self.column_names is None else 'no'} header"
 

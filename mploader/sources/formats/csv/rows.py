@@ -8,7 +8,7 @@ import numpy as np
 from mploader.columns.types import Array, Indices
 from mploader.sources.formats.csv.header import Dialect
 from mploader.sources.formats.csv.quotes import open_after
-from mploader.sources.io.damage import Damage
+from mploader.sources.io.damage import Damage, TooLarge
 from mploader.sources.records.format import Format, RawRecords
 from mploader.sources.records.slab import Slab, joined
 
@@ -30,7 +30,7 @@ def rows_of(
             if rows.end >= stop:
                 return
         if sound < len(inside):
-            raise Damage(f"a quote is never closed, or {format.too_large()}")
+            raise TooLarge(f"a quote is never closed, or {format.too_large()}")
         if inside[-1]:
             pending.append(lines.select(slice(int(lasts[-1]) + 1 if len(lasts) else 0, None)))
     if pending:

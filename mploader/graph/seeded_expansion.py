@@ -1,0 +1,75 @@
+"""Seeding for a function that gives many items for one element, and is suspended in between."""
+
+from typing import Any
+
+from mploader.determinism import seeding
+from mploader.determinism.draws import GLOBALS_LOCK, Watch, seeder
+from mploader.graph.chunk import Chunk
+from mploader.graph.context import Context
+from mploader.graph.node import Node
+from mploader.graph.seeded_calls import learn, reachable_from
+
+
+class Seeds:
+    """Leaves the generators alone."""
+
+    is_entered = False
+
+    def enter(self, row: int) -> None:
+        """To begin on a row, or to go on with it."""
+
+    def leave(self) -> bool:
+        """Returns whether what was made since the first `enter` must be made again."""
+        return False
+
+
+class ExpansionSeeds(Seeds):
+    """Gives the element that is being expanded generator states of its own.
+
+    The user's code runs between `enter` and `leave`. Outside, the generators are as they were.
+    """
+
+    def __init__(self, node: Node, context: Context, chunk: Chunk, seeds_all: bool) -> None:
+        self._entropy, self._keys = context.function_entropy(node), chunk.keys
+        self._habits, self._reachable = context.op(node).timer.habits, reachable_from(node, context)
+        self._seeds_all = seeds_all
+        # A source's generator may drain a queue. Then it must not be run again on suspicion, nor
+        # keep the thread that fills the queue from drawing.
+        self._may_have_effects = not node.traits.may_run_early
+        self._watch: Watch | None = None
+        self._words: list[list[int]] = []
+        self._marks: dict[str, Any] = {}
+        self._states: dict[str, Any] = {}
+        self._row = -1
+
+    def enter(self, row: int) -> None:
+        if self._watch is None:
+            names = None if self._seeds_all else self._habits.draws_from
+            self._locks = bool(names is None or names) and not self._may_have_effects
+            if self._locks:
+                GLOBALS_LOCK.acquire()
+            self._watch, self.is_entered = Watch(self._reachable, names), True
+        if row != self._row:
+            self._row, self._states = row, {}
+        if seeded := self._watch.seeded:
+            self._words = self._words or seeding.seed_words(self._entropy, self._keys, 3).tolist()
+            with GLOBALS_LOCK:
+                seeder(seeded)(self._words[row])
+                for name, state in self._states.items():
+                    seeded[name].generator.restore(state)
+            self._marks = {name: each.generator.mark() for name, each in seeded.items()}
+
+    def leave(self) -> bool:
+        watch, self._watch, self.is_entered = self._watch, None, False
+        if watch is None:
+            return False
+        try:
+            for name, each in watch.seeded.items():
+                if each.generator.mark() != self._marks.get(name):
+                    self._states[name] = each.generator.state()
+            if self._may_have_effects:
+                return bool(watch.end())
+            return learn(self._habits, watch, self._reachable)
+        finally:
+            if self._locks:
+                GLOBALS_LOCK.release()
