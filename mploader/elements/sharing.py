@@ -114,11 +114,11 @@ def is_held(results: list[Any], given: list[list[Any]]) -> bool:
     if _is_new(results):
         return False
     objects, inside, has_foreign = _reachable([*results, *chain.from_iterable(given)])
-    for values in given:
-        for value in _changeable(values)[0]:
-            objects.pop(id(value), None)
-            if type(value) is np.ndarray:
-                objects.pop(id(value.base), None)
+    for values, kinds in map(_changeable, given):
+        if np.ndarray in kinds:
+            values = values + [value.base for value in values if type(value) is np.ndarray]
+        for key in objects.keys() & map(id, values):
+            del objects[key]
     outside = map(sub, _references(objects.values()), map(inside.__getitem__, objects))
     shared = list(compress(objects, map(_ONE_REFERENCE.__lt__, outside)))
     return any(_can_change(objects[key]) for key in shared) or (

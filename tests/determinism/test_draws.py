@@ -305,7 +305,7 @@ def test_draws_of_the_training_loop_or_of_a_first_call_are_no_error(options):
 
 def test_a_csv_converter_that_draws_is_an_error(tmp_path):
     rows = Dataset.from_csv(csv_file(tmp_path), columns={"a": lambda text: random.random()})
-    with pytest.raises(mploader.FunctionError, match="drew from random.*random_map"):
+    with pytest.raises(mploader.FunctionError, match=r"drew from random.*random_map"):
         list(rows.ignore_errors())
 
 
