@@ -138,6 +138,7 @@ class Loader:
     def _check_rank(self) -> None:
         if self._is_rank_unsaid:
             check_not_in_a_job(self._own.whole)
+        self._own.check_seeds()
 
     def _start_epoch(self) -> Elements:
         with self._lock:
@@ -161,7 +162,8 @@ class Loader:
         """
         steps = arguments.integer("steps", steps, least=0)
         with self._lock:
-            elements, delivery = self._iterator and self._iterator(), self._epochs.open
+            elements = None if self._iterator is None else self._iterator()
+            delivery = self._epochs.open
             if elements is None or delivery is None:
                 self._skip_in_next_epoch(steps)
                 return

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
+from accelerate.data_loader import BatchSamplerShard, SeedableRandomSampler
 from accelerate.utils import synchronize_rng_states
+from torch.utils import data
 
 from mploader.delivery.epochs import Moment
 from mploader.loader import Loader
@@ -23,6 +25,10 @@ class Batches(Protocol):
 
     def __len__(self) -> int: ...
 
+    @property
+    def order_follows_epoch(self) -> bool:
+        """Whether an epoch's number is enough to give its samples again, with no state."""
+
     def steps(self, epoch: int) -> Iterator[Step]: ...
 
     def state(self, is_over: bool) -> State:
@@ -40,6 +46,8 @@ def moment_of(is_over: bool) -> Moment:
 
 
 class PipelineBatches:
+    order_follows_epoch = True
+
     def __init__(self, loader: Loader, length: int | None = None) -> None:
         self.loader, self._length = loader, length
 
@@ -67,6 +75,14 @@ class SampledBatches:
 
     def __len__(self) -> int:
         return len(self.loader)
+
+    @property
+    def order_follows_epoch(self) -> bool:
+        return all(
+            type(each)
+            in (data.SequentialSampler, SeedableRandomSampler, data.BatchSampler, BatchSamplerShard)
+            for each in samplers(self.loader)
+        )
 
     def steps(self, epoch: int) -> Iterator[Step]:
         shard = self._shard

@@ -56,6 +56,10 @@ class PreparedLoader:
         """The `Loader` or `DataLoader` that makes the batches."""
         return self._batches.loader
 
+    @property
+    def _order_follows_epoch(self) -> bool:
+        return self._batches.order_follows_epoch
+
     def __len__(self) -> int:
         return len(self._batches)
 

@@ -107,6 +107,8 @@ def _as_it_is(item: Any) -> Any:
 class StreamBatches:
     """Implements `Batches`. `options` are those of the drop-in that runs the rounds."""
 
+    order_follows_epoch = False
+
     def __init__(self, rounds: Rounds, options: dict[str, Any]) -> None:
         self._rounds, self._options = rounds, options | {"persistent_workers": False}
         self._marks: dict[str, list[Any]] = {}

@@ -1,6 +1,7 @@
 """transformers' `Trainer`, on mploader's workers."""
 
 import json
+import math
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sized
@@ -160,7 +161,28 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 if path.exists():
                     self._load_position(train_dataloader, json.loads(path.read_text()))
                     self._has_position = True
+                elif self.state.global_step:
+                    self._check_can_count(train_dataloader, path)
         return super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
+
+    def _check_can_count(self, loader: PreparedLoader, missing: Path) -> None:
+        """Raises unless the number of steps alone tells which samples the checkpoint has trained on."""
+        if (counts := self._steps_in_an_epoch(loader)) is None:
+            reason = "the dataset has no length, so the number of steps does not tell the epoch"
+        elif not loader._order_follows_epoch:
+            reason = "the order of this dataset or sampler cannot be made again without it"
+        else:
+            batches, in_a_step = counts
+            epochs, steps = divmod(self.state.global_step, max(1, -(-batches // in_a_step)))
+            if math.isclose(epochs + steps * in_a_step / max(1, batches), self.state.epoch or 0):
+                return
+            reason = (
+                "the data, the ranks, the batch size or gradient_accumulation_steps have changed"
+            )
+        raise CheckpointError(
+            f"{missing} is missing, and {reason}. The Trainer would repeat or skip data. Resume from "
+            "a checkpoint that has that file, or pass ignore_data_skip=True to start an epoch afresh."
+        )
 
     def _steps_in_an_epoch(self, loader: PreparedLoader) -> list[int] | None:
         """The batches of an epoch and of a step, from which the Trainer works out where a resume is."""

@@ -52,5 +52,13 @@ class JaxGroup:
     def gather(self, text: str) -> list[str]:
         return _gathering().texts(text)
 
+    def first_said(self, name: str, text: str) -> str:
+        try:
+            global_state.client.key_value_set(f"mploader/{name}", text)
+        except jax.errors.JaxRuntimeError as error:
+            if "ALREADY_EXISTS" not in str(error):
+                raise
+        return str(global_state.client.key_value_try_get(f"mploader/{name}"))
+
     def connect(self, name: str, cancelled: threading.Event) -> _StoreChannel:
         return _StoreChannel(name)

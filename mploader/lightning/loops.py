@@ -69,6 +69,11 @@ class FitLoop:
         """At an epoch's start. After a resume, it goes on with the iterators that it has."""
         return not (self._loop.is_resuming or self._epoch_loop.restarting)
 
+    def keep_the_rhythm_of_reloads(self) -> None:
+        """It counts the epochs between reloads from a resume, and an unbroken run from epoch 0."""
+        if every := self._trainer.reload_dataloaders_every_n_epochs:
+            self._loop._last_train_dl_reload_epoch -= self._loop._last_train_dl_reload_epoch % every
+
     def reload_if_due(self) -> None:
         self._loop.setup_data()
 

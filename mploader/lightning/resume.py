@@ -5,15 +5,13 @@ an epoch's end, and loads one from an epoch's last step as if it were for the ne
 """
 
 import sys
-import warnings
 from typing import Any, NamedTuple
 
 import torch
 
 from mploader.errors import CheckpointError
 from mploader.lightning.loops import FitLoop, loader_states_in
-
-_KEY = "mploader"
+from mploader_lightning import STATE_KEY
 
 
 class _Saved(NamedTuple):
@@ -59,8 +57,26 @@ def _number_reloaded(trainer: Any) -> bool:
     return bool(loaders)
 
 
+def _restore_generators(loader: Any, state: dict[str, Any]) -> None:
+    """Those that the drop-in's sampler shuffles by, which must reach the loader that replaces it."""
+    if isinstance(loader, torch.utils.data.DataLoader):
+        from mploader.torch.generators import Generators
+
+        Generators(loader).write(state.get("generators", {}))
+
+
+def _spend_an_iterator(loader: Any) -> None:
+    """After a reload, an unbroken run makes one that it never reads, and the drop-in draws for it."""
+    if isinstance(loader, torch.utils.data.DataLoader):
+        from mploader.delivery.epochs import Moment
+        from mploader.trainer_states import state_at
+
+        iter(loader)
+        loader.load_state_dict(state_at(loader, Moment.NEXT_EPOCH))
+
+
 class Resuming:
-    """The hooks of a callback."""
+    """The hooks of the callback in `mploader_lightning.py`."""
 
     def __init__(self) -> None:
         self._epoch: int | None = None
@@ -69,16 +85,16 @@ class Resuming:
         self._loaded: dict[str, Any] | None = None
         """What a checkpoint had, until the first batch after it."""
 
-    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Any) -> None:
         self._epoch, self._loaded = trainer.current_epoch, None
         self._holds_a_batch = FitLoop(trainer).holds_a_batch
 
-    def on_exception(self, *_: Any) -> None:
+    def on_exception(self) -> None:
         self._is_failing = True  # The other ranks may never come to save.
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._loaded is not None:
-            checkpoint[_KEY] = self._loaded
+            checkpoint[STATE_KEY] = self._loaded
         elif (
             self._epoch is not None
             and "loops" in checkpoint
@@ -91,7 +107,7 @@ class Resuming:
                 for each in _stateful(trainer)
             ]
             ranks = [own] if self._is_failing else from_all_ranks(own)
-            checkpoint[_KEY] = {"epoch": self._epoch, "ranks": ranks}
+            checkpoint[STATE_KEY] = {"epoch": self._epoch, "ranks": ranks}
 
     def _states(self, trainer: Any, loader: Any) -> list[Any]:
         from mploader.delivery.epochs import Moment
@@ -107,7 +123,7 @@ class Resuming:
             return list(_Saved(inside, state_at(loader, Moment.NEXT_EPOCH)))
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        if trainer.state.fn != "fit" or (loaded := checkpoint.get(_KEY)) is None:
+        if trainer.state.fn != "fit" or (loaded := checkpoint.get(STATE_KEY)) is None:
             return
         self._loaded, states = loaded, loader_states_in(checkpoint)
         for index, saved in enumerate(self._own()):
@@ -129,6 +145,7 @@ class Resuming:
             return
         loop = FitLoop(trainer)
         loop.pass_over_validation_without_draws()
+        loop.keep_the_rhythm_of_reloads()
         with torch.random.fork_rng(devices=[]):
             for each in filter(_keeps_its_iterator, loop.validation_loaders):
                 iter(each)  # As the sanity check did in the first run.
@@ -143,6 +160,8 @@ class Resuming:
             loop.reload_if_due()  # It would do so next, and may then call no hook.
             self._load_next_epoch(trainer)
             _number_reloaded(trainer)
+            for loader, _ in self._pairs(trainer) if loop.has_reloaded else ():
+                _spend_an_iterator(loader)
             loop.start_fetching_again()
         else:
             loop.fetch_nothing()
@@ -173,8 +192,15 @@ class Resuming:
             try:
                 loader.load_state_dict(saved.next_epoch)
             except CheckpointError as error:
-                warnings.warn(f"epoch {epoch} starts afresh, since {error}", stacklevel=2)
+                # A job that asks for its loaders again may give each epoch data of its own.
+                if not trainer.reload_dataloaders_every_n_epochs:
+                    raise CheckpointError(
+                        f"{error}. If epoch {epoch} is to start on other data, pass "
+                        "reload_dataloaders_every_n_epochs=1 to the Trainer."
+                    ) from None
                 samplers.append(loader)
+            if trainer.reload_dataloaders_every_n_epochs:
+                _restore_generators(loader, saved.next_epoch)
             for each in samplers:  # Lightning does so only after it has begun to fetch.
                 if hasattr(each, "set_epoch"):
                     each.set_epoch(epoch)  # type: ignore[union-attr]

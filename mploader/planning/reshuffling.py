@@ -14,6 +14,10 @@ from mploader.ops.zip import Zip
 from mploader.terminal import printable
 
 
+def draws_an_order(node: Node) -> bool:
+    return isinstance(node, (Reordering, WeightedSample, WeightedChoices, BatchBySize))
+
+
 def _reshuffles(node: Node) -> bool:
     if isinstance(node, Reordering):
         return node.reshuffle

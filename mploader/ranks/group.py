@@ -37,6 +37,9 @@ class Group(Protocol):
     def gather(self, text: str) -> list[str]:
         """A collective call, for the training thread."""
 
+    def first_said(self, name: str, text: str) -> str:
+        """The text of the first rank to call this with `name`. It waits for none."""
+
     def connect(self, name: str, cancelled: threading.Event) -> Channel:
         """All ranks call it with `name`. If it waits for them, it raises once any is `cancelled`."""
 
@@ -50,7 +53,7 @@ NOT_GIVEN = _NotGiven(1)
 
 def check_not_in_a_job(root: Node) -> None:
     """For a loader that was told no rank, and so would give every rank of a job the same data."""
-    if _is_in_a_worker():
+    if is_in_a_worker():
         return
     group = find_group(True)
     rank, size = (_from_environment() or (0, 1)) if group is None else (group.rank, group.size)
@@ -62,7 +65,7 @@ def check_not_in_a_job(root: Node) -> None:
         )
 
 
-def _is_in_a_worker() -> bool:
+def is_in_a_worker() -> bool:
     """A worker inherits its job's variables, but sharing the data out is up to its own loader."""
     data = sys.modules.get("torch.utils.data")
     return is_working_for_a_loader() or (data is not None and data.get_worker_info() is not None)

@@ -16,6 +16,7 @@ from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, may_drop,
 from mploader.ranks.agreement import Agreement
 from mploader.ranks.group import Group
 from mploader.ranks.lane_states import LaneCheckpoints, merge_states
+from mploader.ranks.seeds import check_same_seeds
 from mploader.ranks.states import Checkpoints
 
 
@@ -45,6 +46,10 @@ class RankPipeline:
                 "initialized; or collect the ranks' states yourself, and call mploader.merge_states"
             )
         return merge_states(map(json.loads, self._group.gather(json.dumps(state))))
+
+    def check_seeds(self) -> None:
+        if self._group is not None:
+            check_same_seeds(self._group, self.whole, self._seed)
 
     def check_remainder(self, position: Position) -> None:
         """Raises before an epoch whose last round is known to be refused. Else that round does."""

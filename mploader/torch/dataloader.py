@@ -210,10 +210,14 @@ class _Batches:
             while progress.sampling.delivered < done:
                 progress.sampling.advance()
         self._given += 1
-        if self._promised is not None and self._given > self._promised:
-            warnings.warn(
+        if (
+            self._promised is not None
+            and self._given > self._promised
+            and self._loader.num_workers > 1
+        ):
+            raise Error(
                 f"the iterable dataset's length was reported as {self._promised:,}, but it has given "
-                "more. Each worker has a copy of it; have them share it out by get_worker_info()",
-                stacklevel=2,
+                "more. Each worker has a copy of it, so have them share it out by get_worker_info(). "
+                "If they do, correct its __len__, or remove that."
             )
         return batch

@@ -11,6 +11,11 @@ _POLL_SECONDS = 0.005
 _LONGEST_POLL_SECONDS = 0.2
 
 
+def _key(name: str) -> str:
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # The store outlives a restart.
+    return f"mploader/{attempt}/{name}"
+
+
 class TorchGroup:
     def __init__(self, given: Any) -> None:
         if isinstance(given, int) and given == dist.GroupMember.NON_GROUP_MEMBER:
@@ -26,10 +31,15 @@ class TorchGroup:
         dist.all_gather_object(texts, text, group=self._group)
         return texts
 
+    def first_said(self, name: str, text: str) -> str:
+        try:
+            return str(self._store.compare_set(_key(name), "", text).decode())
+        except dist.DistError:  # The rank that held the store has finished, and took it along.
+            return text
+
     def connect(self, name: str, cancelled: threading.Event) -> "_GlooChannel":
         """The new group is not registered with torch, so nothing else can use or destroy it."""
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # The store outlives a restart.
-        store = dist.PrefixStore(f"mploader/{attempt}/{name}", self._store)
+        store = dist.PrefixStore(_key(name), self._store)
         # Waiting inside the store would lock the training thread out of it, so we poll.
         if store.add("arrived", 1) == self.size:
             store.compare_set("outcome", "", "all")

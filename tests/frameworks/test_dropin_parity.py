@@ -7,6 +7,7 @@ import torch
 from torch.utils import data
 from torch.utils.data.datapipes.iter import IterableWrapper
 
+from mploader import Error
 from mploader.torch import DataLoader
 from support import through_json
 
@@ -80,11 +81,11 @@ def test_iter_is_called_once(workers):
     assert [batch.tolist() for batch in batches] == [[1, 2], [3, 4], [5]]
 
 
-def test_an_iterable_dataset_that_workers_repeat_gets_a_warning():
+def test_an_iterable_dataset_that_workers_repeat_is_an_error():
     loader = DataLoader(ItsOwnIterator(), num_workers=2)
     assert len(loader) == 5
-    with pytest.warns(UserWarning, match="get_worker_info"):
-        assert len(list(loader)) == 10
+    with pytest.raises(Error, match="get_worker_info"):
+        list(loader)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

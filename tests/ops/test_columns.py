@@ -19,7 +19,7 @@ STEPS = {
     "small shuffle": lambda d: d.shuffle(2),
     "repeat": lambda d: d.repeat(2),
     "shard": lambda d: d.shard(2, 1),
-    "mix": lambda d: Dataset.sample_from_datasets([d, d.skip(9)], [1, 2]),
+    "mix": lambda d: Dataset.sample_from_datasets([d, d.skip(9, allow_reshuffled=True)], [1, 2]),
     "interleave": lambda d: Dataset.range(3).interleave(lambda _: d, 2, 5),
     "cache": lambda d: d.cache(),
     "rebatch": lambda d: d.batch(7, collate=list).flat_map(list),

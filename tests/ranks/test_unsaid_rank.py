@@ -103,15 +103,24 @@ JOB = """
 
     numbers = Dataset.range(4)
     found = [outcome(numbers), outcome(numbers, world_size=1), outcome(numbers, distributed=True)]
+    found.append(outcome(numbers.shuffle(), distributed=True, seed=5))
+    found.append(outcome(numbers.shuffle().map(int), distributed=True, seed=rank))
+    found.append(outcome(numbers.shuffle(2, seed=rank).map(int).map(int), distributed=True))
+    found.append(outcome(numbers.random_map(lambda x, rng: x), distributed=True, seed=rank))
     Loader(numbers.filter(bool).lanes(2), 0, distributed=True).state_dict(gather=True)  # A barrier.
     print(json.dumps(found))
 """
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
-def test_in_a_framework_with_no_launcher(framework, tmp_path):
-    for rank, (output, errors) in enumerate(start_ranks(2, script(tmp_path, JOB), framework)):
+def test_a_framework_tells_of_the_job_and_of_seeds_that_differ(framework, tmp_path):
+    ranks = []
+    for output, errors in start_ranks(2, script(tmp_path, JOB), framework):
         assert output.rstrip().endswith("]"), errors
-        unsaid, alone, shared = json.loads(output.splitlines()[-1])
-        assert "distributed=True" in unsaid and "world_size=1" in unsaid
-        assert (alone, shared) == ([0, 1, 2, 3], [rank, rank + 2])
+        ranks.append(json.loads(output.splitlines()[-1]))
+    unsaid, alone, shared, one_seed, own_seeds, own_op_seeds, no_shuffle = zip(*ranks)
+    assert all("distributed=True" in text and "world_size=1" in text for text in unsaid)
+    assert alone == ([0, 1, 2, 3],) * 2 and shared == no_shuffle == ([0, 2], [1, 3])
+    assert sorted(one_seed[0] + one_seed[1]) == [0, 1, 2, 3]
+    for outcomes in (own_seeds, own_op_seeds):
+        assert sum("Give all ranks the same seeds" in each for each in outcomes) == 1

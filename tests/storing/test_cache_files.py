@@ -59,7 +59,7 @@ def test_an_unfinished_cache_is_used_as_far_as_it_goes(tmp_path, calls):
 
 def test_ranks_write_it_once(tmp_path, calls):
     dataset = noisy(lambda n: calls(int(n))).cache(tmp_path / "c")
-    ranks = [Loader(dataset, 0, rank=rank, world_size=3) for rank in range(3)]
+    ranks = [Loader(dataset, 0, rank=rank, world_size=3, remainder="drop") for rank in range(3)]
     steps = list(zip(*ranks, strict=True))
     (folder,) = (tmp_path / "c").iterdir()
     written = {path: path.stat().st_mtime_ns for path in folder.glob("[!.]*")}

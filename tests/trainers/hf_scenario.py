@@ -3,7 +3,6 @@
 import os
 import random
 import sys
-import warnings
 from pathlib import Path
 
 import accelerate
@@ -17,7 +16,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 import mploader.hf
-from mploader import CheckpointError, Dataset, Loader
+from mploader import CheckpointError, Dataset, Error, Loader
 from mploader.torch import DataLoader
 from support.scenarios import check
 
@@ -213,11 +212,12 @@ def check_accelerate(name):
 
 
 def check_a_loader_without_a_rank():
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        for options in ({}, {"world_size": 1}, {"distributed": True}):
-            iter(Loader(Dataset.range(4), 0, **options))
-    assert ["was not told its rank" in str(each.message) for each in warned] == [True]
+    with pytest.raises(Error, match=r"mploader\.hf\.prepare"):
+        iter(Loader(Dataset.range(4), 0))
+    accelerator = accelerate.Accelerator(cpu=True)
+    for remainder, count in [(None, 3), ("drop", 2)]:
+        loader = Loader(Dataset.range(5), 0, remainder=remainder)
+        assert len(list(mploader.hf.prepare(accelerator, loader))) == count
 
 
 if __name__ == "__main__":

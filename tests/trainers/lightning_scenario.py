@@ -121,7 +121,13 @@ def runs():
     epochs, steps = {"max_epochs": 3}, {"max_steps": 8}
     if SIZE == 1:
         yield "drop-in, kept validation workers", "drop-in", "kept", epochs
-        for every, name in [(1, "indexed"), (2, "indexed"), (1, "lanes")]:
+        for every, name in [
+            (1, "indexed"),
+            (2, "indexed"),
+            (1, "lanes"),
+            (1, "drop-in"),
+            (2, "drop-in"),
+        ]:
             reloading = epochs | {"reload_dataloaders_every_n_epochs": every}
             yield f"{name}, reloaded every {every}", name, every == 2, reloading
     for name in LOADERS:

@@ -31,6 +31,8 @@ LIGHTNING_ALONE = [
     "indexed, reloaded every 1",
     "indexed, reloaded every 2",
     "lanes, reloaded every 1",
+    "drop-in, reloaded every 1",
+    "drop-in, reloaded every 2",
     *(
         f"{loader}, {way}"
         for loader in LIGHTNING_LOADERS
@@ -63,12 +65,14 @@ def test_a_resume_gives_the_batches_of_the_unbroken_run(scenario, name, shared_f
     scenario.verify(name, shared_folder)
 
 
-def test_a_lightning_job_that_does_not_use_us_gets_no_callback_and_no_import():
+def test_a_lightning_job_that_does_not_use_us_imports_nothing(tmp_path):
     source = """if True:
-        import sys, pytorch_lightning
-        names = lambda: [type(each).__name__ for each in pytorch_lightning.Trainer(logger=False).callbacks]
-        print("ExactResume" in names(), "mploader" in sys.modules)
-        import mploader
-        print("ExactResume" in names())
+        import pickle, sys, pytorch_lightning
+        from pytorch_lightning.demos.boring_classes import BoringModel
+        trainer = pytorch_lightning.Trainer(max_steps=2, logger=False, accelerator="cpu")
+        trainer.fit(BoringModel())
+        (ours,) = [each for each in trainer.callbacks if type(each).__name__ == "ExactResume"]
+        assert type(pickle.loads(pickle.dumps(ours))) is type(ours)
+        assert "mploader" not in sys.modules
     """
-    assert python("-c", source).stdout.split() == ["False", "False", "True"]
+    python("-c", source, cwd=tmp_path)
