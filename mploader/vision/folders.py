@@ -23,6 +23,6 @@ def find_images(root: Any, classes: Sequence[str] | None = None) -> Images:
     systems, listed, names = list_images(root, None, classes, EXTENSIONS)
     paths = [
         path if systems[owner].is_local else systems[owner].url_of(path)
-        for _, owner, path, _ in listed
+        for _, owner, path, *_ in listed
     ]
     return Images(paths, np.array([image.label for image in listed], np.int64), names)

@@ -101,7 +101,7 @@ class FileSample:
                 size, version, _ = (
                     Entry(os.path.getsize(path)) if system.is_local else stat(system, path)
                 )
-                file = File(system, path, size or 0, version=version)
+                file = File(system, path, size or 0, None, self.listing, version)
                 if (
                     file.size > _WORTH_A_DOWNLOAD_BYTES
                     and file.remote

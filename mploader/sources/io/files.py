@@ -38,15 +38,14 @@ class File:
 
     @property
     def remote(self) -> Remote | None:
-        return (
-            None
-            if self.system.is_local
-            else Remote(self.system, self.path, self.size, self.version)
-        )
+        if self.system.is_local:
+            return None
+        listing = self.listing if self.version is None else 0
+        return Remote(self.system, self.path, self.size, self.version, listing)
 
     @property
     def identity(self) -> str:
-        """Changes when the file does, and is the same in every job."""
+        """Changes when the file does, and is the same in every job if such a change can be seen."""
         if self.remote is not None:
             return self.remote.identity
         status = os.stat(self.path)

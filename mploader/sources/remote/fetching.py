@@ -1,7 +1,6 @@
 """The bytes of a remote file at any offset: from the network, through drops; or by way of the cache."""
 
 import logging
-import re
 import resource
 import weakref
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from mploader.sources.remote.access import Access, current
 from mploader.sources.remote.disk_cache import DiskCache, entry_name
 from mploader.sources.remote.file_system import FileSystem
+from mploader.sources.remote.identity import without_credentials, without_signature
 from mploader.sources.remote.retries import Changed, persisting
 from mploader.sources.remote.services import Body, Entry, service_of
 from mploader.terminal import printable
@@ -21,10 +21,6 @@ T = TypeVar("T")
 PIECE_BYTES = 1 << 20
 _PIECES_A_REQUEST = 16
 _WORTH_A_WARNING_BYTES = 1 << 24
-_SIGNING = re.compile(
-    r"(?i)(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy"
-    r"|key-pair-id|sig|s[eptvr]|spr|sk\w+)=[^&]*&?"
-)
 _streams: "weakref.WeakSet[Fetcher]" = weakref.WeakSet()
 _without_ranges: set[str] = set()
 
@@ -36,6 +32,8 @@ class Remote(NamedTuple):
     path: str
     size: int
     version: str | None
+    listing: int = 0
+    """Without a version, nothing says that it is the same file when it is found another time."""
 
     @property
     def url(self) -> str:
@@ -43,12 +41,9 @@ class Remote(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """The same in every job, whatever its credentials and however its URL was signed."""
-        options = self.system.options | (self.system.options.get("client_kwargs") or {})
-        place = [
-            options.get(key) for key in ("endpoint_url", "endpoint", "host", "port", "account_name")
-        ]
-        return entry_name(_SIGNING.sub("", self.url), place, self.size, self.version)
+        """The same in every job, whatever its credentials, if it has a version."""
+        place = self.system.args, without_credentials(self.system.options)
+        return entry_name(without_signature(self.url), place, self.size, self.version, self.listing)
 
     @property
     def host(self) -> str:
@@ -231,6 +226,7 @@ class CachedFetcher:
 
 
 def fetcher_for(file: Remote, access: Access, window: int) -> Fetcher | CachedFetcher:
-    if access.cache is not None and service_of(file.system).is_worth_caching:
+    is_known = file.version is not None or file.listing
+    if access.cache is not None and is_known and service_of(file.system).is_worth_caching:
         return CachedFetcher(file, access, access.cache, window)
     return Fetcher(file, access, window)

@@ -37,7 +37,7 @@ def from_image_folder(
         raise ValueError("upright needs decode=True; mploader.vision turns what it decodes upright")
     opener = require("PIL.Image", "pillow", "from_image_folder").open if decode else None
     systems, listed, _ = list_images(roots, options, classes, FOLDER_EXTENSIONS)
-    labels, owners, paths, sizes = zip(*listed, strict=True)
+    labels, owners, paths, sizes, versions = zip(*listed, strict=True)
     return ImageFolder(
         systems=systems,
         count=len(labels),
@@ -45,6 +45,7 @@ def from_image_folder(
         owners=np.array(owners, np.int32),
         paths=list(paths),
         sizes=np.array(sizes),
+        versions=[version or "" for version in versions] if any(versions) else [],
         files=fingerprint(sizes),
         listing=new_listing(),
         opener=opener,
@@ -62,6 +63,8 @@ class ImageFolder(IndexedSource, HasEvidence):
     paths: list[str]
     labels: Any
     sizes: Any
+    versions: list[str]
+    """Empty if no file has one."""
     files: str
     listing: int
     opener: Any
@@ -73,7 +76,9 @@ class ImageFolder(IndexedSource, HasEvidence):
         return Traits(costly=True) if self.systems[0].is_local else REMOTE_TRAITS
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"paths": packed_if_long(self.paths)}
+        return vars(self) | {
+            name: packed_if_long(vars(self)[name]) for name in ("paths", "versions")
+        }
 
     def _address(self, index: int) -> Address:
         return self.systems[self.owners[index]], self.paths[index]
@@ -87,11 +92,13 @@ class ImageFolder(IndexedSource, HasEvidence):
             "label": INT64,
         }
 
-    def _file(self, index: int) -> File:
-        return File(*self._address(index), int(self.sizes[index]))
+    def file(self, index: int) -> File:
+        version = self.versions[index] if len(self.versions) else None
+        size = int(self.sizes[index])
+        return File(*self._address(index), size, None, self.listing, version or None)
 
     def _fetch(self, index: int) -> bytes | Exception:
-        file = self._file(index)
+        file = self.file(index)
         try:
             return (
                 Path(file.path).read_bytes()
@@ -104,7 +111,7 @@ class ImageFolder(IndexedSource, HasEvidence):
     def _load(
         self, context: Context, fetched: dict[int, bytes | Exception], index: int
     ) -> dict[str, Any]:
-        with reaching(self._file(index)):
+        with reaching(self.file(index)):
             content = fetched[index] if index in fetched else self._fetch(index)
             if isinstance(content, Exception):
                 raise content
@@ -116,7 +123,7 @@ class ImageFolder(IndexedSource, HasEvidence):
         if self.upright is None and orientation != UPRIGHT:
             context.warn(
                 "EXIF",
-                f"{self._file(index)} has an EXIF rotation, which is not applied. Pass upright=True "
+                f"{self.file(index)} has an EXIF rotation, which is not applied. Pass upright=True "
                 "to apply it, or upright=False to keep the pixels as they are stored.",
             )
         return orientation.applied(pixels) if self.upright else pixels

@@ -10,6 +10,7 @@ from mploader.sources.io.damage import reaching
 from mploader.sources.io.globbing import match
 from mploader.sources.io.remote_glob import walk, with_sizes
 from mploader.sources.remote.file_system import FileSystem, Options
+from mploader.sources.remote.services import Entry
 from mploader.terminal import printable
 
 FOLDER_EXTENSIONS = (
@@ -37,6 +38,7 @@ class Listed(NamedTuple):
     owner: int
     path: str
     size: int
+    version: str | None
 
 
 def _is_hidden(name: str) -> bool:
@@ -50,23 +52,23 @@ def _is_image(path: str) -> bool:
     )
 
 
-def _walk(system: FileSystem, root: str) -> Iterator[tuple[str, dict[str, int]]]:
-    """Each folder that is not hidden, with the sizes of its images."""
+def _walk(system: FileSystem, root: str) -> Iterator[tuple[str, dict[str, Entry]]]:
+    """Each folder that is not hidden, with its images."""
     if system.is_local:
         yield from _walk_local(root, ())
         return
     entries = walk(system, root, lambda folder, _: not _is_hidden(os.path.basename(folder)))
-    folders: dict[str, dict[str, int]] = {root: {}}
+    folders: dict[str, dict[str, Entry]] = {root: {}}
     for path, entry in with_sizes(system, entries, _is_image).items():
         folder, _, name = path.rpartition("/")
         if entry.is_folder and not _is_hidden(name):
             folders.setdefault(path, {})
         elif _is_image(name):
-            folders.setdefault(folder, {})[name] = entry.size or 0
+            folders.setdefault(folder, {})[name] = entry
     yield from folders.items()
 
 
-def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict[str, int]]]:
+def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Entry]]]:
     """Follows links, as torchvision does and fsspec does not, but not in circles."""
     if (real := os.path.realpath(folder)) in above:
         return
@@ -75,7 +77,10 @@ def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict
     images = [entry for entry in entries if _is_image(entry.name) and not entry.is_dir()]
     yield (
         folder,
-        {entry.name: entry.stat(follow_symlinks=entry.is_file()).st_size for entry in images},
+        {
+            entry.name: Entry(entry.stat(follow_symlinks=entry.is_file()).st_size)
+            for entry in images
+        },
     )
     for entry in entries:
         if entry.is_dir():
@@ -87,18 +92,26 @@ def list_images(
 ) -> tuple[list[FileSystem], list[Listed], list[str]]:
     """The roots' file systems, the images by label, and the names of the classes."""
     found, systems = match(roots, options, "directory"), []
-    by_class: dict[str, list[tuple[int, str, int]]] = {}
+    by_class: dict[str, list[tuple[int, str, int, str | None]]] = {}
     passed_over: list[str] = []
     for url, system, root, _ in found:
         systems.append(system)
         with reaching(url):
             folders = sorted(_walk(system, root), key=lambda item: item[0])
-        for folder, sizes in folders:
-            names = sorted(name for name in sizes if name.lower().endswith(extensions))
+        for folder, entries in folders:
+            names = sorted(name for name in entries if name.lower().endswith(extensions))
             if label := folder.removeprefix(root).strip("/").partition("/")[0]:
                 images = by_class.setdefault(label, [])
-                images += [(len(systems) - 1, f"{folder}/{name}", sizes[name]) for name in names]
-                passed_over += sizes.keys() - names
+                images += [
+                    (
+                        len(systems) - 1,
+                        f"{folder}/{name}",
+                        entries[name].size or 0,
+                        entries[name].version,
+                    )
+                    for name in names
+                ]
+                passed_over += entries.keys() - names
             elif names and len(folders) > 1:
                 _warn(f"{len(names)} images in {url} are in no class folder, and are left out")
     if not by_class:
