@@ -35,7 +35,7 @@ from mploader.profiling.units import duration, rate
 from mploader.ranks import store_writing
 from mploader.sharing import control
 from mploader.sources.formats.store.folder import Folder
-from mploader.storing import COMPRESSIONS
+from mploader.storing import COMPRESSIONS, ON_CHANGE
 from mploader.terminal import printable
 
 
@@ -173,7 +173,15 @@ def show_elements(target: str, count: int, html: Path | None) -> None:
 @click.argument("path")
 @workers_option
 @click.option("--compression", type=click.Choice(COMPRESSIONS), help="Default: none.")
-def save(target: str, path: str, workers: int | str | None, compression: str | None) -> None:
+@click.option(
+    "--on-change",
+    type=click.Choice(ON_CHANGE),
+    default="refuse",
+    help="What to do with an unfinished store that other functions or data began. Default: refuse.",
+)
+def save(
+    target: str, path: str, workers: int | str | None, compression: str | None, on_change: str
+) -> None:
     """Write TARGET's elements to a store. Run again after a kill, it goes on."""
     with targets.load(target, workers) as loader:
         session, root = session_of(loader), root_of(loader)
@@ -182,7 +190,13 @@ def save(target: str, path: str, workers: int | str | None, compression: str | N
         raise click.UsageError("name a folder for PATH, and a TARGET that ends: leave out repeat()")
     with progress_bar(root.cardinality if root.cardinality >= 0 else None) as update:
         count = store_writing.save(
-            root, Folder.at(path, None), session.size.choice, settings, compression, update
+            root,
+            Folder.at(path, None),
+            session.size.choice,
+            settings,
+            compression,
+            on_change,
+            update,
         )
     took = duration(time.perf_counter() - began)
     click.echo(f"Saved {count:,} elements in {took}. Read them with Dataset.load({path!r}).")

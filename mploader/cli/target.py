@@ -6,6 +6,7 @@ import os
 import sys
 import types
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import cloudpickle
 
 from mploader.dataset import Dataset
 from mploader.loader import Loader, as_first_rank, settle_rank
-from mploader.sources.formats.store.folder import Folder, part_name
+from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name
 from mploader.sources.io.damage import reaching
 from mploader.sources.io.globbing import files_under
 
@@ -116,8 +117,8 @@ def _data(path: str) -> Dataset:
 
 def _source_of_folder(path: str) -> Callable[[str], Dataset]:
     with reaching(folder := Folder.at(path, None)):
-        if folder.manifest() is not None:
-            return Dataset.load
+        if folder.file(MANIFEST) is not None:
+            return partial(Dataset.load, stand_ins=True)  # No code of the user's has run.
     if ".parquet" in Path(path.lower()).suffixes:
         return Dataset.from_parquet
     files = [found.path for found in files_under(path, None) or ()]

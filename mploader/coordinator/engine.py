@@ -10,6 +10,7 @@ from mploader.coordinator.autoscaler import PoolSize
 from mploader.coordinator.counters import Counters
 from mploader.coordinator.driver import Driver
 from mploader.coordinator.pools import Settings, cluster_cores, open_pool
+from mploader.coordinator.sent_values import SentValues
 from mploader.delivery.consumer_counters import ConsumerCounters
 from mploader.delivery.feed import Feed
 from mploader.delivery.inline import InlineFeed
@@ -34,12 +35,16 @@ class Engine:
         self.on_close: list[Callable[[], None]] = []
         self.last_epoch: int | None = None
         self.closed = False
+        self._sent = SentValues(root, settings, self.counters.ops)
         self._driver: Driver | None = None
         self._feed: Feed | None = None
         self._lock = threading.RLock()
         _engines.add(self)
 
     def deliver(self, epoch: int, position: Position) -> Delivery:
+        with self._lock:
+            if self._driver is not None and self._sent.have_changed():
+                self._stop()  # With any epoch that it has started early.
         if self.settings.output is not None:
             self.settings.output.begin_epoch()
         return Delivery(partial(self._open, epoch), position, self.consumer, self.settings.output)
@@ -48,6 +53,7 @@ class Engine:
         with self._lock:
             driver, settings = self._start(), self.settings
             if driver is None:
+                self._sent.note_no_workers()
                 plain = settings.torch_like_inline
                 execution = Execution(limits=Limits(one_at_a_time=plain), copies_objects=not plain)
                 context = Context.of_epoch(settings.seed, epoch, self.counters.ops, execution)
@@ -65,9 +71,11 @@ class Engine:
         if self._driver is not None and self._driver.error is not None:
             self._stop()
         if self.size.workers and self._driver is None:
+            program = self._sent.program()
             with interrupts_deferred():
-                pool = open_pool(self.root, self.settings)
+                pool = open_pool(program, self.settings)
                 self._driver = Driver(self.root, pool, self.counters, self.size, self.settings)
+            self._sent.note_sent()
         return self._driver
 
     def check_resizable(self) -> None:

@@ -28,6 +28,8 @@ class Settings:
     torch_like_inline: bool = False
     """Whether, with no workers, an element is made only when it is asked for, and is not copied."""
     resizable: bool = True
+    follows_changes: bool = True
+    """Whether a value that the program changes between epochs is sent to the workers anew."""
     access: Access = field(default_factory=Access.of)
 
 
@@ -47,8 +49,7 @@ def cluster_cores(settings: Settings) -> float | None:
         raise Error("found no Ray cluster; call ray.init() first, or set RAY_ADDRESS") from None
 
 
-def open_pool(root: Node, settings: Settings) -> Pool:
-    program = Program(root, settings.worker_init, settings.access)
+def open_pool(program: Program, settings: Settings) -> Pool:
     try:
         if settings.backend == "ray":
             from mploader_workers.pools.ray_actors import RayPool
@@ -61,7 +62,7 @@ def open_pool(root: Node, settings: Settings) -> Pool:
     except OSError:
         raise
     except Exception as error:
-        culprit = _unpicklable_part(root, settings)
+        culprit = _unpicklable_part(program.nodes[-1], settings)
         if culprit is None:
             raise
         raise PicklingError(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mploader.columns.convert import to_columns
 from mploader.columns.copying import own_objects
@@ -25,12 +25,16 @@ from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.kernel import Chain
 from mploader.graph.lane import Lane
-from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
+from mploader.graph.node import MAX_LENGTH, Identity, Node, indices_of, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
+from mploader.ops.cache import set_cache_keys
 from mploader.sources.remote.access import Access
 from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized
+
+if TYPE_CHECKING:
+    from mploader.store.module_variables import Variable
 
 TRANSPORT = "(sending results)"
 
@@ -95,12 +99,18 @@ class Program:
     """The job that workers run: a pipeline, of which they are sent splits."""
 
     def __init__(
-        self, root: Node, worker_init: Callable[[int], object] | None, access: Access
+        self,
+        root: Node,
+        worker_init: Callable[[int], object] | None,
+        access: Access,
+        cache_keys: dict[Identity, str],
+        variables: list[Variable],
     ) -> None:
         self.nodes: list[Any] = list(walk(root))  # Inputs first, so pickling does not go deep.
         self._recursion_limit = sys.getrecursionlimit()
         self._worker_init = worker_init
         self.access = access
+        self._cache_keys, self._variables = cache_keys, variables
 
     @staticmethod
     def reduce(value: Any) -> Any:
@@ -110,11 +120,14 @@ class Program:
     def start(self, index: int, heartbeat: Any) -> None:
         sys.setrecursionlimit(self._recursion_limit)
         self.ops = number_ops(self.nodes[-1])
+        set_cache_keys(self.nodes[-1], self.ops, self._cache_keys)
         self.clock = OpClock(Heartbeat(heartbeat))
         self.clock.heartbeat.claim_process()
         self.transport = OpTimer(TRANSPORT)
         self.access = copy.copy(self.access)  # Without the counts that a fork has inherited.
         self.access.claim_thread()
+        for variable in self._variables:
+            variable.restore()
         if self._worker_init is not None:
             self._worker_init(index)
 

@@ -13,7 +13,8 @@ from mploader.columns.convert import to_columns
 from mploader.columns.copying import own_objects
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
-from mploader.graph.node import Stream, Traits
+from mploader.graph.node import Identity, Node, Stream, Traits, walk
+from mploader.graph.numbering import Ops
 from mploader.graph.saving.position_shapes import COUNT
 
 
@@ -27,6 +28,9 @@ class Kept(Protocol):
 
     def starting_at(self, start: int) -> Chunk:
         """None of them, if it turns out to have fewer than it said."""
+
+    def expect(self) -> None:
+        """The input is about to be read, and `offer` or `finish` will follow."""
 
     def offer(self, chunk: Chunk, start: int) -> None: ...
 
@@ -48,6 +52,9 @@ class _Prefix:
     @property
     def count(self) -> int:
         return self._ends[-1] if self._ends else 0
+
+    def expect(self) -> None:
+        pass
 
     def offer(self, chunk: Chunk, start: int) -> None:
         """Keeps the chunk if it is the next. A failure is not kept, since it may not recur."""
@@ -76,6 +83,13 @@ def copied(chunk: Chunk) -> Chunk:
 class _Prefixes(dict[Any, _Prefix]):
     """Each process has its own."""
 
+    _made_by: object = None
+
+    def keep_if_made_by(self, content_key: object) -> None:
+        if content_key != self._made_by:
+            self.clear()
+            self._made_by = content_key
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _Prefixes, ()
 
@@ -85,6 +99,9 @@ class Caching(Stream):
 
     kind = "cache"
     traits = Traits(keeps_elements=True, keeps_length=True)
+
+    key: Any = None
+    """The user's stand-in for the functions before it."""
 
     def kept(self, context: Context, key: tuple[int, ...]) -> Kept:
         """`key` has all that the first epoch of one input depends on."""
@@ -113,11 +130,20 @@ class Caching(Stream):
             if kept.complete:
                 return
             with context.at_first_epoch().read(self.input, start()) as reader:
+                kept.expect()
                 while chunk := (yield from reader.read()):
                     kept.offer(chunk, count)
                     yield placed(chunk)
                     count += len(chunk)
+                    kept.expect()
             kept.finish(count)
+
+
+def set_cache_keys(root: Node, ops: Ops, keys: dict[Identity, str]) -> None:
+    """Gives caches on disk their content keys. One that is given none takes its own."""
+    for node in walk(root):
+        if isinstance(node, Caching):
+            ops[node.identity].memo["key"] = keys.get(node.identity)
 
 
 class Cache(Caching):

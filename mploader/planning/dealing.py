@@ -1,11 +1,9 @@
 """The pass behind `lanes`: dealing out each source, and refusing what lanes would get wrong."""
 
-import dataclasses
 import functools
 
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Identity, IndexedSource, Node, has_lanes, walk, with_inputs
-from mploader.ops.cache_files import FileCache
 from mploader.ops.flat_map import FlatMap
 from mploader.ops.interleave import Interleave
 from mploader.ops.lane_share import LaneRows, LaneShare
@@ -42,8 +40,6 @@ def in_lanes(root: Node, count: int, name: str | None) -> Node:
         if isinstance(node, FromGenerator):
             return LaneRows(inputs=(node,), step=count)
         _check_op(node)
-        if isinstance(node, FileCache):
-            node = dataclasses.replace(node, in_lanes=True)
         expanded_by = node if isinstance(node, (FlatMap, Interleave)) else expanded_by
         # A mixture's choices and the numbers of `enumerate` are whole in every lane.
         whole = int(isinstance(node, StreamMix) or _is_enumerate(node))

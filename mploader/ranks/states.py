@@ -73,6 +73,8 @@ def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]
 class Checkpoints:
     """Writes and reads the states of one pipeline. With `pads`, its positions are `Padded`."""
 
+    compares_files = True
+
     def __init__(self, root: Node, seed: int, pads: bool) -> None:
         self._root, self._identity, self._pads = root, PipelineIdentity(root), pads
         # The seed is text, because many JSON readers round integers past 2**53.
@@ -124,7 +126,7 @@ class Checkpoints:
                 f"the state is from a loader with a different seed: pass seed={fields['seed']} "
                 f"instead of {self._seed}"
             )
-        if evidence is not None:
+        if evidence is not None and self.compares_files:
             check_evidence(self._identity.evidence, evidence)
         return Checked(position, earlier, first_differences(self._schedules, schedules), resized)
 

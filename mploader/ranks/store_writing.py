@@ -1,7 +1,7 @@
 """`Dataset.save`: running a dataset on workers, into a store."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from mploader.columns.types import Column
@@ -10,16 +10,26 @@ from mploader.delivery.iterator import Elements
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Chunk, Position
 from mploader.graph.node import Node, is_endless
-from mploader.ops.content_key import content_key
 from mploader.ops.whole_chunks import WholeChunks
 from mploader.planning.rank_pushdown import Share
 from mploader.planning.record_indexing import make_scans
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
-from mploader.sources.formats.store.folder import MANIFEST, Folder, is_part, part_name
+from mploader.sources.formats.store.folder import (
+    MANIFEST,
+    Folder,
+    is_part,
+    part_name,
+    sealed,
+    unsealed,
+)
 from mploader.sources.formats.store.part import Part
 from mploader.sources.formats.store.writer import Writer, sound_parts
-from mploader.sources.io.damage import require
+from mploader.sources.io.damage import Damage, require
+from mploader.store.content_key import OpKey, difference, op_keys
+
+_CONTENT_KEY = ".content-key"
+"""Apart from the elements, so that the same elements give the same files."""
 
 
 def save(
@@ -28,6 +38,7 @@ def save(
     workers: int | None,
     settings: Settings,
     compression: str | None,
+    on_change: str,
     progress: Callable[[int], None] = lambda count: None,
 ) -> int:
     """Returns the number of elements. This process writes, so workers need not see the folder."""
@@ -37,10 +48,10 @@ def save(
     with settings.access.in_use():
         _check_free(folder)
         make_scans(root)
-        own, key = RankPipeline(root, settings.seed, Share(), None), content_key(root)
+        own, keys = RankPipeline(root, settings.seed, Share(), None), op_keys(root)
 
         def content(chunk: Chunk) -> tuple[Column, dict[str, Any]]:
-            return chunk.column, {"state": own.checkpoints.save(0, chunk.end()()), "content": key}
+            return chunk.column, {"state": own.checkpoints.save(0, chunk.end()())}
 
         with folder.writing() as is_ours:
             if not is_ours:
@@ -49,12 +60,16 @@ def save(
                 )
             _check_free(folder)
             done = list(sound_parts(files := folder.files()))
-            start = _position_after(done[-1][1], own, key, folder) if done else None
+            start = _position_after(done[-1][1], own, folder) if done else None
+            if done and on_change == "refuse":
+                _check_unchanged(folder, keys)
             for name in files.keys() - map(part_name, range(len(done))):
                 folder.remove(name)
+            folder.write(_CONTENT_KEY, sealed({"ops": keys}))
             writer = Writer(folder, done, compression, content)
             progress(count := writer.count)
-            with closing(Session(WholeChunks(inputs=(own.root,)), workers, settings)) as session:
+            session = Session(WholeChunks(inputs=(own.root,)), workers, settings)
+            with closing(session), _refusing_misfits(folder):
                 session.stop_after(0)
                 for chunk in Elements(session.start_epoch(0, start), session):
                     writer.add(chunk)
@@ -73,17 +88,37 @@ def _check_free(folder: Folder) -> None:
         )
 
 
-def _position_after(part: Part, own: RankPipeline, key: str, folder: Folder) -> Position:
-    state = part.extra.get("state", {})
+@contextmanager
+def _refusing_misfits(folder: Folder) -> Iterator[None]:
+    """A place inside a file that was rewritten is found to be void only when it is opened."""
     try:
-        position = own.checkpoints.load(state)[1]
-        if state["fingerprint"] != own.checkpoints.fingerprint:
-            raise CheckpointError("its batches had another size")
-        if part.extra["content"] != key:
-            raise CheckpointError("its padding values, or its data in memory, were others")
+        yield
     except CheckpointError as error:
         raise StoreExists(
             f"{folder} holds an unfinished store of something else; delete it, or choose another "
             f"path ({error})"
         ) from None
+
+
+def _position_after(part: Part, own: RankPipeline, folder: Folder) -> Position:
+    state = part.extra.get("state", {})
+    # The content key compares them, and `on_change` may waive that.
+    own.checkpoints.compares_files = False
+    with _refusing_misfits(folder):
+        position = own.checkpoints.load(state)[1]
+        if state["fingerprint"] != own.checkpoints.fingerprint:
+            raise CheckpointError("its batches had another size")
     return position
+
+
+def _check_unchanged(folder: Folder, keys: list[OpKey]) -> None:
+    change: str | None = "it has no record of the functions and data that began it"
+    if (file := folder.file(_CONTENT_KEY)) is not None:
+        with suppress(Damage), file.raw() as stream:
+            change = difference([OpKey(*each) for each in unsealed(stream.read())["ops"]], keys)
+    if change is not None:
+        raise StoreExists(
+            f"{folder} holds an unfinished store, and to finish it could mix old elements with new "
+            f"ones: {change}. Delete it to start again; or, if the elements so far are still right, "
+            'pass on_change="continue" (to the command, --on-change continue).'
+        )

@@ -6,7 +6,9 @@ from typing import Any
 from mploader.graph.node import Node, Traits
 from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.file_sample import FileSample
+from mploader.sources.io.files import File
 from mploader.sources.io.globbing import match, new_listing
+from mploader.sources.io.remote_glob import Found
 from mploader.sources.memory.from_tensors import FromTensorSlices
 from mploader.sources.remote.file_system import FileSystem, Options
 
@@ -16,6 +18,8 @@ class FileList(FromTensorSlices, HasEvidence):
 
     options: Options
     listing: int
+    remote_identities: list[str | None]
+    """For each path, unless all are local."""
 
     @cached_property
     def traits(self) -> Traits:
@@ -35,7 +39,20 @@ class FileList(FromTensorSlices, HasEvidence):
 
 
 def list_files(patterns: Any, options: Options, name: str) -> Node:
-    paths = sorted({found.url for found in match(patterns, options)})
+    found, listing = {each.url: each for each in match(patterns, options)}, new_listing()
+    paths = sorted(found)
+    is_remote = any("://" in path for path in paths)
     return FileList(
-        tensors=paths, count=len(paths), options=options, listing=new_listing(), name=name
+        tensors=paths,
+        count=len(paths),
+        options=options,
+        listing=listing,
+        remote_identities=[_identity(found[path], listing) for path in paths if is_remote],
+        name=name,
     )
+
+
+def _identity(found: Found, listing: int) -> str | None:
+    size, version, _ = found.entry
+    remote = File(found.system, found.path, size or 0, None, listing, version).remote
+    return remote and remote.identity

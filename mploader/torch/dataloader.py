@@ -154,6 +154,7 @@ def _start(loader: DataLoader[Any], count: int | None, seed: int) -> _Running:
         start_method="fork" if forks else "forkserver",
         output=_output(loader),
         torch_like_inline=True,
+        follows_changes=False,  # As in torch, persistent workers keep their copy of the dataset.
         resizable=not isinstance(loader.dataset, data.IterableDataset),
         name=type(loader.dataset).__name__,
     )

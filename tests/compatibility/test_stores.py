@@ -36,7 +36,9 @@ def test_a_store_of_format_1_in_several_parts_opens_whole():
 def test_an_unfinished_store_of_format_1_goes_on(tmp_path):
     first = shutil.copytree(FOLDER / "1-unfinished", tmp_path / "store") / "part-000000.arrow"
     inode = first.stat().st_ino
-    NUMBERS.save(first.parent, workers=0)
+    with pytest.raises(FileExistsError, match="no record of the functions"):
+        NUMBERS.save(first.parent, workers=0)
+    NUMBERS.save(first.parent, workers=0, on_change="continue")
     assert list(Dataset.load(first.parent)) == list(NUMBERS) and first.stat().st_ino == inode
 
 
@@ -50,9 +52,10 @@ def cached(fn, folder):
     )
 
 
-def test_a_cache_of_format_1_is_found(tmp_path):
+def test_a_cache_that_says_nothing_of_its_functions_is_passed_over(tmp_path):
     folder = shutil.copytree(FOLDER / "1-cache", tmp_path / "cache")
-    assert list(cached(lambda n: 1 / 0, folder)) == list(cached(int, None))
+    assert list(cached(float, folder)) == list(cached(float, None))
+    assert len(list(folder.iterdir())) == 2
 
 
 if __name__ == "__main__":
@@ -65,6 +68,5 @@ if __name__ == "__main__":
         NUMBERS.save(unfinished, workers=0)
         for name in ("manifest.json", "part-000001.arrow", "part-000002.arrow"):
             (unfinished / name).unlink()
-    list(cached(int, FOLDER / "1-cache"))
-    for lock in FOLDER.rglob(".lock"):
+    for lock in [*FOLDER.rglob(".lock"), *FOLDER.rglob(".content-key")]:
         lock.unlink()

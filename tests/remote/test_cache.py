@@ -1,6 +1,7 @@
 """The cache on disk."""
 
 import os
+import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +61,66 @@ def test_it_survives_damage_and_a_remote_file_that_changes(scratch, tmp_path):
         assert lines() == ["old"]
     (scratch.folder / "a").write_text("new")
     assert lines() == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("query", "is_same"),
+    [
+        ("X-Amz-Date={0}&X-Amz-Signature={0}&x=1", True),
+        ("X-Goog-Date={0}&X-Goog-Signature={0}", True),
+        ("Expires={0}&Signature={0}&Key-Pair-Id={0}", True),
+        ("sv={0}&se={0}&skoid={0}&sig={0}", True),
+        *((f"{name}={{0}}", False) for name in ["skip", "sku", "st", "policy", "x-amz-part"]),
+        *((f"{name}={{0}}&sig=1", False) for name in ["skip", "snapshot", "expires"]),
+        ("versionId={0}&X-Amz-Signature=1", False),
+    ],
+)
+def test_only_a_signature_is_left_out_of_a_url(query, is_same, scratch, tmp_path):
+    (scratch.folder / "a").write_text("line")
+    for value in (1, 2):
+        scratch.take_log()
+        dataset = Dataset.from_text(f"{scratch.url}/a?{query.format(value)}")
+        assert list(iter(Loader(dataset, 0, cache_dir=tmp_path))) == ["line"]
+    assert scratch.take_log()[0] == (not is_same)
+
+
+def test_options_that_may_choose_the_content_count_and_credentials_do_not(scratch, tmp_path):
+    (scratch.folder / "a").write_text("line")
+    fetched = []
+    for page, token in [(1, "a"), (1, "b"), (2, "b")]:
+        options = {"params": {"page": page}, "headers": {"Authorization": token}}
+        dataset = Dataset.from_text(f"{scratch.url}/a", storage_options=options)
+        list(iter(Loader(dataset, 0, cache_dir=tmp_path)))
+        fetched.append(scratch.take_log()[0])
+    assert fetched == [1, 0, 1]
+
+
+@pytest.mark.parametrize("has_etag", [True, False])
+@pytest.mark.parametrize("kind", ["text", "images", "store", "listed"])
+def test_neither_cache_hides_a_change_that_keeps_the_size(
+    kind, has_etag, scratch, tmp_path, monkeypatch
+):
+    if not has_etag:
+        monkeypatch.setattr("support.server.etag", lambda path: "")
+    folder, url = scratch.folder / "data", f"{scratch.url}/data"
+    for word in ("old", "new"):
+        shutil.rmtree(folder, ignore_errors=True)
+        if kind == "store":
+            Dataset.from_source([word]).save(folder, workers=0)
+            dataset = Dataset.load(url)
+        else:
+            (folder / "cat").mkdir(parents=True)
+            (folder / "cat/a.png").write_text(word)
+            dataset = Dataset.from_text(f"{url}/cat/a.png")
+        if kind == "images":
+            dataset = Dataset.from_image_folder(f"{url}/", decode=False)
+            dataset = dataset.map(lambda row: row["image"].decode())
+        if kind == "listed":
+            dataset = Dataset.list_files(f"{url}/cat/a.png").flat_map(Dataset.from_text)
+        with Loader(dataset.cache(tmp_path / "kept"), 0, cache_dir=tmp_path) as loader:
+            assert list(iter(loader)) == [word]
+            scratch.take_log()
+            assert list(iter(loader)) == [word] and not scratch.take_log()[0]
 
 
 COUNT = """

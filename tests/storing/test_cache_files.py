@@ -103,7 +103,6 @@ def test_a_failure_is_not_kept_and_later_errors_name_the_line(tmp_path):
     assert list(dataset.ignore_errors()) == [1, 2]
     divisors["0"] = 0
     assert list(dataset) == [1, 0, 2]
-    divisors.clear()
     with pytest.raises(ZeroDivisionError) as caught:
         list(dataset.map(lambda n: 1 // n))
     assert "a.txt, line 2" in "".join(getattr(caught.value, "__notes__", [str(caught.value)]))

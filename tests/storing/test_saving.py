@@ -98,8 +98,59 @@ def test_an_unfinished_store_does_not_go_on_with_other_padding(tmp_path):
     packed = lambda value: Dataset.range(600).batch(1).pack(1, padding_values=value)
     packed(0).save(tmp_path, workers=0)
     (tmp_path / "manifest.json").unlink()
-    with pytest.raises(FileExistsError, match="padding values"):
+    with pytest.raises(FileExistsError, match="the arguments or the data of pack"):
         packed(-100).save(tmp_path, workers=0)
+
+
+def unfinished(dataset, folder):
+    dataset.save(folder, workers=0)
+    for path in [folder / "manifest.json", *sorted(folder.glob("*.arrow"))[1:]]:
+        path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("function", r"the function of map\(<lambda>\)"),
+        ("value", r"the function of map\(<lambda>\)"),
+        ("file", "a file of from_text"),
+    ],
+)
+def test_a_change_is_named_and_may_be_waived(change, words, tmp_path):
+    text, folder, suffix = tmp_path / "a.txt", tmp_path / "store", [""]
+    text.write_text("a\n" * 6000)
+    unfinished(dataset := Dataset.from_text(text).map(lambda line: line + suffix[0]), folder)
+    if change == "function":
+        dataset = Dataset.from_text(text).map(lambda line: line.upper())
+    elif change == "value":
+        suffix[0] = "!"
+    else:
+        text.write_text("b\n" * 6000)
+        with pytest.raises(FileExistsError, match=r"something else.*other content"):
+            dataset.save(folder, workers=0, on_change="continue")
+        text.write_text("a\n" * 3000 + "b\n" + "a\n" * 2999)
+    with pytest.raises(FileExistsError, match=f'{words}.*on_change="continue"'):
+        dataset.save(folder, workers=0)
+    dataset.save(folder, workers=0, on_change="continue")
+    assert list(Dataset.load(folder)) == ["a"] * 256 + list(dataset)[256:]
+
+
+def test_what_cannot_be_hashed_is_saved_but_goes_on_only_when_told_to(tmp_path):
+    with open(__file__) as file:
+        unfinished(dataset := Dataset.range(600).map(lambda n: file and n), tmp_path)
+        with pytest.raises(FileExistsError, match="TextIOWrapper, which cannot be hashed"):
+            dataset.save(tmp_path, workers=0)
+        dataset.save(tmp_path, workers=0, on_change="continue")
+    assert list(Dataset.load(tmp_path)) == list(range(600))
+
+
+def test_the_command_goes_on_after_an_edit_only_when_told_to(tmp_path):
+    script(tmp_path, JOB, "job.py")
+    command = ["-m", "mploader", "save", "job.py:dataset", "out", "--workers", "0"]
+    python(*command, cwd=tmp_path, env=os.environ | {"KILL": "1"}, check=False)
+    script(tmp_path, JOB.replace("900", "901"), "job.py")
+    assert "map(make)" in python(*command, cwd=tmp_path, check=False).stderr
+    assert "Saved 1,500" in python(*command, "--on-change", "continue", cwd=tmp_path).stdout
 
 
 def test_refusals(tmp_path):
@@ -207,6 +258,6 @@ def test_saving_and_caching_on_s3(monkeypatch):
             rows(1).save("s3://bucket/a b/store", storage_options=options)
         for value in (1, 2):
             made = Dataset.range(3).map(lambda _, value=value: value)
-            assert list(made.cache("s3://bucket/cache", storage_options=options)) == [1] * 3
+            assert list(made.cache("s3://bucket/cache", storage_options=options)) == [value] * 3
     finally:
         server.stop()

@@ -9,7 +9,7 @@ import pytest
 import torch
 from transformers import BatchEncoding
 
-from mploader import Dataset, Error
+from mploader import Dataset, Error, SourceError
 from support import exact, python, read, script
 from support.stored import KINDS, everything
 
@@ -88,7 +88,7 @@ def test_nesting_has_a_limit(tmp_path):
         saved(tmp_path, [value])
 
 
-def test_a_class_that_is_not_defined_gets_a_stand_in_and_is_not_imported(tmp_path):
+def test_a_class_that_is_not_defined_is_refused_or_stood_in_for_and_is_not_imported(tmp_path):
     script(
         tmp_path,
         "import collections; print('imported'); P = collections.namedtuple('P', 'x')",
@@ -96,6 +96,10 @@ def test_a_class_that_is_not_defined_gets_a_stand_in_and_is_not_imported(tmp_pat
     )
     save = "import m, mploader; mploader.Dataset.from_source([m.P(1)]).save('s', workers=0)"
     python("-c", save, cwd=tmp_path)
-    load = "import mploader as m; print(*m.Loader(m.Dataset.load('s'), 1))"
-    result = python("-c", load, cwd=tmp_path)
-    assert result.stdout == "P(x=1)\n" and "stand-in" in result.stderr
+    with pytest.raises(SourceError, match=r"m\.P\(x\), which is not defined.*stand_ins=True"):
+        Dataset.load(tmp_path / "s")
+    Dataset.load(tmp_path / "s", stand_ins=True).save(tmp_path / "again", workers=1)
+    assert repr(list(Dataset.load(tmp_path / "again", stand_ins=True))) == "[P(x=1)]"
+    with pytest.raises(SourceError, match=r"m\.P\(x\)"):
+        Dataset.load(tmp_path / "again")
+    assert "imported" not in python("-m", "mploader", "show", "s", cwd=tmp_path).stdout

@@ -4,7 +4,7 @@ import functools
 import os
 from bisect import bisect_right
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,14 @@ class _Whole:
         return np.memmap, self._arguments
 
 
+class Location(NamedTuple):
+    """Of an array's first byte."""
+
+    path: str
+    offset: int
+    writable: bool
+
+
 class MappedFiles:
     def __init__(self) -> None:
         self._whole = functools.cache(_Whole)
@@ -33,24 +41,28 @@ class MappedFiles:
         return system.file_mappings()
 
     def reduce(self, array: Any) -> Any:
+        if (found := self.locate(array)) is None:
+            return NotImplemented
+        layout = array.shape, array.dtype, found.offset, array.strides
+        return _view, (self._whole(found.path, found.writable), type(array), *layout)
+
+    def locate(self, array: Any) -> Location | None:
         if (
             type(array) not in (np.ndarray, np.memmap, np.recarray)
             or array.flags.owndata
             or not array.size
         ):
-            return NotImplemented
+            return None
         address = array.ctypes.data
         mappings = self._mappings or _numpy_mapping(array)
         row = bisect_right(mappings, address, key=lambda mapping: mapping.start) - 1
         if row < 0 or address >= (mapping := mappings[row]).stop:
-            return NotImplemented
+            return None
         # A private mapping may have been written to. Small ones are a library's constants.
         private = not mapping.shared and (mapping.writable or array.nbytes < _PRIVATE_FROM_BYTES)
         if private or not os.path.isfile(mapping.path):
-            return NotImplemented
-        offset = mapping.offset + address - mapping.start
-        layout = array.shape, array.dtype, offset, array.strides
-        return _view, (self._whole(mapping.path, mapping.writable), type(array), *layout)
+            return None
+        return Location(mapping.path, mapping.offset + address - mapping.start, mapping.writable)
 
 
 def _numpy_mapping(array: Any) -> list[FileMapping]:

@@ -63,7 +63,7 @@ class Selection:
     def __init__(self, wanted: Wanted, stored: Any, partitions: Any) -> None:
         import pyarrow
 
-        self._arrays = wanted.arrays
+        self._arrays, self._wanted = wanted.arrays, wanted
         own = set(stored.names)
         extra = [field for field in partitions.schema if field.name not in own]
         self._partitions = {field.name: partitions.column(field.name) for field in extra}
@@ -84,6 +84,11 @@ class Selection:
         self.stored_names = [name for name in needed if name in own]
         self.tests_rows = not own.isdisjoint(self._tested)
         """Whether the filter looks at more than partitions."""
+
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """All that decides its elements, apart from the files."""
+        return self._wanted, {name: each.to_pylist() for name, each in self._partitions.items()}
 
     @property
     def schema(self) -> dict[str, Any]:

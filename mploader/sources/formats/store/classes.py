@@ -2,13 +2,11 @@
 
 import dataclasses
 import functools
-import warnings
 from collections import OrderedDict, namedtuple
 from typing import Any
 
 from mploader.elements.ragged import Ragged
 from mploader.elements.structure import Layout
-from mploader.terminal import printable
 
 Classes = dict[str, type]
 
@@ -19,6 +17,7 @@ _PLAIN: Classes = {
     "list": list,
     "Ragged": Ragged,
 }
+_stand_ins: set[type] = set()
 
 
 def class_name(layout: Layout) -> str:
@@ -40,10 +39,17 @@ def names_in(form: Any) -> set[str]:
     return set().union(*map(names_in, form))
 
 
-def class_called(name: str, known: Classes) -> type:
-    """One that this process has defined, or else a stand-in with the same name and fields."""
+class UndefinedClass(LookupError):
+    """Its text describes the class."""
+
+
+def class_called(name: str, known: Classes, stand_in: bool = False) -> type:
+    """One that this process has defined, or else a `stand_in` with the same name and fields."""
     if name not in known:
-        known[name] = _PLAIN.get(name) or _defined(name) or _stand_in(name)
+        if (found := _PLAIN.get(name) or _defined(name)) is None and not stand_in:
+            _, module, qualified, *fields = name.split(" ")
+            raise UndefinedClass(f"{module}.{qualified}({', '.join(fields)}), which is not defined")
+        known[name] = found or _stand_in(name)
     return known[name]
 
 
@@ -58,6 +64,7 @@ def _defined(name: str) -> type | None:
         if (
             f" {type.__getattribute__(kind, '__qualname__')} " in f"{name} "
             and _name_of(kind) == name
+            and kind not in _stand_ins
         ):
             found = kind
     return found
@@ -74,14 +81,13 @@ def _name_of(kind: type) -> str | None:
 @functools.cache
 def _stand_in(name: str) -> type:
     family, module, qualified, *fields = name.split(" ")
-    warnings.warn(
-        printable(
-            f"the store holds {module}.{qualified}, which is not defined here with those fields, so a "
-            "stand-in takes its place; define or import it before you load the store"
-        ),
-        stacklevel=2,
-    )
     short = qualified.rpartition(".")[2]
-    if family == "namedtuple":
-        return namedtuple(short, fields, rename=True)
-    return dataclasses.make_dataclass(short, fields)
+    kind: type = (
+        namedtuple(short, fields, rename=True)
+        if family == "namedtuple"
+        else dataclasses.make_dataclass(short, fields)
+    )
+    # Saved again, its elements then name the real class.
+    kind.__module__, kind.__qualname__ = module, qualified
+    _stand_ins.add(kind)
+    return kind

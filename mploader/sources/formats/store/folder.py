@@ -83,18 +83,20 @@ class Folder:
             if not name.startswith(".")
         }
 
-    def manifest(self) -> File | None:
-        """This needs no listing, which a web server does not give."""
-        path = f"{self.path}/{MANIFEST}"
+    def file(self, name: str, listing: int = 0) -> File | None:
+        """This needs no list of the folder, which a web server does not give."""
+        path, system = f"{self.path}/{name}", self.system
         try:
-            size = (
-                os.path.getsize(path)
-                if self.system.is_local
-                else fetching.stat(self.system, path).size
-            )
+            entry = Entry(os.path.getsize(path)) if system.is_local else fetching.stat(system, path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return File(self.system, path, size or 0)
+        return File(system, path, entry.size or 0, None, listing, entry.version)
+
+    def note_use(self) -> None:
+        """Sets a local folder's time, by which users find those that nothing uses."""
+        if self.system.is_local:
+            with suppress(OSError):  # It is not there yet, or not ours to write.
+                os.utime(self.path)
 
     def write(self, name: str, data: Any) -> None:
         final, hidden = f"{self.path}/{name}", f"{self.path}/{_UNFINISHED}{secrets.token_hex(8)}"

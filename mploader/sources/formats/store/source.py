@@ -1,5 +1,6 @@
 """`Dataset.load`."""
 
+import dataclasses
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ from mploader.columns.types import Column, Indices
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
 from mploader.sources.file_source import RowFiles
-from mploader.sources.formats.store.classes import Classes, class_called
+from mploader.sources.formats.store.classes import Classes, UndefinedClass, class_called
 from mploader.sources.formats.store.folder import MANIFEST, Folder, is_part, unsealed
 from mploader.sources.formats.store.part import read_description
 from mploader.sources.formats.store.reader import PartReader
@@ -18,24 +19,35 @@ from mploader.sources.io.globbing import new_listing
 from mploader.sources.io.local_file import are_worth_mapping
 
 
-def load(folder: Folder, name: str | None) -> "Store":
+def load(folder: Folder, name: str | None, stand_ins: bool) -> "Store":
     require("pyarrow", "pyarrow", "a store")
     with reaching(folder):
-        if (found := folder.manifest()) is None:
+        if (found := folder.file(MANIFEST, listing := new_listing())) is None:
             raise _no_store(folder)
     with reaching(found), found.raw() as stream:
         manifest = unsealed(stream.read())
-    entries, listing, classes = manifest["files"], new_listing(), Classes()
+    entries, classes = manifest["files"], Classes()
+    is_on_web = not folder.system.is_local and "http" in folder.system.protocols
+    if is_on_web:
+        # No listing gives the files' versions there, but the manifest has a checksum of them all.
+        listing = int(manifest["checksum"], 16)
+        found = dataclasses.replace(found, listing=listing)
     files = [
         File(folder.system, f"{folder.path}/{e['name']}", e["bytes"], None, listing)
         for e in entries
     ]
-    if folder.system.is_local or "http" not in folder.system.protocols:
+    if not is_on_web:
         with reaching(folder):
             present = folder.files(listing)
         files = [_as_listed(file, present) for file in files]
-    for each in manifest["classes"]:
-        class_called(each, classes)
+    try:
+        for each in manifest["classes"]:
+            class_called(each, classes, stand_ins)
+    except UndefinedClass as error:
+        raise SourceError(
+            f"the store in {folder} holds {error}. Define or import it before you load the store, "
+            "or pass stand_ins=True for a class with the same fields and no methods"
+        ) from None
     counts, ids = (tuple(entry[key] for entry in entries) for key in ("elements", "id"))
     return Store(
         file_list=(*files, found), counts=(*counts, 0), ids=ids, classes=classes, name=name

@@ -17,49 +17,52 @@ from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
 from mploader.graph.blame.origins import Place, places_of
 from mploader.graph.chunk import EMPTY
-from mploader.graph.node import Node
-from mploader.graph.saving.fingerprint import InnerIdentity, fingerprint_of
-from mploader.ops.cache import Caching, copied
-from mploader.ops.content_key import content_key
+from mploader.ops.cache import copied
+from mploader.sources.formats.store.classes import Classes, UndefinedClass, class_called, names_in
 from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name, unsealed
 from mploader.sources.formats.store.part import Part
 from mploader.sources.formats.store.reader import PartReader
 from mploader.sources.formats.store.writer import Writer, sound_parts
 from mploader.sources.io.damage import Damage, require
 from mploader.sources.io.files import File
+from mploader.store.cache_keys import Guard, KeyedCache
 
 _ROW = Layout(dict, ("element", "key", "origin", "before", "after"))
 
 
-class FileCache(Caching):
-    """Keeps a store for each input, seed and lane, in a folder of its own below `folder`."""
+class FileCache(KeyedCache):
+    """Keeps a store for each content key, seed and lane, in a folder of its own below `folder`."""
 
     folder: Folder
-    identity_of_input: tuple[str, str, InnerIdentity]
-    """Taken before planning, which hides the ops."""
-    in_lanes: bool = False
 
-    @classmethod
-    def of(cls, node: Node, folder: Folder, name: str | None) -> "FileCache":
+    def check(self) -> None:
         require("pyarrow", "pyarrow", "cache(filename)")
-        identity = fingerprint_of(node), content_key(node), InnerIdentity.of(node)
-        return cls(inputs=(node,), folder=folder, identity_of_input=identity, name=name)
 
     def kept(self, context: Context, key: tuple[int, ...]) -> "_Files":
-        name = short_hash(as_json([self.identity_of_input, self.in_lanes, key]))
-        return _Files(self.folder.below(name), context)
+        memo = context.op(self).memo
+        if (content := memo.get("key")) is None:
+            content = memo["key"] = Guard(self, context.ops)
+        guard = content if isinstance(content, Guard) else None
+        name = short_hash(as_json([guard.key if guard else content, key]))
+        return _Files(self.folder.below(name), context, guard)
+
+
+class _KeyOutdated(Exception):
+    pass
 
 
 class _Files:
     """Implements `Kept`, for one pass. Whoever has the folder's lock writes, and others do without."""
 
-    def __init__(self, folder: Folder, context: Context) -> None:
-        self._folder, self._context = folder, context
+    def __init__(self, folder: Folder, context: Context, guard: Guard | None) -> None:
+        self._folder, self._context, self._guard = folder, context, guard
         self._parts: list[tuple[File, Part]] = []
+        self._classes = Classes()
         self._reader: PartReader | None = None
         self._writer: Writer | None = None
         self._lock = ExitStack()
         self._has_offered = False
+        folder.note_use()
         self._look()
 
     def _look(self) -> None:
@@ -88,7 +91,14 @@ class _Files:
         index = bisect_right(self._parts, start, key=lambda each: each[1].extra["first"]) - 1
         file, part = self._parts[index]
         if self._reader is None or self._reader.part is not part:
-            self._reader = PartReader(file, part, {}, may_map=False)
+            try:
+                for name in names_in(part.form):
+                    class_called(name, self._classes)
+            except UndefinedClass as error:
+                self._warn(f"is not used: it holds {error}. Define or import that class first")
+                self._parts[index:], self.complete, self._has_offered = [], False, True
+                return EMPTY
+            self._reader = PartReader(file, part, self._classes, may_map=False)
             places = part.extra["places"]
             self._context.note_places(
                 {key: Place(name, unit, None, base) for key, name, unit, base in places}
@@ -112,7 +122,21 @@ class _Files:
             partial(_position, befores, afters),
         )
 
+    def expect(self) -> None:
+        if self._guard is not None:
+            self._guard.before_calls()
+
+    def _check_key(self) -> None:
+        if self._guard is not None and not self._guard.holds():
+            raise _KeyOutdated
+
+    def _checked_content(self, chunk: Chunk) -> tuple[Column, dict[str, Any]]:
+        self._check_key()
+        return _content(chunk)
+
     def offer(self, chunk: Chunk, start: int) -> None:
+        if self._guard is not None:
+            self._guard.after_calls()
         with self._trying():
             if not self._has_offered:
                 self._has_offered = True
@@ -129,7 +153,7 @@ class _Files:
             if start == self.count and not self.complete:
                 for name in self._folder.files().keys() - map(part_name, range(len(self._parts))):
                     self._folder.remove(name)
-                self._writer = Writer(self._folder, self._parts, None, _content)
+                self._writer = Writer(self._folder, self._parts, None, self._checked_content)
                 return
         self.close()
 
@@ -137,12 +161,21 @@ class _Files:
         self.offer(EMPTY, count)
         with self._trying():
             if self._writer is not None:
+                self._check_key()
                 self._writer.finish()
+        if self._guard is not None:
+            self._guard.finish()
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
         try:
             yield
+        except _KeyOutdated:
+            self._warn(
+                "keeps no more of this epoch, since a value that the ops before it use has changed "
+                "meanwhile. If that does not change their results, pass key="
+            )
+            self.close()
         except (OSError, SourceError) as error:
             self._warn(f"cannot be written, so its elements will be made again: {error}")
             self.close()

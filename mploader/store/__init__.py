@@ -1,0 +1,1 @@
+"""Content keys, and the cache on disk that goes by them."""

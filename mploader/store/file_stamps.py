@@ -1,0 +1,87 @@
+"""What stands for a file in a content key: where it is, its size, and its times or ETag."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mploader.graph.blame.heartbeat import beat
+from mploader.graph.node import Node
+from mploader.sources.file_source import FileSource
+from mploader.sources.formats.images.folder import ImageFolder
+from mploader.sources.io.files import File
+from mploader.sources.list_files import FileList
+from mploader.sources.memory.from_source import FromSource
+from mploader.sources.memory.from_tensors import FromTensorSlices
+from mploader.sources.memory.packed_text import PackedText
+
+_CLOCK_TICK_SECONDS = 0.02
+
+
+def local_stamp(path: Any) -> tuple[Any, ...]:
+    """The time of the last change is there because copying a file may keep that of modification."""
+    beat()
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return (os.fspath(path),)
+    # A second edit within one tick of the file system's clock would leave the times as they are.
+    if 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK_SECONDS:
+        time.sleep(_CLOCK_TICK_SECONDS - age)
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stamp(file: File) -> tuple[Any, ...]:
+    where = local_stamp(file.path) if file.remote is None else file.remote.identity
+    return where, file.size, file.compression
+
+
+def stamps_of(node: Node) -> list[Any]:
+    """Of the files that a source reads, or that its elements name."""
+    if isinstance(node, FileSource):
+        return list(map(stamp, node.file_list))
+    if isinstance(node, ImageFolder):
+        return [stamp(node.file(index)) for index in range(node.count)]
+    if isinstance(node, FileList):
+        known = node.remote_identities or [None] * node.count
+        return [each or local_stamp(node.tensors[row]) for row, each in enumerate(known)]
+    if isinstance(node, FromSource) and (node.is_container or isinstance(node.fn, PackedText)):
+        return list(map(local_stamp, _paths_in(node.fn)))
+    if isinstance(node, FromTensorSlices):
+        return [local_stamp(path) for rows in _columns(node.tensors) for path in _paths_in(rows)]
+    return []
+
+
+def _columns(tensors: Any) -> Iterator[Any]:
+    if isinstance(tensors, (dict, tuple)):
+        for each in tensors.values() if isinstance(tensors, dict) else tensors:
+            yield from _columns(each)
+    else:
+        yield tensors
+
+
+def _paths_in(rows: Any) -> Iterator[Any]:
+    """The rows, or those fields of theirs, in which the first, middle or last row names a file."""
+    is_text = isinstance(rows, np.ndarray) and rows.dtype.kind in "USOT" and rows.ndim == 1
+    if not (is_text or isinstance(rows, (list, tuple, PackedText))) or not len(rows):
+        return
+    sample = [rows[row] for row in (0, len(rows) // 2, len(rows) - 1)]
+    fields = {name: None for row in sample for name, value in _fields(row) if _is_file(value)}
+    for row in range(len(rows)) if fields else ():
+        yield from (v for name, v in _fields(rows[row]) if name in fields and _is_path(v))
+
+
+def _fields(row: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(row, Mapping):
+        return iter(row.items())
+    return enumerate(row if isinstance(row, (list, tuple)) else [row])
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, (str, os.PathLike))
+
+
+def _is_file(value: Any) -> bool:
+    return _is_path(value) and os.path.isfile(value)

@@ -1,0 +1,109 @@
+"""Bringing a new worker's copies of the user's modules up to date.
+
+A worker imports those afresh, so it would miss what the program has set in them, as in `config.SIZE = 9`.
+"""
+
+import enum
+import importlib
+import pickle
+import sys
+import types
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from mploader.store.watch import BoundedHasher
+from mploader_workers.serialization import pickling
+
+_MISSING = object()
+
+
+class Variable(NamedTuple):
+    module: str
+    path: tuple[str, ...]
+    """Its name, after those of the classes that it is in."""
+    digest: str | None
+    """None if it is too large to compare."""
+    pickled: bytes
+    is_imported_late: bool
+    """Whether a function imports its module only when it is called."""
+
+    def restore(self) -> None:
+        """An equal value is left alone, since other objects of the module may hold that very one."""
+        if self.is_imported_late:
+            importlib.import_module(self.module)
+        if (owner := sys.modules.get(self.module)) is None:
+            return  # The functions that use it were pickled by value, with their globals.
+        for name in self.path[:-1]:
+            owner = getattr(owner, name)
+        own = vars(owner).get(self.path[-1], _MISSING)
+        if own is _MISSING or BoundedHasher().digest(own) != self.digest:
+            setattr(owner, self.path[-1], pickle.loads(self.pickled))
+
+
+class _Finder(BoundedHasher):
+    def __init__(self) -> None:
+        super().__init__()
+        self.read: dict[tuple[str, ...], Any] = {}
+        self.assigned: set[tuple[str, ...]] = set()
+        self.imported: set[str] = set()
+
+    def load(self, module: str) -> types.ModuleType | None:
+        self.imported.add(module)
+        return super().load(module)
+
+    def note_read(self, owner: Any, name: str) -> None:
+        value = vars(owner).get(name, _MISSING) if (place := _place_of(owner)) else _MISSING
+        if place and value is not _MISSING and not _is_definition(name, value):
+            self.read[(*place, name)] = value
+
+    def note_assigned(self, owner: Any, names: set[str]) -> None:
+        if place := _place_of(owner):
+            self.assigned |= {(*place, name) for name in names}
+
+
+def _place_of(owner: Any) -> tuple[str, ...] | None:
+    """If a worker would import it."""
+    if isinstance(owner, type):
+        is_imported = pickling.is_importable(owner) and not issubclass(owner, enum.Enum)
+        return (owner.__module__, *owner.__qualname__.split(".")) if is_imported else None
+    if getattr(owner, "__spec__", None) is None or owner.__name__ == "__main__":
+        return None
+    return (owner.__name__,)
+
+
+def _is_definition(name: str, value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, (type, types.FunctionType)):
+        return bool(value.__name__ == name) or name.startswith("__")
+    return name.startswith("__") or issubclass(kind, types.ModuleType) or hasattr(kind, "__get__")
+
+
+class ModuleVariables:
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, ...], tuple[str, object]] = {}
+        """Each digest, with the large values whose ids are in it."""
+
+    def used_by(self, values: Iterable[Any], reducer: pickling.Reducer) -> list[Variable]:
+        """Those that are small, and large ones that have changed since the first call.
+
+        What the functions assign themselves, and handles such as open files, are each process's own.
+        """
+        finder, found = _Finder(), []
+        for value in values:
+            finder.with_new_budget(value)
+        for place, value in finder.read.items():
+            if place in finder.assigned:
+                continue
+            hasher = BoundedHasher()
+            digest = hasher.digest(value)
+            has_changed = self._first.setdefault(place, (digest, hasher.large))[0] != digest
+            if hasher.has_handle or not (hasher.is_complete or has_changed):
+                continue
+            # One that has no pickle is a handle of a kind that only pickling shows.
+            with suppress(pickle.PicklingError, TypeError, AttributeError):
+                pickled = pickling.dumps(value, lambda _: True, reducer, frozenset())
+                known = digest if hasher.is_complete else None
+                is_late = place[0] in finder.imported
+                found.append(Variable(place[0], place[1:], known, pickled, is_late))
+        return found
