@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from mploader.determinism.captured_generators import Captured, captured_generators
 from mploader.determinism.generators import GLOBALS, Kept, global_generators, kept, torch_has_drawn
+from mploader.determinism.hashing import Keys
 
 GLOBALS_LOCK = threading.RLock()
 """The global generators are one per process, whichever thread uses them."""
@@ -105,3 +107,19 @@ def watched(work: Callable[[], T], reachable: Reachable, is_first: bool) -> tupl
         if not ((is_first and reachable.look_again()) or drawn):
             break
     return result, drawn
+
+
+def seed_globals(words: Keys) -> None:
+    """Takes three words."""
+    seeder(global_generators())(words.tolist())
+
+
+@contextmanager
+def globals_kept() -> Iterator[None]:
+    """Puts the global generators back as they were."""
+    with GLOBALS_LOCK:
+        watch = Watch(Reachable({}), None)
+        try:
+            yield
+        finally:
+            watch.end()

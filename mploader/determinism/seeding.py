@@ -1,15 +1,12 @@
 """The random streams that belong to an element's key."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from mploader.determinism import hashing
-from mploader.determinism.draws import GLOBALS_LOCK, Reachable, Watch, seeder
-from mploader.determinism.generators import global_generators
 from mploader.determinism.hashing import Keys
 
 
@@ -42,19 +39,3 @@ def seed_words(entropy: int, keys: Keys, count: int) -> Keys:
 def generators(entropy: int, keys: Keys) -> Iterator[np.random.Generator]:
     bits: Any = np.random.PCG64
     return map(np.random.Generator, map(bits, map(_ReadySeed, seed_words(entropy, keys, 4))))
-
-
-def seed_globals(words: Keys) -> None:
-    """Takes three words."""
-    seeder(global_generators())(words.tolist())
-
-
-@contextmanager
-def globals_kept() -> Iterator[None]:
-    """Puts the global generators back as they were."""
-    with GLOBALS_LOCK:
-        watch = Watch(Reachable({}), None)
-        try:
-            yield
-        finally:
-            watch.end()

@@ -18,7 +18,8 @@ import torch
 from torch.utils import data
 
 from mploader.delivery.epochs import Moment
-from mploader.determinism import hashing, seeding
+from mploader.determinism import hashing
+from mploader.determinism.draws import globals_kept, seed_globals
 from mploader.elements.sharing import plain_copy
 from mploader.errors import CheckpointError
 from mploader.graph.expansion import only_next
@@ -81,15 +82,13 @@ class Rounds(data.IterableDataset):  # type: ignore[misc]
         yield from [None] * first
         rows, samples = self.batch_size or 1, None
         for number in count(first):
-            with seeding.globals_kept():
-                seeding.seed_globals(hashing.digest(self.seed, worker, number, np.arange(3)))
+            with globals_kept():
+                seed_globals(hashing.digest(self.seed, worker, number, np.arange(3)))
                 samples = samples or map(plain_copy, only_next(iter(dataset)))
                 taken = list(islice(samples, rows * self.size))
                 if not taken or (self.drop_last and len(taken) < rows * self.size):
                     return
-                seeding.seed_globals(
-                    hashing.digest(self.seed, worker, number, self.rank, np.arange(3))
-                )
+                seed_globals(hashing.digest(self.seed, worker, number, self.rank, np.arange(3)))
                 item = None if number < done else self._own_batch(taken, rows)
             yield item and (*item, worker, json.dumps(dataset.state_dict()) if seeks else None)
 
