@@ -37,7 +37,10 @@ def stored(lines, path, workers):
     if not (path / "manifest.json").exists():
         print(f"tokenising into {path}", flush=True)
         rows = lines.map(tokenize).pack(LENGTH + 1, mode="concatenate", separator=END)
-        rows.map(lambda row: row["tokens"]).save(path, workers=workers)
+        full = rows.filter(
+            lambda row: row["segment_ids"][-1]
+        )  # Padding must not count in the loss.
+        full.map(lambda row: row["tokens"]).save(path, workers=workers)
     return Dataset.load(path)
 
 

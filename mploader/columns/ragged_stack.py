@@ -173,9 +173,9 @@ def _nested(items: list[Any], offsets: Indices, form: Form) -> Ragged:
         inner = _joined([each for item in items for each in item], form.inner)
     except Mismatch as error:
         raise error.at(int(np.searchsorted(offsets, error.row, "right")) - 1) from None
-    if form.is_nested and type(inner.values) is np.ndarray and inner.values.dtype.kind in "biuf":
-        # Sources give such lists as Python's, which have lost their dtype.
-        inner = Ragged(inner.values.astype(form.schema.dtype, copy=False), inner.offsets)
+    if form.is_nested and type(inner.values) is np.ndarray and not inner.values.size:
+        # Empty lists have no dtype of their own.
+        inner = Ragged(inner.values.astype(form.schema.dtype), inner.offsets)
     return Ragged(inner, offsets)
 
 

@@ -45,12 +45,20 @@ def padding_cases():
         "labels by size": lambda: chats.batch_by_size(length, 20, window=25, padding_values=7),
         "packed labels": lambda: chats.pack(16),
         "packed labels, a separator": lambda: chats.pack(16, separator=50256, padding_values=7),
-        "packed labels, end to end": lambda: chats.pack(6, mode="concatenate", separator=50256),
-        "packed labels that overflow": lambda: chats.pack(6),
-        "packed labels that overflow, best fit": lambda: chats.pack(6, mode="best_fit", window=25),
-        "packed labels that overflow, in lanes": lambda: chats.pack(6, separator=2).lanes(3),
+        "packed labels, end to end": lambda: chats.pack(
+            6, mode="concatenate", separator=50256, overflow="split"
+        ),
+        "packed labels that overflow": lambda: chats.pack(6, overflow="split"),
+        "packed labels that overflow, best fit": lambda: chats.pack(
+            6, mode="best_fit", window=25, overflow="split"
+        ),
+        "packed labels that overflow, in lanes": lambda: chats.pack(
+            6, separator=2, overflow="split"
+        ).lanes(3),
         "packed fields of unequal length": lambda: translations.pack(16),
-        "packed fields of unequal length that overflow": lambda: translations.pack(6),
+        "packed fields of unequal length that overflow": lambda: translations.pack(
+            6, overflow="split"
+        ),
     }
     for name, build in builds.items():
         yield name, Case(lambda _, build=build: build(), kept=INPUT_IDS)

@@ -255,6 +255,47 @@ def pack_by_best_fit(rng):
 
 
 @op
+def pack_with_truncation(rng):
+    length = rng.randint(2, 3)
+    return (
+        lambda d: d.map(array_of).pack(length, separator=-1, overflow="truncate").map(fold),
+        lambda xs: folded(model.pack([[*run_of(x), -1][:length] for x in xs], length)),
+    )
+
+
+@op
+def pack_dropping_the_long(rng):
+    length = rng.randint(2, 3)
+    return (
+        lambda d: d.map(run_of).pack(length, mode="concatenate", overflow="drop").map(fold),
+        lambda xs: folded(
+            model.concatenated([run for run in map(run_of, xs) if len(run) <= length], length)
+        ),
+    )
+
+
+@op
+def pack_refusing_the_long(rng):
+    length, window = rng.randint(4, 7), rng.randint(1, 9)
+    options = {"mode": "best_fit", "window": window, "overflow": "error"}
+    return (
+        lambda d: d.map(array_of).pack(length, **options).map(fold),
+        lambda xs: folded(model.best_fit(map(run_of, xs), length, window)),
+    )
+
+
+@op
+def pack_splitting_examples(rng):
+    length = rng.randint(2, 3)
+    example = lambda x: {"input_ids": run_of(x), "labels": [-100] * len(run_of(x))}
+    fold_ids = lambda row: fold(row["input_ids"])
+    return (
+        lambda d: d.map(example).pack(length, overflow="split").map(fold_ids),
+        lambda xs: folded(row["tokens"] for row in model.pack(map(run_of, xs), length)),
+    )
+
+
+@op
 def batch_by_size(rng):
     most, window = rng.randint(4, 9), rng.randint(1, 9)
     return lambda d: d.map(array_of).batch_by_size(len, most, window=window).map(fold), None
