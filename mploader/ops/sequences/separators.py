@@ -64,7 +64,7 @@ class Separator(NamedTuple):
 
     def _named(self, sequences: Sequences) -> dict[Any, Any] | None:
         """A field that is not named goes with a named one of its length, to stay aligned with it."""
-        values = self.given | dict.fromkeys(self.omitted)
+        values: dict[Any, Any] = self.given | dict.fromkeys(self.omitted)
         check_keys("separator", values, sequences)
         named = list(values)
         for key in (key for key in sequences if key not in named):
