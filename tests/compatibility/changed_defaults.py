@@ -110,9 +110,11 @@ def other_cases():
         ),
         "take after a reshuffle": lambda _: indexed().shuffle().take(40),
         "ignore_errors after batch/indexed": lambda _: (
-            indexed().map(fussy).batch(3).ignore_errors()
+            indexed().map(fussy).batch(3).ignore_errors(whole_batches=True)
         ),
-        "ignore_errors after batch/stream": lambda _: stream().map(fussy).batch(3).ignore_errors(),
+        "ignore_errors after batch/stream": lambda _: (
+            stream().map(fussy).batch(3).ignore_errors(whole_batches=True)
+        ),
         "cache(filename)/indexed": lambda _: cached(indexed().map(np.negative)).shuffle(9),
         "cache(filename)/stream": lambda _: cached(stream().map(np.negative)).repeat(2),
         "cache(filename)/files": lambda f: cached(FILES["from_text"](f).map(str.upper)),
