@@ -60,17 +60,6 @@ class Form(NamedTuple):
         )
 
     @property
-    def is_nested(self) -> bool:
-        """Whether its source says that it holds lists of lists of any length."""
-        return isinstance(self.schema, Spec) and None in self.schema.shape[1:]
-
-    @property
-    def inner(self) -> Form:
-        """That of the lists in its lists."""
-        schema = self.schema.with_shape(self.schema.shape[1:]) if self.is_nested else None
-        return Form(schema, (), self.path)
-
-    @property
     def takes_nulls(self) -> bool:
         """Only an array of objects can hold one."""
         if isinstance(self.schema, Spec):
@@ -100,7 +89,7 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
             return Rows(
                 [Ragged(as_objects(each.values.rows()), each.offsets) for each in runs_of_text]
             )
-    if not (form.is_stacked or form.is_nested) and (runs := as_ragged(column)) is not None:
+    if not form.is_stacked and (runs := as_ragged(column)) is not None:
         cuts = runs.offsets[::size]
         offsets = (
             runs.offsets[np.arange(count)[:, None] * size + np.arange(size + 1)] - cuts[:-1, None]
@@ -146,12 +135,10 @@ def _joined(items: list[Any], form: Form) -> Ragged:
         message = f"cannot batch {form.path}: one is a sequence, and another is a single value"
         raise Mismatch(message).at(is_sequence.index(not is_sequence[0]) if any(is_sequence) else 0)
     offsets = offsets_of(list(map(len, items)))
-    if form.is_nested:
-        return _nested(items, offsets, form)
     arrays = [_as_array(item, form) for item in items]
     # An empty row says nothing about the dtype, or about the other axes.
     typed = {row: array for row, array in enumerate(arrays) if len(array)}
-    parts = list(typed.values()) or arrays[:1] or [form.empty_row()]
+    parts = list(typed.values()) or arrays[:1]
     for row, array in typed.items():
         if (differs := array.shape[1:] != parts[0].shape[1:]) or is_uneven(array):
             if not differs or any(isinstance(item, list) or is_uneven(item) for item in items):
@@ -170,12 +157,9 @@ def _joined(items: list[Any], form: Form) -> Ragged:
 def _nested(items: list[Any], offsets: Indices, form: Form) -> Ragged:
     """A `Ragged` whose values are a `Ragged` of all the inner lists."""
     try:
-        inner = _joined([each for item in items for each in item], form.inner)
+        inner = _joined([each for item in items for each in item], form)
     except Mismatch as error:
         raise error.at(int(np.searchsorted(offsets, error.row, "right")) - 1) from None
-    if form.is_nested and type(inner.values) is np.ndarray and not inner.values.size:
-        # Empty lists have no dtype of their own.
-        inner = Ragged(inner.values.astype(form.schema.dtype), inner.offsets)
     return Ragged(inner, offsets)
 
 
@@ -250,8 +234,6 @@ def _form_of(value: Any, form: Form) -> Hashable:
     value = _as_array(value, form)
     if not (isinstance(value, (np.ndarray, np.generic)) or tensors.is_tensor(value)):
         return None
-    if not form.is_stacked and form.is_nested:
-        return "nested"
     if not form.is_stacked and is_uneven(value):
         blocks = [block for block in blocks_of(value) if block.array.size]
         return frozenset((str(block.array.dtype), len(block.extent)) for block in blocks)
@@ -266,6 +248,4 @@ def ragged_spec(spec: Any, size: int | None, form: Form) -> Any:
     if form.is_stacked or spec.sparse or not spec.shape:
         return Spec((size, *spec.shape), spec.dtype, spec.sparse)
     offsets = Spec((size and size + 1,), np.dtype(np.int64))
-    if form.is_nested:
-        return Ragged(ragged_spec(spec.with_shape(spec.shape[1:]), None, form.inner), offsets)
     return Ragged(spec.with_shape((None, *spec.shape[1:])), offsets)

@@ -116,13 +116,9 @@ def test_uneven_lists_are_a_ragged_of_a_ragged_also_as_tensors(turns):
     assert (inner.tolist(), outer.tolist()) == ([0, 2, 4, 5, 5, 7, 7], [0, 2, 5, 5, 6])
 
 
-def test_a_schema_of_nested_lists_gives_one_form_in_every_batch(tmp_path):
-    column = pa.array(TURNS, pa.list_(pa.list_(pa.float64())))
-    pq.write_table(pa.table({"x": column}), tmp_path / "a.parquet")
-    batches = Dataset.from_parquet(tmp_path / "a.parquet").ragged_batch(1)
-    for batch in [batches.element_spec, *batches]:
-        assert type(batch["x"].values) is Ragged and batch["x"].values.values.dtype == float
-    assert batches.unbatch().element_spec["x"].shape == (None, None)
+def test_inner_lists_of_one_length_are_an_axis_of_the_values(turns):
+    (batch,) = turns.take(1).ragged_batch(1)
+    assert exact(batch["x"]) == exact(Ragged(np.array(TURNS[0]), np.array([0, 2])))
 
 
 def test_uneven_lists_are_padded_on_every_axis(turns):
