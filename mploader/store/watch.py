@@ -15,7 +15,7 @@ from mploader.store.content_key import arguments_of
 from mploader.store.data_hash import CONTAINERS, Parts, plain_levels
 
 _VALUE_BYTES, _ALL_BYTES = 1 << 20, 16 << 20
-_MOST_ITEMS, _MOST_OBJECTS = 256, 10_000
+_MOST_ITEMS, _MOST_OBJECTS = 256, 5_000
 _MOST_PLAIN_ITEMS, _SAMPLED_ITEMS = 1 << 15, 4
 _COLLECTIONS = (list, tuple, dict, set, frozenset)
 _NEVER_COPIED = {"instance", "function", "class", "module", "op"}
@@ -147,6 +147,8 @@ class BoundedHasher(Hasher):
         kind = type(value)
         if isinstance(value, Node):
             return "op", kind, children(value), *held_by(value)
+        if kind.__module__ == "mploader.loader":  # Its counters change with every epoch.
+            return self.unhashable(value)
         is_own = not (self.library(kind.__module__) or issubclass(kind, _COLLECTIONS))
         if is_own and kind.__dictoffset__ and not getattr(kind, "__slots__", None):
             # Forked workers get what its pickle leaves out, too.

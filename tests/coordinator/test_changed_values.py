@@ -89,6 +89,7 @@ def test_workers_stay_while_nothing_that_they_use_changes(tmp_path):
     ]
     dataset = Dataset.from_source(list(range(99_999))).take(3).map(lambda n: held and trainer.size)
     with Loader(dataset, 1, start_method="fork") as loader:
+        held.append(loader)
         pids = loader.worker_pids
         for trainer.step in range(3):
             counter.value += 1
