@@ -65,6 +65,14 @@ def saving():
             assert exact(list(loader)) == exact(SERIAL) == exact(list(loader))
 
 
+def a_value_that_changes():
+    settings = {}
+    with Loader(Dataset.range(2).map(lambda n: settings["size"]), 1, backend="ray") as loader:
+        for size in (64, 128):
+            settings["size"] = size
+            assert list(loader) == [size, size]
+
+
 def resizing_and_losing_a_node():
     with Loader(pipeline(), 1, backend="ray") as loader:
         batches = iter(loader)
@@ -130,6 +138,7 @@ if __name__ == "__main__":
             same_bytes_and_checkpoints,
             lanes,
             saving,
+            a_value_that_changes,
             resizing_and_losing_a_node,
             errors_and_timeouts,
             too_few_cpus,

@@ -12,6 +12,7 @@ CHECKS = [
     "same_bytes_and_checkpoints",
     "lanes",
     "saving",
+    "a_value_that_changes",
     "resizing_and_losing_a_node",
     "errors_and_timeouts",
     "too_few_cpus",
