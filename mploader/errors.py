@@ -51,6 +51,10 @@ class ElementError(Error, ValueError):
     """An op cannot work on elements of this shape or value."""
 
 
+class ChoiceNeeded(ElementError):
+    """An element is sound, and an argument must say what to do with it. So it is never skipped."""
+
+
 class ElementTypeError(Error, TypeError):
     """An op cannot work on elements of this type."""
 

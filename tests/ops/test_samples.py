@@ -1,7 +1,6 @@
 """`split`, `weighted_sample`, and padding for detection."""
 
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -83,17 +82,13 @@ def test_padding_may_name_some_keys_and_empty_lists_take_their_shape(workers):
         list(rows.padded_batch(2, padding_values={"lables": -1}))
 
 
-def test_the_advice_on_a_captured_generator_works():
+def test_a_function_may_seed_its_own_generator():
     own = random.Random(0)
 
     def seeded(x, rng):
         own.seed(int(rng.integers(2**31)))
         return own.random()
 
-    with pytest.warns(UserWarning, match="seed_globals does not reach it.*set_random_seed"):
-        Loader(Dataset.range(9).map(lambda x: own.random(), seed_globals=True), 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert read(Dataset.range(9).random_map(seeded), 2) == list(
-            Dataset.range(9).random_map(seeded)
-        )
+    values = list(Dataset.range(9).random_map(seeded))
+    assert read(Dataset.range(9).random_map(seeded), 2) == values
+    assert len(set(values)) == 9

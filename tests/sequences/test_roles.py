@@ -206,8 +206,9 @@ def test_end_to_end_no_row_holds_part_of_a_masked_example(dtypes, erratic_sizes)
         list(dataset)
     assert len(packed(rows, 12, mode="concatenate")) == 3
     assert len(packed(rows, 9, mode="concatenate", overflow="split")) == 4
-    # The first and second row share an example, and so do the third and fourth.
-    assert list(dataset.ignore_errors()) == []
+    for refused in (dataset, Dataset.from_source(rows).pack(2)):
+        with pytest.raises(ElementError, match="overflow="):
+            list(refused.ignore_errors())
 
 
 @pytest.mark.parametrize("overflow", ["split", "truncate", "drop"])

@@ -6,7 +6,7 @@ import numpy as np
 
 from mploader.columns.types import Array, Indices
 from mploader.elements.roles import MASKS_NOT_OF_LOSS, Role, role_of
-from mploader.errors import ElementError
+from mploader.errors import ChoiceNeeded
 from mploader.ops.sequences.separators import Sequences, called, is_ignored
 
 OVERFLOWS = ("split", "truncate", "drop", "error")
@@ -39,21 +39,21 @@ def _reasons(sequences: Sequences, rows: Indices) -> Iterator[tuple[str, Array]]
             yield f"its {called(key)} masks some tokens", stops > firsts
 
 
-def too_long(size: int, length: int, has_separator: bool, reason: str | None) -> ElementError:
+def too_long(size: int, length: int, has_separator: bool, reason: str | None) -> ChoiceNeeded:
     cause = (
         f"and {reason}, so cutting it may part an answer from its prompt"
         if reason
         else 'and overflow is "error"'
     )
-    return ElementError(
+    return ChoiceNeeded(
         f"a sequence of length {size:,}{' with its separator' * has_separator} does not fit a row "
         f'of {length:,}, {cause}. Use longer rows, or pass overflow="truncate" to keep its start, '
         '"drop" to leave it out, or "split" to go on in another row'
     )
 
 
-def cut_at_end_of_row() -> ElementError:
-    return ElementError(
+def cut_at_end_of_row() -> ChoiceNeeded:
+    return ChoiceNeeded(
         'mode="concatenate" would cut a sequence with masked tokens where a row is full, which may '
         'part an answer from its prompt. Use mode="best_fit" or "next_fit", which keep a sequence '
         'whole, or pass overflow="split" to cut it'

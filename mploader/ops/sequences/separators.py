@@ -9,7 +9,7 @@ from mploader import arguments
 from mploader.columns.padding import scalar_for, with_sign
 from mploader.columns.types import ARRAYS, Array, Dense, RaggedColumn
 from mploader.elements.roles import IGNORED, PADDING, Role, ambiguity, role_of, tokens_beside
-from mploader.errors import ElementError
+from mploader.errors import ChoiceNeeded
 
 Sequences = dict[Any, RaggedColumn]
 """Field by field. A bare sequence has the key None."""
@@ -59,7 +59,7 @@ class Separator(NamedTuple):
                 tokens = integers[0]
             if tokens is not None:
                 example = {tokens: self.given, key: 0}
-                raise ElementError(ambiguity("separator", self.given, called(key), tokens, example))
+                raise ChoiceNeeded(ambiguity("separator", self.given, called(key), tokens, example))
         return {key: _following(key, self.given) for key in sequences}
 
     def _named(self, sequences: Sequences) -> dict[Any, Any] | None:
@@ -81,7 +81,7 @@ class Separator(NamedTuple):
             return None
         leaders = [other for other in equally_long if role_of(other) not in PADDING]
         if role_of(key) not in PADDING or not leaders:
-            raise ElementError(
+            raise ChoiceNeeded(
                 f"separator names {separated[0]!r} but not {key!r}, which is equally long and would "
                 f"be shifted against it. Give {key!r} a value in that dict, or None if the two "
                 "are not aligned"
@@ -130,7 +130,7 @@ def is_ignored(labels: Array) -> Array:
 def check_keys(what: str, given: Any, keys: Collection[Any]) -> None:
     if isinstance(given, dict) and (unknown := [key for key in given if key not in keys]):
         has = "are bare sequences" if None in keys else f"have only {list(keys)}"
-        raise ElementError(f"{what} names {unknown[0]!r}, but the elements {has}")
+        raise ChoiceNeeded(f"{what} names {unknown[0]!r}, but the elements {has}")
 
 
 def called(key: Any) -> str:
