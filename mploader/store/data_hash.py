@@ -85,15 +85,23 @@ class DataHasher:
                     digest.update(b"=%d;%b" % (len(leaf), leaf))
                 else:
                     # Whether two equal constants are one object depends on how code was loaded.
-                    if not isinstance(value, (tuple, frozenset, np.dtype, types.CodeType)):
+                    if not issubclass(type(value), (tuple, frozenset, np.dtype, types.CodeType)):
                         seen[id(value)] = len(seen), value
-                    parts = self.parts(value)
+                    parts = self._parts_if_any(value)
                     digest.update(b"(%d;" % len(parts))
                     queue.extend(parts)
         finally:
             while len(seen) > before:
                 seen.popitem()
         return digest.hexdigest()[:32]
+
+    def _parts_if_any(self, value: Any) -> Parts:
+        try:
+            return self.parts(value)
+        except Unhashable:
+            raise
+        except Exception:  # Objects refuse to be pickled, or looked at, with errors of every type.
+            return self.unhashable(value)
 
     def leaf(self, value: Any) -> bytes | None:
         """Bytes that stand for a value which can be hashed in one go."""
@@ -169,11 +177,7 @@ class DataHasher:
                 return "stateless", kind
             return self.unhashable(value)
         reducers: dict[type, Callable[[Any], Any]] = copyreg.dispatch_table
-        reduction: Any
-        try:
-            reduction = reducers[kind](value) if kind in reducers else value.__reduce_ex__(5)
-        except Exception:  # Classes refuse with exceptions of every type.
-            return self.unhashable(value)
+        reduction: Any = reducers[kind](value) if kind in reducers else value.__reduce_ex__(5)
         if isinstance(reduction, str):
             return self.named_parts(value, reduction)
         build, arguments, state, items, pairs = [*reduction, None, None, None][:5]

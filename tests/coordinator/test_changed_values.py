@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import sys
 import threading
+import weakref
 from functools import partial
 from pathlib import Path
 
@@ -84,6 +85,7 @@ def test_workers_stay_while_nothing_that_they_use_changes(tmp_path):
     trainer, counter = Sized(), multiprocessing.get_context("fork").Value("i", 0)
     held = [
         *(Path(tmp_path), logging.getLogger("a"), threading.Lock(), counter, np.zeros(1 << 18)),
+        *(weakref.proxy(Sized()), torch.nn.LazyLinear(2)),
         *(torch.zeros(1).share_memory_(), [Sized() for _ in range(999)], set(range(99_999))),
         partial(max, np.ma.zeros(1 << 18), bytearray(1 << 21), torch.nn.Linear(999, 999)),
     ]
@@ -93,7 +95,7 @@ def test_workers_stay_while_nothing_that_they_use_changes(tmp_path):
         pids = loader.worker_pids
         for trainer.step in range(3):
             counter.value += 1
-            held[5] += 1
+            held[7] += 1
             str(held[0]), held[1].info("")
             assert list(loader) == [1] * 3 and loader.worker_pids == pids
 
