@@ -105,7 +105,12 @@ def _is_users(value: Any) -> bool:
     name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
     path = vars(sys.modules.get(name, types)).get("__file__") if name in sys.modules else None
     is_builtin = str(name).partition(".")[0] in sys.stdlib_module_names
-    return name == "__main__" or not (is_builtin or (path and is_installed(path)))
+    return name == "__main__" or not (is_builtin or _is_ours(name) or (path and is_installed(path)))
+
+
+def _is_ours(module: Any) -> bool:
+    """By name, since an editable install is outside site-packages, and is slow to search whole."""
+    return str(module).partition(".")[0] in ("mploader", "mploader_workers")
 
 
 def _referenced(function: types.FunctionType) -> Named:
@@ -116,7 +121,8 @@ def _referenced(function: types.FunctionType) -> Named:
         with suppress(ValueError):
             values.append((name, cell.cell_contents))
     names: dict[str, None] = {}
-    codes = [] if is_installed(code.co_filename) else [code]
+    is_library = _is_ours(function.__globals__.get("__name__")) or is_installed(code.co_filename)
+    codes = [] if is_library else [code]
     for each in codes:
         codes += [const for const in each.co_consts if isinstance(const, types.CodeType)]
         names |= dict.fromkeys(each.co_names)
