@@ -138,7 +138,7 @@ class Loader:
     def _check_rank(self) -> None:
         if self._is_rank_unsaid:
             check_not_in_a_job(self._own.whole)
-        self._own.check_seeds()
+        self._own.check_order()
 
     def _start_epoch(self) -> Elements:
         with self._lock:

@@ -16,7 +16,7 @@ from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, may_drop,
 from mploader.ranks.agreement import Agreement
 from mploader.ranks.group import Group
 from mploader.ranks.lane_states import LaneCheckpoints, merge_states
-from mploader.ranks.seeds import check_same_seeds
+from mploader.ranks.same_order import check_same_order
 from mploader.ranks.states import Checkpoints
 
 
@@ -47,9 +47,9 @@ class RankPipeline:
             )
         return merge_states(map(json.loads, self._group.gather(json.dumps(state))))
 
-    def check_seeds(self) -> None:
+    def check_order(self) -> None:
         if self._group is not None:
-            check_same_seeds(self._group, self.whole, self._seed)
+            check_same_order(self._group, self.whole, self._seed)
 
     def check_remainder(self, position: Position) -> None:
         """Raises before an epoch whose last round is known to be refused. Else that round does."""

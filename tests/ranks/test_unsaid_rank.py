@@ -107,6 +107,7 @@ JOB = """
     found.append(outcome(numbers.shuffle().map(int), distributed=True, seed=rank))
     found.append(outcome(numbers.shuffle(2, seed=rank).map(int).map(int), distributed=True))
     found.append(outcome(numbers.random_map(lambda x, rng: x), distributed=True, seed=rank))
+    found.append(outcome(numbers.shard(size, rank), distributed=True))
     Loader(numbers.filter(bool).lanes(2), 0, distributed=True).state_dict(gather=True)  # A barrier.
     print(json.dumps(found))
 """
@@ -118,7 +119,8 @@ def test_a_framework_tells_of_the_job_and_of_seeds_that_differ(framework, tmp_pa
     for output, errors in start_ranks(2, script(tmp_path, JOB), framework):
         assert output.rstrip().endswith("]"), errors
         ranks.append(json.loads(output.splitlines()[-1]))
-    unsaid, alone, shared, one_seed, own_seeds, own_op_seeds, no_shuffle = zip(*ranks)
+    unsaid, alone, shared, one_seed, own_seeds, own_op_seeds, no_shuffle, twice = zip(*ranks)
+    assert sum("pass world_size=1 instead" in each for each in twice) == 1
     assert all("distributed=True" in text and "world_size=1" in text for text in unsaid)
     assert alone == ([0, 1, 2, 3],) * 2 and shared == no_shuffle == ([0, 2], [1, 3])
     assert sorted(one_seed[0] + one_seed[1]) == [0, 1, 2, 3]
