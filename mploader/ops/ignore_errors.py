@@ -1,11 +1,13 @@
 """`ignore_errors`."""
 
+import copy
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mploader.columns.types import Rows
 from mploader.determinism import hashing
+from mploader.errors import ElementError
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
 from mploader.graph.blame.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
@@ -111,10 +113,14 @@ def _is_skippable(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> bool:
 def _passed_on(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> Failure:
     """With the reason that it is not skipped."""
     if failure.severity is Severity.ELEMENT:
-        return failure.noting(
-            f"and {op.label} would lose the whole batch with it. Put ignore_errors, and the work "
-            "that can fail, before the batch is made, or pass whole_batches=True"
+        refusal = copy.copy(failure)
+        refusal.error = ElementError(
+            f"{op.label} would lose a whole batch for {type(failure.error).__name__}: "
+            f"{failure.error}. Put ignore_errors, and the work that can fail, before the batch is "
+            "made, or pass whole_batches=True"
         )
+        refusal.error.__cause__ = failure.error
+        return refusal
     if failure.severity is Severity.UNSKIPPABLE:
         return failure.noting(f"and {op.label} does not skip it, since the data may be sound")
     return failure

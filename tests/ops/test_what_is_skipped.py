@@ -35,9 +35,8 @@ BATCHES = {
 
 @pytest.mark.parametrize("kind", BATCHES)
 def test_a_whole_batch_is_lost_only_on_request(kind):
-    with pytest.raises(ValueError) as caught:
+    with pytest.raises(mploader.ElementError, match="whole_batches=True"):
         list(BATCHES[kind]().ignore_errors())
-    assert "whole_batches=True" in caught.value.__notes__[-1]
     kept = [n for x in BATCHES[kind]().ignore_errors(whole_batches=True) for n in np.ravel(x)]
     assert len(kept) == 12 and 5 not in kept
 
