@@ -292,8 +292,8 @@ class Dataset(FileSources, Grouping, Storing, TfDataAdvice):
         """What `fn` returns for each element. A tuple is passed as separate arguments.
 
         What `fn` draws from `random`, `numpy.random`, torch or a generator that it holds is seeded
-        for each element. That is noticed at a draw, and the call made again; `seed_globals` seeds
-        from the start. An array that `fn` returns and still holds is copied.
+        for each element. A function that seldom draws may be called again when it first does, which
+        `seed_globals` prevents. An array that `fn` returns and still holds is copied.
 
         With `batched`, `fn` gets a run of rows of any length, as `ragged_batch` would give it, and
         returns as many. For a function that mostly waits, each worker keeps `threads` calls going

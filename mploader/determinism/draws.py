@@ -7,6 +7,7 @@ that generator seeded, and it is seeded from then on. The values are those of al
 
 from __future__ import annotations
 
+import os
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ from mploader.determinism.hashing import Keys
 
 GLOBALS_LOCK = threading.RLock()
 """The global generators are one per process, whichever thread uses them."""
+# The thread that held it at a fork is not in the child. The threading module does the same.
+os.register_at_fork(after_in_child=GLOBALS_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 T = TypeVar("T")
 
@@ -72,6 +75,18 @@ class Watch:
         names = generators if seeded is None else seeded
         self.seeded = {name: generators[name] for name in names if name in generators}
         self._before = {name: each.snapshot() for name, each in generators.items()}
+        self._marks: dict[str, Any] = {}
+
+    def seed(self, words: Sequence[int], states: Mapping[str, Any] | None = None) -> None:
+        """Seeds those that it should, or gives them earlier `states`, and notes where they stand."""
+        with GLOBALS_LOCK:
+            seeder(self.seeded)(words)
+            for name, state in (states or {}).items():
+                self.seeded[name].generator.restore(state)
+        self._marks = {name: each.generator.mark() for name, each in self.seeded.items()}
+
+    def drawn_since_seeded(self) -> list[str]:
+        return [n for n, mark in self._marks.items() if self.seeded[n].generator.mark() != mark]
 
     def drawn(self) -> list[str]:
         """The generators that have moved without having been seeded."""

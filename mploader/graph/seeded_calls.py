@@ -1,8 +1,8 @@
 """Calling a user's function so that each result depends on its element alone.
 
 Two things would break that: draws from generators, and results that the function still holds and
-later changes. Both are looked for once a chunk. If one is found, the chunk is run again with seeding
-or copying, which then stays on.
+later changes. The first call guards against both. After it, they are looked for once a chunk. If one
+is found, the chunk is run again with seeding or copying, which then stays on.
 """
 
 from collections.abc import Callable, Iterator
@@ -59,6 +59,7 @@ def _from_spare(chunk: Chunk) -> Chunk:
 
 def learn(habits: Habits, watch: Watch, reachable: Reachable) -> bool:
     """Ends the watch. Returns whether its calls drew from something that had not been seeded."""
+    habits.draws_from.update(watch.drawn_since_seeded())
     drawn, was_known = watch.end(), habits.is_known
     habits.draws_from.update(drawn)
     habits.is_known = True
@@ -97,7 +98,7 @@ class Calls:
             return Called(chunk, chunk)
         if self.habits.is_known or len(chunk) <= 1:
             return self._settled(chunk, again or spare(chunk, self.habits))
-        # Most functions show their habits at once, and then only one call is made twice.
+        # Most functions show their habits at once, so that one call with all seeds finds them.
         cut = next(row for row in range(len(chunk)) if row not in chunk.failures()) + 1
         head = self._settled(chunk.slice(0, cut), spare(chunk.slice(0, cut), self.habits))
         rest = again and (lambda: again().slice(cut, len(chunk)))
@@ -119,12 +120,13 @@ class Calls:
         rows = chunk.holding(Rows(built_rows(chunk.column, given)), chunk.failed)
         if habits.returns_held or takes_care:
             fn = partial(call_and_copy if habits.returns_held else call_and_detach, fn)
-        seeded = None if takes_care or self._seeds_all else habits.draws_from
-        with GLOBALS_LOCK if seeded is None or seeded else nullcontext():
-            watch = Watch(reachable, seeded)
+        seeds_all = takes_care or self._seeds_all or not habits.is_known
+        with GLOBALS_LOCK if self._seeds_all or habits.draws_from else nullcontext():
+            watch = Watch(reachable, None if seeds_all else habits.draws_from)
             try:
                 if watch.seeded:
-                    fn = partial(_seeding, fn, seeder(watch.seeded), self._seed_words(chunk))
+                    seed = seeder(watch.seeded) if habits.is_known else watch.seed
+                    fn = partial(_seeding, fn, seed, self._seed_words(chunk))
                 results = call_each(self.node, self.context, rows, fn, self._unpack)
             finally:
                 is_sound = not learn(habits, watch, reachable)

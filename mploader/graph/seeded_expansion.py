@@ -3,7 +3,7 @@
 from typing import Any
 
 from mploader.determinism import seeding
-from mploader.determinism.draws import GLOBALS_LOCK, Watch, seeder
+from mploader.determinism.draws import GLOBALS_LOCK, Watch
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.node import Node
@@ -38,35 +38,30 @@ class ExpansionSeeds(Seeds):
         self._may_have_effects = not node.traits.may_run_early
         self._watch: Watch | None = None
         self._words: list[list[int]] = []
-        self._marks: dict[str, Any] = {}
         self._states: dict[str, Any] = {}
         self._row = -1
 
     def enter(self, row: int) -> None:
         if self._watch is None:
-            names = None if self._seeds_all else self._habits.draws_from
-            self._locks = bool(names is None or names) and not self._may_have_effects
+            seeds_all = self._seeds_all or not self._habits.is_known
+            names = None if seeds_all else self._habits.draws_from
+            self._locks = bool(self._habits.draws_from) and not self._may_have_effects
             if self._locks:
                 GLOBALS_LOCK.acquire()
             self._watch, self.is_entered = Watch(self._reachable, names), True
         if row != self._row:
             self._row, self._states = row, {}
-        if seeded := self._watch.seeded:
+        if self._watch.seeded:
             self._words = self._words or seeding.seed_words(self._entropy, self._keys, 3).tolist()
-            with GLOBALS_LOCK:
-                seeder(seeded)(self._words[row])
-                for name, state in self._states.items():
-                    seeded[name].generator.restore(state)
-            self._marks = {name: each.generator.mark() for name, each in seeded.items()}
+            self._watch.seed(self._words[row], self._states)
 
     def leave(self) -> bool:
         watch, self._watch, self.is_entered = self._watch, None, False
         if watch is None:
             return False
         try:
-            for name, each in watch.seeded.items():
-                if each.generator.mark() != self._marks.get(name):
-                    self._states[name] = each.generator.state()
+            for name in watch.drawn_since_seeded():
+                self._states[name] = watch.seeded[name].generator.state()
             if self._may_have_effects:
                 return bool(watch.end())
             return learn(self._habits, watch, self._reachable)

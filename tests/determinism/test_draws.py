@@ -224,13 +224,23 @@ def test_a_rare_draw_is_as_if_always_seeded_though_the_input_is_changed(kind, sh
     assert never[299] < 1700
 
 
-def test_a_function_that_draws_nothing_is_called_once_and_never_seeded(monkeypatch):
+def test_a_function_that_draws_nothing_is_called_once_and_seeded_only_at_first():
     calls = []
-    monkeypatch.setattr(np.random, "seed", None)
     random.seed(5)
     dataset = Dataset.range(500).map(lambda n: calls.append(n) or random.getstate()[1][1])
-    assert set(dataset) == {random.getstate()[1][1]}
+    assert set(list(dataset)[1:]) == {random.getstate()[1][1]}
     assert calls == list(range(500))
+
+
+def test_a_source_that_draws_and_changes_its_own_rows_is_read_once():
+    data = np.zeros((COUNT, 2))
+
+    class InPlace(Source):
+        def __getitem__(self, index):
+            data[index] += 1, random.random()
+            return data[index]
+
+    assert [row[0] for row in Dataset.from_source(InPlace(None))] == [1] * COUNT
 
 
 def test_ranks_and_lanes_do_not_change_the_draws():
