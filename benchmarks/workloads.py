@@ -41,7 +41,9 @@ class Workload:
         return replace(self, count=count, share=share)
 
 
-IMAGES = list(np.random.default_rng(0).random((4, 3, 224, 224), np.float32))
+_PIXELS = np.random.default_rng(0).random((4, 3, 224, 224), np.float32)
+_PIXELS.flags.writeable = False  # Or mploader would copy what the function goes on holding.
+IMAGES = list(_PIXELS)
 ROWS = np.random.default_rng(1).random((1024, 32), np.float32)
 
 
