@@ -33,7 +33,7 @@ _MOST_LEVELS = 24
 _MANY_TO_ONE = 4
 _LARGE_ROW_BYTES = 1 << 14
 _SMALL_ROW_BYTES = 1 << 10
-_shape, _ndim, _dtype, _fortran = map(attrgetter, ("shape", "ndim", "dtype", "flags.fnc"))
+_shape, _dtype, _fortran = map(attrgetter, ("shape", "dtype", "flags.fnc"))
 
 
 def to_columns(column: Column, *, keep_order: bool = True, levels: int = _MOST_LEVELS) -> Column:
@@ -110,7 +110,7 @@ def _from_records(items: list[Any], convert: Callable[[Column], Column]) -> Colu
     if kind is tuple:
         alike = len(set(map(len, items))) == 1
     elif kind is dict:
-        alike = len(set(map(len, items))) == 1 and _all_have_keys(items, keys)
+        alike = sum(map(len, items)) == len(keys) * len(items) and _all_have_keys(items, keys)
     else:
         alike = all(layout_of(item) == layout and rebuilds_exactly(layout, item) for item in items)
         alike = alike and (not issubclass(kind, dict) or _all_have_keys(items, keys))
@@ -132,9 +132,9 @@ def _all_have_keys(items: list[Any], keys: tuple[Any, ...]) -> bool:
 def _from_arrays(arrays: list[Array], form: str) -> Column | None:
     first = arrays[0]
     dtype = first.dtype
-    if dtype.hasobject or list(map(_dtype, arrays)).count(dtype) != len(arrays):
+    if dtype.hasobject or [array.dtype for array in arrays].count(dtype) != len(arrays):
         return None
-    if first.ndim == 1 and set(map(_ndim, arrays)) == {1}:
+    if first.ndim == 1 and [array.ndim for array in arrays].count(1) == len(arrays):
         lengths = list(map(len, arrays))
         even = lengths.count(len(first)) == len(arrays)
     else:

@@ -22,7 +22,8 @@ _MOST_LEVELS = 32
 _LONG_LIST = 16
 _FLAT = frozenset({bytearray, set})
 _BUILT_IN = frozenset({dict, tuple})
-_COUNTABLE = frozenset({dict, tuple, list, np.ndarray})
+_CONTAINERS = _BUILT_IN | {list}
+_COUNTABLE = _CONTAINERS | {np.ndarray}
 _base = attrgetter("base")
 
 
@@ -90,19 +91,31 @@ def has_other_holders(values: list[Any]) -> bool:
     return max(_references(values)) > _ONE_REFERENCE
 
 
-def _is_new(results: list[Any]) -> bool:
-    """The quick test, which most results pass: each object has its container as its one holder."""
-    level, above = results.copy(), list[Any]()
-    for _ in range(_MOST_LEVELS):
-        level, kinds = _changeable(level)
-        if not level:
-            break
-        if max(_references(level)) > _ONE_REFERENCE + 1:
-            return False
-        if not kinds <= _COUNTABLE and any(map(_borrows, [*above, *level])):
-            return False
-        level, above = _all_parts(level, kinds), level
-    return True
+def _own_their_memory(arrays: list[Any]) -> bool:
+    return not [array for array in arrays if array.base is not None]
+
+
+def _is_new(values: list[Any], levels: int = _MOST_LEVELS) -> bool:
+    """The quick test, which most results pass: each object has one holder apart from the list."""
+    kinds = set(map(type, values))
+    if not kinds.isdisjoint(IMMUTABLE):
+        if kinds <= IMMUTABLE:
+            return True
+        values[:] = _changeable(values)[0]
+    if not (values and levels):
+        return True
+    if sum(_references(values)) > (_ONE_REFERENCE + 1) * len(values):
+        return False
+    if kinds == {np.ndarray} and values[0].dtype.kind != "O" and _own_their_memory(values):
+        return True
+    parts = _all_parts(values, kinds)
+    if not kinds <= _CONTAINERS and any(map(_borrows, values)):
+        return False
+    # Records mostly have the same fields, and a field of one type is the quickest to test.
+    width, rest = divmod(len(parts), len(values))
+    fields = [parts] if rest or width > len(values) else [parts[n::width] for n in range(width)]
+    del parts
+    return all(_is_new(field, levels - 1) for field in fields)
 
 
 def is_held(results: list[Any], given: list[list[Any]]) -> bool:
@@ -111,7 +124,7 @@ def is_held(results: list[Any], given: list[list[Any]]) -> bool:
     `given` has the function's arguments, in the lists by which the pipeline holds them. The function
     may have put things into them, so what they contain is counted like the rest.
     """
-    if _is_new(results):
+    if _is_new(results.copy()):
         return False
     objects, inside, has_foreign = _reachable([*results, *chain.from_iterable(given)])
     for values, kinds in map(_changeable, given):

@@ -58,13 +58,13 @@ def call_each(
     rows, timer = good.column.rows(), context.op(node).timer
     words, spread = context.execution.clock.heartbeat.words, tuple if unpack else None
     results: list[Any] = []
-    append, failed, began = results.append, chunk.failed, perf_counter()
+    failed, began = chunk.failed, perf_counter()
     for row, tag in timer.timed(zip(rows, tags(good.origins), strict=True), good.origins):
         words[ELEMENT] = tag
         try:
-            append(fn(*row) if type(row) is spread else fn(row))
+            results.append(fn(*row) if type(row) is spread else fn(row))
         except BaseException as error:
-            append(failure_at(node, context, error, good.origins[len(results)], row))
+            results.append(failure_at(node, context, error, good.origins[len(results)], row))
             failed = True
     words[ELEMENT] = NO_ELEMENT
     timer.seconds_per_call = (perf_counter() - began) / max(1, len(rows))
