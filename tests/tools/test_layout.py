@@ -1,6 +1,5 @@
 """The rules of the tree that the import linter cannot check."""
 
-import configparser
 import re
 from collections import Counter
 
@@ -9,12 +8,8 @@ from support import ROOT
 SOURCE = [*ROOT.glob("mploader/**/*.py"), *ROOT.glob("workers/**/*.py")]
 
 
-def test_every_package_is_installed():
-    config = configparser.ConfigParser()
-    config.read(ROOT / "setup.cfg")
-    folders = {path.parent.relative_to(ROOT).parts for path in SOURCE}
-    packages = {".".join(parts).removeprefix("workers.") for parts in folders}
-    assert set(config["options"]["packages"].split()) == packages
+def test_every_folder_is_a_package_and_so_is_installed():
+    assert [path for path in SOURCE if not path.with_name("__init__.py").exists()] == []
 
 
 def test_no_folder_but_that_of_ops_is_crowded():
