@@ -18,8 +18,8 @@ from mploader.errors import (
 )
 
 if TYPE_CHECKING:
+    from mploader.data.elements.ragged import Ragged
     from mploader.dataset import AUTOTUNE, Dataset, sleep
-    from mploader.elements.ragged import Ragged
     from mploader.loader import Loader
     from mploader.ranks.lane_states import merge_states
     from mploader.sharing.client import connect
@@ -54,7 +54,7 @@ __all__ = [
 _HOMES = {
     "Feature": "sources.formats.example.schema",
     "Loader": "loader",
-    "Ragged": "elements.ragged",
+    "Ragged": "data.elements.ragged",
     "connect": "sharing.client",
     "merge_states": "ranks.lane_states",
     "parse_example": "sources.formats.example.parse",

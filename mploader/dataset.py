@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from mploader import arguments
-from mploader.columns.ragged_stack import Form
+from mploader.data.columns.ragged_stack import Form
+from mploader.data.elements.copying import own
+from mploader.data.elements.structure import leaves, map_leaves
 from mploader.delivery import inline
-from mploader.elements.copying import own
-from mploader.elements.structure import leaves, map_leaves
 from mploader.file_sources import FileSources
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, is_endless, walk
 from mploader.grouping import Grouping

@@ -7,7 +7,7 @@ from typing import Any
 from typing_extensions import Self
 
 from mploader import arguments
-from mploader.columns.padding import padding_of
+from mploader.data.columns.padding import padding_of
 from mploader.graph.node import Pipeline
 from mploader.ops.batch import Batch, ListBatch, PaddedBatch, RaggedBatch
 from mploader.ops.batched import form_for

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Array
-from mploader.elements import tensors
-from mploader.elements.structure import leaves
+from mploader.data.columns.types import Array
+from mploader.data.elements import tensors
+from mploader.data.elements.structure import leaves
 from mploader.graph.blame.failure import preview
 from mploader.profiling.page import document
 from mploader.sources.formats.images.pixels import decode_with_pillow

@@ -9,11 +9,11 @@ from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mploader.columns.convert import to_columns
-from mploader.columns.copying import own_objects
-from mploader.columns.types import Allocate
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.copying import own_objects
+from mploader.data.columns.types import Allocate
+from mploader.data.elements import tensors
 from mploader.determinism.generators import reduce_global_generator
-from mploader.elements import tensors
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.blame.failure import Severity, preview

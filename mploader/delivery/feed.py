@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from mploader.columns.types import Rows
+from mploader.data.columns.types import Rows
 from mploader.delivery.output import Output
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.blame.origins import PADDING, locate

@@ -6,12 +6,12 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from mploader.columns.copying import own_objects
+from mploader.data.columns.copying import own_objects
+from mploader.data.elements.spec import spec_of
 from mploader.delivery.consumer_counters import ConsumerCounters
 from mploader.delivery.feed import ReadyChunk, Reopen, ready_chunks
 from mploader.delivery.iterator import Delivery, Elements
 from mploader.delivery.output import Output
-from mploader.elements.spec import spec_of
 from mploader.graph import Context, Position
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Container, Mapping, MutableMapping
 from typing import Any
 
-from mploader.elements.structure import Layout, layout_of
+from mploader.data.elements.structure import Layout, layout_of
 from mploader.errors import ElementError
 
 

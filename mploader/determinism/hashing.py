@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 
 Keys = NDArray[np.uint64]
 

@@ -1,6 +1,6 @@
 """The numbers that the keys of records are made from."""
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 
 _OFFSET_BITS = 40
 _IN_FILE = 1 << 58

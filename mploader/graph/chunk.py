@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.convert import concat, concat_in_order
-from mploader.columns.types import Column, Indices, Record, Rows
+from mploader.data.columns.convert import concat, concat_in_order
+from mploader.data.columns.types import Column, Indices, Record, Rows
 from mploader.determinism.hashing import Keys
 from mploader.errors import CheckpointError
 from mploader.graph import positions

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mploader.columns.types import Indices, Rows
+from mploader.data.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.determinism.hashing import Keys
 from mploader.graph import positions

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.columns.types import Rows
-from mploader.elements.copying import IMMUTABLE, own, own_rows
-from mploader.elements.sizes import size_of
+from mploader.data.columns.types import Rows
+from mploader.data.elements.copying import IMMUTABLE, own, own_rows
+from mploader.data.elements.sizes import size_of
 from mploader.errors import CheckpointError, ElementTypeError
 from mploader.graph import positions
 from mploader.graph.blame.failure import Failure, Severity

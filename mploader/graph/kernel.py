@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Column, Indices
+from mploader.data.columns.types import Column, Indices
 from mploader.determinism import hashing
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk

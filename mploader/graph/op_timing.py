@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TypeVar
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.graph.blame.heartbeat import Heartbeat, page_label
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import ChunkSizer

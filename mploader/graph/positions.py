@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 
 Position = Any
 Positions = Callable[[int, bool], Position]

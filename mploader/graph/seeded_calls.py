@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.copying import built_rows, spare_of
-from mploader.columns.types import Array, Record, Rows
+from mploader.data.columns.copying import built_rows, spare_of
+from mploader.data.columns.types import Array, Record, Rows
+from mploader.data.elements.copying import own_rows
+from mploader.data.elements.sharing import is_held, plain_copy
 from mploader.determinism import seeding
 from mploader.determinism.draws import GLOBALS_LOCK, Reachable, Watch, seeder
-from mploader.elements.copying import own_rows
-from mploader.elements.sharing import is_held, plain_copy
 from mploader.errors import FunctionError
 from mploader.graph.blame.failure import Failure
 from mploader.graph.chunk import Chunk, join

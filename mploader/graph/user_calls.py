@@ -4,7 +4,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from mploader.columns.types import Indices, Rows
+from mploader.data.columns.types import Indices, Rows
 from mploader.graph.blame.failure import Failure, Severity, preview
 from mploader.graph.blame.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.blame.origins import locate, sharpener

@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from torch.utils import data
 
+from mploader.data.elements.sharing import plain_copy
 from mploader.delivery.epochs import Moment
 from mploader.determinism import hashing
 from mploader.determinism.draws import globals_kept, seed_globals
-from mploader.elements.sharing import plain_copy
 from mploader.errors import CheckpointError
 from mploader.graph.expansion import only_next
 from mploader.hf.batches import Step

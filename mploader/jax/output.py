@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from mploader.data.elements import tensors
 from mploader.delivery.output import Output, map_values
-from mploader.elements import tensors
 from mploader.errors import ElementError
 
 # Before JAX 0.8, it was experimental.

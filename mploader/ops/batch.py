@@ -6,20 +6,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.columns.convert import concat, to_columns
-from mploader.columns.padding import Mismatch, Padding
-from mploader.columns.ragged_stack import (
+from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.padding import Mismatch, Padding
+from mploader.data.columns.ragged_stack import (
     NULL_ADVICE,
     Form,
     ragged_batch_of,
     ragged_spec,
     stack_ragged,
 )
-from mploader.columns.stack import nullable_numbers, stack, stack_all
-from mploader.columns.types import Column, RaggedColumn, Rows, offsets_of
-from mploader.elements.depth import with_whole_stack
-from mploader.elements.spec import Spec
-from mploader.elements.structure import layout_of, map_leaves
+from mploader.data.columns.stack import nullable_numbers, stack, stack_all
+from mploader.data.columns.types import Column, RaggedColumn, Rows, offsets_of
+from mploader.data.elements.depth import with_whole_stack
+from mploader.data.elements.spec import Spec
+from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.blame.origins import name_origin

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.columns import unstack
-from mploader.columns.convert import concat, to_columns
-from mploader.columns.ragged_stack import (
+from mploader.data.columns import unstack
+from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.ragged_stack import (
     NULL_ADVICE,
     Form,
     find_nulls,
@@ -16,10 +16,10 @@ from mploader.columns.ragged_stack import (
     ragged_batch_of,
     rows_by_form,
 )
-from mploader.columns.types import SCALARS, Column, Dense, Indices, Rows
+from mploader.data.columns.types import SCALARS, Column, Dense, Indices, Rows
+from mploader.data.elements.ragged import Ragged
+from mploader.data.elements.structure import layout_of, leaves, map_leaves
 from mploader.determinism.draws import watched
-from mploader.elements.ragged import Ragged
-from mploader.elements.structure import layout_of, leaves, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.blame.failure import Severity, preview

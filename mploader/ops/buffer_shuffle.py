@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Array, Indices, Rows
+from mploader.data.columns.types import Array, Indices, Rows
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.copying import own_objects
-from mploader.columns.types import Rows
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.copying import own_objects
+from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Context, positions
 from mploader.graph.blame.origins import Places, places_of, remember_places
 from mploader.graph.chunk import join

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.copying import own_objects
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.copying import own_objects
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.node import Identity, Node, Stream, Traits, walk

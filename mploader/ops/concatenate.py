@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements.spec import common
+from mploader.data.elements.spec import common
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.chunk import merge
 from mploader.graph.node import (

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.columns.types import Rows
+from mploader.data.columns.types import Rows
 from mploader.determinism import hashing
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.cursor import Pause, Reading, only

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from mploader.columns.types import Dense
+from mploader.data.columns.types import Dense
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import EMPTY
 from mploader.graph.kernel import Kernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import SCALARS, Dense, Indices
+from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.errors import Error
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.blame.failure import Severity

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Dense, Indices, Rows
-from mploader.elements.spec import Spec, common
+from mploader.data.columns.types import Dense, Indices, Rows
+from mploader.data.elements.spec import Spec, common
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.chunk import merge
 from mploader.graph.kernel import Kernel, Last

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.types import SCALARS, Dense, Indices
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.types import SCALARS, Dense, Indices
+from mploader.data.elements.spec import INT64
 from mploader.determinism import hashing
-from mploader.elements.spec import INT64
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.blame.failure import preview

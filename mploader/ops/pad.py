@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Rows
-from mploader.elements.copying import own_rows
+from mploader.data.columns.types import Rows
+from mploader.data.elements.copying import own_rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.blame.failure import Severity
 from mploader.graph.blame.origins import PADDING

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.padding import Padding
-from mploader.columns.stack import as_record, stack
-from mploader.columns.types import Column, Dense, Indices, RaggedColumn, Record, Rows
-from mploader.elements.structure import layout_of
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.padding import Padding
+from mploader.data.columns.stack import as_record, stack
+from mploader.data.columns.types import Column, Dense, Indices, RaggedColumn, Record, Rows
+from mploader.data.elements.structure import layout_of
 from mploader.graph import Context
 from mploader.graph.node import Node
 

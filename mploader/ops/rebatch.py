@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mploader.columns.stack import stack
-from mploader.columns.types import Rows
+from mploader.data.columns.stack import stack
+from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import SpecOf, Stream
 from mploader.ops.batch import batch_of, padded_spec

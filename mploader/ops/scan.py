@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from mploader.elements.copying import own
+from mploader.data.elements.copying import own
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.blame.failure import preview

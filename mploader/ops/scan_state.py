@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements.structure import Layout, layout_of, rebuilds_exactly
+from mploader.data.elements.structure import Layout, layout_of, rebuilds_exactly
 
 MOST_BYTES = 1 << 14
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
 from mploader.graph.chunk import join

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mploader.columns.convert import concat, kind_of, to_columns
-from mploader.columns.copying import detached_rows, own_objects
-from mploader.columns.text import as_objects
-from mploader.columns.types import Array, Column, Dense, Indices, Record, Rows
+from mploader.data.columns.convert import concat, kind_of, to_columns
+from mploader.data.columns.copying import detached_rows, own_objects
+from mploader.data.columns.text import as_objects
+from mploader.data.columns.types import Array, Column, Dense, Indices, Record, Rows
 
 # Larger rows go out as they are, since copying them again costs more than an object does.
 _LARGE_ROW_BYTES = 1 << 13

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from mploader.arguments import is_async
-from mploader.columns.types import Rows
+from mploader.data.columns.types import Rows
+from mploader.data.elements.copying import own
 from mploader.determinism import seeding
 from mploader.determinism.draws import Watch
-from mploader.elements.copying import own
 from mploader.graph import Chunk, Context, Position, Reader, Request
 from mploader.graph.blame.heartbeat import tags
 from mploader.graph.context import not_made

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns import unstack
-from mploader.columns.convert import concat, to_columns
-from mploader.columns.text import TextColumn
-from mploader.columns.types import (
+from mploader.data.columns import unstack
+from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.text import TextColumn
+from mploader.data.columns.types import (
     ARRAYS,
     SCALARS,
     Column,
@@ -17,9 +17,9 @@ from mploader.columns.types import (
     Record,
     Rows,
 )
-from mploader.elements.copying import own
-from mploader.elements.depth import with_whole_stack
-from mploader.elements.ragged import Ragged
+from mploader.data.elements.copying import own
+from mploader.data.elements.depth import with_whole_stack
+from mploader.data.elements.ragged import Ragged
 from mploader.graph import Chunk, Context, Failure, Position, Reader
 from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements.tensors import is_tensor
+from mploader.data.elements.tensors import is_tensor
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunks, Context, Position, positions
 from mploader.graph.blame.failure import preview

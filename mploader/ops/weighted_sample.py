@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mploader import arguments
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import Indexed, Node, Traits

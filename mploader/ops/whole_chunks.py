@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from mploader.columns.copying import own_objects
-from mploader.columns.types import Rows
+from mploader.data.columns.copying import own_objects
+from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.node import Stream
 

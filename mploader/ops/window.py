@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.stack import as_record
-from mploader.columns.types import Column, Rows
-from mploader.elements.copying import own_rows
+from mploader.data.columns.stack import as_record
+from mploader.data.columns.types import Column, Rows
+from mploader.data.elements.copying import own_rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import Pipeline, Stream
 from mploader.ops.batch import batch_of

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from mploader.columns.types import Column, Record
-from mploader.elements.structure import layout_of, map_leaves
+from mploader.data.columns.types import Column, Record
+from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.node import INFINITE, UNKNOWN, Indexed, SpecOf, Stream
 

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from mploader.elements.structure import leaves
+from mploader.data.elements.structure import leaves
 from mploader.graph.node import INFINITE, Node, describe_parameters, schema_of, walk
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader

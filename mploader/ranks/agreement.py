@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.ops.lane_steps import Standing
 from mploader.ranks.group import Channel, Group
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from mploader.columns.types import Column
 from mploader.coordinator.pools import Settings
+from mploader.data.columns.types import Column
 from mploader.delivery.iterator import Elements
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Chunk, Position

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mploader.columns.types import Column, Indices, Rows
+from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.blame.origins import Place
 from mploader.graph.chunk import merge

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements.tensors import as_array, is_tensor
+from mploader.data.elements.tensors import as_array, is_tensor
 
 Parts = tuple[Any, ...]
 """What stands for a value: a word for its kind, and other values."""

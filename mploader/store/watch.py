@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements.tensors import is_tensor
+from mploader.data.elements.tensors import is_tensor
 from mploader.graph.node import Node, children
 from mploader.store.code_hash import Hasher
 from mploader.store.content_key import arguments_of

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
-from mploader.columns.convert import to_columns
-from mploader.columns.types import Column, Dense, Record, Rows
-from mploader.elements import tensors
-from mploader.elements.structure import Layout
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.types import Column, Dense, Record, Rows
+from mploader.data.elements import tensors
+from mploader.data.elements.structure import Layout
 from mploader.torch import internals
 
 

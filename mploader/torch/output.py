@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from mploader.data.elements import tensors
 from mploader.delivery.output import Output, map_values
-from mploader.elements import tensors
 from mploader.torch import internals
 from mploader.torch.cuda import CudaRuntime, Transfers
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from mploader.columns.convert import concat
-from mploader.columns.types import Column, Indices, Rows
+from mploader.data.columns.convert import concat
+from mploader.data.columns.types import Column, Indices, Rows
+from mploader.data.elements.sharing import is_held, plain_copy, repeats_memory
 from mploader.determinism import hashing
 from mploader.determinism.captured_generators import Captured
 from mploader.determinism.draws import GLOBALS_LOCK, Reachable, Watch, seeder
-from mploader.elements.sharing import is_held, plain_copy, repeats_memory
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.expansion import only_next

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader import arguments
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, pixels_of
 from mploader.sources.io.damage import require
 from mploader.vision.decoding import as_bytes, decode_image, decoding

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mploader import arguments
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.sources.formats.images.pixels import decode_with_pillow
 from mploader.sources.io.damage import source_error
 from mploader.vision.jpeg import Jpeg

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.sources.formats.images.listing import EXTENSIONS, list_images
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.sources.formats.images.pixels import (
     UPRIGHT,
     Orientation,

@@ -8,7 +8,7 @@ import pytest
 
 import mploader
 from mploader import Dataset, Loader
-from mploader.elements.sharing import is_held
+from mploader.data.elements.sharing import is_held
 from support import read
 
 COUNT = 300

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from mploader import Dataset, Loader
-from mploader.columns.convert import concat, to_columns
-from mploader.columns.types import Rows
+from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.types import Rows
 from support import exact, read
 
 Point = collections.namedtuple("Point", "x y")

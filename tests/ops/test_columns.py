@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader
-from mploader.columns.types import Record
+from mploader.data.columns.types import Record
 from support import exact, plain, read, through_json
 from support.tables import KINDS, random_table
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.graph.blame.origins import locate
 from mploader.terminal import printable
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Array, Indices
+from mploader.data.columns.types import Array, Indices
 
 _IN_FILE = 1 << 58
 _NUMBER_BITS = 28

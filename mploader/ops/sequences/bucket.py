@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from mploader.columns.padding import Padding
-from mploader.columns.types import Column
+from mploader.data.columns.padding import Padding
+from mploader.data.columns.types import Column
 from mploader.errors import ElementError
 from mploader.graph import Context, Position
 from mploader.graph.node import SpecOf

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mploader.columns.types import Column
+from mploader.data.columns.types import Column
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Context, Position
 from mploader.graph.node import Pipeline

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.padding import Padding
-from mploader.columns.types import Indices, Rows
+from mploader.data.columns.padding import Padding
+from mploader.data.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.copying import own_objects
-from mploader.columns.types import Column, Rows
+from mploader.data.columns.copying import own_objects
+from mploader.data.columns.types import Column, Rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position
 from mploader.graph.chunk import join
 from mploader.graph.node import Stream

@@ -4,9 +4,9 @@ import math
 import operator
 from typing import Any
 
-from mploader.columns.convert import to_columns
-from mploader.columns.types import Column, Record, Rows
-from mploader.elements.structure import Layout
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.types import Column, Record, Rows
+from mploader.data.elements.structure import Layout
 from mploader.errors import ElementTypeError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.blame.failure import preview

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mploader.columns.types import Array, Indices
-from mploader.elements.roles import MASKS_NOT_OF_LOSS, Role, role_of
+from mploader.data.columns.types import Array, Indices
+from mploader.data.elements.roles import MASKS_NOT_OF_LOSS, Role, role_of
 from mploader.errors import ChoiceNeeded
 from mploader.ops.sequences.separators import Sequences, called, is_ignored
 

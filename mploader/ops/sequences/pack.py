@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Column, Indices, RaggedColumn, Record, Rows, offsets_of
+from mploader.data.columns.types import Column, Indices, RaggedColumn, Record, Rows, offsets_of
+from mploader.data.elements.structure import Layout
 from mploader.determinism import hashing
-from mploader.elements.structure import Layout
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import Node
 from mploader.graph.positions import Positions

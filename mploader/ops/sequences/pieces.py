@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.dtypes import is_untyped, to_array
-from mploader.columns.types import (
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.dtypes import is_untyped, to_array
+from mploader.data.columns.types import (
     ARRAYS,
     Array,
     Column,
@@ -20,7 +20,7 @@ from mploader.columns.types import (
     as_ragged,
     offsets_of,
 )
-from mploader.elements.structure import Layout
+from mploader.data.elements.structure import Layout
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Chunk, Context, Position, Reader
 from mploader.graph.blame.failure import preview

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.columns.dtypes import concatenated
-from mploader.columns.padding import padding_of
-from mploader.columns.stack import no_common_dtype
-from mploader.columns.types import (
+from mploader.data.columns.dtypes import concatenated
+from mploader.data.columns.padding import padding_of
+from mploader.data.columns.stack import no_common_dtype
+from mploader.data.columns.types import (
     ARRAYS,
     Column,
     Dense,
@@ -21,7 +21,7 @@ from mploader.columns.types import (
     Rows,
     offsets_of,
 )
-from mploader.elements.structure import Layout
+from mploader.data.elements.structure import Layout
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, positions
 from mploader.graph.node import Stream

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader import arguments
-from mploader.columns.padding import scalar_for, with_sign
-from mploader.columns.types import ARRAYS, Array, Dense, RaggedColumn
-from mploader.elements.roles import IGNORED, PADDING, Role, ambiguity, role_of, tokens_beside
+from mploader.data.columns.padding import scalar_for, with_sign
+from mploader.data.columns.types import ARRAYS, Array, Dense, RaggedColumn
+from mploader.data.elements.roles import IGNORED, PADDING, Role, ambiguity, role_of, tokens_beside
 from mploader.errors import ChoiceNeeded
 
 Sequences = dict[Any, RaggedColumn]

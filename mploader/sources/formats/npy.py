@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import ARRAYS, SCALARS, Array, Column, Dense, Indices, Rows, gather
-from mploader.elements.spec import Spec, common
+from mploader.data.columns.types import ARRAYS, SCALARS, Array, Column, Dense, Indices, Rows, gather
+from mploader.data.elements.spec import Spec, common
 from mploader.errors import SourceError
 from mploader.graph import Context, Failure
 from mploader.graph.node import Node, SpecOf

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage, TooLarge

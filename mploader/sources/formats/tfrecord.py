@@ -13,7 +13,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from mploader.columns.types import Rows
+from mploader.data.columns.types import Rows
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from mploader.elements.sharing import has_other_holders
+from mploader.data.elements.sharing import has_other_holders
 from mploader.errors import FunctionError
 from mploader.graph.expansion import Expansion, iterate
 from mploader.graph.node import Identity, Pipeline, Traits

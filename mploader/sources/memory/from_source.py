@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.copying import own_objects
-from mploader.columns.types import PYTHON, Dense, Rows
+from mploader.data.columns.copying import own_objects
+from mploader.data.columns.types import PYTHON, Dense, Rows
 from mploader.determinism.draws import Watch
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.blame.failure import preview

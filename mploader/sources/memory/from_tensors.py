@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns import unstack
-from mploader.columns.convert import to_columns
-from mploader.columns.copying import own_objects
-from mploader.columns.dtypes import to_array
-from mploader.columns.types import Column, Indices, Record, Rows
-from mploader.elements import sparse
-from mploader.elements.ragged import Ragged
-from mploader.elements.spec import OBJECT, spec_of
-from mploader.elements.structure import layout_of, leaves, map_leaves
+from mploader.data.columns import unstack
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.copying import own_objects
+from mploader.data.columns.dtypes import to_array
+from mploader.data.columns.types import Column, Indices, Record, Rows
+from mploader.data.elements import sparse
+from mploader.data.elements.ragged import Ragged
+from mploader.data.elements.spec import OBJECT, spec_of
+from mploader.data.elements.structure import layout_of, leaves, map_leaves
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, SpecOf
 from mploader.sources.memory.packed_text import PackedText, packed_if_long

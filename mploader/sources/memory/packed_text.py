@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import offsets_of
+from mploader.data.columns.types import offsets_of
 
 _PACKED_FROM = 100_000
 

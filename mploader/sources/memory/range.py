@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import SCALARS, Dense
-from mploader.elements.spec import Spec
+from mploader.data.columns.types import SCALARS, Dense
+from mploader.data.elements.spec import Spec
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, SpecOf
 

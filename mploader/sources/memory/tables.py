@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.arrow import from_arrow
-from mploader.columns.convert import concat
-from mploader.columns.types import Dense, Rows
+from mploader.data.columns.arrow import from_arrow
+from mploader.data.columns.convert import concat
+from mploader.data.columns.types import Dense, Rows
 
 
 def from_table_library(leaf: Any) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Column, Rows, offsets_of
+from mploader.data.columns.types import Column, Rows, offsets_of
+from mploader.data.elements.depth import with_whole_stack
 from mploader.determinism.draws import Reachable, watched
-from mploader.elements.depth import with_whole_stack
 from mploader.errors import FunctionError, SourceError
 from mploader.graph import Context, Failure
 from mploader.graph.blame.failure import Severity

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Column, Indices
+from mploader.data.columns.types import Column, Indices
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.damage import Damage, TooLarge
 from mploader.sources.io.files import File

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge

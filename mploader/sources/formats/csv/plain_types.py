@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.arrow import from_arrow, numbers_of
-from mploader.columns.types import PYTHON, SCALARS, Column, Dense, Record
-from mploader.elements.structure import Layout
+from mploader.data.columns.arrow import from_arrow, numbers_of
+from mploader.data.columns.types import PYTHON, SCALARS, Column, Dense, Record
+from mploader.data.elements.structure import Layout
 from mploader.sources.formats.csv.header import Header
 from mploader.sources.formats.csv.quotes import regular_quotes
 from mploader.sources.records.slab import joined

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Array, Indices
+from mploader.data.columns.types import Array, Indices
 from mploader.sources.formats.csv.header import Dialect
 from mploader.sources.records.slab import Slab
 

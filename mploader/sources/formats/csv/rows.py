@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mploader.columns.types import Array, Indices
+from mploader.data.columns.types import Array, Indices
 from mploader.sources.formats.csv.header import Dialect
 from mploader.sources.formats.csv.quotes import open_after
 from mploader.sources.io.damage import Damage, TooLarge

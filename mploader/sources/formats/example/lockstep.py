@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mploader.columns.text import as_objects
-from mploader.columns.types import Array, Indices, offsets_of
+from mploader.data.columns.text import as_objects
+from mploader.data.columns.types import Array, Indices, offsets_of
 from mploader.sources.formats.example.wire import (
     BYTES,
     DELIMITED,

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.text import as_objects
-from mploader.columns.types import Array, offsets_of
-from mploader.elements.ragged import Ragged
+from mploader.data.columns.text import as_objects
+from mploader.data.columns.types import Array, offsets_of
+from mploader.data.elements.ragged import Ragged
 from mploader.errors import SourceError
 from mploader.sources.formats.example.lockstep import FeatureValues, Unusual, read_together
 from mploader.sources.formats.example.schema import Feature, as_features, kind_of_feature

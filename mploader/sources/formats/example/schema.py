@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mploader import arguments
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.sources.formats.example.wire import BYTES, FLOATS, INTEGERS
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import PYTHON, Array, Dense
-from mploader.elements.spec import INT64, OBJECT, Spec
+from mploader.data.columns.types import PYTHON, Array, Dense
+from mploader.data.elements.spec import INT64, OBJECT, Spec
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.graph.saving.fingerprint import HasEvidence

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 from mploader.sources.io.damage import Damage
 
 _ORIENTATION_TAG = 0x0112

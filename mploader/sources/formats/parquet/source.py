@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from mploader.columns.types import Array, Column, Rows
+from mploader.data.columns.types import Array, Column, Rows
+from mploader.data.elements.spec import common
 from mploader.determinism.record_ids import record_ids
-from mploader.elements.spec import common
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.blame.origins import Place

@@ -5,8 +5,8 @@ import functools
 from collections import OrderedDict, namedtuple
 from typing import Any
 
-from mploader.elements.ragged import Ragged
-from mploader.elements.structure import Layout
+from mploader.data.elements.ragged import Ragged
+from mploader.data.elements.structure import Layout
 
 Classes = dict[str, type]
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.arrow import arrow_of, numbers_of
-from mploader.columns.convert import concat
-from mploader.columns.text import TextColumn, as_objects
-from mploader.columns.types import (
+from mploader.data.columns.arrow import arrow_of, numbers_of
+from mploader.data.columns.convert import concat
+from mploader.data.columns.text import TextColumn, as_objects
+from mploader.data.columns.types import (
     ARRAYS,
     Array,
     Column,
@@ -19,7 +19,7 @@ from mploader.columns.types import (
     Rows,
     offsets_of,
 )
-from mploader.elements.structure import Layout
+from mploader.data.elements.structure import Layout
 from mploader.sources.formats.store.classes import Classes, class_called
 from mploader.sources.formats.store.encode import Form
 from mploader.sources.io.damage import require

@@ -21,10 +21,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.arrow import arrow_of
-from mploader.columns.convert import to_columns
-from mploader.columns.text import TextColumn
-from mploader.columns.types import (
+from mploader.data.columns.arrow import arrow_of
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.text import TextColumn
+from mploader.data.columns.types import (
     ARRAYS,
     SCALARS,
     Array,
@@ -35,8 +35,8 @@ from mploader.columns.types import (
     Rows,
     offsets_of,
 )
-from mploader.elements import tensors
-from mploader.elements.structure import Layout
+from mploader.data.elements import tensors
+from mploader.data.elements.structure import Layout
 from mploader.errors import ElementTypeError
 from mploader.graph.blame.failure import preview
 from mploader.sources.formats.store.classes import class_name

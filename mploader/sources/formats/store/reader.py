@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.arrow import arrow_of
-from mploader.columns.convert import concat
-from mploader.columns.types import Column, Indices
+from mploader.data.columns.arrow import arrow_of
+from mploader.data.columns.convert import concat
+from mploader.data.columns.types import Column, Indices
 from mploader.sources.formats.store.classes import Classes
 from mploader.sources.formats.store.decode import decode, is_view, own_rows_of, scattered_rows
 from mploader.sources.formats.store.part import Part, check_batch, elements_in, schema_of

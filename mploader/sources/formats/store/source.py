@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mploader.columns.types import Column, Indices
+from mploader.data.columns.types import Column, Indices
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
 from mploader.sources.file_source import RowFiles

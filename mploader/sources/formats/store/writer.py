@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mploader.columns.types import Column
+from mploader.data.columns.types import Column
 from mploader.graph import Chunk
 from mploader.graph.chunk import join
 from mploader.sources.formats.store.classes import names_in

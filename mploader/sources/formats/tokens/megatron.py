@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Indices
+from mploader.data.columns.types import Indices
 from mploader.sources.file_source import read_spans
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import (
+from mploader.data.columns.types import (
     ARRAYS,
     Array,
     Column,
@@ -14,7 +14,7 @@ from mploader.columns.types import (
     RaggedColumn,
     offsets_of,
 )
-from mploader.elements.spec import Spec
+from mploader.data.elements.spec import Spec
 from mploader.errors import SourceError
 from mploader.graph import Context
 from mploader.graph.node import Node, SpecOf

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.dtypes import NUMBERS, common_dtype, is_untyped, to_array
-from mploader.columns.nested import Block, blocks_of, is_array_like, is_uneven
-from mploader.columns.padding import Mismatch, Padding, unequal
-from mploader.columns.text import TextColumn, as_objects
-from mploader.columns.types import Array, Column, Dense, Nullable, RaggedColumn, Record, Rows
-from mploader.elements import sparse, tensors
-from mploader.elements.structure import layout_of
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.dtypes import NUMBERS, common_dtype, is_untyped, to_array
+from mploader.data.columns.nested import Block, blocks_of, is_array_like, is_uneven
+from mploader.data.columns.padding import Mismatch, Padding, unequal
+from mploader.data.columns.text import TextColumn, as_objects
+from mploader.data.columns.types import Array, Column, Dense, Nullable, RaggedColumn, Record, Rows
+from mploader.data.elements import sparse, tensors
+from mploader.data.elements.structure import layout_of
 
 
 def stack_all(column: Column, size: int, padding: Padding | None, path: str = "element") -> Column:

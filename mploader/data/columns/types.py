@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mploader.elements import tensors
-from mploader.elements.sizes import size_of
-from mploader.elements.structure import Layout
+from mploader.data.elements import tensors
+from mploader.data.elements.sizes import size_of
+from mploader.data.elements.structure import Layout
 
 Array = NDArray[Any]
 Indices = NDArray[np.int64]

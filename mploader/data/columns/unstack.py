@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import (
+from mploader.data.columns.types import (
     ARRAYS,
     SCALARS,
     Column,
@@ -15,10 +15,10 @@ from mploader.columns.types import (
     Record,
     Rows,
 )
-from mploader.elements import sparse, tensors
-from mploader.elements.ragged import Ragged
-from mploader.elements.spec import Spec
-from mploader.elements.structure import layout_of, leaves, map_leaves
+from mploader.data.elements import sparse, tensors
+from mploader.data.elements.ragged import Ragged
+from mploader.data.elements.spec import Spec
+from mploader.data.elements.structure import layout_of, leaves, map_leaves
 from mploader.errors import ElementError
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.dtypes import to_array
-from mploader.columns.types import Array
+from mploader.data.columns.dtypes import to_array
+from mploader.data.columns.types import Array
 
 
 class Block(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import (
+from mploader.data.columns.types import (
     ARRAYS,
     PYTHON,
     SCALARS,
@@ -24,8 +24,8 @@ from mploader.columns.types import (
     as_ragged,
     offsets_of,
 )
-from mploader.elements import tensors
-from mploader.elements.structure import layout_of, rebuilds_exactly
+from mploader.data.elements import tensors
+from mploader.data.elements.structure import layout_of, rebuilds_exactly
 
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _PLAIN_KEYS = frozenset({str, int, bytes})

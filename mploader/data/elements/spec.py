@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements import sparse, tensors
-from mploader.elements.structure import layout_of, map_leaves
+from mploader.data.elements import sparse, tensors
+from mploader.data.elements.structure import layout_of, map_leaves
 
 Shape = tuple[int | None, ...]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Array, Column, Indices
+from mploader.data.columns.types import Array, Column, Indices
 
 
 class TextColumn(Column):

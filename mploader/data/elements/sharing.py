@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements import tensors
-from mploader.elements.copying import IMMUTABLE
-from mploader.elements.structure import layout_of, rebuilds_exactly
+from mploader.data.elements import tensors
+from mploader.data.elements.copying import IMMUTABLE
+from mploader.data.elements.structure import layout_of, rebuilds_exactly
 
 _MOST_LEVELS = 32
 _LONG_LIST = 16

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.types import Array
+from mploader.data.columns.types import Array
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
 _INTEGERS = (int, np.integer)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.text import TextColumn
-from mploader.columns.types import (
+from mploader.data.columns.text import TextColumn
+from mploader.data.columns.types import (
     ARRAYS,
     SCALARS,
     Array,
@@ -21,8 +21,8 @@ from mploader.columns.types import (
     Rows,
     offsets_of,
 )
-from mploader.elements.spec import OBJECT, Spec
-from mploader.elements.structure import Layout
+from mploader.data.elements.spec import OBJECT, Spec
+from mploader.data.elements.structure import Layout
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements import tensors
+from mploader.data.elements import tensors
 
 
 def size_of(value: Any, depth: int = 5) -> int:

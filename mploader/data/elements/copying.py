@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.elements import tensors
-from mploader.elements.structure import layout_of, rebuilds_exactly
+from mploader.data.elements import tensors
+from mploader.data.elements.structure import layout_of, rebuilds_exactly
 
 IMMUTABLE = frozenset(
     {str, bytes, int, float, bool, complex, type(None), np.str_, np.bytes_}

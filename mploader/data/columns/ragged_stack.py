@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.convert import to_columns
-from mploader.columns.dtypes import concatenated, to_array
-from mploader.columns.nested import blocks_of, is_array_like, is_uneven
-from mploader.columns.padding import Mismatch
-from mploader.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all
-from mploader.columns.text import TextColumn, as_objects
-from mploader.columns.types import (
+from mploader.data.columns.convert import to_columns
+from mploader.data.columns.dtypes import concatenated, to_array
+from mploader.data.columns.nested import blocks_of, is_array_like, is_uneven
+from mploader.data.columns.padding import Mismatch
+from mploader.data.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all
+from mploader.data.columns.text import TextColumn, as_objects
+from mploader.data.columns.types import (
     ARRAYS,
     Array,
     Column,
@@ -27,10 +27,10 @@ from mploader.columns.types import (
     as_ragged,
     offsets_of,
 )
-from mploader.elements import tensors
-from mploader.elements.ragged import Ragged
-from mploader.elements.spec import Spec
-from mploader.elements.structure import Layout, layout_of
+from mploader.data.elements import tensors
+from mploader.data.elements.ragged import Ragged
+from mploader.data.elements.spec import Spec
+from mploader.data.elements.structure import Layout, layout_of
 
 _RAGGED = Layout(Ragged, (0, 1))
 NULL_ADVICE = (

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.columns.types import Array
-from mploader.elements import tensors
-from mploader.elements.roles import (
+from mploader.data.columns.types import Array
+from mploader.data.elements import tensors
+from mploader.data.elements.roles import (
     PADDING,
     Role,
     ambiguity,
@@ -18,8 +18,8 @@ from mploader.elements.roles import (
     role_of,
     tokens_beside,
 )
-from mploader.elements.spec import Shape
-from mploader.elements.structure import Layout, layout_of
+from mploader.data.elements.spec import Shape
+from mploader.data.elements.structure import Layout, layout_of
 from mploader.errors import ElementError
 
 

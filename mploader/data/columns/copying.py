@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.columns.text import TextColumn
-from mploader.columns.types import (
+from mploader.data.columns.text import TextColumn
+from mploader.data.columns.types import (
     PYTHON,
     SCALARS,
     Column,
@@ -16,8 +16,8 @@ from mploader.columns.types import (
     Record,
     Rows,
 )
-from mploader.elements.copying import IMMUTABLE, own_rows
-from mploader.elements.sharing import NotPlain, plain_copy
+from mploader.data.elements.copying import IMMUTABLE, own_rows
+from mploader.data.elements.sharing import NotPlain, plain_copy
 
 _WORTH_A_SPARE_BYTES = 1 << 16
 

@@ -1,0 +1,1 @@
+"""What one element is, and how a run of them is held."""
