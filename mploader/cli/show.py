@@ -12,7 +12,7 @@ import numpy as np
 from mploader.data.columns.types import Array
 from mploader.data.elements import tensors
 from mploader.data.elements.structure import leaves
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.profiling.page import document
 from mploader.sources.formats.images.pixels import decode_with_pillow
 from mploader.sources.io.damage import require

@@ -11,8 +11,8 @@ import signal
 from mploader.coordinator.task import Task
 from mploader.errors import WorkerCrashed, WorkerTimeout
 from mploader.graph import Failure
-from mploader.graph.blame.failure import RaisedAt, Severity
-from mploader.graph.blame.heartbeat import Activity
+from mploader.graph.failure import RaisedAt, Severity
+from mploader.graph.heartbeat import Activity
 from mploader.terminal import printable_lines
 from mploader_workers.protocol import Died
 

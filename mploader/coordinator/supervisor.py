@@ -13,9 +13,9 @@ from mploader.coordinator.worker import Worker
 from mploader.coordinator.worker_program import Reply
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Failure
-from mploader.graph.blame.failure import Severity
-from mploader.graph.blame.heartbeat import Heartbeat
-from mploader.graph.blame.origins import remember_places
+from mploader.graph.failure import Severity
+from mploader.graph.heartbeat import Heartbeat
+from mploader.graph.origins import remember_places
 from mploader_workers.protocol import Delayed, Died, Pool, Replied, Started
 
 log = logging.getLogger("mploader")

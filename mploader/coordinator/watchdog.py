@@ -9,7 +9,7 @@ from mploader.coordinator import faults
 from mploader.coordinator.scheduler import Scheduler
 from mploader.coordinator.worker import Worker
 from mploader.errors import Error
-from mploader.graph.blame.heartbeat import Activity, Heartbeat
+from mploader.graph.heartbeat import Activity, Heartbeat
 from mploader_workers.protocol import Pool
 
 log = logging.getLogger("mploader")

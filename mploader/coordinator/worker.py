@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from mploader.coordinator.task import Task
-from mploader.graph.blame.heartbeat import Activity
+from mploader.graph.heartbeat import Activity
 
 
 class Worker:

@@ -13,21 +13,21 @@ from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import Allocate
 from mploader.data.elements import tensors
-from mploader.determinism.generators import reduce_global_generator
 from mploader.errors import PicklingError
+from mploader.functions.generators import reduce_global_generator
 from mploader.graph import Chunk, Context, Failure, Position, positions
-from mploader.graph.blame.failure import Severity, preview
-from mploader.graph.blame.heartbeat import Heartbeat
-from mploader.graph.blame.origins import Places, locate, places_of, remember_places
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.chunk_sizing import Limits, sparing_size
 from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
+from mploader.graph.failure import Severity, preview
+from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
 from mploader.graph.lane import Lane
 from mploader.graph.node import MAX_LENGTH, Identity, Node, indices_of, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
+from mploader.graph.origins import Places, locate, places_of, remember_places
 from mploader.ops.cache import set_cache_keys
 from mploader.sources.remote.access import Access
 from mploader_workers.protocol import Clone

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from mploader.data.columns.types import Rows
 from mploader.delivery.output import Output
 from mploader.graph import Chunk, Context, Failure
-from mploader.graph.blame.origins import PADDING, locate
 from mploader.graph.context import Notice
+from mploader.graph.origins import PADDING, locate
 from mploader.graph.positions import Positions
 
 

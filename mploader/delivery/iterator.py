@@ -16,8 +16,8 @@ from mploader.delivery.feed import Feed, ReadyChunk, Reopen
 from mploader.delivery.output import Output
 from mploader.errors import Error
 from mploader.graph import Position, positions
-from mploader.graph.blame.failure import Severity
 from mploader.graph.context import Notice
+from mploader.graph.failure import Severity
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.terminal import printable
 

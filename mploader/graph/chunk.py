@@ -14,7 +14,7 @@ from mploader.data.columns.types import Column, Indices, Record, Rows
 from mploader.determinism.hashing import Keys
 from mploader.errors import CheckpointError
 from mploader.graph import positions
-from mploader.graph.blame.failure import Failure, Severity
+from mploader.graph.failure import Failure, Severity
 from mploader.graph.positions import LazyPosition, Position, Positions
 
 _NOWHERE = positions.fixed(None)

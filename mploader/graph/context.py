@@ -13,11 +13,10 @@ from mploader.data.columns.types import Indices, Rows
 from mploader.determinism import hashing
 from mploader.determinism.hashing import Keys
 from mploader.graph import positions
-from mploader.graph.blame.failure import Failure, Severity
-from mploader.graph.blame.origins import Place, Places, origins_in, remember_places
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
+from mploader.graph.failure import Failure, Severity
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import (
     Indexed,
@@ -29,6 +28,7 @@ from mploader.graph.node import (
 )
 from mploader.graph.numbering import Op, Ops, number_ops
 from mploader.graph.op_timing import OpClock, TimedCursor
+from mploader.graph.origins import Place, Places, origins_in, remember_places
 from mploader.graph.overlap import StartedCalls, overlapped
 from mploader.graph.positions import Position
 

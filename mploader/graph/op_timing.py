@@ -9,10 +9,10 @@ from time import perf_counter
 from typing import TypeVar
 
 from mploader.data.columns.types import Indices
-from mploader.graph.blame.heartbeat import Heartbeat, page_label
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import ChunkSizer
 from mploader.graph.cursor import Cursor, Pause
+from mploader.graph.heartbeat import Heartbeat, page_label
 
 T = TypeVar("T")
 

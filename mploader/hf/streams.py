@@ -20,9 +20,9 @@ from torch.utils import data
 from mploader.data.elements.sharing import plain_copy
 from mploader.delivery.epochs import Moment
 from mploader.determinism import hashing
-from mploader.determinism.draws import globals_kept, seed_globals
 from mploader.errors import CheckpointError
-from mploader.graph.expansion import only_next
+from mploader.functions.draws import globals_kept, seed_globals
+from mploader.functions.expansion import only_next
 from mploader.hf.batches import Step
 from mploader.torch import DataLoader, internals
 from mploader.torch.datapipes import rank_and_size

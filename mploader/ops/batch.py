@@ -21,11 +21,11 @@ from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.spec import Spec
 from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
+from mploader.functions.calls import failure_at
 from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
-from mploader.graph.blame.origins import name_origin
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
-from mploader.graph.user_calls import failure_at
+from mploader.graph.origins import name_origin
 from mploader.ops.padding_share import count_batches
 
 _WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024

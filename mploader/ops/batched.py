@@ -19,14 +19,14 @@ from mploader.data.columns.ragged_stack import (
 from mploader.data.columns.types import SCALARS, Column, Dense, Indices, Rows
 from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.structure import layout_of, leaves, map_leaves
-from mploader.determinism.draws import watched
 from mploader.errors import ElementError, ElementTypeError
+from mploader.functions.calls import begin_call, failure_at, show_element
+from mploader.functions.draws import watched
+from mploader.functions.seeded_calls import detached, draw_error, reachable_from
 from mploader.graph import Chunk, Context, Failure
-from mploader.graph.blame.failure import Severity, preview
+from mploader.graph.failure import Severity, preview
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, Traits, schema_of
-from mploader.graph.seeded_calls import detached, draw_error, reachable_from
-from mploader.graph.user_calls import begin_call, failure_at, show_element
 from mploader.ops.filter import Filter
 from mploader.ops.map import Map
 from mploader.sources.memory.tables import from_table_library

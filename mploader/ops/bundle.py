@@ -9,11 +9,11 @@ from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Context, positions
-from mploader.graph.blame.origins import Places, places_of, remember_places
 from mploader.graph.chunk import join
 from mploader.graph.cursor import only
 from mploader.graph.kernel import Chain, Elementwise
 from mploader.graph.node import Traits, is_costly, rows_at_once
+from mploader.graph.origins import Places, places_of, remember_places
 from mploader.ops.batch import Batch, batch_of
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from mploader.functions.seeded_calls import test_each
 from mploader.graph import Chunk, Context
 from mploader.graph.kernel import Kernel
 from mploader.graph.node import Traits
-from mploader.graph.seeded_calls import test_each
 
 
 class Filter(Kernel):

@@ -1,6 +1,6 @@
 """`flat_map`."""
 
-from mploader.graph.expansion import Expansion
+from mploader.functions.expansion import Expansion
 
 
 class FlatMap(Expansion):

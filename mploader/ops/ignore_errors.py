@@ -9,7 +9,7 @@ from mploader.data.columns.types import Rows
 from mploader.determinism import hashing
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
-from mploader.graph.blame.failure import Severity
+from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
 from mploader.graph.saving.position_shapes import COUNT
 from mploader.sources.file_source import FileSource

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Indices
+from mploader.functions.expansion import Expansion
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.cursor import Pause, Reading, only
-from mploader.graph.expansion import Expansion
 from mploader.graph.kernel import Delegating
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.graph.saving.position_shapes import COUNT, anything, optional

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 from mploader.errors import Error
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, positions
-from mploader.graph.blame.failure import Severity
 from mploader.graph.chunk import EMPTY
 from mploader.graph.cursor import Pause
+from mploader.graph.failure import Severity
 from mploader.graph.lane import LanesPosition
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Stream, Traits
 from mploader.graph.positions import LazyPosition, Positions

@@ -12,10 +12,10 @@ import numpy as np
 from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.errors import Error
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
-from mploader.graph.blame.failure import Severity
 from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.chunk_sizing import sparing_size
 from mploader.graph.cursor import Pause, only
+from mploader.graph.failure import Severity
 from mploader.graph.kernel import Chain, Delegating, Kernel, Transformed
 from mploader.graph.lane import Lane, LaneMark, LaneMarks
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Node, Traits, walk

@@ -10,12 +10,12 @@ from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.data.elements.spec import INT64
 from mploader.determinism import hashing
 from mploader.errors import ElementError, ElementTypeError
+from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Request
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
 from mploader.graph.saving.fingerprint import HasSchedule
-from mploader.graph.user_calls import call_each
 
 STRATUM = 4096
 _ONE = 1 << 64

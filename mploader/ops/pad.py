@@ -8,11 +8,11 @@ import numpy as np
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own_rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
-from mploader.graph.blame.failure import Severity
-from mploader.graph.blame.origins import PADDING
 from mploader.graph.chunk import EMPTY
 from mploader.graph.cursor import Reading
+from mploader.graph.failure import Severity
 from mploader.graph.node import Stream, Traits
+from mploader.graph.origins import PADDING
 from mploader.graph.positions import LazyPosition, Positions
 
 

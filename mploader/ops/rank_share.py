@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
-from mploader.graph.blame.failure import Severity
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.cursor import Pause, Reading
+from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, limit_of
 from mploader.graph.positions import Positions
 from mploader.ops.pad import gap

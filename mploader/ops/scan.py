@@ -5,14 +5,14 @@ from typing import Any
 
 from mploader.data.elements.copying import own
 from mploader.errors import ElementTypeError
+from mploader.functions.calls import Function
+from mploader.functions.seeded_calls import Calls
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.graph.kernel import Delegating, Kernel, Transformed, in_steps
 from mploader.graph.node import Traits
 from mploader.graph.positions import LazyPosition
 from mploader.graph.saving.position_shapes import COUNT, optional
-from mploader.graph.seeded_calls import Calls
-from mploader.graph.user_calls import Function
 from mploader.ops.scan_state import StateCodec
 
 

@@ -2,10 +2,10 @@
 
 import time
 
+from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Traits
-from mploader.graph.user_calls import call_each
 
 
 class Sleep(Elementwise):

@@ -1,9 +1,9 @@
 """`take_while`."""
 
+from mploader.functions.seeded_calls import test_each
 from mploader.graph import Chunk, Context
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.node import Traits
-from mploader.graph.seeded_calls import test_each
 
 
 class TakeWhile(Kernel):

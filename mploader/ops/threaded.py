@@ -16,15 +16,15 @@ from mploader.arguments import is_async
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own
 from mploader.determinism import seeding
-from mploader.determinism.draws import Watch
+from mploader.functions.calls import failure_at, show_element
+from mploader.functions.draws import Watch
+from mploader.functions.seeded_calls import call_and_detach, detached, draw_error, reachable_from
 from mploader.graph import Chunk, Context, Position, Reader, Request
-from mploader.graph.blame.heartbeat import tags
 from mploader.graph.context import not_made
 from mploader.graph.cursor import Pause
+from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
 from mploader.graph.node import Traits, starts_calls
-from mploader.graph.seeded_calls import call_and_detach, detached, draw_error, reachable_from
-from mploader.graph.user_calls import failure_at, show_element
 from mploader.ops.map import Map, RandomMap
 from mploader.sources.remote.access import current
 

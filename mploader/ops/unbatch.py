@@ -20,11 +20,11 @@ from mploader.data.columns.types import (
 from mploader.data.elements.copying import own
 from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.ragged import Ragged
+from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Position, Reader
 from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
 from mploader.graph.saving.position_shapes import COUNT, optional
-from mploader.graph.user_calls import call_each
 
 
 class Unbatch(Kernel):

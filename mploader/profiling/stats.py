@@ -11,8 +11,8 @@ import psutil
 from mploader.coordinator.counters import Totals, WorkerCounters
 from mploader.coordinator.engine import Engine
 from mploader.delivery.consumer_counters import ConsumerCounters
-from mploader.graph.blame.origins import name_origin
 from mploader.graph.node import Node, walk
+from mploader.graph.origins import name_origin
 from mploader.profiling.interval import token_rates
 from mploader.sources.remote.access import Traffic
 

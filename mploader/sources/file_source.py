@@ -8,9 +8,9 @@ import numpy as np
 
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
-from mploader.graph.blame.origins import Place
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Traits
+from mploader.graph.origins import Place
 from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.damage import may_pass, source_failure
 from mploader.sources.io.file_sample import FileSample

@@ -15,8 +15,8 @@ from mploader.data.elements.structure import Layout
 from mploader.determinism.checkpoint import as_json, short_hash
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
-from mploader.graph.blame.origins import Place, places_of
 from mploader.graph.chunk import EMPTY
+from mploader.graph.origins import Place, places_of
 from mploader.ops.cache import copied
 from mploader.sources.formats.store.classes import Classes, UndefinedClass, class_called, names_in
 from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name, unsealed

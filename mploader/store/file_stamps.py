@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.graph.node import Node
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder

@@ -10,7 +10,7 @@ import pytest
 
 import mploader
 from mploader import Dataset, Loader
-from mploader.determinism import generators
+from mploader.functions import generators
 from support import read
 
 COUNT = 60

@@ -3,7 +3,7 @@
 import random
 
 from mploader import Dataset
-from mploader.determinism.captured_generators import captured_generators
+from mploader.functions.captured_generators import captured_generators
 
 
 def test_it_stays_out_of_mploader_however_that_is_installed(monkeypatch):

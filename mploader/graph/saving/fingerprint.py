@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from mploader.determinism.checkpoint import Deferred, short_hash
 from mploader.errors import CheckpointError
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import (
     Node,

@@ -8,9 +8,9 @@ from mploader.data.columns.convert import to_columns
 from mploader.data.columns.types import Column, Record, Rows
 from mploader.data.elements.structure import Layout
 from mploader.errors import ElementTypeError
+from mploader.functions.seeded_calls import Again, Calling, Calls
 from mploader.graph import Chunk, Context, Failure
-from mploader.graph.blame.failure import preview
-from mploader.graph.seeded_calls import Again, Calling, Calls
+from mploader.graph.failure import preview
 
 
 class Labelling(Calling):

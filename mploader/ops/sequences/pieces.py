@@ -22,10 +22,10 @@ from mploader.data.columns.types import (
 )
 from mploader.data.elements.structure import Layout
 from mploader.errors import ElementError, ElementTypeError
+from mploader.functions.expansion import Expansion
 from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.blame.failure import preview
 from mploader.graph.cursor import only
-from mploader.graph.expansion import Expansion
+from mploader.graph.failure import preview
 from mploader.graph.kernel import Transformed, expanded
 from mploader.graph.node import Node
 from mploader.ops.sequences.overflow import reason_not_to_split, too_long

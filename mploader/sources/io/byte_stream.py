@@ -3,8 +3,8 @@
 from typing import Any
 
 from mploader.graph import Context
-from mploader.graph.blame.heartbeat import beat
 from mploader.graph.chunk_sizing import sparing_size
+from mploader.graph.heartbeat import beat
 from mploader.sources.io.damage import Damage
 
 _MOST_AT_ONCE = 1 << 22

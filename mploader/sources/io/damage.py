@@ -7,7 +7,7 @@ from typing import Any
 
 from mploader.errors import SourceError, is_transport_error
 from mploader.graph import Failure
-from mploader.graph.blame.failure import Severity, is_shortage, is_transport_fault
+from mploader.graph.failure import Severity, is_shortage, is_transport_fault
 from mploader.sources.remote.retries import Changed
 from mploader.terminal import printable
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.graph.saving.position_shapes import anything, fits
 from mploader.sources.io.files import File
 from mploader.sources.remote.access import side_by_side

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.io.compression import decompressed
 from mploader.sources.io.damage import Damage

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from mploader.errors import SourceError
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.sources.io.compression import compression_of
 from mploader.sources.io.damage import may_pass, reaching
 from mploader.sources.io.files import File

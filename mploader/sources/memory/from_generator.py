@@ -7,7 +7,7 @@ from typing import Any
 
 from mploader.data.elements.sharing import has_other_holders
 from mploader.errors import FunctionError
-from mploader.graph.expansion import Expansion, iterate
+from mploader.functions.expansion import Expansion, iterate
 from mploader.graph.node import Identity, Pipeline, Traits
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import PYTHON, Dense, Rows
-from mploader.determinism.draws import Watch
+from mploader.functions.calls import call_each
+from mploader.functions.draws import Watch
+from mploader.functions.seeded_calls import Calls, detached, learn, reachable_from
 from mploader.graph import Chunk, Context, Request
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.graph.node import IndexedSource, Traits
-from mploader.graph.seeded_calls import Calls, detached, learn, reachable_from
-from mploader.graph.user_calls import call_each
 from mploader.sources.memory.packed_text import packed_if_long
 
 _CONTAINERS = (list, tuple, dict, np.ndarray)

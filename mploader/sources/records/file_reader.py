@@ -11,11 +11,11 @@ import numpy as np
 
 from mploader.data.columns.types import Column, Rows, offsets_of
 from mploader.data.elements.depth import with_whole_stack
-from mploader.determinism.draws import Reachable, watched
 from mploader.errors import FunctionError, SourceError
+from mploader.functions.draws import Reachable, watched
 from mploader.graph import Context, Failure
-from mploader.graph.blame.failure import Severity
-from mploader.graph.blame.origins import Place
+from mploader.graph.failure import Severity
+from mploader.graph.origins import Place
 from mploader.sources.io.compression import compression_hint
 from mploader.sources.io.damage import Damage, may_pass, severity_of, source_error, source_failure
 from mploader.sources.io.files import File

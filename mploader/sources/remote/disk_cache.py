@@ -14,7 +14,7 @@ from pathlib import Path
 
 import google_crc32c
 
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.private_folder import private_folder
 from mploader.terminal import printable
 

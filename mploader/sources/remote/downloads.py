@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.sources.remote.access import Access, current, side_by_side
 from mploader.sources.remote.fetching import Remote, fetcher_for
 

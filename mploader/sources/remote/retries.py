@@ -10,8 +10,8 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from mploader.errors import is_transport_error, transport_error
-from mploader.graph.blame.failure import is_shortage
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.failure import is_shortage
+from mploader.graph.heartbeat import beat
 from mploader.sources.remote.access import Access
 from mploader.terminal import printable
 

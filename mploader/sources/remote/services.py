@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mploader.graph.blame.heartbeat import beat
+from mploader.graph.heartbeat import beat
 from mploader.sources.remote.file_system import FileSystem
 
 _GATHERED_BYTES, _GATHERING_SECONDS = 1 << 19, 0.005

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.sources.formats.column_names import column_indices, normal
 from mploader.sources.formats.csv.header import Header, find_header, split_row
 from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain

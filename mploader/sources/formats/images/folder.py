@@ -9,10 +9,10 @@ import numpy as np
 
 from mploader.data.columns.types import PYTHON, Array, Dense
 from mploader.data.elements.spec import INT64, OBJECT, Spec
+from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.graph.saving.fingerprint import HasEvidence
-from mploader.graph.user_calls import call_each
 from mploader.sources.file_source import REMOTE_TRAITS
 from mploader.sources.formats.images.listing import FOLDER_EXTENSIONS, list_images
 from mploader.sources.formats.images.pixels import UPRIGHT, decode_with_pillow

@@ -38,7 +38,7 @@ from mploader.data.columns.types import (
 from mploader.data.elements import tensors
 from mploader.data.elements.structure import Layout
 from mploader.errors import ElementTypeError
-from mploader.graph.blame.failure import preview
+from mploader.graph.failure import preview
 from mploader.sources.formats.store.classes import class_name
 
 Form = list[Any]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.elements.copying import IMMUTABLE
-from mploader.determinism.generators import generator_types, reduce_global_generator
+from mploader.functions.generators import generator_types, reduce_global_generator
 from mploader_workers.serialization.installed import is_installed
 
 _DEPTH, _MOST_OBJECTS = 16, 20_000

@@ -18,15 +18,15 @@ from mploader.data.columns.types import Array, Record, Rows
 from mploader.data.elements.copying import own_rows
 from mploader.data.elements.sharing import is_held, plain_copy
 from mploader.determinism import seeding
-from mploader.determinism.draws import GLOBALS_LOCK, Reachable, Watch, seeder
 from mploader.errors import FunctionError
-from mploader.graph.blame.failure import Failure
+from mploader.functions.calls import Function, call_each
+from mploader.functions.draws import GLOBALS_LOCK, Reachable, Watch, seeder
 from mploader.graph.chunk import Chunk, join
 from mploader.graph.context import Context, Request
+from mploader.graph.failure import Failure
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node
 from mploader.graph.op_timing import Habits
-from mploader.graph.user_calls import Function, call_each
 
 Again = Callable[[], Chunk]
 """Gives a chunk anew, as it was before a function could change its elements."""

@@ -3,11 +3,11 @@
 from typing import Any
 
 from mploader.determinism import seeding
-from mploader.determinism.draws import GLOBALS_LOCK, Watch
+from mploader.functions.draws import GLOBALS_LOCK, Watch
+from mploader.functions.seeded_calls import learn, reachable_from
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.node import Node
-from mploader.graph.seeded_calls import learn, reachable_from
 
 
 class Seeds:

@@ -15,22 +15,22 @@ from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import IMMUTABLE, own, own_rows
 from mploader.data.elements.sizes import size_of
 from mploader.errors import CheckpointError, ElementTypeError
+from mploader.functions.calls import failure_at
+from mploader.functions.seeded_calls import spare
+from mploader.functions.seeded_expansion import ExpansionSeeds, Seeds
 from mploader.graph import positions
-from mploader.graph.blame.failure import Failure, Severity
-from mploader.graph.blame.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
-from mploader.graph.blame.origins import has_place
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reader, Reading
+from mploader.graph.failure import Failure, Severity
+from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.kernel import Kernel, Transformed, expanded
 from mploader.graph.node import Node, Pipeline, Traits, has_lanes
+from mploader.graph.origins import has_place
 from mploader.graph.positions import Position
 from mploader.graph.saving.fingerprint import InnerIdentity
 from mploader.graph.saving.position_shapes import COUNT, fits, optional
-from mploader.graph.seeded_calls import spare
-from mploader.graph.seeded_expansion import ExpansionSeeds, Seeds
-from mploader.graph.user_calls import failure_at
 
 
 class Expansion(Kernel):

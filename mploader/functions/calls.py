@@ -5,12 +5,12 @@ from time import perf_counter
 from typing import Any
 
 from mploader.data.columns.types import Indices, Rows
-from mploader.graph.blame.failure import Failure, Severity, preview
-from mploader.graph.blame.heartbeat import ELEMENT, NO_ELEMENT, tags
-from mploader.graph.blame.origins import locate, sharpener
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
+from mploader.graph.failure import Failure, Severity, preview
+from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.node import Node
+from mploader.graph.origins import locate, sharpener
 
 Function = Callable[..., Any]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Indices
-from mploader.graph.blame.origins import locate
+from mploader.graph.origins import locate
 from mploader.terminal import printable
 
 _PAGE_BYTES = 256
