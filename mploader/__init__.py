@@ -18,10 +18,10 @@ from mploader.errors import (
 )
 
 if TYPE_CHECKING:
+    from mploader.checkpoint.lane_states import merge_states
     from mploader.data.elements.ragged import Ragged
     from mploader.dataset import AUTOTUNE, Dataset, sleep
     from mploader.loader import Loader
-    from mploader.ranks.lane_states import merge_states
     from mploader.sharing.client import connect
     from mploader.sources.formats.example.parse import parse_example
     from mploader.sources.formats.example.schema import Feature
@@ -56,7 +56,7 @@ _HOMES = {
     "Loader": "loader",
     "Ragged": "data.elements.ragged",
     "connect": "sharing.client",
-    "merge_states": "ranks.lane_states",
+    "merge_states": "checkpoint.lane_states",
     "parse_example": "sources.formats.example.parse",
 }
 

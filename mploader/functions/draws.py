@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from mploader.determinism.hashing import Keys
 from mploader.functions.captured_generators import Captured, captured_generators
 from mploader.functions.generators import GLOBALS, Kept, global_generators, kept, torch_has_drawn
+from mploader.order.hashing import Keys
 
 GLOBALS_LOCK = threading.RLock()
 """The global generators are one per process, whichever thread uses them."""

@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mploader.checkpoint.fingerprint import InnerIdentity
+from mploader.checkpoint.position_shapes import COUNT, fits, optional
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import IMMUTABLE, own, own_rows
 from mploader.data.elements.sizes import size_of
@@ -29,8 +31,6 @@ from mploader.graph.kernel import Kernel, Transformed, expanded
 from mploader.graph.node import Node, Pipeline, Traits, has_lanes
 from mploader.graph.origins import has_place
 from mploader.graph.positions import Position
-from mploader.graph.saving.fingerprint import InnerIdentity
-from mploader.graph.saving.position_shapes import COUNT, fits, optional
 
 
 class Expansion(Kernel):

@@ -17,7 +17,6 @@ from mploader.data.columns.copying import built_rows, spare_of
 from mploader.data.columns.types import Array, Record, Rows
 from mploader.data.elements.copying import own_rows
 from mploader.data.elements.sharing import is_held, plain_copy
-from mploader.determinism import seeding
 from mploader.errors import FunctionError
 from mploader.functions.calls import Function, call_each
 from mploader.functions.draws import GLOBALS_LOCK, Reachable, Watch, seeder
@@ -27,6 +26,7 @@ from mploader.graph.failure import Failure
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node
 from mploader.graph.op_timing import Habits
+from mploader.order import seeding
 
 Again = Callable[[], Chunk]
 """Gives a chunk anew, as it was before a function could change its elements."""

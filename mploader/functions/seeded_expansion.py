@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from mploader.determinism import seeding
 from mploader.functions.draws import GLOBALS_LOCK, Watch
 from mploader.functions.seeded_calls import learn, reachable_from
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.node import Node
+from mploader.order import seeding
 
 
 class Seeds:

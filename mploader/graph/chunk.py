@@ -11,11 +11,11 @@ import numpy as np
 
 from mploader.data.columns.convert import concat, concat_in_order
 from mploader.data.columns.types import Column, Indices, Record, Rows
-from mploader.determinism.hashing import Keys
 from mploader.errors import CheckpointError
 from mploader.graph import positions
 from mploader.graph.failure import Failure, Severity
 from mploader.graph.positions import LazyPosition, Position, Positions
+from mploader.order.hashing import Keys
 
 _NOWHERE = positions.fixed(None)
 

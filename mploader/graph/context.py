@@ -10,8 +10,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mploader.data.columns.types import Indices, Rows
-from mploader.determinism import hashing
-from mploader.determinism.hashing import Keys
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
@@ -31,6 +29,8 @@ from mploader.graph.op_timing import OpClock, TimedCursor
 from mploader.graph.origins import Place, Places, origins_in, remember_places
 from mploader.graph.overlap import StartedCalls, overlapped
 from mploader.graph.positions import Position
+from mploader.order import hashing
+from mploader.order.hashing import Keys
 
 _FULL_SIZE_STREAMS = 16
 

@@ -6,15 +6,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import anything
 from mploader.data.columns.types import Column, Indices
-from mploader.determinism import hashing
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context, Request
 from mploader.graph.cursor import Chunks, Cursor, Reader, Reading, only
 from mploader.graph.node import Indexed, Node, Stream, Traits
 from mploader.graph.positions import Position
-from mploader.graph.saving.position_shapes import anything
+from mploader.order import hashing
 
 Transformed = Reading[bool | None]
 """A kernel's cursor. It returns True if it ended the whole stream before its input did."""

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from mploader.determinism import hashing
 from mploader.graph.node import Identity, Node, early_children, walk
 from mploader.graph.op_timing import OpTimer
+from mploader.order import hashing
 
 _MOST_INNER_TIMERS = 256
 

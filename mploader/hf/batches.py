@@ -7,11 +7,11 @@ from accelerate.data_loader import BatchSamplerShard, SeedableRandomSampler
 from accelerate.utils import synchronize_rng_states
 from torch.utils import data
 
+from mploader.checkpoint.trainer_states import State, own_state, state_at
 from mploader.delivery.epochs import Moment
 from mploader.loader import Loader
 from mploader.torch import DataLoader
 from mploader.torch.generators import Generators, samplers
-from mploader.trainer_states import State, own_state, state_at
 
 
 class Step(NamedTuple):

@@ -7,9 +7,9 @@ from accelerate.state import GradientState
 from accelerate.utils import find_batch_size, send_to_device
 
 from mploader import arguments
+from mploader.checkpoint.trainer_states import State, from_all_ranks
 from mploader.errors import CheckpointError
 from mploader.hf.batches import Batches, Step
-from mploader.trainer_states import State, from_all_ranks
 
 _FORMAT = 1
 

@@ -17,16 +17,16 @@ import numpy as np
 import torch
 from torch.utils import data
 
+from mploader.checkpoint.trainer_states import State, state_at
 from mploader.data.elements.sharing import plain_copy
 from mploader.delivery.epochs import Moment
-from mploader.determinism import hashing
 from mploader.errors import CheckpointError
 from mploader.functions.draws import globals_kept, seed_globals
 from mploader.functions.expansion import only_next
 from mploader.hf.batches import Step
+from mploader.order import hashing
 from mploader.torch import DataLoader, internals
 from mploader.torch.datapipes import rank_and_size
-from mploader.trainer_states import State, state_at
 
 # The steps of a streaming dataset whose `state_dict` leaves nothing out. A shuffle buffer's does.
 _RESUMABLE = {

@@ -68,8 +68,8 @@ def _restore_generators(loader: Any, state: dict[str, Any]) -> None:
 def _spend_an_iterator(loader: Any) -> None:
     """After a reload, an unbroken run makes one that it never reads, and the drop-in draws for it."""
     if isinstance(loader, torch.utils.data.DataLoader):
+        from mploader.checkpoint.trainer_states import state_at
         from mploader.delivery.epochs import Moment
-        from mploader.trainer_states import state_at
 
         iter(loader)
         loader.load_state_dict(state_at(loader, Moment.NEXT_EPOCH))
@@ -100,7 +100,7 @@ class Resuming:
             and "loops" in checkpoint
             and any(map(_is_ours, _stateful(trainer)))
         ):
-            from mploader.trainer_states import from_all_ranks
+            from mploader.checkpoint.trainer_states import from_all_ranks
 
             own = [
                 self._states(trainer, each) if _is_ours(each) else None
@@ -110,8 +110,8 @@ class Resuming:
             checkpoint[STATE_KEY] = {"epoch": self._epoch, "ranks": ranks}
 
     def _states(self, trainer: Any, loader: Any) -> list[Any]:
+        from mploader.checkpoint.trainer_states import state_at
         from mploader.delivery.epochs import Moment
-        from mploader.trainer_states import state_at
 
         loop, moment = FitLoop(trainer), Moment.BEFORE_LATEST if self._holds_a_batch else Moment.NOW
         with torch.random.fork_rng(devices=[]):
@@ -131,7 +131,7 @@ class Resuming:
                 states[index] = saved.inside or saved.next_epoch
 
     def _own(self) -> list[_Saved | None]:
-        from mploader.trainer_states import own_state
+        from mploader.checkpoint.trainer_states import own_state
 
         assert self._loaded is not None
         return [

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.types import Array, Indices, Rows
-from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY
 from mploader.graph.node import MAX_LENGTH, Stream
 from mploader.graph.positions import LazyPosition
-from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.shuffle import Reordering
 from mploader.ops.shuffle_slots import Slots, grown, new_slots
+from mploader.order import hashing
 
 _SWEEP_EVERY = 4
 _LEAST_ANCHOR_GAP = 1024

@@ -9,13 +9,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
-from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.node import Identity, Node, Stream, Traits, walk
 from mploader.graph.numbering import Ops
-from mploader.graph.saving.position_shapes import COUNT
+from mploader.order import hashing
 
 
 class Kept(Protocol):

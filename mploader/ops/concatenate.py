@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import anything, fits
 from mploader.data.elements.spec import common
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.chunk import merge
@@ -21,7 +22,6 @@ from mploader.graph.node import (
     Stream,
     limit_of,
 )
-from mploader.graph.saving.position_shapes import anything, fits
 
 
 class Concatenate(Indexed, Stream):

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.types import Rows
-from mploader.determinism import hashing
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
 from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
-from mploader.graph.saving.position_shapes import COUNT
+from mploader.order import hashing
 from mploader.sources.file_source import FileSource
 from mploader.terminal import printable
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT, anything, optional
 from mploader.data.columns.types import Indices
 from mploader.functions.expansion import Expansion
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
@@ -13,7 +14,6 @@ from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.cursor import Pause, Reading, only
 from mploader.graph.kernel import Delegating
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.graph.saving.position_shapes import COUNT, anything, optional
 
 # On a resume, reading past this many elements is taken to cost as much as opening a stream again.
 _NEAR = 1024

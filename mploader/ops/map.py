@@ -1,10 +1,10 @@
 """`map` and `random_map`."""
 
-from mploader.determinism import seeding
 from mploader.functions.calls import Function
 from mploader.functions.seeded_calls import Again, Calling, Calls
 from mploader.graph import Chunk, Context
 from mploader.graph.node import Traits
+from mploader.order import seeding
 
 
 class Map(Calling):

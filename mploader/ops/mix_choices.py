@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.fingerprint import HasSchedule
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.data.elements.spec import INT64
-from mploader.determinism import hashing
 from mploader.errors import ElementError, ElementTypeError
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.failure import preview
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
-from mploader.graph.saving.fingerprint import HasSchedule
+from mploader.order import hashing
 
 STRATUM = 4096
 _ONE = 1 << 64

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.determinism import hashing
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import (
@@ -18,7 +18,7 @@ from mploader.graph.node import (
     early_children,
     walk,
 )
-from mploader.graph.saving.position_shapes import COUNT
+from mploader.order import hashing
 from mploader.sources.records.blocks import BlockReader
 
 _SPARE_PASSES = 16

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from mploader.checkpoint.position_shapes import COUNT, optional
+from mploader.checkpoint.scan_state import StateCodec
 from mploader.data.elements.copying import own
 from mploader.errors import ElementTypeError
 from mploader.functions.calls import Function
@@ -12,8 +14,6 @@ from mploader.graph.failure import preview
 from mploader.graph.kernel import Delegating, Kernel, Transformed, in_steps
 from mploader.graph.node import Traits
 from mploader.graph.positions import LazyPosition
-from mploader.graph.saving.position_shapes import COUNT, optional
-from mploader.ops.scan_state import StateCodec
 
 
 class ScanSteps(Kernel):

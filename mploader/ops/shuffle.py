@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
+from mploader.order import hashing
 from mploader.sources.records.blocks import BlockReader
 from mploader.terminal import printable
 

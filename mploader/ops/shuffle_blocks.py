@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT, optional
 from mploader.data.columns.types import Indices
-from mploader.determinism import hashing
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
 from mploader.graph.chunk import join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
 from mploader.graph.node import Indexed, Node, SpecOf, Traits
-from mploader.graph.saving.position_shapes import COUNT, optional
 from mploader.ops.shuffle import Reordering
+from mploader.order import hashing
 from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.memory.range import Range

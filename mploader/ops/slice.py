@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Stream, Traits, limit_of
-from mploader.graph.saving.position_shapes import COUNT
 
 
 class Slice(Indexed, Stream):

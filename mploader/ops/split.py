@@ -8,12 +8,12 @@ from itertools import accumulate
 from typing import Any
 
 from mploader import arguments
-from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.ops.ignore_errors import ReplaceErrors
 from mploader.ops.repeat import Repeat
+from mploader.order import hashing
 from mploader.sources.memory.from_source import FromSource
 from mploader.terminal import printable
 

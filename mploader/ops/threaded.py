@@ -15,7 +15,6 @@ import numpy as np
 from mploader.arguments import is_async
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own
-from mploader.determinism import seeding
 from mploader.functions.calls import failure_at, show_element
 from mploader.functions.draws import Watch
 from mploader.functions.seeded_calls import call_and_detach, detached, draw_error, reachable_from
@@ -26,6 +25,7 @@ from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
 from mploader.graph.node import Traits, starts_calls
 from mploader.ops.map import Map, RandomMap
+from mploader.order import seeding
 from mploader.sources.remote.access import current
 
 MOST_THREADS, ASYNC_AT_ONCE = 1 << 14, 64

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT, optional
 from mploader.data.columns import unstack
 from mploader.data.columns.convert import concat, to_columns
 from mploader.data.columns.text import TextColumn
@@ -24,7 +25,6 @@ from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Position, Reader
 from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
-from mploader.graph.saving.position_shapes import COUNT, optional
 
 
 class Unbatch(Kernel):

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.elements.tensors import is_tensor
 from mploader.errors import ElementTypeError
 from mploader.functions.calls import call_each
 from mploader.graph import Chunks, Context, Position, positions
 from mploader.graph.failure import preview
 from mploader.graph.node import SpecOf, Stream, Traits
-from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.sequences.labels import Labelling, unlabelled
 
 

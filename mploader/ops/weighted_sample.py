@@ -8,10 +8,10 @@ import numpy as np
 
 from mploader import arguments
 from mploader.data.columns.types import Array
-from mploader.determinism import hashing
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import Indexed, Node, Traits
 from mploader.ops.split import check_fixed_order
+from mploader.order import hashing
 
 _FRACTION_BITS = 53
 

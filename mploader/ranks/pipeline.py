@@ -5,19 +5,19 @@ import weakref
 from functools import cached_property
 from typing import Any
 
+from mploader.checkpoint.fingerprint import PipelineIdentity
+from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
+from mploader.checkpoint.states import Checkpoints
 from mploader.errors import Error
 from mploader.graph import Position
 from mploader.graph.context import key_of_epoch
 from mploader.graph.node import Node, indices_of, limit_of
-from mploader.graph.saving.fingerprint import PipelineIdentity
 from mploader.ops.pad import Padded
 from mploader.ops.remainder import short_round
 from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, may_drop, own_lanes, pads
 from mploader.ranks.agreement import Agreement
 from mploader.ranks.group import Group
-from mploader.ranks.lane_states import LaneCheckpoints, merge_states
 from mploader.ranks.same_order import check_same_order
-from mploader.ranks.states import Checkpoints
 
 
 class RankPipeline:

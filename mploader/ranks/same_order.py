@@ -1,9 +1,9 @@
 """Ranks share out one order, so all of them must make it from the same pipeline and seeds."""
 
-from mploader.determinism.checkpoint import short_hash
+from mploader.checkpoint.envelope import short_hash
+from mploader.checkpoint.fingerprint import PipelineIdentity
 from mploader.errors import Error
 from mploader.graph.node import Node, walk
-from mploader.graph.saving.fingerprint import PipelineIdentity
 from mploader.planning.reshuffling import draws_an_order
 from mploader.ranks.group import Group, is_in_a_worker
 

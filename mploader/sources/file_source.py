@@ -6,14 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from mploader.checkpoint.file_hashes import FileSample
+from mploader.checkpoint.fingerprint import HasEvidence
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Traits
 from mploader.graph.origins import Place
-from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.io.damage import may_pass, source_failure
-from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import File, fingerprint
 from mploader.sources.remote.access import REQUESTS_AT_ONCE
 

@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+from mploader.checkpoint.file_hashes import FileSample
+from mploader.checkpoint.fingerprint import HasEvidence
 from mploader.graph.node import Node, Traits
-from mploader.graph.saving.fingerprint import HasEvidence
-from mploader.sources.io.file_sample import FileSample
 from mploader.sources.io.files import File
 from mploader.sources.io.globbing import match, new_listing
 from mploader.sources.io.remote_glob import Found

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.envelope import as_json, short_hash
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.types import PYTHON, Column, Dense, Record, Rows
 from mploader.data.elements.structure import Layout
-from mploader.determinism.checkpoint import as_json, short_hash
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
 from mploader.graph.chunk import EMPTY

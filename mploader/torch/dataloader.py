@@ -12,12 +12,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch.utils import data
 
+from mploader.checkpoint import envelope as checkpoint
 from mploader.coordinator.autoscaler import PoolSize
 from mploader.coordinator.pools import Settings
 from mploader.delivery.epochs import Moment
 from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
-from mploader.determinism import checkpoint
 from mploader.errors import CheckpointError, Error
 from mploader.session import Session
 from mploader.torch import datapipes, internals

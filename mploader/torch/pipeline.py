@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.convert import concat
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.data.elements.sharing import is_held, plain_copy, repeats_memory
-from mploader.determinism import hashing
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.captured_generators import Captured
 from mploader.functions.draws import GLOBALS_LOCK, Reachable, Watch, seeder
@@ -25,8 +25,8 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, Stream, Traits
-from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.interleave import Interleave, InterleaveCalls
+from mploader.order import hashing
 from mploader.torch import datapipes, internals
 from mploader.torch.collation import as_default, is_default
 

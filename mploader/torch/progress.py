@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
-from mploader.graph.saving.position_shapes import COUNT, fits
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators, States, samplers
 from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline

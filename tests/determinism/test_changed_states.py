@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from mploader import CheckpointError, Dataset, Loader, WorkerCrashed
-from mploader.determinism.checkpoint import seal
-from mploader.sources.io import file_sample
+from mploader.checkpoint import file_hashes as file_sample
+from mploader.checkpoint.envelope import seal
 from support import exact, through_json
 from support.battery import OPS
 from support.shards import FORMATS, number, source, write_shard, write_shards

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from mploader import Dataset, Loader
-from mploader.determinism import hashing
+from mploader.order import hashing
 from support import read
 
 UNLIKELY = 1e-4

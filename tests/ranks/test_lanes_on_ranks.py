@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from mploader import CheckpointError, Dataset, Error, Loader
-from mploader.ranks.lane_states import merge_states
+from mploader.checkpoint.lane_states import merge_states
 from support import model, plain, through_json
 from support.battery import OPS
 from support.ranks import on_rank

@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.padding import Padding
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError
 from mploader.graph import Context, Position
 from mploader.graph.node import SpecOf
-from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.batch import as_list, padded_spec
 from mploader.ops.padding_share import stack_counting
 from mploader.ops.sequences.gathering import Done, Gathering

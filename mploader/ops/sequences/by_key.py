@@ -4,11 +4,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Context, Position
 from mploader.graph.node import Pipeline
-from mploader.graph.saving.position_shapes import COUNT, fits
 from mploader.ops.batch import as_list
 from mploader.ops.sequences.gathering import Done, Gathering
 from mploader.ops.sequences.labels import Labelling

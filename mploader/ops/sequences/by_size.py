@@ -7,7 +7,6 @@ import numpy as np
 
 from mploader.data.columns.padding import Padding
 from mploader.data.columns.types import Indices, Rows
-from mploader.determinism import hashing
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.node import SpecOf, Traits
@@ -15,6 +14,7 @@ from mploader.ops.batch import as_list, batch_of, padded_spec
 from mploader.ops.padding_share import stack_counting
 from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
 from mploader.ops.sequences.windowed import Windowed
+from mploader.order import hashing
 
 
 class Measure(Labelling):

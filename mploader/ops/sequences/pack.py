@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.types import Column, Indices, RaggedColumn, Record, Rows, offsets_of
 from mploader.data.elements.structure import Layout
-from mploader.determinism import hashing
 from mploader.functions.calls import failure_at
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import Node
 from mploader.graph.positions import Positions
-from mploader.graph.saving.position_shapes import COUNT
 from mploader.ops.sequences.overflow import cut_at_end_of_row, must_stay_whole
 from mploader.ops.sequences.pieces import Cutting, as_sequences, longest, pieces_of, sequences_in
 from mploader.ops.sequences.rows import Packing
 from mploader.ops.sequences.separators import Separator, Sequences
 from mploader.ops.sequences.windowed import Windowed
+from mploader.order import hashing
 
 MODES = ("next_fit", "concatenate", "best_fit")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import join
 from mploader.graph.node import Stream
 from mploader.graph.positions import LazyPosition
-from mploader.graph.saving.position_shapes import COUNT
 
 LONGEST_WINDOW = 1 << 24
 

@@ -5,14 +5,14 @@ from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from mploader.checkpoint.fingerprint import check_evidence
+from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.cursor import Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
 from mploader.graph.node import Node, Traits
-from mploader.graph.saving.fingerprint import check_evidence
-from mploader.graph.saving.position_shapes import COUNT, anything, fits
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.range import Range
 

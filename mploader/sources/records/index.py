@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Indices
-from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed
+from mploader.order.record_ids import record_ids
 from mploader.sources.io.damage import lasting
 from mploader.sources.io.files import File
 from mploader.sources.records.file_reader import Broken

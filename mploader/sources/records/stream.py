@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from mploader.determinism.record_ids import record_ids
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
+from mploader.order.record_ids import record_ids
 from mploader.sources.file_source import FileSource
 from mploader.sources.io import recent
 from mploader.sources.io.files import File

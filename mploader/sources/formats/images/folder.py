@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.file_hashes import Address, FileSample
+from mploader.checkpoint.fingerprint import HasEvidence
 from mploader.data.columns.types import PYTHON, Array, Dense
 from mploader.data.elements.spec import INT64, OBJECT, Spec
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
-from mploader.graph.saving.fingerprint import HasEvidence
 from mploader.sources.file_source import REMOTE_TRAITS
 from mploader.sources.formats.images.listing import FOLDER_EXTENSIONS, list_images
 from mploader.sources.formats.images.pixels import UPRIGHT, decode_with_pillow
 from mploader.sources.io.damage import reaching, require
-from mploader.sources.io.file_sample import Address, FileSample
 from mploader.sources.io.files import File, fingerprint
 from mploader.sources.io.globbing import new_listing
 from mploader.sources.memory.packed_text import packed_if_long

@@ -10,13 +10,13 @@ import numpy as np
 
 from mploader.data.columns.types import Array, Column, Rows
 from mploader.data.elements.spec import common
-from mploader.determinism.record_ids import record_ids
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
 from mploader.graph.node import UNKNOWN, HasSchema, Node
 from mploader.graph.origins import Place
+from mploader.order.record_ids import record_ids
 from mploader.sources.formats.parquet.ranges import column_spans, footer_of
 from mploader.sources.formats.parquet.selection import (
     Selection,

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mploader.determinism.checkpoint import as_json, short_hash
+from mploader.checkpoint.envelope import as_json, short_hash
 from mploader.errors import WriteError
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File

@@ -4,11 +4,11 @@ import math
 import re
 from typing import NamedTuple
 
+from mploader.checkpoint.fingerprint import fingerprint_of
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, parameters
-from mploader.graph.saving.fingerprint import fingerprint_of
 from mploader.ops.batch import Batch
 
 _MOST_NAMED = 6

@@ -10,14 +10,14 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mploader.determinism.checkpoint import as_json, seal, short_hash
+from mploader.checkpoint.envelope import as_json, seal, short_hash
+from mploader.checkpoint.position_shapes import COUNT, anything, fits
+from mploader.checkpoint.states import LANE_KEY, Checkpoints, check_fits, split_lanes
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.node import Node
-from mploader.graph.saving.position_shapes import COUNT, anything, fits
 from mploader.ops.lanes import Lanes
-from mploader.ranks.states import LANE_KEY, Checkpoints, check_fits, split_lanes
 from mploader.terminal import printable
 
 _MOST_NAMED = 4

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
-from mploader.determinism.checkpoint import Deferred, short_hash
+from mploader.checkpoint.envelope import Deferred, short_hash
+from mploader.checkpoint.position_shapes import anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
@@ -19,7 +20,6 @@ from mploader.graph.node import (
     walk,
 )
 from mploader.graph.positions import Position, Positions
-from mploader.graph.saving.position_shapes import anything, fits
 
 _OUTLINE_CHARACTERS = 400
 _GAP, _ARROW = " ... ", " > "

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import anything, fits
 from mploader.graph.heartbeat import beat
-from mploader.graph.saving.position_shapes import anything, fits
 from mploader.sources.io.files import File
 from mploader.sources.remote.access import side_by_side
 from mploader.sources.remote.fetching import stat

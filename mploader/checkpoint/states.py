@@ -2,27 +2,27 @@
 
 In format 1, `position` is the pipeline's. In format 2 it is a list of that, the evidence of each
 source, and hashes of the ops if the outline is too long to show them all. Where weights change, those
-hashes are in a list with the schedules (see `planning/resuming/schedules.py`). With `remainder="pad"`,
+hashes are in a list with the schedules (see `checkpoint/changed_weights.py`). With `remainder="pad"`,
 the position before the latest element comes last.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mploader.determinism import checkpoint
+from mploader.checkpoint import envelope as checkpoint
+from mploader.checkpoint.changed_batch_size import Resizing, resizing
+from mploader.checkpoint.changed_weights import first_differences, schedules_of
+from mploader.checkpoint.fingerprint import PipelineIdentity, check_evidence, check_position
+from mploader.checkpoint.mixture_draws import draws_made
+from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
 from mploader.graph.context import Context, Execution
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
-from mploader.graph.saving.fingerprint import PipelineIdentity, check_evidence, check_position
-from mploader.graph.saving.position_shapes import COUNT, fits
 from mploader.ops.mix import Mix
 from mploader.ops.pad import Padded
-from mploader.planning.resuming.batch_size import Resizing, resizing
-from mploader.planning.resuming.draws import draws_made
-from mploader.planning.resuming.schedules import first_differences, schedules_of
 from mploader.terminal import printable
 
 _FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")
@@ -30,7 +30,7 @@ _FIELDS_WITH_LANES = ("fingerprint", "outline", "seed", "lanes", "position")
 
 
 LANE_KEY = "lane "
-"""A state with lanes has a key of this form for each, and no `epoch`. See `ranks/lane_states.py`."""
+"""A state with lanes has a key of this form for each, and no `epoch`. See `checkpoint/lane_states.py`."""
 
 
 class Checked(NamedTuple):

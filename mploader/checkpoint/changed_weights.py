@@ -5,10 +5,10 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+from mploader.checkpoint.fingerprint import InnerIdentity, check_evidence
+from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph.node import Node, early_children, walk
-from mploader.graph.saving.fingerprint import InnerIdentity, check_evidence
-from mploader.graph.saving.position_shapes import COUNT, anything, fits
 from mploader.ops.mix import EndlessMix, FiniteMix, Mix, StreamMix, mix_of
 from mploader.ops.mix_choices import WeightedChoices
 from mploader.terminal import printable

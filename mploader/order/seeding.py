@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
-from mploader.determinism import hashing
-from mploader.determinism.hashing import Keys
+from mploader.order import hashing
+from mploader.order.hashing import Keys
 
 
 class _ReadySeed(ISpawnableSeedSequence):

@@ -1,1 +1,0 @@
-"""What goes into a saved state, and the checks that it meets when it is loaded."""

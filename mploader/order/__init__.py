@@ -1,0 +1,1 @@
+"""The hashes, constants and rules that stored orders depend on. They never change."""

@@ -1,1 +1,0 @@
-"""What may differ between a saved state and the pipeline that loads it."""
