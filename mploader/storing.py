@@ -6,11 +6,11 @@ from typing_extensions import Self
 
 from mploader import arguments
 from mploader.graph.node import Pipeline
-from mploader.ops.cache import Cache
-from mploader.sources.formats.store.folder import Folder
-from mploader.sources.formats.store.source import load
 from mploader.sources.remote.file_system import Options
-from mploader.store.cache import FileCache
+from mploader.store.disk_cache import FileCache
+from mploader.store.format.folder import Folder
+from mploader.store.load import load
+from mploader.store.memory_cache import Cache
 
 COMPRESSIONS = ("zstd", "lz4")
 ON_CHANGE = ("refuse", "continue")
@@ -42,7 +42,7 @@ class Storing(Pipeline):
         # Workers import this module, and have no use for the coordinator.
         from mploader.coordinator.autoscaler import chosen_workers
         from mploader.coordinator.pools import Settings
-        from mploader.ranks.store_writing import save
+        from mploader.store.save import save
 
         if compression is not None:
             compression = arguments.one_of("compression", compression, COMPRESSIONS)

@@ -9,7 +9,6 @@ from mploader.graph.context import Execution
 from mploader.graph.kernel import Elementwise, Kernel
 from mploader.graph.node import Identity, Node, limit_of, walk
 from mploader.ops.batch import Batch
-from mploader.ops.cache import Caching
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.ignore_errors import IgnoreErrors
 from mploader.ops.lane_share import LaneShare
@@ -18,6 +17,7 @@ from mploader.ops.mix import EndlessMix, FiniteMix, Mix, StreamMix
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
+from mploader.store.memory_cache import Caching
 
 
 class _Replays(Exception):

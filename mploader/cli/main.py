@@ -32,9 +32,9 @@ from mploader.profiling import tables
 from mploader.profiling.page import page
 from mploader.profiling.trace import trace as trace_events
 from mploader.profiling.units import duration, rate
-from mploader.ranks import store_writing
 from mploader.sharing import control
-from mploader.sources.formats.store.folder import Folder
+from mploader.store import save as store_writing
+from mploader.store.format.folder import Folder
 from mploader.storing import COMPRESSIONS, ON_CHANGE
 from mploader.terminal import printable
 

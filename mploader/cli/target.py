@@ -15,9 +15,9 @@ import cloudpickle
 
 from mploader.dataset import Dataset
 from mploader.loader import Loader, as_first_rank, settle_rank
-from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name
 from mploader.sources.io.damage import reaching
 from mploader.sources.io.globbing import files_under
+from mploader.store.format.folder import MANIFEST, Folder, part_name
 
 _SOURCES: dict[str, Callable[[str], Dataset]] = {
     ".txt": Dataset.from_text,

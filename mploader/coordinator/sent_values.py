@@ -6,10 +6,10 @@ from mploader.coordinator.pools import Settings
 from mploader.coordinator.worker_program import Program
 from mploader.graph.node import Identity, Node, walk
 from mploader.graph.numbering import Ops
-from mploader.ops.cache import set_cache_keys
 from mploader.store.cache_keys import cache_keys
+from mploader.store.keys.watch import Watch, held_by
+from mploader.store.memory_cache import set_cache_keys
 from mploader.store.module_variables import ModuleVariables
-from mploader.store.watch import Watch, held_by
 
 
 class SentValues:

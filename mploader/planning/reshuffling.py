@@ -1,7 +1,6 @@
 """Whether a pipeline's order is new in each epoch, which decides what may be picked or dropped by place."""
 
 from mploader.graph.node import INFINITE, Node, walk
-from mploader.ops.cache import Caching
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.mix import FiniteMix, StreamMix
 from mploader.ops.mix_choices import WeightedChoices
@@ -11,6 +10,7 @@ from mploader.ops.slice import Slice
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.zip import Zip
+from mploader.store.memory_cache import Caching
 from mploader.terminal import printable
 
 

@@ -8,9 +8,9 @@ from dataclasses import field
 
 from mploader.graph.node import Identity, Node, walk
 from mploader.graph.numbering import Ops
-from mploader.ops.cache import Cache, Caching
-from mploader.store.content_key import content_key, op_keys, unkeyed_nodes
-from mploader.store.watch import Watch, held_by
+from mploader.store.keys.content_key import content_key, op_keys, unkeyed_nodes
+from mploader.store.keys.watch import Watch, held_by
+from mploader.store.memory_cache import Cache, Caching
 
 
 class KeyedCache(Caching):

@@ -17,15 +17,15 @@ from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
 from mploader.graph.chunk import EMPTY
 from mploader.graph.origins import Place, places_of
-from mploader.ops.cache import copied
-from mploader.sources.formats.store.classes import Classes, UndefinedClass, class_called, names_in
-from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name, unsealed
-from mploader.sources.formats.store.part import Part
-from mploader.sources.formats.store.reader import PartReader
-from mploader.sources.formats.store.writer import Writer, sound_parts
 from mploader.sources.io.damage import Damage, require
 from mploader.sources.io.files import File
 from mploader.store.cache_keys import Guard, KeyedCache
+from mploader.store.format.classes import Classes, UndefinedClass, class_called, names_in
+from mploader.store.format.folder import MANIFEST, Folder, part_name, unsealed
+from mploader.store.format.part import Part
+from mploader.store.memory_cache import copied
+from mploader.store.reader import PartReader
+from mploader.store.writer import Writer, sound_parts
 
 _ROW = Layout(dict, ("element", "key", "origin", "before", "after"))
 

@@ -39,7 +39,7 @@ from mploader.data.elements import tensors
 from mploader.data.elements.structure import Layout
 from mploader.errors import ElementTypeError
 from mploader.graph.failure import preview
-from mploader.sources.formats.store.classes import class_name
+from mploader.store.format.classes import class_name
 
 Form = list[Any]
 

@@ -8,12 +8,12 @@ import numpy as np
 from mploader.data.columns.arrow import arrow_of
 from mploader.data.columns.convert import concat
 from mploader.data.columns.types import Column, Indices
-from mploader.sources.formats.store.classes import Classes
-from mploader.sources.formats.store.decode import decode, is_view, own_rows_of, scattered_rows
-from mploader.sources.formats.store.part import Part, check_batch, elements_in, schema_of
 from mploader.sources.io import recent
 from mploader.sources.io.files import File
 from mploader.sources.io.local_file import check_size, mapped
+from mploader.store.format.classes import Classes
+from mploader.store.format.decode import decode, is_view, own_rows_of, scattered_rows
+from mploader.store.format.part import Part, check_batch, elements_in, schema_of
 
 _FEW_ROWS = 8
 """With fewer from a batch on average, rows are copied one by one."""

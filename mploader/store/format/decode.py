@@ -20,9 +20,9 @@ from mploader.data.columns.types import (
     offsets_of,
 )
 from mploader.data.elements.structure import Layout
-from mploader.sources.formats.store.classes import Classes, class_called
-from mploader.sources.formats.store.encode import Form
 from mploader.sources.io.damage import require
+from mploader.store.format.classes import Classes, class_called
+from mploader.store.format.encode import Form
 
 
 def is_view(form: Form) -> bool:

@@ -9,14 +9,14 @@ from mploader.data.columns.types import Column, Indices
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
 from mploader.sources.file_source import RowFiles
-from mploader.sources.formats.store.classes import Classes, UndefinedClass, class_called
-from mploader.sources.formats.store.folder import MANIFEST, Folder, is_part, unsealed
-from mploader.sources.formats.store.part import read_description
-from mploader.sources.formats.store.reader import PartReader
 from mploader.sources.io.damage import Damage, reaching, require
 from mploader.sources.io.files import File
 from mploader.sources.io.globbing import new_listing
 from mploader.sources.io.local_file import are_worth_mapping
+from mploader.store.format.classes import Classes, UndefinedClass, class_called
+from mploader.store.format.folder import MANIFEST, Folder, is_part, unsealed
+from mploader.store.format.part import read_description
+from mploader.store.reader import PartReader
 
 
 def load(folder: Folder, name: str | None, stand_ins: bool) -> "Store":

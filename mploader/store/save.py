@@ -10,12 +10,12 @@ from mploader.delivery.iterator import Elements
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Chunk, Position
 from mploader.graph.node import Node, is_endless
-from mploader.ops.whole_chunks import WholeChunks
 from mploader.planning.rank_pushdown import Share
 from mploader.planning.record_indexing import make_scans
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
-from mploader.sources.formats.store.folder import (
+from mploader.sources.io.damage import Damage, require
+from mploader.store.format.folder import (
     MANIFEST,
     Folder,
     is_part,
@@ -23,10 +23,10 @@ from mploader.sources.formats.store.folder import (
     sealed,
     unsealed,
 )
-from mploader.sources.formats.store.part import Part
-from mploader.sources.formats.store.writer import Writer, sound_parts
-from mploader.sources.io.damage import Damage, require
-from mploader.store.content_key import OpKey, difference, op_keys
+from mploader.store.format.part import Part
+from mploader.store.keys.content_key import OpKey, difference, op_keys
+from mploader.store.whole_chunks import WholeChunks
+from mploader.store.writer import Writer, sound_parts
 
 _CONTENT_KEY = ".content-key"
 """Apart from the elements, so that the same elements give the same files."""

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from mploader.errors import PicklingError
 from mploader.graph.node import Node, children, walk
 from mploader.graph.numbering import Ops, number_ops
-from mploader.ops.cache import Caching
 from mploader.sources.formats.parquet.selection import Selection
 from mploader.sources.io.files import File
 from mploader.sources.memory.from_source import FromSource
-from mploader.store.code_hash import Hasher
-from mploader.store.data_hash import Parts, Unhashable
-from mploader.store.file_stamps import local_stamp, stamp, stamps_of
+from mploader.store.keys.code_hash import Hasher
+from mploader.store.keys.data_hash import Parts, Unhashable
+from mploader.store.keys.file_stamps import local_stamp, stamp, stamps_of
+from mploader.store.memory_cache import Caching
 from mploader_workers.serialization.mapped_files import MappedFiles
 
 _NO_BEARING_ON_VALUES = {

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from mploader.sources.formats.store.encode import Encoded, Form
-from mploader.sources.formats.store.folder import sealed, unsealed
 from mploader.sources.io.damage import Damage, may_pass
 from mploader.sources.io.files import File
+from mploader.store.format.encode import Encoded, Form
+from mploader.store.format.folder import sealed, unsealed
 
 _BATCH_BYTES = 1 << 17
 """A row that is read alone costs the check of its whole batch."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from mploader.data.elements.tensors import is_tensor
 from mploader.graph.node import Node, children
-from mploader.store.code_hash import Hasher
-from mploader.store.content_key import arguments_of
-from mploader.store.data_hash import CONTAINERS, Parts, plain_levels
+from mploader.store.keys.code_hash import Hasher
+from mploader.store.keys.content_key import arguments_of
+from mploader.store.keys.data_hash import CONTAINERS, Parts, plain_levels
 
 _VALUE_BYTES, _ALL_BYTES = 1 << 20, 16 << 20
 _MOST_ITEMS, _MOST_OBJECTS = 256, 5_000

@@ -6,12 +6,12 @@ from typing import Any
 from mploader.data.columns.types import Column
 from mploader.graph import Chunk
 from mploader.graph.chunk import join
-from mploader.sources.formats.store.classes import names_in
-from mploader.sources.formats.store.encode import encode
-from mploader.sources.formats.store.folder import MANIFEST, Folder, part_name, sealed
-from mploader.sources.formats.store.part import Part, part_bytes, read_description
 from mploader.sources.io.damage import Damage
 from mploader.sources.io.files import File
+from mploader.store.format.classes import names_in
+from mploader.store.format.encode import encode
+from mploader.store.format.folder import MANIFEST, Folder, part_name, sealed
+from mploader.store.format.part import Part, part_bytes, read_description
 
 _PART_BYTES = 64 << 20
 _LEAST_ROWS, _MOST_ROWS = 256, 1 << 22

@@ -11,9 +11,9 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-from mploader.store.bytecode import Attributes, Import, code_parts, uses_of
-from mploader.store.data_hash import DataHasher, Parts, Unhashable
-from mploader.store.libraries import is_library, version_of
+from mploader.store.keys.bytecode import Attributes, Import, code_parts, uses_of
+from mploader.store.keys.data_hash import DataHasher, Parts, Unhashable
+from mploader.store.keys.libraries import is_library, version_of
 from mploader_workers.serialization.pickling import is_importable
 
 _CACHED_FUNCTION = type(functools.cache(int))

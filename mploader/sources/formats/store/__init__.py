@@ -1,1 +1,0 @@
-"""Stores: elements kept as Arrow IPC files, for `save`, `load` and `cache(filename)`."""

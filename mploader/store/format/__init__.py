@@ -1,0 +1,1 @@
+"""What is in a store's folder and files."""

@@ -1,0 +1,1 @@
+"""Content keys: whether two pipelines would give the same values."""
