@@ -20,6 +20,7 @@ from mploader.delivery import inline
 from mploader.file_sources import FileSources
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, is_endless, walk
 from mploader.grouping import Grouping
+from mploader.io.remote.file_system import Options
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
 from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.concatenate import Concatenate
@@ -59,7 +60,6 @@ from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
 from mploader.sources.memory.range import Range
-from mploader.sources.remote.file_system import Options
 from mploader.storing import Storing
 from mploader.terminal import printable
 from mploader.tfdata_advice import TfDataAdvice

@@ -8,6 +8,8 @@ import numpy as np
 
 from mploader import arguments
 from mploader.graph.node import Pipeline
+from mploader.io.globbing import find
+from mploader.io.remote.file_system import Options
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
 from mploader.sources.formats.npy import from_npy
@@ -18,10 +20,8 @@ from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
 from mploader.sources.formats.tokens.files import token_files
 from mploader.sources.formats.tokens.source import from_tokens
-from mploader.sources.io.globbing import find
 from mploader.sources.records.format import DEFAULT_RECORD_BYTES
 from mploader.sources.records.stream import from_records
-from mploader.sources.remote.file_system import Options
 
 D = TypeVar("D", bound="FileSources")
 

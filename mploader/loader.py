@@ -21,6 +21,7 @@ from mploader.delivery.iterator import Elements
 from mploader.delivery.output import Output
 from mploader.graph.node import Node
 from mploader.interrupts import interrupts_deferred
+from mploader.io.remote.access import DEFAULT_RETRIES, Access
 from mploader.planning.rank_pushdown import Share, lanes_of
 from mploader.planning.record_indexing import known_length, make_scans
 from mploader.planning.repeated_work import repeated_work
@@ -29,7 +30,6 @@ from mploader.ranks.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.sharing.server import Server
-from mploader.sources.remote.access import DEFAULT_RETRIES, Access
 
 
 class Loader:

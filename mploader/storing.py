@@ -6,7 +6,7 @@ from typing_extensions import Self
 
 from mploader import arguments
 from mploader.graph.node import Pipeline
-from mploader.sources.remote.file_system import Options
+from mploader.io.remote.file_system import Options
 from mploader.store.disk_cache import FileCache
 from mploader.store.format.folder import Folder
 from mploader.store.load import load

@@ -10,11 +10,11 @@ import numpy as np
 
 from mploader.checkpoint.position_shapes import anything, fits
 from mploader.graph.heartbeat import beat
-from mploader.sources.io.files import File
-from mploader.sources.remote.access import side_by_side
-from mploader.sources.remote.fetching import stat
-from mploader.sources.remote.file_system import FileSystem
-from mploader.sources.remote.services import Entry
+from mploader.io.files import File
+from mploader.io.remote.access import side_by_side
+from mploader.io.remote.fetching import stat
+from mploader.io.remote.file_system import FileSystem
+from mploader.io.remote.services import Entry
 from mploader.terminal import printable
 
 _END_BYTES = 4096

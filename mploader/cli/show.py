@@ -13,9 +13,9 @@ from mploader.data.columns.types import Array
 from mploader.data.elements import tensors
 from mploader.data.elements.structure import leaves
 from mploader.graph.failure import preview
+from mploader.io.damage import require
 from mploader.profiling.page import document
 from mploader.sources.formats.images.pixels import decode_with_pillow
-from mploader.sources.io.damage import require
 from mploader.terminal import printable
 
 HEADERS = ("field", "type", "shape", "value")

@@ -14,9 +14,9 @@ import click
 import cloudpickle
 
 from mploader.dataset import Dataset
+from mploader.io.damage import reaching
+from mploader.io.globbing import files_under
 from mploader.loader import Loader, as_first_rank, settle_rank
-from mploader.sources.io.damage import reaching
-from mploader.sources.io.globbing import files_under
 from mploader.store.format.folder import MANIFEST, Folder, part_name
 
 _SOURCES: dict[str, Callable[[str], Dataset]] = {

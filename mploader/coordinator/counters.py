@@ -10,7 +10,7 @@ from mploader.coordinator.worker_program import Reply
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpTimer, OpTotals
-from mploader.sources.remote.access import Access
+from mploader.io.remote.access import Access
 from mploader_workers.protocol import Replied
 
 

@@ -8,7 +8,7 @@ from mploader.coordinator.worker_program import Program
 from mploader.delivery.output import Output
 from mploader.errors import Error, PicklingError
 from mploader.graph.node import Node, walk
-from mploader.sources.remote.access import Access
+from mploader.io.remote.access import Access
 from mploader_workers.pools.local import LocalPool
 from mploader_workers.processes.launch import CleanLauncher, ForkLauncher
 from mploader_workers.protocol import ClusterGone, Pool

@@ -28,7 +28,7 @@ from mploader.graph.node import MAX_LENGTH, Identity, Node, indices_of, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
 from mploader.graph.origins import Places, locate, places_of, remember_places
-from mploader.sources.remote.access import Access
+from mploader.io.remote.access import Access
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized

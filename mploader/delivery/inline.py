@@ -17,8 +17,8 @@ from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
+from mploader.io.remote.access import Access
 from mploader.ops.slice import Take
-from mploader.sources.remote.access import Access
 from mploader.terminal import printable
 
 _POLL_SECONDS = 0.001

@@ -24,9 +24,9 @@ from mploader.graph.cursor import Pause
 from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
 from mploader.graph.node import Traits, starts_calls
+from mploader.io.remote.access import current
 from mploader.ops.map import Map, RandomMap
 from mploader.order import seeding
-from mploader.sources.remote.access import current
 
 MOST_THREADS, ASYNC_AT_ONCE = 1 << 14, 64
 _MOMENT_SECONDS = 0.005

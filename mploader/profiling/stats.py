@@ -13,8 +13,8 @@ from mploader.coordinator.engine import Engine
 from mploader.delivery.consumer_counters import ConsumerCounters
 from mploader.graph.node import Node, walk
 from mploader.graph.origins import name_origin
+from mploader.io.remote.access import Traffic
 from mploader.profiling.interval import token_rates
-from mploader.sources.remote.access import Traffic
 
 _SLOWEST_SHOWN = 5
 

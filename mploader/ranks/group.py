@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from mploader import arguments
 from mploader.errors import Error
 from mploader.graph.node import Node, walk
+from mploader.io.remote.access import is_working_for_a_loader
 from mploader.ops.slice import Shard
-from mploader.sources.remote.access import is_working_for_a_loader
 
 # Slurm's SLURM_NTASKS will not do: a batch script has it too, and is one process.
 _LAUNCHERS = [

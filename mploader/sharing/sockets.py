@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mploader.private_folder import private_folder
+from mploader.io.private_folder import private_folder
 from mploader_workers import system
 
 

@@ -13,9 +13,9 @@ from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Traits
 from mploader.graph.origins import Place
-from mploader.sources.io.damage import may_pass, source_failure
-from mploader.sources.io.files import File, fingerprint
-from mploader.sources.remote.access import REQUESTS_AT_ONCE
+from mploader.io.damage import may_pass, source_failure
+from mploader.io.files import File, fingerprint
+from mploader.io.remote.access import REQUESTS_AT_ONCE
 
 # Fetching for an epoch that may never be asked for would cost money.
 REMOTE_TRAITS = Traits(costly=True, at_once=REQUESTS_AT_ONCE, may_run_early=False)

@@ -6,11 +6,11 @@ from typing import Any
 from mploader.checkpoint.file_hashes import FileSample
 from mploader.checkpoint.fingerprint import HasEvidence
 from mploader.graph.node import Node, Traits
-from mploader.sources.io.files import File
-from mploader.sources.io.globbing import match, new_listing
-from mploader.sources.io.remote_glob import Found
+from mploader.io.files import File
+from mploader.io.globbing import match, new_listing
+from mploader.io.remote.file_system import FileSystem, Options
+from mploader.io.remote_glob import Found
 from mploader.sources.memory.from_tensors import FromTensorSlices
-from mploader.sources.remote.file_system import FileSystem, Options
 
 
 class FileList(FromTensorSlices, HasEvidence):

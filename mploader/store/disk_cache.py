@@ -17,8 +17,8 @@ from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
 from mploader.graph.chunk import EMPTY
 from mploader.graph.origins import Place, places_of
-from mploader.sources.io.damage import Damage, require
-from mploader.sources.io.files import File
+from mploader.io.damage import Damage, require
+from mploader.io.files import File
 from mploader.store.cache_keys import Guard, KeyedCache
 from mploader.store.format.classes import Classes, UndefinedClass, class_called, names_in
 from mploader.store.format.folder import MANIFEST, Folder, part_name, unsealed

@@ -8,11 +8,11 @@ import numpy as np
 from mploader.data.columns.types import Column, Indices
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
+from mploader.io.damage import Damage, reaching, require
+from mploader.io.files import File
+from mploader.io.globbing import new_listing
+from mploader.io.local_file import are_worth_mapping
 from mploader.sources.file_source import RowFiles
-from mploader.sources.io.damage import Damage, reaching, require
-from mploader.sources.io.files import File
-from mploader.sources.io.globbing import new_listing
-from mploader.sources.io.local_file import are_worth_mapping
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part, unsealed
 from mploader.store.format.part import read_description

@@ -6,8 +6,8 @@ from typing import Any
 from mploader.data.columns.types import Column
 from mploader.graph import Chunk
 from mploader.graph.chunk import join
-from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import File
+from mploader.io.damage import Damage
+from mploader.io.files import File
 from mploader.store.format.classes import names_in
 from mploader.store.format.encode import encode
 from mploader.store.format.folder import MANIFEST, Folder, part_name, sealed

@@ -8,8 +8,8 @@ import numpy as np
 
 from mploader import arguments
 from mploader.data.columns.types import Array
+from mploader.io.damage import require
 from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, pixels_of
-from mploader.sources.io.damage import require
 from mploader.vision.decoding import as_bytes, decode_image, decoding
 from mploader.vision.jpeg import Jpeg, pillow
 

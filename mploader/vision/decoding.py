@@ -8,8 +8,8 @@ import numpy as np
 
 from mploader import arguments
 from mploader.data.columns.types import Array
+from mploader.io.damage import source_error
 from mploader.sources.formats.images.pixels import decode_with_pillow
-from mploader.sources.io.damage import source_error
 from mploader.vision.jpeg import Jpeg
 
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mploader.data.columns.types import Array
+from mploader.io.damage import Damage, require
 from mploader.sources.formats.images.pixels import (
     UPRIGHT,
     Orientation,
     check_pixels,
     orientation_of,
 )
-from mploader.sources.io.damage import Damage, require
 
 simplejpeg = require("simplejpeg", "simplejpeg", "mploader.vision")
 pillow = require("PIL.Image", "pillow", "mploader.vision")

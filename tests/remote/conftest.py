@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from mploader.sources.remote import retries
+from mploader.io.remote import retries
 from support.server import Server
 
 

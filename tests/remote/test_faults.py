@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 from mploader import Dataset, Loader, SourceError
-from mploader.sources.remote import retries
+from mploader.io.remote import retries
 from support.remote import SOURCES, digests, epoch, source
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Loader, SourceError, file_sources
+from mploader.io.byte_stream import ByteStream
 from mploader.sources.formats.csv.plain_types import PlainParser
-from mploader.sources.io.byte_stream import ByteStream
 from mploader.sources.records import stream
 from support import exact
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from mploader.sources.io.damage import Damage
+from mploader.io.damage import Damage
 
 
 def normal(name: str) -> str:

@@ -3,8 +3,8 @@
 import codecs
 import re
 
-from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage
+from mploader.io.compression import compression_hint
+from mploader.io.damage import Damage
 
 HEAD_BYTES = 512
 _WIDE_MARKS = {

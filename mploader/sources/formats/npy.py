@@ -12,16 +12,16 @@ from mploader.data.elements.spec import Spec, common
 from mploader.errors import SourceError
 from mploader.graph import Context, Failure
 from mploader.graph.node import Node, SpecOf
+from mploader.io import recent
+from mploader.io.byte_stream import ByteStream
+from mploader.io.damage import Damage, lasting, reaching, source_error, source_failure
+from mploader.io.files import File
+from mploader.io.local_file import check_size, mapped
+from mploader.io.remote.access import side_by_side
 from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.formats.npy_header import NpyHeader, read_npy_header
-from mploader.sources.io import recent
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage, lasting, reaching, source_error, source_failure
-from mploader.sources.io.files import File
-from mploader.sources.io.local_file import check_size, mapped
 from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
 from mploader.sources.records.stream import from_records
-from mploader.sources.remote.access import side_by_side
 
 _SURPLUS = (
     "there is more in it than its header promises, which is left out. If numpy.save was called "

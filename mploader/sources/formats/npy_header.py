@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage
+from mploader.io.byte_stream import ByteStream
+from mploader.io.compression import compression_hint
+from mploader.io.damage import Damage
 
 _MOST_CHARACTERS = 10_000
 """As in `numpy.load`, since parsing a long one is not safe."""

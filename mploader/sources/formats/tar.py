@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import File
+from mploader.io.byte_stream import ByteStream
+from mploader.io.damage import Damage
+from mploader.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords, grouped
 
 _SECTOR = tarfile.BLOCKSIZE

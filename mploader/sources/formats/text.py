@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mploader.data.columns.types import Indices
+from mploader.io.byte_stream import ByteStream
+from mploader.io.damage import Damage, TooLarge
+from mploader.io.files import File
 from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage, TooLarge
-from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab
 

@@ -14,9 +14,9 @@ import google_crc32c
 import numpy as np
 
 from mploader.data.columns.types import Rows
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import File
+from mploader.io.byte_stream import ByteStream
+from mploader.io.damage import Damage
+from mploader.io.files import File
 from mploader.sources.records.format import Decoder, Format, RawRecords, grouped
 
 _HEAD = struct.Struct("<QI")

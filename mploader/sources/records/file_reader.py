@@ -16,9 +16,9 @@ from mploader.functions.draws import Reachable, watched
 from mploader.graph import Context, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.origins import Place
-from mploader.sources.io.compression import compression_hint
-from mploader.sources.io.damage import Damage, may_pass, severity_of, source_error, source_failure
-from mploader.sources.io.files import File
+from mploader.io.compression import compression_hint
+from mploader.io.damage import Damage, may_pass, severity_of, source_error, source_failure
+from mploader.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab, are_sound
 

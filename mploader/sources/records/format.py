@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Column, Indices
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage, TooLarge
-from mploader.sources.io.files import File
+from mploader.io.byte_stream import ByteStream
+from mploader.io.damage import Damage, TooLarge
+from mploader.io.files import File
 
 DEFAULT_RECORD_BYTES = 64 << 20
 NO_STOP = 1 << 62

@@ -13,16 +13,16 @@ from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed
+from mploader.io.damage import lasting
+from mploader.io.files import File
+from mploader.io.remote.access import current, side_by_side
+from mploader.io.remote.disk_cache import entry_name
+from mploader.io.remote.downloads import ByteRange
 from mploader.order.record_ids import record_ids
-from mploader.sources.io.damage import lasting
-from mploader.sources.io.files import File
 from mploader.sources.records.file_reader import Broken
 from mploader.sources.records.format import NO_STOP, RawRecords
 from mploader.sources.records.slab import Slab, are_sound
 from mploader.sources.records.stream import RecordSource
-from mploader.sources.remote.access import current, side_by_side
-from mploader.sources.remote.disk_cache import entry_name
-from mploader.sources.remote.downloads import ByteRange
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")

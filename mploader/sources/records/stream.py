@@ -5,14 +5,14 @@ import dataclasses
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import Node
+from mploader.io import recent
+from mploader.io.files import File
+from mploader.io.remote.downloads import ByteRange
 from mploader.order.record_ids import record_ids
 from mploader.sources.file_source import FileSource
-from mploader.sources.io import recent
-from mploader.sources.io.files import File
 from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
-from mploader.sources.remote.downloads import ByteRange
 
 # Checkpoints count blocks, so these two are fixed for good.
 BLOCK_BYTES = 1 << 21

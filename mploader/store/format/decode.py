@@ -20,7 +20,7 @@ from mploader.data.columns.types import (
     offsets_of,
 )
 from mploader.data.elements.structure import Layout
-from mploader.sources.io.damage import require
+from mploader.io.damage import require
 from mploader.store.format.classes import Classes, class_called
 from mploader.store.format.encode import Form
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from mploader.checkpoint.envelope import as_json, short_hash
 from mploader.errors import WriteError
-from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import File
-from mploader.sources.remote import fetching
-from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.services import Entry, service_of
+from mploader.io.damage import Damage
+from mploader.io.files import File
+from mploader.io.remote import fetching
+from mploader.io.remote.file_system import FileSystem, Options
+from mploader.io.remote.services import Entry, service_of
 
 FORMAT = 1
 MANIFEST = "manifest.json"

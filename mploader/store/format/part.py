@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from mploader.sources.io.damage import Damage, may_pass
-from mploader.sources.io.files import File
+from mploader.io.damage import Damage, may_pass
+from mploader.io.files import File
 from mploader.store.format.encode import Encoded, Form
 from mploader.store.format.folder import sealed, unsealed
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from mploader.errors import PicklingError
 from mploader.graph.node import Node, children, walk
 from mploader.graph.numbering import Ops, number_ops
+from mploader.io.files import File
 from mploader.sources.formats.parquet.selection import Selection
-from mploader.sources.io.files import File
 from mploader.sources.memory.from_source import FromSource
 from mploader.store.keys.code_hash import Hasher
 from mploader.store.keys.data_hash import Parts, Unhashable

@@ -9,9 +9,9 @@ import numpy as np
 
 from mploader.graph.heartbeat import beat
 from mploader.graph.node import Node
+from mploader.io.files import File
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
-from mploader.sources.io.files import File
 from mploader.sources.list_files import FileList
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensorSlices

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from mploader.graph.failure import preview
+from mploader.io.byte_stream import ByteStream
+from mploader.io.damage import Damage, may_pass
+from mploader.io.files import File
 from mploader.sources.formats.column_names import column_indices, normal
 from mploader.sources.formats.csv.header import Header, find_header, split_row
 from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain
 from mploader.sources.formats.csv.rows import rows_of
 from mploader.sources.formats.text import Lines
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.damage import Damage, may_pass
-from mploader.sources.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
 from mploader.sources.records.slab import Slab
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from mploader.io.damage import Damage
 from mploader.sources.formats.column_names import normal
-from mploader.sources.io.damage import Damage
 
 _DELIMITERS = ",;\t|"
 NO_HEADER = "its first row looks like values. If the file has no header, pass column_names="

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from mploader.data.columns.types import Array, Indices
+from mploader.io.damage import Damage, TooLarge
 from mploader.sources.formats.csv.header import Dialect
 from mploader.sources.formats.csv.quotes import open_after
-from mploader.sources.io.damage import Damage, TooLarge
 from mploader.sources.records.format import Format, RawRecords
 from mploader.sources.records.slab import Slab, joined
 

@@ -14,15 +14,15 @@ from mploader.data.elements.spec import INT64, OBJECT, Spec
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
+from mploader.io.damage import reaching, require
+from mploader.io.files import File, fingerprint
+from mploader.io.globbing import new_listing
+from mploader.io.remote.access import side_by_side
+from mploader.io.remote.file_system import FileSystem, Options
 from mploader.sources.file_source import REMOTE_TRAITS
 from mploader.sources.formats.images.listing import FOLDER_EXTENSIONS, list_images
 from mploader.sources.formats.images.pixels import UPRIGHT, decode_with_pillow
-from mploader.sources.io.damage import reaching, require
-from mploader.sources.io.files import File, fingerprint
-from mploader.sources.io.globbing import new_listing
 from mploader.sources.memory.packed_text import packed_if_long
-from mploader.sources.remote.access import side_by_side
-from mploader.sources.remote.file_system import FileSystem, Options
 
 
 def from_image_folder(

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mploader.errors import SourceError
-from mploader.sources.io.damage import reaching
-from mploader.sources.io.globbing import match
-from mploader.sources.io.remote_glob import walk, with_sizes
-from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.services import Entry
+from mploader.io.damage import reaching
+from mploader.io.globbing import match
+from mploader.io.remote.file_system import FileSystem, Options
+from mploader.io.remote.services import Entry
+from mploader.io.remote_glob import walk, with_sizes
 from mploader.terminal import printable
 
 FOLDER_EXTENSIONS = (

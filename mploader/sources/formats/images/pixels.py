@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Array
-from mploader.sources.io.damage import Damage
+from mploader.io.damage import Damage
 
 _ORIENTATION_TAG = 0x0112
 _MOST_16_BITS = 65535

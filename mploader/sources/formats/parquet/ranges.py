@@ -3,8 +3,8 @@
 from typing import Any
 
 from mploader.graph import Context
-from mploader.sources.io.files import File
-from mploader.sources.remote.downloads import ByteRange, merged
+from mploader.io.files import File
+from mploader.io.remote.downloads import ByteRange, merged
 
 _FIRST_TAIL_BYTES = 1 << 12
 _MERGED_GAP_BYTES = 1 << 12

@@ -11,9 +11,9 @@ from mploader.checkpoint.envelope import short_hash
 from mploader.data.columns.arrow import arrow_spec, from_arrow, is_list, is_tensor, numbers_of
 from mploader.data.columns.types import Array, Column, Record
 from mploader.data.elements.structure import Layout
+from mploader.io.damage import Damage
 from mploader.sources.formats.column_names import column_indices
 from mploader.sources.formats.parquet.folders import Partition
-from mploader.sources.io.damage import Damage
 
 
 class Wanted(NamedTuple):

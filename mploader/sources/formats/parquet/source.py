@@ -16,6 +16,9 @@ from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
 from mploader.graph.node import UNKNOWN, HasSchema, Node
 from mploader.graph.origins import Place
+from mploader.io.damage import Damage, may_pass, require, source_failure
+from mploader.io.recent import Recent
+from mploader.io.remote.file_system import Options
 from mploader.order.record_ids import record_ids
 from mploader.sources.formats.parquet.ranges import column_spans, footer_of
 from mploader.sources.formats.parquet.selection import (
@@ -30,10 +33,7 @@ from mploader.sources.formats.parquet.survey import (
     selections_of,
     survey_files,
 )
-from mploader.sources.io.damage import Damage, may_pass, require, source_failure
-from mploader.sources.io.recent import Recent
 from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
-from mploader.sources.remote.file_system import Options
 
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""

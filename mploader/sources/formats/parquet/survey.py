@@ -7,6 +7,10 @@ from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, cast
 
 from mploader.errors import SourceError
+from mploader.io.damage import Damage, lasting
+from mploader.io.files import File
+from mploader.io.remote.access import side_by_side
+from mploader.io.remote.file_system import Options
 from mploader.sources.formats.parquet.folders import Partition, find_parquet
 from mploader.sources.formats.parquet.ranges import footer_of
 from mploader.sources.formats.parquet.selection import (
@@ -14,10 +18,6 @@ from mploader.sources.formats.parquet.selection import (
     Wanted,
     partition_table,
 )
-from mploader.sources.io.damage import Damage, lasting
-from mploader.sources.io.files import File
-from mploader.sources.remote.access import side_by_side
-from mploader.sources.remote.file_system import Options
 from mploader.terminal import printable
 
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.errors import SourceError
+from mploader.io.damage import Damage, may_pass, reaching
+from mploader.io.files import File
+from mploader.io.globbing import find, patterns_of
+from mploader.io.remote import fetching
+from mploader.io.remote.access import side_by_side
+from mploader.io.remote.file_system import Options
+from mploader.io.remote.services import Entry
 from mploader.sources.formats.npy_header import read_npy_header
 from mploader.sources.formats.tokens.megatron import MegatronIndex
-from mploader.sources.io.damage import Damage, may_pass, reaching
-from mploader.sources.io.files import File
-from mploader.sources.io.globbing import find, patterns_of
-from mploader.sources.remote import fetching
-from mploader.sources.remote.access import side_by_side
-from mploader.sources.remote.file_system import Options
-from mploader.sources.remote.services import Entry
 
 
 class TokenFile(NamedTuple):

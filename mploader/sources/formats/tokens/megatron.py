@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Indices
+from mploader.io.damage import Damage
+from mploader.io.files import File
 from mploader.sources.file_source import read_spans
-from mploader.sources.io.damage import Damage
-from mploader.sources.io.files import File
 
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC = b"MMIDIDX\0\0"

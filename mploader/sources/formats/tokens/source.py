@@ -18,11 +18,11 @@ from mploader.data.elements.spec import Spec
 from mploader.errors import SourceError
 from mploader.graph import Context
 from mploader.graph.node import Node, SpecOf
+from mploader.io import recent
+from mploader.io.damage import reaching
+from mploader.io.local_file import are_worth_mapping, check_size, mapped
 from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.formats.tokens.files import TokenFile
-from mploader.sources.io import recent
-from mploader.sources.io.damage import reaching
-from mploader.sources.io.local_file import are_worth_mapping, check_size, mapped
 
 
 def from_tokens(

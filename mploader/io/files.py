@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mploader.graph.heartbeat import beat
-from mploader.sources.io.byte_stream import ByteStream
-from mploader.sources.io.compression import decompressed
-from mploader.sources.io.damage import Damage
-from mploader.sources.io.local_file import LocalFile
-from mploader.sources.remote.disk_cache import entry_name
-from mploader.sources.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges
-from mploader.sources.remote.fetching import Remote
-from mploader.sources.remote.file_system import FileSystem
+from mploader.io.byte_stream import ByteStream
+from mploader.io.compression import decompressed
+from mploader.io.damage import Damage
+from mploader.io.local_file import LocalFile
+from mploader.io.remote.disk_cache import entry_name
+from mploader.io.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges
+from mploader.io.remote.fetching import Remote
+from mploader.io.remote.file_system import FileSystem
 from mploader.terminal import without_secrets
 
 

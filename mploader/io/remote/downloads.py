@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mploader.graph.heartbeat import beat
-from mploader.sources.remote.access import Access, current, side_by_side
-from mploader.sources.remote.fetching import Remote, fetcher_for
+from mploader.io.remote.access import Access, current, side_by_side
+from mploader.io.remote.fetching import Remote, fetcher_for
 
 _MOST_PARKED = 256
 _MOST_PARKED_BYTES = 1 << 28

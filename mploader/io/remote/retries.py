@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from mploader.errors import is_transport_error, transport_error
 from mploader.graph.failure import is_shortage
 from mploader.graph.heartbeat import beat
-from mploader.sources.remote.access import Access
+from mploader.io.remote.access import Access
 from mploader.terminal import printable
 
 T = TypeVar("T")

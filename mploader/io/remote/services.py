@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mploader.graph.heartbeat import beat
-from mploader.sources.remote.file_system import FileSystem
+from mploader.io.remote.file_system import FileSystem
 
 _GATHERED_BYTES, _GATHERING_SECONDS = 1 << 19, 0.005
 _BLOCK_BYTES = 1 << 23

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mploader.sources.remote.access import side_by_side
-from mploader.sources.remote.fetching import listing, stat
-from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.services import Entry
+from mploader.io.remote.access import side_by_side
+from mploader.io.remote.fetching import listing, stat
+from mploader.io.remote.file_system import FileSystem, Options
+from mploader.io.remote.services import Entry
 
 
 class Found(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from mploader.errors import SourceError, is_transport_error
 from mploader.graph import Failure
 from mploader.graph.failure import Severity, is_shortage, is_transport_fault
-from mploader.sources.remote.retries import Changed
+from mploader.io.remote.retries import Changed
 from mploader.terminal import printable
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from mploader.graph import Context
 from mploader.graph.chunk_sizing import sparing_size
 from mploader.graph.heartbeat import beat
-from mploader.sources.io.damage import Damage
+from mploader.io.damage import Damage
 
 _MOST_AT_ONCE = 1 << 22
 _LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE, _BYTES_AT_ONCE = 1 << 12, 1 << 15, 1 << 20

@@ -8,7 +8,7 @@ import zlib
 from typing import Any
 
 from mploader.errors import SourceError
-from mploader.sources.io.damage import Damage
+from mploader.io.damage import Damage
 
 _EXTRA_SUFFIXES = {
     ".tgz": "gzip",

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from mploader import arguments
-from mploader.sources.remote.disk_cache import DiskCache
+from mploader.io.remote.disk_cache import DiskCache
 
 T = TypeVar("T")
 DEFAULT_RETRIES = 8

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from mploader.sources.remote.access import Access, current
-from mploader.sources.remote.disk_cache import DiskCache, entry_name
-from mploader.sources.remote.file_system import FileSystem
-from mploader.sources.remote.identity import without_credentials, without_signature
-from mploader.sources.remote.retries import Changed, persisting
-from mploader.sources.remote.services import Body, Entry, service_of
+from mploader.io.remote.access import Access, current
+from mploader.io.remote.disk_cache import DiskCache, entry_name
+from mploader.io.remote.file_system import FileSystem
+from mploader.io.remote.identity import without_credentials, without_signature
+from mploader.io.remote.retries import Changed, persisting
+from mploader.io.remote.services import Body, Entry, service_of
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")

@@ -15,7 +15,7 @@ from pathlib import Path
 import google_crc32c
 
 from mploader.graph.heartbeat import beat
-from mploader.private_folder import private_folder
+from mploader.io.private_folder import private_folder
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")

@@ -7,8 +7,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from mploader.sources.io import recent
-from mploader.sources.remote.downloads import sought
+from mploader.io import recent
+from mploader.io.remote.downloads import sought
 
 
 def check_size(expected: int, size: int) -> None:

@@ -11,13 +11,13 @@ from typing import Any
 
 from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
-from mploader.sources.io.compression import compression_of
-from mploader.sources.io.damage import may_pass, reaching
-from mploader.sources.io.files import File
-from mploader.sources.io.remote_glob import Found, remote_glob
-from mploader.sources.remote.access import side_by_side
-from mploader.sources.remote.file_system import FileSystem, Options
-from mploader.sources.remote.services import Entry
+from mploader.io.compression import compression_of
+from mploader.io.damage import may_pass, reaching
+from mploader.io.files import File
+from mploader.io.remote.access import side_by_side
+from mploader.io.remote.file_system import FileSystem, Options
+from mploader.io.remote.services import Entry
+from mploader.io.remote_glob import Found, remote_glob
 
 MOST_EXPANSIONS = 1_000_000
 
