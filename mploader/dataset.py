@@ -22,20 +22,19 @@ from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, is_endless,
 from mploader.grouping import Grouping
 from mploader.io.remote.file_system import Options
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
-from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.filter import Filter
 from mploader.ops.flat_map import FlatMap
 from mploader.ops.ignore_errors import IgnoreErrors, ReplaceErrors
 from mploader.ops.interleave import Interleave, InterleaveCalls
-from mploader.ops.lanes import MOST_LANES
 from mploader.ops.map import Map, RandomMap
-from mploader.ops.mix import mix_of
-from mploader.ops.mix_schedule import scheduled
+from mploader.ops.mix.mixture import mix_of
+from mploader.ops.mix.schedule import scheduled
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
-from mploader.ops.shuffle import Shuffle
-from mploader.ops.shuffle_blocks import shuffle_blocks
+from mploader.ops.shuffle.blocks import shuffle_blocks
+from mploader.ops.shuffle.buffer import BufferShuffle
+from mploader.ops.shuffle.full import Shuffle
 from mploader.ops.sleep import Sleep
 from mploader.ops.slice import Shard, Skip, Take
 from mploader.ops.split import split
@@ -50,11 +49,12 @@ from mploader.ops.unbatch import Unbatch
 from mploader.ops.unique import Unique, UniqueKeys
 from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.zip import Zip
-from mploader.planning.dealing import check_after_lanes, generator_warning, in_lanes
-from mploader.planning.explain import explain
-from mploader.planning.outline import outline_html
-from mploader.planning.record_indexing import known_length, length_of, with_record_indexes
-from mploader.planning.reshuffling import check_skip
+from mploader.plan.explain import explain
+from mploader.plan.lane_sharding import check_after_lanes, generator_warning, in_lanes
+from mploader.plan.nodes.lanes import MOST_LANES
+from mploader.plan.outline import outline_html
+from mploader.plan.record_indexing import known_length, length_of, with_record_indexes
+from mploader.plan.reshuffling import check_skip
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource

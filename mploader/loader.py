@@ -22,9 +22,9 @@ from mploader.delivery.output import Output
 from mploader.graph.node import Node
 from mploader.interrupts import interrupts_deferred
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
-from mploader.planning.rank_pushdown import Share, lanes_of
-from mploader.planning.record_indexing import known_length, make_scans
-from mploader.planning.repeated_work import repeated_work
+from mploader.plan.rank_sharding import Share, lanes_of
+from mploader.plan.record_indexing import known_length, make_scans
+from mploader.plan.repeated_work import repeated_work
 from mploader.profiling.stats import Stats
 from mploader.ranks.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
 from mploader.ranks.pipeline import RankPipeline

@@ -9,8 +9,8 @@ from mploader.checkpoint.fingerprint import InnerIdentity, check_evidence
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph.node import Node, early_children, walk
-from mploader.ops.mix import EndlessMix, FiniteMix, Mix, StreamMix, mix_of
-from mploader.ops.mix_choices import WeightedChoices
+from mploader.ops.mix.choices import WeightedChoices
+from mploader.ops.mix.mixture import EndlessMix, FiniteMix, Mix, StreamMix, mix_of
 from mploader.terminal import printable
 
 _KINDS = {

@@ -17,7 +17,7 @@ from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.node import Node
-from mploader.ops.lanes import Lanes
+from mploader.plan.nodes.lanes import Lanes
 from mploader.terminal import printable
 
 _MOST_NAMED = 4

@@ -11,12 +11,12 @@ from mploader.graph.node import Identity, Node, limit_of, walk
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.ignore_errors import IgnoreErrors
-from mploader.ops.lane_share import LaneShare
-from mploader.ops.lanes import IndexedLanes
-from mploader.ops.mix import EndlessMix, FiniteMix, Mix, StreamMix
+from mploader.ops.mix.mixture import EndlessMix, FiniteMix, Mix, StreamMix
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
+from mploader.plan.nodes.lane_share import LaneShare
+from mploader.plan.nodes.lanes import IndexedLanes
 from mploader.store.memory_cache import Caching
 
 

@@ -21,8 +21,8 @@ from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
-from mploader.ops.mix import Mix
-from mploader.ops.pad import Padded
+from mploader.ops.mix.mixture import Mix
+from mploader.plan.nodes.last_round import Padded
 from mploader.terminal import printable
 
 _FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")

@@ -26,8 +26,8 @@ from mploader.coordinator.autoscaler import parse_workers
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
 from mploader.loader import Loader, root_of, session_of
-from mploader.planning.explain import explain as explain_plan
-from mploader.planning.repeated_work import repeated_work
+from mploader.plan.explain import explain as explain_plan
+from mploader.plan.repeated_work import repeated_work
 from mploader.profiling import tables
 from mploader.profiling.page import page
 from mploader.profiling.trace import trace as trace_events

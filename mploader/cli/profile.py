@@ -13,7 +13,7 @@ import click
 from mploader.coordinator.counters import Span
 from mploader.graph.node import has_lanes
 from mploader.loader import Loader, as_first_rank, session_of, share_of
-from mploader.planning.repeated_work import repeated_work
+from mploader.plan.repeated_work import repeated_work
 from mploader.profiling import interval, verdict
 from mploader.profiling.interval import Figures
 from mploader.profiling.roles import roles

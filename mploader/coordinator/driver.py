@@ -26,8 +26,8 @@ from mploader.graph.context import Execution
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.node import Node, walk
 from mploader.graph.numbering import Op
-from mploader.planning.exchange import EXCHANGES
-from mploader.planning.planner import plan
+from mploader.plan.nodes.exchange import EXCHANGES
+from mploader.plan.planner import plan
 from mploader_workers.protocol import ClusterGone, Pool
 
 _QUEUE_SHARE = 0.25

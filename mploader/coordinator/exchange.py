@@ -19,7 +19,7 @@ from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
 from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
 from mploader.graph.positions import Positions
-from mploader.planning.exchange import Exchange
+from mploader.plan.nodes.exchange import Exchange
 
 _STRAGGLING_SECONDS = 0.2
 _PIECES_PER_WORKER = 4

@@ -13,7 +13,7 @@ from mploader.hf.metrics import GatherForMetrics
 from mploader.hf.prepared import PreparedLoader
 from mploader.hf.streams import Rounds, StreamBatches
 from mploader.loader import Loader, as_rank, session_of, settle_rank, share_of
-from mploader.planning.rank_pushdown import Share
+from mploader.plan.rank_sharding import Share
 from mploader.ranks.group import find_group
 from mploader.torch import DataLoader
 from mploader.torch.output import torch_output

@@ -26,7 +26,7 @@ from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, p
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
 from mploader.graph.origins import name_origin
-from mploader.ops.padding_share import count_batches
+from mploader.ops.sequences.padding_counts import count_batches
 
 _WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024
 

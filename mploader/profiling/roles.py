@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from mploader.graph.node import Node, walk
-from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.filter import Filter
 from mploader.ops.map import Map
+from mploader.ops.shuffle.buffer import BufferShuffle
 
 _BATCHING = {
     "batch",

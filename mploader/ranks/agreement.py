@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Array
-from mploader.ops.lane_steps import Standing
+from mploader.plan.nodes.lane_steps import Standing
 from mploader.ranks.group import Channel, Group
 
 log = logging.getLogger("mploader")

@@ -12,9 +12,9 @@ from mploader.errors import Error
 from mploader.graph import Position
 from mploader.graph.context import key_of_epoch
 from mploader.graph.node import Node, indices_of, limit_of
-from mploader.ops.pad import Padded
-from mploader.ops.remainder import short_round
-from mploader.planning.rank_pushdown import Share, for_rank, lanes_of, may_drop, own_lanes, pads
+from mploader.plan.nodes.last_round import Padded
+from mploader.plan.nodes.remainder import short_round
+from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes, pads
 from mploader.ranks.agreement import Agreement
 from mploader.ranks.group import Group
 from mploader.ranks.same_order import check_same_order

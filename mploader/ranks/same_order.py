@@ -4,7 +4,7 @@ from mploader.checkpoint.envelope import short_hash
 from mploader.checkpoint.fingerprint import PipelineIdentity
 from mploader.errors import Error
 from mploader.graph.node import Node, walk
-from mploader.planning.reshuffling import draws_an_order
+from mploader.plan.reshuffling import draws_an_order
 from mploader.ranks.group import Group, is_in_a_worker
 
 _compared: set[str] = set()

@@ -11,8 +11,8 @@ from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Chunk, Position
 from mploader.graph.node import Node, is_endless
 from mploader.io.damage import Damage, require
-from mploader.planning.rank_pushdown import Share
-from mploader.planning.record_indexing import make_scans
+from mploader.plan.rank_sharding import Share
+from mploader.plan.record_indexing import make_scans
 from mploader.ranks.pipeline import RankPipeline
 from mploader.session import Session
 from mploader.store.format.folder import (

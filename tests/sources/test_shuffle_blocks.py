@@ -9,7 +9,7 @@ from PIL import Image
 
 from mploader import Dataset, Loader, SourceError
 from mploader.io.local_file import LocalFile
-from mploader.ops import shuffle_blocks
+from mploader.ops.shuffle import blocks as shuffle_blocks
 from mploader.sources.records import stream
 from support import through_json
 from support.shards import FORMATS, number, source, write_shards

@@ -11,8 +11,8 @@ from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.node import SpecOf, Traits
 from mploader.ops.batch import as_list, batch_of, padded_spec
-from mploader.ops.padding_share import stack_counting
 from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
+from mploader.ops.sequences.padding_counts import stack_counting
 from mploader.ops.sequences.windowed import Windowed
 from mploader.order import hashing
 

@@ -26,7 +26,7 @@ from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, positions
 from mploader.graph.node import Stream
 from mploader.ops.batch import batch_of
-from mploader.ops.padding_share import count_tokens
+from mploader.ops.sequences.padding_counts import count_tokens
 from mploader.ops.sequences.pieces import sequences_in
 from mploader.ops.sequences.separators import Sequences, called, check_keys
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, has_lanes, with_inputs
 from mploader.ops.batch import Batch
-from mploader.ops.bundle import Bundle, Unbundle
-from mploader.ops.lane_steps import AgreedSteps, LaneSteps, Peers
-from mploader.ops.lanes import EndRule, Lanes
-from mploader.ops.pad import Pad
-from mploader.ops.rank_share import RankShare
-from mploader.ops.remainder import MayDrop
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
-from mploader.planning.reshuffling import end_is_reshuffled, never_ends
+from mploader.plan.nodes.bundle import Bundle, Unbundle
+from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps, Peers
+from mploader.plan.nodes.lanes import EndRule, Lanes
+from mploader.plan.nodes.last_round import Pad
+from mploader.plan.nodes.rank_share import RankShare
+from mploader.plan.nodes.remainder import MayDrop
+from mploader.plan.reshuffling import end_is_reshuffled, never_ends
 
 
 class Share(NamedTuple):

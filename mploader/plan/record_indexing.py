@@ -8,7 +8,7 @@ from typing import Any
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import INFINITE, Indexed, Node, walk, with_inputs
 from mploader.ops.batch import Batch
-from mploader.ops.mix import StreamMix, mix_of
+from mploader.ops.mix.mixture import StreamMix, mix_of
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.sources.records.index import IndexedRecords

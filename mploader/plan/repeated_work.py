@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from mploader.graph.node import Node, walk
-from mploader.ops.buffer_shuffle import BufferShuffle
 from mploader.ops.ignore_errors import IgnoreErrors
-from mploader.ops.lane_steps import LaneSteps
-from mploader.ops.lanes import Lanes
-from mploader.ops.pad import Pad
-from mploader.ops.rank_share import RankShare
+from mploader.ops.shuffle.buffer import BufferShuffle
+from mploader.plan.nodes.lane_steps import LaneSteps
+from mploader.plan.nodes.lanes import Lanes
+from mploader.plan.nodes.last_round import Pad
+from mploader.plan.nodes.rank_share import RankShare
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.records.blocks import BlockReader

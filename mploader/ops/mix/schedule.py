@@ -5,7 +5,7 @@ from typing import Any
 
 from mploader import arguments
 from mploader.graph.node import Node
-from mploader.ops.mix_choices import Phase, WeightedChoices
+from mploader.ops.mix.choices import Phase, WeightedChoices
 
 
 def scheduled(

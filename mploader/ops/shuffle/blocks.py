@@ -15,7 +15,7 @@ from mploader.graph.cursor import Pause, Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
 from mploader.graph.node import Indexed, Node, SpecOf, Traits
-from mploader.ops.shuffle import Reordering
+from mploader.ops.shuffle.full import Reordering
 from mploader.order import hashing
 from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.images.folder import ImageFolder

@@ -13,8 +13,8 @@ from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY
 from mploader.graph.node import MAX_LENGTH, Stream
 from mploader.graph.positions import LazyPosition
-from mploader.ops.shuffle import Reordering
-from mploader.ops.shuffle_slots import Slots, grown, new_slots
+from mploader.ops.shuffle.buffer_slots import Slots, grown, new_slots
+from mploader.ops.shuffle.full import Reordering
 from mploader.order import hashing
 
 _SWEEP_EVERY = 4

@@ -2,10 +2,10 @@
 
 from mploader.graph.node import INFINITE, Node, walk
 from mploader.ops.concatenate import Concatenate
-from mploader.ops.mix import FiniteMix, StreamMix
-from mploader.ops.mix_choices import WeightedChoices
+from mploader.ops.mix.choices import WeightedChoices
+from mploader.ops.mix.mixture import FiniteMix, StreamMix
 from mploader.ops.sequences.by_size import BatchBySize
-from mploader.ops.shuffle import Reordering
+from mploader.ops.shuffle.full import Reordering
 from mploader.ops.slice import Slice
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.weighted_sample import WeightedSample

@@ -6,14 +6,14 @@ from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Identity, IndexedSource, Node, has_lanes, walk, with_inputs
 from mploader.ops.flat_map import FlatMap
 from mploader.ops.interleave import Interleave
-from mploader.ops.lane_share import LaneRows, LaneShare
-from mploader.ops.lanes import IndexedLanes, Lanes
-from mploader.ops.mix import FiniteMix, StreamMix
-from mploader.ops.shuffle_blocks import ShuffleBlocks
+from mploader.ops.mix.mixture import FiniteMix, StreamMix
+from mploader.ops.shuffle.blocks import ShuffleBlocks
 from mploader.ops.slice import Slice, Take
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.unique import Unique
 from mploader.ops.zip import Zip
+from mploader.plan.nodes.lane_share import LaneRows, LaneShare
+from mploader.plan.nodes.lanes import IndexedLanes, Lanes
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_tensors import FromTensors

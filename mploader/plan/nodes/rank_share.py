@@ -11,8 +11,8 @@ from mploader.graph.cursor import Pause, Reading
 from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, limit_of
 from mploader.graph.positions import Positions
-from mploader.ops.pad import gap
-from mploader.ops.remainder import MayDrop, short_round
+from mploader.plan.nodes.last_round import gap
+from mploader.plan.nodes.remainder import MayDrop, short_round
 
 
 class RankShare(Indexed, Stream):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mploader.graph.kernel import Delegating, Elementwise, Kernel
 from mploader.graph.node import Node, is_costly, walk, with_inputs
-from mploader.planning.exchange import Exchange
+from mploader.plan.nodes.exchange import Exchange
 
 _FEW_INPUTS = 8
 

@@ -26,7 +26,7 @@ from mploader.graph.node import (
     limit_of,
 )
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.ops.mix_choices import ChoiceTable, WeightedChoices, as_choices, occurrences
+from mploader.ops.mix.choices import ChoiceTable, WeightedChoices, as_choices, occurrences
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from mploader.graph.kernel import Delegating
 from mploader.graph.node import INFINITE, Node, describe_parameters
-from mploader.ops.bundle import Unbundle
-from mploader.ops.lane_share import LaneShare
-from mploader.ops.lanes import Lanes
-from mploader.ops.mix import ReplicatedMix
-from mploader.ops.pad import Pad
-from mploader.ops.shuffle_blocks import ShuffleBlocks
-from mploader.planning.exchange import Exchange
-from mploader.planning.planner import plan
-from mploader.planning.repeated_work import repeated_work
+from mploader.ops.mix.mixture import ReplicatedMix
+from mploader.ops.shuffle.blocks import ShuffleBlocks
+from mploader.plan.nodes.bundle import Unbundle
+from mploader.plan.nodes.exchange import Exchange
+from mploader.plan.nodes.lane_share import LaneShare
+from mploader.plan.nodes.lanes import Lanes
+from mploader.plan.nodes.last_round import Pad
+from mploader.plan.planner import plan
+from mploader.plan.repeated_work import repeated_work
 from mploader.terminal import printable
 
 _WORKERS, _COORDINATOR, _NOTE = "workers", "coordinator", ""

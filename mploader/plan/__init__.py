@@ -1,0 +1,1 @@
+"""Passes from nodes to nodes: what runs in workers, and what each lane and rank reads."""
