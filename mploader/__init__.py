@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from mploader.data.elements.ragged import Ragged
     from mploader.dataset import AUTOTUNE, Dataset, sleep
     from mploader.loader import Loader
-    from mploader.sharing.client import connect
     from mploader.sources.formats.example.parse import parse_example
     from mploader.sources.formats.example.schema import Feature
+    from mploader.tools.sharing.client import connect
 
 __version__ = "0.2.0"
 
@@ -55,7 +55,7 @@ _HOMES = {
     "Feature": "sources.formats.example.schema",
     "Loader": "loader",
     "Ragged": "data.elements.ragged",
-    "connect": "sharing.client",
+    "connect": "tools.sharing.client",
     "merge_states": "checkpoint.lane_states",
     "parse_example": "sources.formats.example.parse",
 }

@@ -16,7 +16,6 @@ from mploader import arguments
 from mploader.data.columns.ragged_stack import Form
 from mploader.data.elements.copying import own
 from mploader.data.elements.structure import leaves, map_leaves
-from mploader.delivery import inline
 from mploader.file_sources import FileSources
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, is_endless, walk
 from mploader.grouping import Grouping
@@ -55,6 +54,7 @@ from mploader.plan.nodes.lanes import MOST_LANES
 from mploader.plan.outline import outline_html
 from mploader.plan.record_indexing import known_length, length_of, with_record_indexes
 from mploader.plan.reshuffling import check_skip
+from mploader.runtime.delivery import inline
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource

@@ -13,23 +13,23 @@ from itertools import islice
 from typing import Any
 
 from mploader import arguments
-from mploader.coordinator.autoscaler import chosen_workers, parse_workers
-from mploader.coordinator.pools import Settings
 from mploader.dataset import Dataset
-from mploader.delivery.epochs import Epochs, Moment
-from mploader.delivery.iterator import Elements
-from mploader.delivery.output import Output
+from mploader.distributed.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
+from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph.node import Node
-from mploader.interrupts import interrupts_deferred
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
 from mploader.plan.rank_sharding import Share, lanes_of
 from mploader.plan.record_indexing import known_length, make_scans
 from mploader.plan.repeated_work import repeated_work
-from mploader.profiling.stats import Stats
-from mploader.ranks.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
-from mploader.ranks.pipeline import RankPipeline
-from mploader.session import Session
-from mploader.sharing.server import Server
+from mploader.runtime.autoscaler import chosen_workers, parse_workers
+from mploader.runtime.delivery.epochs import Epochs, Moment
+from mploader.runtime.delivery.iterator import Elements
+from mploader.runtime.delivery.output import Output
+from mploader.runtime.interrupts import interrupts_deferred
+from mploader.runtime.pools import Settings
+from mploader.runtime.session import Session
+from mploader.tools.profiling.stats import Stats
+from mploader.tools.sharing.server import Server
 
 
 class Loader:

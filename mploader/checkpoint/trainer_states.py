@@ -6,8 +6,8 @@ from typing import Any
 import torch.distributed as dist
 
 from mploader.checkpoint.lane_states import merge_states
-from mploader.delivery.epochs import Moment
 from mploader.loader import Loader
+from mploader.runtime.delivery.epochs import Moment
 from mploader.torch import DataLoader
 from mploader.torch.datapipes import rank_and_size
 

@@ -22,21 +22,21 @@ from mploader.cli.output import json_output, show
 from mploader.cli.profile import profile as run_profile
 from mploader.cli.progress import progress_bar
 from mploader.cli.top import watch
-from mploader.coordinator.autoscaler import parse_workers
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
 from mploader.loader import Loader, root_of, session_of
 from mploader.plan.explain import explain as explain_plan
 from mploader.plan.repeated_work import repeated_work
-from mploader.profiling import tables
-from mploader.profiling.page import page
-from mploader.profiling.trace import trace as trace_events
-from mploader.profiling.units import duration, rate
-from mploader.sharing import control
+from mploader.runtime.autoscaler import parse_workers
 from mploader.store import save as store_writing
 from mploader.store.format.folder import Folder
 from mploader.storing import COMPRESSIONS, ON_CHANGE
 from mploader.terminal import printable
+from mploader.tools.profiling import tables
+from mploader.tools.profiling.page import page
+from mploader.tools.profiling.trace import trace as trace_events
+from mploader.tools.profiling.units import duration, rate
+from mploader.tools.sharing import control
 
 
 def worker_count(text: str) -> int | str:

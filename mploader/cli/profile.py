@@ -10,14 +10,14 @@ from typing import Any
 
 import click
 
-from mploader.coordinator.counters import Span
 from mploader.graph.node import has_lanes
 from mploader.loader import Loader, as_first_rank, session_of, share_of
 from mploader.plan.repeated_work import repeated_work
-from mploader.profiling import interval, verdict
-from mploader.profiling.interval import Figures
-from mploader.profiling.roles import roles
-from mploader.session import Session
+from mploader.runtime.counters import Span
+from mploader.runtime.session import Session
+from mploader.tools.profiling import interval, verdict
+from mploader.tools.profiling.interval import Figures
+from mploader.tools.profiling.roles import roles
 from mploader_workers.system import seconds_queued
 
 _MOST_SPANS = 20_000

@@ -9,11 +9,11 @@ from rich.live import Live
 from rich.text import Text
 
 from mploader.errors import Error
-from mploader.profiling import interval, tables
-from mploader.profiling.interval import Figures
-from mploader.profiling.units import percent, rate
-from mploader.sharing import control
 from mploader.terminal import printable
+from mploader.tools.profiling import interval, tables
+from mploader.tools.profiling.interval import Figures
+from mploader.tools.profiling.units import percent, rate
+from mploader.tools.sharing import control
 
 _INTERVAL_SECONDS = 1.0
 

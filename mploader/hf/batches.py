@@ -8,8 +8,8 @@ from accelerate.utils import synchronize_rng_states
 from torch.utils import data
 
 from mploader.checkpoint.trainer_states import State, own_state, state_at
-from mploader.delivery.epochs import Moment
 from mploader.loader import Loader
+from mploader.runtime.delivery.epochs import Moment
 from mploader.torch import DataLoader
 from mploader.torch.generators import Generators, samplers
 

@@ -8,13 +8,13 @@ from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
 from accelerate.utils import broadcast_object_list
 from torch.utils import data
 
+from mploader.distributed.group import find_group
 from mploader.hf.batches import PipelineBatches, SampledBatches
 from mploader.hf.metrics import GatherForMetrics
 from mploader.hf.prepared import PreparedLoader
 from mploader.hf.streams import Rounds, StreamBatches
 from mploader.loader import Loader, as_rank, session_of, settle_rank, share_of
 from mploader.plan.rank_sharding import Share
-from mploader.ranks.group import find_group
 from mploader.torch import DataLoader
 from mploader.torch.output import torch_output
 

@@ -19,12 +19,12 @@ from torch.utils import data
 
 from mploader.checkpoint.trainer_states import State, state_at
 from mploader.data.elements.sharing import plain_copy
-from mploader.delivery.epochs import Moment
 from mploader.errors import CheckpointError
 from mploader.functions.draws import globals_kept, seed_globals
 from mploader.functions.expansion import only_next
 from mploader.hf.batches import Step
 from mploader.order import hashing
+from mploader.runtime.delivery.epochs import Moment
 from mploader.torch import DataLoader, internals
 from mploader.torch.datapipes import rank_and_size
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from mploader.data.elements import tensors
-from mploader.delivery.output import Output, map_values
 from mploader.errors import ElementError
+from mploader.runtime.delivery.output import Output, map_values
 
 # Before JAX 0.8, it was experimental.
 _enable_x64 = (jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")).enable_x64

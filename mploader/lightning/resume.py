@@ -69,7 +69,7 @@ def _spend_an_iterator(loader: Any) -> None:
     """After a reload, an unbroken run makes one that it never reads, and the drop-in draws for it."""
     if isinstance(loader, torch.utils.data.DataLoader):
         from mploader.checkpoint.trainer_states import state_at
-        from mploader.delivery.epochs import Moment
+        from mploader.runtime.delivery.epochs import Moment
 
         iter(loader)
         loader.load_state_dict(state_at(loader, Moment.NEXT_EPOCH))
@@ -111,7 +111,7 @@ class Resuming:
 
     def _states(self, trainer: Any, loader: Any) -> list[Any]:
         from mploader.checkpoint.trainer_states import state_at
-        from mploader.delivery.epochs import Moment
+        from mploader.runtime.delivery.epochs import Moment
 
         loop, moment = FitLoop(trainer), Moment.BEFORE_LATEST if self._holds_a_batch else Moment.NOW
         with torch.random.fork_rng(devices=[]):

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from mploader.coordinator.pools import Settings
 from mploader.data.columns.types import Column
-from mploader.delivery.iterator import Elements
+from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Chunk, Position
 from mploader.graph.node import Node, is_endless
 from mploader.io.damage import Damage, require
 from mploader.plan.rank_sharding import Share
 from mploader.plan.record_indexing import make_scans
-from mploader.ranks.pipeline import RankPipeline
-from mploader.session import Session
+from mploader.runtime.delivery.iterator import Elements
+from mploader.runtime.pools import Settings
+from mploader.runtime.session import Session
 from mploader.store.format.folder import (
     MANIFEST,
     Folder,

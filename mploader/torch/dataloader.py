@@ -13,13 +13,13 @@ import torch
 from torch.utils import data
 
 from mploader.checkpoint import envelope as checkpoint
-from mploader.coordinator.autoscaler import PoolSize
-from mploader.coordinator.pools import Settings
-from mploader.delivery.epochs import Moment
-from mploader.delivery.iterator import Elements
-from mploader.delivery.output import Output
 from mploader.errors import CheckpointError, Error
-from mploader.session import Session
+from mploader.runtime.autoscaler import PoolSize
+from mploader.runtime.delivery.epochs import Moment
+from mploader.runtime.delivery.iterator import Elements
+from mploader.runtime.delivery.output import Output
+from mploader.runtime.pools import Settings
+from mploader.runtime.session import Session
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput

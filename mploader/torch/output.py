@@ -6,7 +6,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from mploader.data.elements import tensors
-from mploader.delivery.output import Output, map_values
+from mploader.runtime.delivery.output import Output, map_values
 from mploader.torch import internals
 from mploader.torch.cuda import CudaRuntime, Transfers
 

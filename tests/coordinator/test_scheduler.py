@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from mploader.coordinator.scheduler import TURNS_PER_WORKER, Scheduler
-from mploader.coordinator.task import Stage, Task
-from mploader.coordinator.worker import Worker
 from mploader.graph.chunk_sizing import TURN_SECONDS
+from mploader.runtime.scheduler import TURNS_PER_WORKER, Scheduler
+from mploader.runtime.task import Stage, Task
+from mploader.runtime.worker import Worker
 from mploader_workers.transport.ring import Ring
 
 

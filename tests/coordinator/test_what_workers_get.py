@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from mploader import Dataset, Error, Loader
-from mploader.coordinator.worker_program import Program
+from mploader.runtime.worker_program import Program
 from mploader.torch import DataLoader
 from mploader_workers import system
 from mploader_workers.serialization.job import pickle_job

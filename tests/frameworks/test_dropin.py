@@ -13,7 +13,7 @@ import torch
 from torch.utils import data
 
 import mploader
-from mploader.sharing import control
+from mploader.tools.sharing import control
 from mploader.torch import DataLoader
 from support import eventually, exact, through_json
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Feature, Ragged, SourceError, parse_example
-from mploader.sources.formats.example import lockstep, parse
+from mploader.sources.formats.example import parse
+from mploader.sources.formats.example import vectorised as lockstep
 from support import exact, plain, python, read
 
 WITH_TENSORFLOW = """

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Loader
-from mploader.coordinator.autoscaler import Autoscaler, Rates
-from mploader.profiling.roles import Role
-from mploader.profiling.verdict import judge
+from mploader.runtime.autoscaler import Autoscaler, Rates
+from mploader.tools.profiling.roles import Role
+from mploader.tools.profiling.verdict import judge
 from support import eventually
 
 

@@ -12,8 +12,8 @@ from mploader.data.columns.text import as_objects
 from mploader.data.columns.types import Array, offsets_of
 from mploader.data.elements.ragged import Ragged
 from mploader.errors import SourceError
-from mploader.sources.formats.example.lockstep import FeatureValues, Unusual, read_together
 from mploader.sources.formats.example.schema import Feature, as_features, kind_of_feature
+from mploader.sources.formats.example.vectorised import FeatureValues, Unusual, read_together
 from mploader.sources.formats.example.wire import BYTES, FLOATS, INTEGERS, NO_KIND, features_of
 
 _KINDS = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}

@@ -1,0 +1,1 @@
+"""The ranks of a job: finding them, and agreeing with them."""

@@ -1,0 +1,84 @@
+"""One rank's part of a dataset: what it runs, what it saves, and what it owes the other ranks."""
+
+import json
+import weakref
+from functools import cached_property
+from typing import Any
+
+from mploader.checkpoint.fingerprint import PipelineIdentity
+from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
+from mploader.checkpoint.states import Checkpoints
+from mploader.distributed.agreement import Agreement
+from mploader.distributed.group import Group
+from mploader.distributed.same_order import check_same_order
+from mploader.errors import Error
+from mploader.graph import Position
+from mploader.graph.context import key_of_epoch
+from mploader.graph.node import Node, indices_of, limit_of
+from mploader.plan.nodes.last_round import Padded
+from mploader.plan.nodes.remainder import short_round
+from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes, pads
+
+
+class RankPipeline:
+    def __init__(self, whole: Node, seed: int, share: Share, group: Group | None) -> None:
+        self.whole, self.share, self._seed, self._group = whole, share, seed, group
+        self._lanes = lanes_of(whole)
+        self._agreement = None
+        if self._lanes is not None and group is not None:
+            self._agreement = Agreement(group, PipelineIdentity(whole).fingerprint)
+        self.root = for_rank(whole, share, self._agreement)
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        if self._lanes is None:
+            return Checkpoints(self.whole, self._seed, pads(self.share))
+        own = own_lanes(self._lanes.count, self.share)
+        return LaneCheckpoints(self.whole, self._seed, pads(self.share), self._lanes, own)
+
+    def gathered(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The whole state, given this rank's. If that is not the whole, all ranks must call this."""
+        if self._lanes is None or own_lanes(self._lanes.count, self.share).step == 1:
+            return state
+        if self._group is None:
+            raise Error(
+                "gather=True needs distributed=True, with torch.distributed or jax.distributed "
+                "initialized; or collect the ranks' states yourself, and call mploader.merge_states"
+            )
+        return merge_states(map(json.loads, self._group.gather(json.dumps(state))))
+
+    def check_order(self) -> None:
+        if self._group is not None:
+            check_same_order(self._group, self.whole, self._seed)
+
+    def check_remainder(self, position: Position) -> None:
+        """Raises before an epoch whose last round is known to be refused. Else that round does."""
+        size, count = self.share.world_size, self.whole.cardinality
+        if count <= 0 or not (position is None or (self.whole.indexed and type(position) is int)):
+            return
+        left = max(0, count - (position or 0)) % size
+        if left and may_drop(self.whole, self.share).refuses(count < size):
+            raise short_round(left, size, count < size)
+
+    def jump(self, position: Position, steps: int) -> tuple[Position, int]:
+        """For an indexed dataset: the position so many steps on, and how many the epoch has of them."""
+        is_padded = pads(self.share)
+        start, earlier = (position or Padded(None, ())) if is_padded else (position, ())
+        passed = indices_of(self.root.input if is_padded else self.root, start or 0)[:steps]
+        if not passed:
+            return position, 0
+        after = passed[-1] + passed.step
+        if not is_padded:
+            return after, len(passed)
+        count = limit_of(self.whole.cardinality)
+        real = tuple(each for each in passed[-2:] if each + self.share.rank < count)
+        return Padded(after, real[-1:] or earlier), len(passed)
+
+    def watch(self, iterator: object, epoch: int) -> None:
+        """Lets the other ranks go on without this one, should it drop `iterator` halfway."""
+        if self._agreement is not None:
+            weakref.finalize(iterator, self._agreement.start_reading(key_of_epoch(epoch)))
+
+    def close(self) -> None:
+        if self._agreement is not None:
+            self._agreement.close()

@@ -1,0 +1,65 @@
+"""An epoch as its consumer sees it: chunks whose elements are ready to hand over."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from mploader.data.columns.types import Rows
+from mploader.graph import Chunk, Context, Failure
+from mploader.graph.context import Notice
+from mploader.graph.origins import PADDING, locate
+from mploader.graph.positions import Positions
+from mploader.runtime.delivery.output import Output
+
+
+class ReadyChunk(NamedTuple):
+    """Elements, or one failure, or notices for the user."""
+
+    rows: deque[Any]
+    positions: Positions
+    nbytes: int = 0
+    failure: Failure | None = None
+    notices: Sequence[Notice] = ()
+    is_padding: bool = False
+
+
+class Reopen(Exception):
+    """The feed cannot go on, but another can be opened where the consumer stands."""
+
+
+class Feed(Protocol):
+    def get(self) -> ReadyChunk | None:
+        """Blocks for the next chunk. None is the end."""
+
+    def close(self) -> None:
+        """From any thread. `get` then raises `Reopen`."""
+
+
+def _prepared(chunk: Chunk, output: Output) -> Chunk:
+    rows, failed = list(chunk.column.rows()), chunk.failed
+    for index, row in enumerate(rows):
+        try:
+            rows[index] = row if type(row) is Failure else output.prepare(row)
+        except Exception as error:
+            rows[index], failed = (
+                Failure(error, where=locate("the output", chunk.origins[index])),
+                True,
+            )
+    return chunk.holding(Rows(rows), failed)
+
+
+def ready_chunks(chunk: Chunk, context: Context, output: Output | None) -> Iterator[ReadyChunk]:
+    row_bytes = chunk.nbytes // max(1, len(chunk))
+    if output is not None:
+        chunk = _prepared(chunk, output)
+    if context.execution.notices:
+        yield ReadyChunk(deque(), chunk.positions, notices=context.execution.take_notices())
+    start = 0
+    for stop, failure in [*chunk.failures().items(), (len(chunk), None)]:
+        if start < stop:
+            part = chunk.slice(start, stop)
+            rows, is_padding = deque(part.column.rows()), bool(part.origins[0] == PADDING)
+            yield ReadyChunk(rows, part.positions, row_bytes * len(part), is_padding=is_padding)
+        if failure is not None:
+            yield ReadyChunk(deque(), chunk.slice(stop, stop + 1).positions, failure=failure)
+        start = stop + 1

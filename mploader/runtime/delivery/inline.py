@@ -1,0 +1,92 @@
+"""Running a pipeline in the consumer's own thread."""
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Any
+
+from mploader.data.columns.copying import own_objects
+from mploader.data.elements.spec import spec_of
+from mploader.graph import Context, Position
+from mploader.graph.context import Execution
+from mploader.graph.cursor import Pause
+from mploader.graph.node import Node
+from mploader.graph.numbering import number_ops
+from mploader.io.remote.access import Access
+from mploader.ops.slice import Take
+from mploader.runtime.delivery.consumer_counters import ConsumerCounters
+from mploader.runtime.delivery.feed import ReadyChunk, Reopen, ready_chunks
+from mploader.runtime.delivery.iterator import Delivery, Elements
+from mploader.runtime.delivery.output import Output
+from mploader.terminal import printable
+
+_POLL_SECONDS = 0.001
+
+
+class InlineFeed:
+    """Implements `Feed`."""
+
+    def __init__(
+        self,
+        root: Node,
+        context: Context,
+        position: Position,
+        output: Output | None = None,
+        access: Access | None = None,
+    ) -> None:
+        self._access = access
+        # The generator must not hold this object, or dropping that would not end it.
+        self._superseded = threading.Event()
+        self._chunks = self._run(root, context, position, output, self._superseded)
+
+    @staticmethod
+    def _run(
+        root: Node,
+        context: Context,
+        position: Position,
+        output: Output | None,
+        stop: threading.Event,
+    ) -> Generator[ReadyChunk, None, None]:
+        with context.read(root, position) as reader:
+            while not (reader.drained or stop.is_set()):
+                if reader.poll() is Pause.WAITING:  # For other ranks, since there are no workers.
+                    stop.wait(_POLL_SECONDS)
+                chunk = reader.take(reader.available)
+                if context.execution.copies_objects:
+                    chunk = chunk.holding(own_objects(chunk.column), chunk.failed)
+                yield from ready_chunks(chunk, context, output)
+
+    def get(self) -> ReadyChunk | None:
+        with nullcontext() if self._access is None else self._access.in_use():
+            ready = None if self._superseded.is_set() else next(self._chunks, None)
+        # Another thread may close the generator at any moment, which looks like its end.
+        if ready is None and self._superseded.is_set():
+            self.close()
+            raise Reopen
+        return ready
+
+    def close(self) -> None:
+        self._superseded.set()
+        with suppress(ValueError):  # Another thread is inside, and will close it at its next call.
+            self._chunks.close()
+
+
+def iterate(node: Node) -> Iterator[Any]:
+    """Epoch 0, with seed 0."""
+    context = Context.of_epoch(0, 0, number_ops(node), Execution())
+    return Elements(Delivery(partial(InlineFeed, node, context), None, ConsumerCounters()), None)
+
+
+def element_at(node: Node, index: int) -> Any:
+    return next(iterate(Take(inputs=(node,), start=index, stop=index + 1)))
+
+
+def element_spec(node: Node) -> Any:
+    """From the ops where they can tell, and else from the first element of the one that cannot."""
+    spec = node.spec(element_spec)
+    if spec is not None:
+        return spec
+    for element in iterate(Take(inputs=(node,), stop=1)):
+        return spec_of(element)
+    raise ValueError(f"cannot tell the element_spec of {printable(node.label)}: it has no elements")

@@ -1,0 +1,208 @@
+"""Handing one epoch's elements to the consumer, one at a time, and knowing where it stands."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from mploader.errors import Error
+from mploader.graph import Position, positions
+from mploader.graph.context import Notice
+from mploader.graph.failure import Severity
+from mploader.graph.positions import LazyPosition, Positions
+from mploader.runtime.delivery.consumer_counters import ConsumerCounters
+from mploader.runtime.delivery.feed import Feed, ReadyChunk, Reopen
+from mploader.runtime.delivery.output import Output
+from mploader.terminal import printable
+
+log = logging.getLogger("mploader")
+
+_SKIPS_LOGGED = 20
+
+
+class Delivery:
+    """Any number of threads may take from `rows`, and call `refill` when it is empty."""
+
+    def __init__(
+        self,
+        open_feed: Callable[[Position], Feed],
+        position: Position,
+        counters: ConsumerCounters,
+        output: Output | None = None,
+    ) -> None:
+        self._output = output
+        self.rows: deque[Any] = deque()
+        self.finished = False
+        """Whether the consumer has seen the end."""
+        self.padding = False
+        """Whether the latest element was padding."""
+        self._open = open_feed
+        self._counters = counters
+        self._feed = open_feed(position)
+        self._position: LazyPosition = positions.lazy(position)
+        self._after_failure: LazyPosition | None = None
+        self._ending: Callable[[], BaseException] | None = None
+        self._skips = self._offered = 0
+        self._lock = threading.Lock()
+
+    def position(self, before_latest: bool = False) -> Position:
+        """After the last element handed over, or else before it."""
+        now = self._position
+        return now.frozen(back=1)() if before_latest and isinstance(now, _Progress) else now()
+
+    @property
+    def progress(self) -> int:
+        """Grows with each element handed over, and at the end."""
+        return self._offered - len(self.rows) + self.finished
+
+    def refill(self) -> Any:
+        """The next element, waiting for it if need be."""
+        with self._lock:
+            began = self._counters.start_waiting()
+            try:
+                while True:
+                    if self._ending is not None:
+                        raise self._ending()
+                    if self.rows:
+                        try:
+                            return self.rows.popleft()
+                        except IndexError:
+                            continue
+                    self._fetch()
+            finally:
+                self._counters.waited(began, perf_counter())
+
+    def jump(self, move: Callable[[Position], tuple[Position, int]]) -> int:
+        """Goes on from where `move` leads. That also says how many elements it passes, which is returned."""
+        with self._lock:
+            if self._ending is not None:
+                return 0
+            self._pass_failure()
+            self._withdraw()
+            position, count = move(self.position())
+            self._position, self._offered = positions.lazy(position), self._offered + count
+            return count
+
+    def _pass_failure(self) -> None:
+        """The consumer has caught the error and reads on."""
+        if self._after_failure is not None:
+            self._position, self._after_failure = self._after_failure, None
+
+    def _fetch(self) -> None:
+        self._pass_failure()
+        try:
+            ready = self._feed.get()
+            if ready is None:
+                self.finished, self._ending = True, StopIteration
+                if self._skips > _SKIPS_LOGGED:
+                    log.warning("ignore_errors skipped %d elements in this epoch", self._skips)
+                return
+            if self._ending is None:
+                self._accept(ready)
+        except Reopen:
+            if self._ending is None:
+                self._feed = self._open(self.position())
+            return
+        except BaseException:
+            # Ctrl-C may have struck with a chunk in hand. The next call starts from our position.
+            self._feed.close()
+            raise
+        if (failure := ready.failure) is not None:
+            if failure.severity is Severity.PASSING:
+                self._feed.close()  # So the next call opens another, at the same element.
+            elif failure.fatal:
+                self._ending = failure.exception
+                self._feed.close()
+            else:
+                self._after_failure = partial(ready.positions, 0, True)
+            raise failure.exception()
+
+    def _accept(self, ready: ReadyChunk) -> None:
+        for notice in ready.notices:
+            self._tell(notice)
+        if rows := ready.rows:
+            if self._output is not None:
+                rows = deque(map(self._output.claim, rows))
+            # The chunk's own start would do for the position before it, but would depend on where
+            # chunks happen to be cut.
+            before = self._position
+            before = before.frozen() if isinstance(before, _Progress) else before
+            self._position = _Progress(ready.positions, before, rows)
+            self._counters.offered(rows, ready.nbytes)
+            self._offered += len(rows)
+            self.rows, self.padding = rows, ready.is_padding
+
+    def _tell(self, notice: Notice) -> None:
+        if notice.topic is None:
+            self._skips += 1
+            self._counters.skipped += 1
+            level = logging.WARNING if self._skips <= _SKIPS_LOGGED else logging.DEBUG
+            log.log(level, "ignore_errors skipped an element: %s", printable(notice.text))
+            if self._skips > _SKIPS_LOGGED and str(self._skips).rstrip("0") == "1":
+                # An endless epoch in which everything fails would else look like a hang.
+                log.warning(
+                    "ignore_errors has skipped %d elements in this epoch, and %d have come through. "
+                    "The latest: %s",
+                    self._skips,
+                    self._offered,
+                    printable(notice.text),
+                )
+        elif self._counters.is_first_warning(notice.topic):
+            warnings.warn(printable(notice.text), stacklevel=6)
+
+    def end(self, reason: str | None) -> None:
+        """Makes further calls raise an error with `reason`, or else find the end."""
+        if self._ending is None:
+            self._ending = StopIteration if reason is None else partial(Error, reason)
+        self._withdraw()
+
+    def _withdraw(self) -> None:
+        """Takes back what has been read ahead. The next fetch opens a feed at the position."""
+        rows, self.rows = self.rows, deque()
+        self._position = positions.lazy(self.position())
+        self._offered -= len(rows)
+        self._counters.withdrawn(rows)
+        self._feed.close()
+
+
+class _Progress:
+    """The position within a chunk, which follows from how many of its rows are left."""
+
+    def __init__(self, located: Positions, before: LazyPosition, rows: deque[Any]) -> None:
+        self._positions, self._count = located, len(rows)
+        self._before, self._rows = before, rows
+
+    def frozen(self, back: int = 0) -> LazyPosition:
+        taken = self._count - len(self._rows) - back
+        return partial(self._positions, taken - 1, True) if taken > 0 else self._before
+
+    def __call__(self) -> Position:
+        return self.frozen()()
+
+
+class Elements:
+    """The iterator that users hold. It keeps `owner`, and so the workers, alive."""
+
+    __slots__ = ("__weakref__", "_delivery", "_owner")
+
+    def __init__(self, delivery: Delivery, owner: object) -> None:
+        self._delivery = delivery
+        self._owner = owner
+
+    def __iter__(self) -> Elements:
+        return self
+
+    def __next__(self) -> Any:
+        rows = self._delivery.rows
+        if rows:
+            try:
+                return rows.popleft()
+            except IndexError:  # Another thread was quicker.
+                pass
+        return self._delivery.refill()

@@ -1,0 +1,145 @@
+"""Runs a pipeline's epochs, inline or on a pool, and moves between the two when resized."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+
+from mploader.errors import Error
+from mploader.graph import Context, Position
+from mploader.graph.chunk_sizing import Limits
+from mploader.graph.context import Execution
+from mploader.graph.node import Node
+from mploader.runtime.autoscaler import PoolSize
+from mploader.runtime.counters import Counters
+from mploader.runtime.delivery.consumer_counters import ConsumerCounters
+from mploader.runtime.delivery.feed import Feed
+from mploader.runtime.delivery.inline import InlineFeed
+from mploader.runtime.delivery.iterator import Delivery
+from mploader.runtime.driver import Driver
+from mploader.runtime.interrupts import interrupts_deferred
+from mploader.runtime.pools import Settings, cluster_cores, open_pool
+from mploader.runtime.sent_values import SentValues
+
+
+class Engine:
+    """It holds no reference to its session, so that dropping the session can close it."""
+
+    def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
+        self.root, self.settings = root, settings
+        self.counters = Counters(root, settings.backend != "local", settings.access)
+        self.consumer = ConsumerCounters()
+        self.size = PoolSize(settings.memory, self.counters, self.consumer, cluster_cores(settings))
+        self.size.set(workers)
+        self.on_close: list[Callable[[], None]] = []
+        self.last_epoch: int | None = None
+        self.closed = False
+        self._sent = SentValues(root, settings, self.counters.ops)
+        self._driver: Driver | None = None
+        self._feed: Feed | None = None
+        self._lock = threading.RLock()
+        _engines.add(self)
+
+    def deliver(self, epoch: int, position: Position) -> Delivery:
+        with self._lock:
+            if self._driver is not None and self._sent.have_changed():
+                self._stop()  # With any epoch that it has started early.
+        if self.settings.output is not None:
+            self.settings.output.begin_epoch()
+        return Delivery(partial(self._open, epoch), position, self.consumer, self.settings.output)
+
+    def _open(self, epoch: int, position: Position) -> Feed:
+        with self._lock:
+            driver, settings = self._start(), self.settings
+            if driver is None:
+                self._sent.note_no_workers()
+                plain = settings.torch_like_inline
+                execution = Execution(limits=Limits(one_at_a_time=plain), copies_objects=not plain)
+                context = Context.of_epoch(settings.seed, epoch, self.counters.ops, execution)
+                self._feed = InlineFeed(
+                    self.root, context, position, settings.output, settings.access
+                )
+            else:
+                driver.last_epoch = self.last_epoch
+                self._feed = driver.open(epoch, position)
+            return self._feed
+
+    def _start(self) -> Driver | None:
+        if self.closed:
+            raise Error("the loader is closed")
+        if self._driver is not None and self._driver.error is not None:
+            self._stop()
+        if self.size.workers and self._driver is None:
+            program = self._sent.program()
+            with interrupts_deferred():
+                pool = open_pool(program, self.settings)
+                self._driver = Driver(self.root, pool, self.counters, self.size, self.settings)
+            self._sent.note_sent()
+        return self._driver
+
+    def check_resizable(self) -> None:
+        if not self.settings.resizable:
+            raise Error(
+                "this loader's order depends on its number of workers, so that cannot change"
+            )
+
+    def resize(self, workers: int | None) -> None:
+        self.check_resizable()
+        with self._lock:
+            was_inline = not self.size.workers
+            self.size.set(workers)
+            if was_inline and self._feed is not None:
+                try:
+                    self._start()
+                except BaseException:
+                    self.size.set(0)  # A running job must survive a resize that cannot be done.
+                    raise
+            if not (was_inline or self.size.workers):
+                self._stop()
+            elif was_inline and self.size.workers and self._feed is not None:
+                self._feed.close()
+            elif self._driver is not None:
+                self._driver.pool.wake()
+
+    def pids(self) -> list[int]:
+        """Starts the workers, and waits until they are there."""
+        with self._lock:
+            driver = None if self.closed else self._start()
+        return [] if driver is None else driver.pids()
+
+    def _stop(self) -> None:
+        feed, driver, self._feed, self._driver = self._feed, self._driver, None, None
+        if feed is not None:
+            feed.close()
+        if driver is not None:
+            driver.close()
+
+    def close(self) -> None:
+        self.closed = True
+        while self.on_close:
+            self.on_close.pop()()
+        with self._lock:
+            self._stop()
+        self.settings.access.close()
+        if self.settings.output is not None:
+            self.settings.output.close()
+
+    def disown(self) -> None:
+        """In a forked child: the pool is the parent's, and the child will start its own."""
+        self._lock = threading.RLock()
+        if self._driver is not None:
+            self._driver.disown()
+        self._driver = self._feed = None
+        self.on_close = []
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for engine in _engines:
+        engine.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

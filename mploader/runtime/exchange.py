@@ -1,0 +1,220 @@
+"""The exchange: the only cursor that knows of workers.
+
+It cuts its input into splits, has the scheduler find workers for them, and gives back their chunks
+in the order of the splits.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+
+from mploader.graph import Chunk, Context, Position, Reader, positions
+from mploader.graph.cursor import Cursor, Pause
+from mploader.graph.kernel import nest, peel
+from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
+from mploader.graph.positions import Positions
+from mploader.plan.nodes.exchange import Exchange
+from mploader.runtime.scheduler import Scheduler
+from mploader.runtime.task import Stage, Task
+from mploader.runtime.worker_program import Reply, Split
+
+_STRAGGLING_SECONDS = 0.2
+_PIECES_PER_WORKER = 4
+
+
+class Exchanges:
+    """Runs the exchanges of a plan of `root`. Implements `Workers`."""
+
+    def __init__(self, root: Node, scheduler: Scheduler, wake: Callable[[], None]) -> None:
+        self.scheduler, self._wake = scheduler, wake
+        self.numbers = {node: number for number, node in enumerate(walk(root))}
+        self._stages: dict[Exchange, Stage] = {}
+        self._given_up: set[Exchange] = set()
+
+    @property
+    def count(self) -> int:
+        return self.scheduler.pool_size
+
+    def wake(self) -> None:
+        self._wake()
+
+    def stage(self, node: Exchange) -> Stage:
+        if node not in self._stages:
+            runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
+            on_demand = any(kernel.traits.on_demand for kernel in node.kernels)
+            self._stages[node] = Stage(
+                node.expands, runs_once, on_demand, not node.undivided, node.has_threads
+            )
+        return self._stages[node]
+
+    def open(
+        self, exchange: Exchange, context: Context, position: Position, source: Cursor | None = None
+    ) -> Cursor:
+        if exchange in self._given_up:
+            return self.fall_back(exchange, context, position)
+        if exchange.inputs:
+            source = context.open(exchange.input, peel(exchange.expands, position)[0])
+        return ExchangeCursor(self, exchange, source, context, position)
+
+    def fall_back(self, node: Exchange, context: Context, position: Position) -> Cursor:
+        """Gives up, for good, on an exchange one of whose rows is too much for a single worker."""
+        assert node.fallback is not None
+        self._given_up.add(node)
+        return context.open(node.fallback, position)
+
+
+class ExchangeCursor:
+    def __init__(
+        self,
+        owner: Exchanges,
+        node: Exchange,
+        source: Cursor | None,
+        context: Context,
+        position: Position,
+    ) -> None:
+        self._owner, self._node, self._context = owner, node, context
+        self._scheduler, self._stage = owner.scheduler, owner.stage(node)
+        self._mark = positions.lazy(position)
+        start, self._inners = peel(node.expands, position)
+        self._next_index = 0 if source else start or 0
+        self._source = Reader(source) if source else None
+        self._tasks: deque[Task] = deque()
+        self._successor: Cursor | None = None
+        self._closed = False
+        self._cut_splits()
+
+    def __iter__(self) -> ExchangeCursor:
+        return self
+
+    def __next__(self) -> Chunk | Pause:
+        if self._successor is not None:
+            return next(self._successor)
+        while self._tasks:
+            head = self._tasks[0]
+            reply = self._scheduler.read(head)
+            if head.finished and not head.results:
+                self._scheduler.drop(self._tasks.popleft())
+            if reply is not None:
+                return self._pass_on(head, reply)
+            if not head.finished:
+                break
+        pause = self._cut_splits()
+        if not self._tasks and pause is None:
+            raise StopIteration
+        if self._tasks:
+            self._scheduler.read(self._tasks[0])
+        return Pause.WAITING if pause is None else pause
+
+    def _pass_on(self, task: Task, reply: Reply) -> Chunk:
+        node, chunk = self._node, reply.chunk
+        self._context.execution.notices += reply.notices
+        if (fed := task.split.chunk) is not None:
+            chunk = chunk.at(
+                partial(_translated, node.expands, chunk.positions, fed.positions, len(fed))
+            )
+        if len(chunk):
+            self._mark = chunk.end()
+        if reply.stopped or reply.is_fatal:
+            self.close()
+        elif task.straggled_seconds > _STRAGGLING_SECONDS and not (
+            task.finished
+            or task.results
+            or node.undivided
+            or (node.has_threads and task.rows <= node.least_rows)
+        ):
+            self._share_out(task)
+        else:
+            self._cut_splits()
+        return chunk
+
+    def _share_out(self, task: Task) -> None:
+        """The first split keeps one worker busy while others idle: cuts it anew, or the plan."""
+        node, split = self._node, task.remainder()
+        rows = range(split.start, split.stop, node.stride)
+        if node.next_cut(split.start + node.stride) < split.stop:
+            self._scheduler.drop(self._tasks.popleft())
+            later, self._tasks = self._tasks, deque()
+            # The first row goes alone, since it may be the one that expands too far.
+            size = -(-len(rows) // (_PIECES_PER_WORKER * self._scheduler.pool_size))
+            self._inners = split.inners
+            self._stage.forget_costs()
+            wanted = (node.next_cut(row) for row in rows[1 :: max(size, node.least_rows)])
+            for start, stop in pairwise(sorted({split.start, *wanted, split.stop})):
+                self._submit(split.chunk, start, stop, len(range(start, stop, node.stride)))
+            self._tasks += later
+        elif node.fallback is not None:
+            self.close()
+            self._successor = self._owner.fall_back(node, self._context, self._mark())
+
+    def _cut_splits(self) -> Pause | None:
+        """Cuts the splits that are wanted. Returns the input's pause if that stopped it."""
+        node, source = self._node, self._source
+        while not self._closed and (not self._tasks or self._scheduler.wants(self._stage)):
+            wanted = max(self._stage.sizer.size, node.least_rows)
+            size, pause = MAX_LENGTH if node.undivided else wanted * node.stride, None
+            if source is None:
+                assert node.base is not None
+                rest = indices_of(node.base, self._next_index)
+                if not rest:
+                    break
+                # Splits shrink towards the end, so that all workers finish together.
+                rows = rest[: min(wanted, -(-len(rest) // self._scheduler.pool_size))]
+                self._next_index = node.next_cut(rows.stop)
+                rows = range(rows.start, min(self._next_index, rest.stop), rest.step)
+                self._submit(None, rows.start, rows.stop, len(rows))
+                continue
+            while source.available < size and not source.drained and pause is None:
+                pause = source.poll()
+            whole = source.available - (0 if source.drained else source.available % node.stride)
+            if pause is not None and node.has_threads and self._tasks:
+                return pause  # A short split would leave threads idle.
+            if chunk := source.take(min(size, whole)):
+                self._submit(chunk, 0, len(chunk), -(-len(chunk) // node.stride))
+            if pause is not None or source.ended:
+                return pause
+        return None
+
+    def _submit(self, chunk: Chunk | None, start: int, stop: int, rows: int) -> None:
+        node, context, numbers = self._node, self._context, self._owner.numbers
+        split = Split(
+            tuple(numbers[kernel] for kernel in node.kernels),
+            None if node.base is None else numbers[node.base],
+            chunk,
+            start,
+            stop,
+            self._inners,
+            context.seed,
+            context.pass_key,
+            context.branch,
+            context.lane,
+            context.share_of(self._scheduler.chunk_bytes),
+            self._scheduler.turn_seconds,
+        )
+        self._inners = [None] * len(node.kernels)
+        size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0
+        home = int(chunk.origins[0]) if chunk and node.kernels[0].traits.pinned else None
+        self._tasks.append(Task(self._stage, split, rows, size, home))
+        self._scheduler.submit(self._tasks[-1])
+
+    def close(self) -> None:
+        self._closed = True
+        while self._tasks:
+            self._scheduler.drop(self._tasks.pop())
+        for cursor in (self._source, self._successor):
+            if cursor is not None:
+                cursor.close()
+
+
+def _translated(
+    expands: Sequence[bool], local: Positions, fed: Positions, fed_rows: int, row: int, after: bool
+) -> Position:
+    """Workers count the rows of the chunk that they were sent. This restores the real positions."""
+    count, inners = peel(expands, local(row, after))
+    count = count or 0
+    between_elements = after and all(inner is None for inner in inners)
+    if count and (between_elements or count == fed_rows):
+        return nest(expands, fed(count - 1, True), inners)
+    return nest(expands, fed(count, False), inners)

@@ -1,0 +1,1 @@
+"""Looking into a running loader, and sharing it with other processes."""

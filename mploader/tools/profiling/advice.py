@@ -1,0 +1,61 @@
+"""Known ways to lose time, each with the call that cures it."""
+
+from collections.abc import Iterator
+
+from mploader.tools.profiling.interval import Figures
+from mploader.tools.profiling.roles import Role
+from mploader.tools.profiling.units import duration, percent, size
+
+_CHEAP_CALL_SECONDS = 30e-6
+_WORTH_NAMING = 0.15
+_MUCH_PADDING = 0.1
+_SMALL_REQUEST_BYTES = 1 << 18
+
+
+def advice(run: Figures, ops: list[Figures], roles: list[Role], bound: str) -> Iterator[str]:
+    top, role = max(zip(ops, roles, strict=True), key=lambda pair: pair[0]["seconds"])
+    if bound == "waiting" and run["remote"]["requests"]:
+        yield _of_remote_reads(run)
+    elif bound == "waiting" and role.kind in ("map", "random_map"):
+        yield f"If {top['name']} is thread-safe, pass threads=64 to it, so that its waits overlap."
+    cheap = [
+        op
+        for op, role in zip(ops, roles, strict=True)
+        if role.calls_by_row and op["seconds_per_element"] < _CHEAP_CALL_SECONDS
+    ]
+    if bound != "consumer" and sum(op["share"] for op in cheap) > _WORTH_NAMING:
+        for op in cheap:
+            yield (
+                f"{op['name']} is called for each row, and takes only "
+                f"{duration(op['seconds_per_element'])}. If it can work on arrays, pass "
+                "batched=True: it then gets many rows in one call."
+            )
+    for op, role in zip(ops, roles, strict=True):
+        if bound != "consumer" and role.is_buffer and op["share"] > _WORTH_NAMING:
+            yield (
+                f"{op['name']} draws its rows one by one. After a file source, shuffle_blocks() "
+                "mixes whole runs of them, in the workers."
+            )
+        if (share := op["padding"] / max(1, op["padding"] + op["tokens"])) > _MUCH_PADDING:
+            yield f"{percent(share)} of what {op['name']} gives is padding. {_less_padding(role)}"
+
+
+def _of_remote_reads(run: Figures) -> str:
+    remote = run["remote"]
+    each = remote["bytes"] / remote["requests"]
+    cure = "Read more files at once, with shuffle_blocks() and lanes(n), or more workers."
+    if each < _SMALL_REQUEST_BYTES:
+        cure = "Read more at a time: shuffle_blocks() for shuffle(), and shards for small files."
+    return (
+        f"Remote reads bring {size(remote['bytes'] / run['seconds'])} a second, {size(each)} a "
+        f"request, with {remote['retries']:,} retries. {cure} Loader(cache_dir=...) fetches each "
+        "file only once."
+    )
+
+
+def _less_padding(role: Role) -> str:
+    if role.kind.startswith("pack"):
+        return 'Use pack(mode="best_fit"), or mode="concatenate" if documents may be cut.'
+    if role.kind == "padded_batch":
+        return "Use batch_by_size, which puts similar lengths together, or pack."
+    return "Sort more together, with a larger window= or more bucket boundaries."

@@ -1,0 +1,203 @@
+"""`Loader.stats()`: the counters' totals, as rates and fractions."""
+
+import dataclasses
+import heapq
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+
+from mploader.graph.node import Node, walk
+from mploader.graph.origins import name_origin
+from mploader.io.remote.access import Traffic
+from mploader.runtime.counters import Totals, WorkerCounters
+from mploader.runtime.delivery.consumer_counters import ConsumerCounters
+from mploader.runtime.engine import Engine
+from mploader.tools.profiling.interval import token_rates
+
+_SLOWEST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class WorkerStats:
+    """Rates and fractions are of the time that the worker has been running."""
+
+    index: int
+    pid: int
+    running: bool
+    seconds: float
+    elements: int
+    bytes: int
+    elements_per_second: float
+    bytes_per_second: float
+    busy_fraction: float
+    idle_fraction: float
+    held_back_fraction: float
+    cpu_fraction: float
+    pss_bytes: int | None
+    restarts: int
+    op_seconds: list[float]
+    op_elements: list[float]
+    """Its part of each op's time and output, in the order of `Stats.ops`."""
+
+
+@dataclass(frozen=True)
+class OpStats:
+    """`seconds` is the op's own time, without that of its inputs, over all processes."""
+
+    name: str
+    seconds: float
+    elements_in: int
+    elements_out: int
+    tokens: int = 0
+    padding: int = 0
+    """For an op that packs or pads: the places that hold data, and those that do not."""
+
+
+@dataclass(frozen=True)
+class ConsumerStats:
+    """Waits are times spent in `next()`. The first, for the workers to start, is kept apart."""
+
+    elements: int
+    bytes: int
+    first_wait_seconds: float
+    wait_seconds: float
+    wait_fraction: float
+    wait_p50_seconds: float
+    wait_p90_seconds: float
+    wait_p99_seconds: float
+    wait_max_seconds: float
+
+
+@dataclass(frozen=True)
+class SlowElement:
+    op: str
+    element: int
+    seconds: float
+    source: str
+    """`element` in words: its index, or its file and place."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    name: str | None
+    seconds: float
+    elements: int
+    elements_per_second: float
+    skipped: int
+    restarts: int
+    workers: list[WorkerStats]
+    ops: list[OpStats]
+    transport_seconds: float
+    """Workers' time outside ops: mostly copying results into shared memory."""
+    exchange_seconds: float
+    """The coordinator's time in cutting splits and ordering their results."""
+    consumer: ConsumerStats
+    slowest: list[SlowElement]
+    remote: Traffic
+    tokens_per_second: float = 0.0
+    padding_fraction: float = 0.0
+    """Of all the ops that pack or pad, with what they have made ahead of the consumer."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        from mploader.tools.profiling.tables import as_text, stats_report
+
+        return as_text(stats_report(self.to_dict()))
+
+    __repr__ = __str__
+
+
+def take_stats(engine: Engine) -> Stats:
+    counters, consumer = engine.counters, engine.consumer
+    current = counters.totals()
+    totals = counters.frozen or current
+    workers = [
+        _worker(index, totals.workers.get(index, WorkerCounters()), record, totals, counters.remote)
+        for index, record in sorted(current.workers.items())
+    ]
+    seconds = consumer.latest - (consumer.began or 0.0)
+    nodes = {counters.ops[node.identity].number: node for node in walk(engine.root)}
+    slow = [
+        SlowElement(nodes[number].label, element, took, name_origin(element))
+        for number, own in enumerate(totals.ops)
+        for took, element in own.slowest
+    ]
+    ops = [_op(node, engine, totals) for node in nodes.values()]
+    return Stats(
+        name=engine.settings.name,
+        seconds=seconds,
+        elements=consumer.elements,
+        elements_per_second=consumer.elements / seconds if seconds else 0.0,
+        skipped=consumer.skipped,
+        restarts=sum(worker.restarts for worker in workers),
+        workers=workers,
+        ops=ops,
+        transport_seconds=totals.transport_seconds,
+        exchange_seconds=totals.exchange_seconds,
+        consumer=_consumer(consumer, seconds),
+        slowest=heapq.nlargest(_SLOWEST_SHOWN, slow, key=lambda element: element.seconds),
+        remote=dataclasses.replace(counters.access.traffic),
+        **token_rates([dataclasses.asdict(op) for op in ops], seconds),
+    )
+
+
+def _worker(
+    index: int, record: WorkerCounters, current: WorkerCounters, totals: Totals, remote: bool
+) -> WorkerStats:
+    seconds = record.seconds(totals.taken_at)
+    span = max(seconds, record.busy_seconds, 1e-9)
+    busy = record.busy_seconds / span
+    held_back = min(record.held_seconds / span, 1 - busy)
+    running = current.started_at is not None
+    return WorkerStats(
+        index=index,
+        pid=current.pid,
+        running=running,
+        seconds=seconds,
+        elements=record.elements,
+        bytes=record.nbytes,
+        elements_per_second=record.elements / span,
+        bytes_per_second=record.nbytes / span,
+        busy_fraction=busy,
+        idle_fraction=1 - busy - held_back,
+        held_back_fraction=held_back,
+        cpu_fraction=record.cpu_seconds / span,
+        pss_bytes=_pss(current.pid) if running and not remote else None,
+        restarts=current.restarts,
+        op_seconds=[record.op_seconds.get(op, 0.0) for op in range(len(totals.ops))],
+        op_elements=[record.op_elements.get(op, 0) for op in range(len(totals.ops))],
+    )
+
+
+def _pss(pid: int) -> int | None:
+    try:
+        memory = psutil.Process(pid).memory_full_info()
+    except psutil.Error:
+        return None
+    return int(getattr(memory, "pss", memory.uss))
+
+
+def _op(node: Node, engine: Engine, totals: Totals) -> OpStats:
+    own, *inputs = (
+        totals.ops[engine.counters.ops[n.identity].number] for n in (node, *node.inputs)
+    )
+    taken = sum(part.elements for part in inputs)
+    return OpStats(node.label, own.seconds, taken, own.elements, own.tokens, own.padding)
+
+
+def _consumer(record: ConsumerCounters, seconds: float) -> ConsumerStats:
+    waits = np.array(list(record.waits)).reshape(-1, 2)
+    # One wait brings several elements, and the rest of those were at hand at once.
+    instant = int(waits[:, 1].sum()) - len(waits)
+    ordered = np.sort(waits[:, 0])
+    ranks = [int(share * (instant + len(waits) - 1)) - instant for share in (0.5, 0.9, 0.99, 1.0)]
+    percentiles = [float(ordered[rank]) if rank >= 0 and len(waits) else 0.0 for rank in ranks]
+    first = record.first_wait or 0.0
+    fraction = record.wait_seconds / (seconds - first) if seconds > first else 0.0
+    return ConsumerStats(
+        record.elements, record.nbytes, first, record.wait_seconds, min(1.0, fraction), *percentiles
+    )

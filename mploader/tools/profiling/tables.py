@@ -1,0 +1,148 @@
+"""Statistics as tables for a terminal of 80 columns."""
+
+import io
+from collections.abc import Iterable, Sequence
+from statistics import mean
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from mploader.terminal import printable
+from mploader.tools.profiling.interval import Figures
+from mploader.tools.profiling.units import duration, percent, rate, size
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)
+) -> Table:
+    """Cells are plain text, never markup. Columns are right-aligned, apart from those in `left`."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for index, header in enumerate(headers):
+        if index in left:
+            result.add_column(header, overflow="fold")
+        else:
+            result.add_column(header, justify="right", no_wrap=True)
+    for row in rows:
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result
+
+
+def worker_table(workers: list[Figures]) -> Table:
+    restarts = any(worker["restarts"] for worker in workers)
+    headers = ["worker", "pid", "elements", "per s", "bytes/s", "busy", "held", "CPU", "PSS"]
+    rows = [
+        [
+            f"{worker['index']}{f' ({count}x)' if (count := worker['restarts']) else ''}",
+            worker["pid"],
+            f"{worker['elements']:,}",
+            rate(worker["elements_per_second"]),
+            size(worker["bytes_per_second"]),
+            *(percent(worker[f"{key}_fraction"]) for key in ("busy", "held_back", "cpu")),
+            size(worker["pss_bytes"]),
+        ]
+        for worker in workers
+    ]
+    result = table(headers, rows)
+    if restarts:
+        result.caption, result.caption_justify = "(2x): restarted twice", "left"
+    return result
+
+
+def op_table(stats: Figures) -> Table:
+    sending = {"name": "(sending results)", "seconds": stats["transport_seconds"]}
+    ops = [*stats["ops"], sending] if stats["workers"] else stats["ops"]
+    total = sum(op["seconds"] for op in ops) or 1.0
+    rows = [
+        [
+            op["name"],
+            duration(op["seconds"]),
+            percent(op["seconds"] / total),
+            *(f"{op[key]:,}" if op.get(key) else "-" for key in ("elements_in", "elements_out")),
+        ]
+        for op in ops
+    ]
+    return table(["op", "own time", "share", "in", "out"], rows)
+
+
+def work_rows(profile: Figures) -> list[Figures]:
+    return [
+        *profile["ops"],
+        profile["sending"] | {"name": "(sending results)", "unit": profile["unit"]},
+    ]
+
+
+def profile_report(profile: Figures) -> RenderableType:
+    best = max(run["elements_per_second"] for run in profile["runs"])
+    runs = [
+        [
+            f"{run['worker_count']}{' *' * (run['worker_count'] == profile['recommended_workers'])}",
+            rate(run["elements_per_second"]),
+            "\N{FULL BLOCK}" * round(24 * run["elements_per_second"] / best),
+            percent(run["consumer"]["wait_fraction"]),
+            percent(mean(w["busy_fraction"] for w in run["workers"])) if run["workers"] else "-",
+        ]
+        for run in profile["runs"]
+    ]
+    ops = [
+        [op["name"], duration(op["seconds_per_element"]), op["unit"], percent(op["share"])]
+        for op in work_rows(profile)
+    ]
+    return Group(
+        table(["workers", "per s", "", "consumer waits", "workers busy"], runs, left=(0, 2)),
+        "",
+        table(["op", "time", "for each", "share"], ops, left=(0, 2)),
+        "",
+        *(Text(printable(line)) for line in profile["verdict"]),
+    )
+
+
+def summary(stats: Figures) -> Text:
+    consumer = stats["consumer"]
+    lines = [
+        f"{stats['elements']:,} elements in {duration(stats['seconds'])}: "
+        f"{rate(stats['elements_per_second'])} a second.",
+        f"The consumer waited {percent(consumer['wait_fraction'])} of the time "
+        f"(median {duration(consumer['wait_p50_seconds'])}, "
+        f"99th percentile {duration(consumer['wait_p99_seconds'])}).",
+    ]
+    if stats.get("tokens_per_second"):
+        lines.append(
+            f"Tokens: {rate(stats['tokens_per_second'])} a second. "
+            f"Padding: {stats['padding_fraction']:.1%} of all places."
+        )
+    if stats["skipped"] or stats["restarts"]:
+        lines.append(
+            f"Skipped elements: {stats['skipped']:,}. Worker restarts: {stats['restarts']:,}."
+        )
+    return Text("\n".join(lines + traffic_lines(stats)))
+
+
+def traffic_lines(stats: Figures) -> list[str]:
+    remote = stats.get("remote", {})  # `top` may be shown a job of an earlier release.
+    if not any(remote.values()):
+        return []
+    return [
+        f"Fetched {size(remote['bytes'])} in {remote['requests']:,} requests, with {remote['retries']:,} "
+        f"retries. Cache hits: {remote['cache_hits']:,} ({size(remote['cache_bytes'])})."
+    ]
+
+
+def stats_report(stats: Figures) -> RenderableType:
+    parts: list[RenderableType] = [summary(stats)]
+    if stats["workers"]:
+        parts += ["", worker_table(stats["workers"])]
+    parts += ["", op_table(stats)]
+    if stats["slowest"]:
+        rows = [
+            [slow["op"], slow["source"], duration(slow["seconds"])] for slow in stats["slowest"]
+        ]
+        parts += ["", table(["slowest calls", "on", "time"], rows, left=(0, 1))]
+    return Group(*parts)
+
+
+def as_text(report: RenderableType) -> str:
+    output = io.StringIO()
+    Console(file=output, width=80, color_system=None, force_jupyter=False).print(report)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
