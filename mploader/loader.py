@@ -21,12 +21,12 @@ from mploader.io.remote.access import DEFAULT_RETRIES, Access
 from mploader.plan.rank_sharding import Share, lanes_of
 from mploader.plan.record_indexing import known_length, make_scans
 from mploader.plan.repeated_work import repeated_work
-from mploader.runtime.autoscaler import chosen_workers, parse_workers
 from mploader.runtime.delivery.epochs import Epochs, Moment
 from mploader.runtime.delivery.iterator import Elements
 from mploader.runtime.delivery.output import Output
 from mploader.runtime.interrupts import interrupts_deferred
-from mploader.runtime.pools import Settings
+from mploader.runtime.pool.autoscaler import chosen_workers, parse_workers
+from mploader.runtime.pool.starting import Settings
 from mploader.runtime.session import Session
 from mploader.tools.profiling.stats import Stats
 from mploader.tools.sharing.server import Server

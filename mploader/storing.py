@@ -40,8 +40,8 @@ class Storing(Pipeline):
         1 2
         """
         # Workers import this module, and have no use for the coordinator.
-        from mploader.runtime.autoscaler import chosen_workers
-        from mploader.runtime.pools import Settings
+        from mploader.runtime.pool.autoscaler import chosen_workers
+        from mploader.runtime.pool.starting import Settings
         from mploader.store.save import save
 
         if compression is not None:

@@ -27,7 +27,7 @@ from mploader.graph.node import is_endless
 from mploader.loader import Loader, root_of, session_of
 from mploader.plan.explain import explain as explain_plan
 from mploader.plan.repeated_work import repeated_work
-from mploader.runtime.autoscaler import parse_workers
+from mploader.runtime.pool.autoscaler import parse_workers
 from mploader.store import save as store_writing
 from mploader.store.format.folder import Folder
 from mploader.storing import COMPRESSIONS, ON_CHANGE

@@ -21,13 +21,13 @@ from mploader.graph.node import Node, walk
 from mploader.graph.numbering import Op
 from mploader.plan.nodes.exchange import EXCHANGES
 from mploader.plan.planner import plan
-from mploader.runtime.autoscaler import PoolSize
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.feed import ReadyChunk, Reopen, ready_chunks
 from mploader.runtime.exchange import Exchanges
-from mploader.runtime.pools import Settings
+from mploader.runtime.pool.autoscaler import PoolSize
+from mploader.runtime.pool.starting import Settings
+from mploader.runtime.pool.supervisor import Supervisor
 from mploader.runtime.scheduler import Scheduler
-from mploader.runtime.supervisor import Supervisor
 from mploader_workers.protocol import ClusterGone, Pool
 
 _QUEUE_SHARE = 0.25

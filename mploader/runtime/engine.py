@@ -11,7 +11,6 @@ from mploader.graph import Context, Position
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.node import Node
-from mploader.runtime.autoscaler import PoolSize
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.consumer_counters import ConsumerCounters
 from mploader.runtime.delivery.feed import Feed
@@ -19,8 +18,9 @@ from mploader.runtime.delivery.inline import InlineFeed
 from mploader.runtime.delivery.iterator import Delivery
 from mploader.runtime.driver import Driver
 from mploader.runtime.interrupts import interrupts_deferred
-from mploader.runtime.pools import Settings, cluster_cores, open_pool
-from mploader.runtime.sent_values import SentValues
+from mploader.runtime.pool.autoscaler import PoolSize
+from mploader.runtime.pool.sent_values import SentValues
+from mploader.runtime.pool.starting import Settings, cluster_cores, open_pool
 
 
 class Engine:

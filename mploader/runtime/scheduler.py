@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mploader.graph.chunk_sizing import CHUNK_BYTES, TURN_SECONDS
+from mploader.runtime.pool.worker import Worker
 from mploader.runtime.task import Stage, Task
-from mploader.runtime.worker import Worker
 
 TURNS_PER_WORKER = 2
 _LONGEST_TURN_SECONDS = 0.2

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from mploader.graph import Position
 from mploader.graph.node import Node
-from mploader.runtime.autoscaler import PoolSize
 from mploader.runtime.counters import Span
 from mploader.runtime.delivery.iterator import Delivery
 from mploader.runtime.engine import Engine
-from mploader.runtime.pools import Settings
+from mploader.runtime.pool.autoscaler import PoolSize
+from mploader.runtime.pool.starting import Settings
 from mploader.tools.profiling.stats import Stats, take_stats
 from mploader.tools.sharing import control
 

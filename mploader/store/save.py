@@ -13,7 +13,7 @@ from mploader.io.damage import Damage, require
 from mploader.plan.rank_sharding import Share
 from mploader.plan.record_indexing import make_scans
 from mploader.runtime.delivery.iterator import Elements
-from mploader.runtime.pools import Settings
+from mploader.runtime.pool.starting import Settings
 from mploader.runtime.session import Session
 from mploader.store.format.folder import (
     MANIFEST,

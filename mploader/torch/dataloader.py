@@ -14,11 +14,11 @@ from torch.utils import data
 
 from mploader.checkpoint import envelope as checkpoint
 from mploader.errors import CheckpointError, Error
-from mploader.runtime.autoscaler import PoolSize
 from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.delivery.iterator import Elements
 from mploader.runtime.delivery.output import Output
-from mploader.runtime.pools import Settings
+from mploader.runtime.pool.autoscaler import PoolSize
+from mploader.runtime.pool.starting import Settings
 from mploader.runtime.session import Session
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators

@@ -18,7 +18,7 @@ if __name__ == "__main__":
 
 import mploader
 from mploader import Dataset, Loader
-from mploader.runtime import watchdog
+from mploader.runtime.pool import watchdog
 from support import eventually, exact, through_json
 from support.scenarios import check
 

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from mploader import Dataset, Loader, WorkerCrashed, WorkerTimeout
-from mploader.runtime import watchdog
 from mploader.runtime.delivery.iterator import Delivery
+from mploader.runtime.pool import watchdog
 from support import eventually, is_running, plain, python, read, script, soak, start_python
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Loader
-from mploader.runtime.autoscaler import Autoscaler, Rates
+from mploader.runtime.pool.autoscaler import Autoscaler, Rates
 from mploader.tools.profiling.roles import Role
 from mploader.tools.profiling.verdict import judge
 from support import eventually

@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from mploader.errors import Error
-from mploader.runtime.autoscaler import parse_workers
 from mploader.runtime.engine import Engine
 from mploader.runtime.interrupts import interrupts_deferred
+from mploader.runtime.pool.autoscaler import parse_workers
 from mploader.tools.profiling.stats import take_stats
 from mploader.tools.sharing import sockets
 

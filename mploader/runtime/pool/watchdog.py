@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 from mploader.errors import Error
 from mploader.graph.heartbeat import Activity, Heartbeat
-from mploader.runtime import faults
+from mploader.runtime.pool import faults
+from mploader.runtime.pool.worker import Worker
 from mploader.runtime.scheduler import Scheduler
-from mploader.runtime.worker import Worker
 from mploader_workers.protocol import Pool
 
 log = logging.getLogger("mploader")

@@ -10,7 +10,7 @@ import psutil
 
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.consumer_counters import ConsumerCounters
-from mploader.runtime.supervisor import Supervisor
+from mploader.runtime.pool.supervisor import Supervisor
 from mploader_workers import system
 
 MOST_WORKERS = 1024

@@ -9,12 +9,12 @@ from mploader.graph import Chunk, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.origins import remember_places
-from mploader.runtime import faults
 from mploader.runtime.counters import Counters
+from mploader.runtime.pool import faults
+from mploader.runtime.pool.watchdog import WATCH_SECONDS, Watchdog
+from mploader.runtime.pool.worker import Worker
 from mploader.runtime.scheduler import Scheduler
 from mploader.runtime.task import Task
-from mploader.runtime.watchdog import WATCH_SECONDS, Watchdog
-from mploader.runtime.worker import Worker
 from mploader.runtime.worker_program import Reply
 from mploader_workers.protocol import Delayed, Died, Pool, Replied, Started
 
