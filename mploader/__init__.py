@@ -20,7 +20,7 @@ from mploader.errors import (
 if TYPE_CHECKING:
     from mploader.checkpoint.lane_states import merge_states
     from mploader.data.elements.ragged import Ragged
-    from mploader.dataset import AUTOTUNE, Dataset, sleep
+    from mploader.dataset.transformations import AUTOTUNE, Dataset, sleep
     from mploader.loader import Loader
     from mploader.sources.formats.example.parse import parse_example
     from mploader.sources.formats.example.schema import Feature
@@ -67,7 +67,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"mploader.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'mploader' has no attribute {name!r}")
-    return getattr(import_module(f"mploader.{_HOMES.get(name, 'dataset')}"), name)
+    return getattr(import_module(f"mploader.{_HOMES.get(name, 'dataset.transformations')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -22,6 +22,7 @@ from mploader.cli.output import json_output, show
 from mploader.cli.profile import profile as run_profile
 from mploader.cli.progress import progress_bar
 from mploader.cli.top import watch
+from mploader.dataset.storing import COMPRESSIONS, ON_CHANGE
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
 from mploader.loader import Loader, root_of, session_of
@@ -30,7 +31,6 @@ from mploader.plan.repeated_work import repeated_work
 from mploader.runtime.pool.autoscaler import parse_workers
 from mploader.store import save as store_writing
 from mploader.store.format.folder import Folder
-from mploader.storing import COMPRESSIONS, ON_CHANGE
 from mploader.terminal import printable
 from mploader.tools.profiling import tables
 from mploader.tools.profiling.page import page

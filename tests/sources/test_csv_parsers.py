@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 import pytest
 
-from mploader import Dataset, Loader, SourceError, file_sources
+from mploader import Dataset, Loader, SourceError
+from mploader.dataset import constructors as file_sources
 from mploader.io.byte_stream import ByteStream
 from mploader.sources.formats.csv.plain_types import PlainParser
 from mploader.sources.records import stream

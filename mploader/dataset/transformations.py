@@ -16,9 +16,11 @@ from mploader import arguments
 from mploader.data.columns.ragged_stack import Form
 from mploader.data.elements.copying import own
 from mploader.data.elements.structure import leaves, map_leaves
-from mploader.file_sources import FileSources
+from mploader.dataset.constructors import FileSources
+from mploader.dataset.grouping import Grouping
+from mploader.dataset.storing import Storing
+from mploader.dataset.tfdata_advice import TfDataAdvice
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, is_endless, walk
-from mploader.grouping import Grouping
 from mploader.io.remote.file_system import Options
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
 from mploader.ops.concatenate import Concatenate
@@ -60,9 +62,7 @@ from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
 from mploader.sources.memory.range import Range
-from mploader.storing import Storing
 from mploader.terminal import printable
-from mploader.tfdata_advice import TfDataAdvice
 
 AUTOTUNE = -1
 """Accepted wherever tf.data accepts it. mploader always tunes itself."""

@@ -1,0 +1,1 @@
+"""`Dataset`. Each method checks its arguments and builds a node."""
