@@ -1,1 +1,1 @@
-"""Runs a plan on workers: cuts it into splits, and restores the order."""
+"""Running a plan: sessions, the driver, scheduling, recovery, and delivery to the consumer."""

@@ -1,1 +1,1 @@
-"""Content keys, and the cache on disk that goes by them."""
+"""Stores on disk, and the caches: `save`, `load` and `cache`."""

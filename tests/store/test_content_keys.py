@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from storing.random_pipelines import build, elements, random_recipe
 
 from mploader import Dataset, Loader, PicklingError
-from storing.random_pipelines import build, elements, random_recipe
 from support import python, read, script
 
 TESTS = os.path.dirname(os.path.dirname(__file__))

@@ -1,1 +1,0 @@
-"""Keys, draws and orders."""

@@ -1,1 +1,0 @@
-"""How elements are held and moved."""
