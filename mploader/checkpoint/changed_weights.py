@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
-from mploader.checkpoint.fingerprint import InnerIdentity, check_evidence
+from mploader.checkpoint.fingerprint import InnerIdentity, check_content_hashes
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph.node import Node, early_children, walk
@@ -21,7 +21,7 @@ _KINDS = {
 
 
 class Schedule:
-    """It is saved as `[kind of mixture, later phases, fingerprint and evidence of each late input]`."""
+    """It is saved as `[kind of mixture, later phases, fingerprint and content hash of each late input]`."""
 
     def __init__(self, mix: Mix, choices: WeightedChoices) -> None:
         self.mix, self._choices = mix, choices
@@ -68,7 +68,7 @@ class Schedule:
 
 def _is_same(now: InnerIdentity, then: Any) -> bool:
     try:
-        check_evidence(now.evidence, then[1])
+        check_content_hashes(now.content_hashes, then[1])
     except CheckpointError:
         return False
     return bool(now.fingerprint == then[0])

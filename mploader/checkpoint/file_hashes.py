@@ -1,4 +1,4 @@
-"""The evidence that files are those that a state was saved with: a hash of the two ends of each."""
+"""A hash of the two ends of each file, by which a state notices that its data has changed."""
 
 import hashlib
 import os
@@ -29,8 +29,8 @@ _resolved: dict[tuple[int, int], Any] = {}
 
 
 @dataclass(frozen=True)
-class FileSample:
-    """Implements `Evidence`. Names are left out, so that data can be moved.
+class FileHashes:
+    """Implements `ContentHash`. Names are left out, so that data can be moved.
 
     It resolves to `[settings, how many files were sampled, a hash for each group of those]`. A hash
     is None if one of its files could not be read, and then matches any.
@@ -52,7 +52,7 @@ class FileSample:
         listing: int,
         brief: bool,
         settings: str = "",
-    ) -> "FileSample":
+    ) -> "FileHashes":
         if brief:
             rows = _spread(len(paths), _MOST_BRIEF)
             paths, address = [paths[row] for row in rows], list(map(address, rows)).__getitem__

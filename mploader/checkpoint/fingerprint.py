@@ -27,7 +27,7 @@ _OP_HASH_CHARACTERS = 3
 _INNER = "dataset"
 
 
-class Evidence(Deferred, Protocol):
+class ContentHash(Deferred, Protocol):
     """A sample of some data. It is taken only when a state is saved or loaded."""
 
     def difference(self, saved: Any) -> str | None:
@@ -39,10 +39,10 @@ class HasSchedule(Node):
     """Its parameters from some point of the epoch on."""
 
 
-class HasEvidence(Node):
+class HasContentHash(Node):
     """A source whose data may change in ways that its parameters do not show."""
 
-    def evidence(self, brief: bool) -> Evidence:
+    def content_hash(self, brief: bool) -> ContentHash:
         """Equal for the same data. The `brief` kind travels with every chunk."""
         raise NotImplementedError
 
@@ -73,18 +73,20 @@ def _with_schedule(node: Node) -> dict[str, Any]:
     return parameters(node) | ({"later": later} if later else {})
 
 
-def _evidence(nodes: Sequence[Node], brief: bool) -> tuple[Evidence, ...]:
+def _content_hashes(nodes: Sequence[Node], brief: bool) -> tuple[ContentHash, ...]:
     """Once for the same data, whether one node reads it or several."""
     return tuple(
-        dict.fromkeys(node.evidence(brief) for node in nodes if isinstance(node, HasEvidence))
+        dict.fromkeys(
+            node.content_hash(brief) for node in nodes if isinstance(node, HasContentHash)
+        )
     )
 
 
-def check_evidence(evidence: Sequence[Evidence], saved: Any) -> None:
-    if type(saved) is not list or len(saved) != len(evidence):
+def check_content_hashes(content_hashes: Sequence[ContentHash], saved: Any) -> None:
+    if type(saved) is not list or len(saved) != len(content_hashes):
         raise CheckpointError("the state is from other data: its sources read other sets of files")
-    for now, then in zip(evidence, saved, strict=True):
-        # Within one run, a position holds the evidence itself, and nothing has been saved.
+    for now, then in zip(content_hashes, saved, strict=True):
+        # Within one run, a position holds the content hash itself, and nothing has been saved.
         if type(then) is not type(now) and (difference := now.difference(then)):
             raise CheckpointError(f"the data has changed since the state was saved: {difference}")
 
@@ -100,7 +102,7 @@ class PipelineIdentity:
     def __init__(self, root: Node) -> None:
         nodes = list(walk(root, early_children))
         self.fingerprint = fingerprint_of(root)
-        self.evidence = _evidence(nodes, brief=False)
+        self.content_hashes = _content_hashes(nodes, brief=False)
         self._ops = [
             f"{n.kind}({describe_parameters(n)})" for n in nodes if n.traits.affects_output
         ]
@@ -163,31 +165,31 @@ def _op_hash(description: str) -> str:
 class InnerIdentity(NamedTuple):
     """Guards a dataset that a user's function returned, which the pipeline's fingerprint cannot.
 
-    A position in it is `["dataset", fingerprint, evidence, its own position]`. Format 1 has only
+    A position in it is `["dataset", fingerprint, content_hashes, its own position]`. Format 1 has only
     the last of these.
     """
 
     fingerprint: str
-    evidence: tuple[Evidence, ...]
+    content_hashes: tuple[ContentHash, ...]
 
     @classmethod
     def of(cls, root: Node) -> InnerIdentity:
         fingerprint = _fingerprint(
             root, lambda node: not isinstance(node, Elementwise), children, _with_schedule
         )
-        return cls(fingerprint[:8], _evidence(list(walk(root)), brief=True))
+        return cls(fingerprint[:8], _content_hashes(list(walk(root)), brief=True))
 
     def wrap(self, own: Positions, row: int, after: bool) -> Position:
-        return [_INNER, self.fingerprint, list(self.evidence), own(row, after)]
+        return [_INNER, self.fingerprint, list(self.content_hashes), own(row, after)]
 
     def position_in(self, root: Node, saved: Position) -> Position:
         if fits(saved, [lambda tag: tag == _INNER, anything, anything, anything]):
-            _, fingerprint, evidence, saved = saved
+            _, fingerprint, content_hashes, saved = saved
             if fingerprint != self.fingerprint:
                 now = PipelineIdentity(root).outline
                 raise CheckpointError(
                     f"its ops, or the sizes of its files, were not those of {now}"
                 )
-            check_evidence(self.evidence, evidence)
+            check_content_hashes(self.content_hashes, content_hashes)
         check_position(root, saved)
         return saved

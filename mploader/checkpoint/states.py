@@ -1,6 +1,6 @@
 """The states of a `Loader`.
 
-In format 1, `position` is the pipeline's. In format 2 it is a list of that, the evidence of each
+In format 1, `position` is the pipeline's. In format 2 it is a list of that, the content hash of each
 source, and hashes of the ops if the outline is too long to show them all. Where weights change, those
 hashes are in a list with the schedules (see `checkpoint/changed_weights.py`). With `remainder="pad"`,
 the position before the latest element comes last.
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mploader.checkpoint import envelope as checkpoint
 from mploader.checkpoint.changed_batch_size import Resizing, resizing
 from mploader.checkpoint.changed_weights import first_differences, schedules_of
-from mploader.checkpoint.fingerprint import PipelineIdentity, check_evidence, check_position
+from mploader.checkpoint.fingerprint import PipelineIdentity, check_content_hashes, check_position
 from mploader.checkpoint.mixture_draws import draws_made
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
@@ -96,17 +96,17 @@ class Checkpoints:
         ops: Any = own.op_hashes
         if any(schedule.changes for schedule in self._schedules):
             ops = [ops, [schedule.saved() for schedule in self._schedules]]
-        whole = [position, own.evidence, ops, *earlier]
+        whole = [position, own.content_hashes, ops, *earlier]
         return checkpoint.seal(identity | rest | {"position": whole})
 
     def _check(self, fields: dict[str, Any]) -> Checked:
         """Raises unless the fields are of this pipeline, seed and data."""
         op_hashes: Any
-        position, evidence, op_hashes, earlier = fields["position"], None, "", []
+        position, content_hashes, op_hashes, earlier = fields["position"], None, "", []
         if fields["format"] > 1:
             if not (type(position) is list and len(position) in (3, 4)):
                 raise CheckpointError("the state is damaged: its position is not one")
-            position, evidence, op_hashes, *earlier = position
+            position, content_hashes, op_hashes, *earlier = position
         schedules, resized, outline = None, None, str(fields["outline"])
         if type(op_hashes) is list and len(op_hashes) == 2:
             op_hashes, schedules = op_hashes
@@ -126,8 +126,8 @@ class Checkpoints:
                 f"the state is from a loader with a different seed: pass seed={fields['seed']} "
                 f"instead of {self._seed}"
             )
-        if evidence is not None and self.compares_files:
-            check_evidence(self._identity.evidence, evidence)
+        if content_hashes is not None and self.compares_files:
+            check_content_hashes(self._identity.content_hashes, content_hashes)
         return Checked(position, earlier, first_differences(self._schedules, schedules), resized)
 
     def _check_unreached(

@@ -24,7 +24,7 @@ _MOST_SPANS = 20_000
 _MOST_TRIED = 64
 _WARM_UP_SHARE = 0.2
 _WORTH_GOING_ON = 1.1
-_LEAST_PATIENCE_SECONDS = 20
+_LEAST_TIMEOUT_SECONDS = 20
 _RANKS_SUPPOSED = 8
 
 
@@ -89,7 +89,7 @@ def _measure(
 ) -> Figures:
     elements = _endlessly(epochs)
     session.record_timeline(None)
-    with _time_limit(max(_LEAST_PATIENCE_SECONDS, 10 * seconds), count):
+    with _time_limit(max(_LEAST_TIMEOUT_SECONDS, 10 * seconds), count):
         pids = session.start_workers() or [os.getpid()]
         if session.settings.backend != "local":
             pids = []

@@ -27,7 +27,7 @@ _QUIET_SECONDS = 0.002, 0.05
 _ABSENT_SECONDS = 3.0
 """After this, the others go on without a rank that has left their epoch."""
 _CLOSING_SECONDS = 2.0
-_PATIENCE_SECONDS = 60.0
+_SILENCE_SECONDS = 60.0
 _EPOCHS_KEPT = 8
 
 Epoch = tuple[int, int]
@@ -114,12 +114,12 @@ class Agreement:
             self._news.set()
 
     def _warn_if_alone(self) -> None:
-        if not self._seen.all() and time.monotonic() > self._heard_at + _PATIENCE_SECONDS:
+        if not self._seen.all() and time.monotonic() > self._heard_at + _SILENCE_SECONDS:
             self._heard_at = math.inf
             log.warning(
                 "This rank has waited %g s for the others to start the same epoch. With finite lanes, "
                 "all ranks must iterate together, from the same epoch and state.",
-                _PATIENCE_SECONDS,
+                _SILENCE_SECONDS,
             )
 
     def start_reading(self, pass_key: int) -> Callable[[], None]:

@@ -54,7 +54,7 @@ class ChunkSizer:
         self.size = max(1, min(int(share * self._count), proven, _MOST_ELEMENTS))
 
 
-def sparing_size(done: int, least: int) -> int:
+def ramped_size(done: int, least: int) -> int:
     """How much to do next where the reader may stop at any time: at most a fifth goes to waste."""
     return least + done // 4
 
@@ -77,12 +77,12 @@ class Steps:
         sizer: ChunkSizer,
         limits: Limits,
         chunk_bytes: int,
-        sparing: bool,
+        ramps_up: bool,
         batched: bool,
         least: int,
     ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
-        self._done = 0 if sparing else 4 * _MOST_ELEMENTS
+        self._done = 0 if ramps_up else 4 * _MOST_ELEMENTS
         self._least, self._batched = least, batched
 
     def _now(self) -> float:
@@ -93,7 +93,7 @@ class Steps:
         # A step costs a batched op as much as thousands of rows do, so it spares time and not rows.
         first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if self._batched else 0)
         most = _MOST_ELEMENTS if self._batched else _STEP_ELEMENTS
-        size = min(self._sizer.size, most, sparing_size(self._done, first))
+        size = min(self._sizer.size, most, ramped_size(self._done, first))
         return self._limits.elements(max(size, self._least))
 
     def begin(self) -> None:

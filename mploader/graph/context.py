@@ -99,7 +99,7 @@ class Context(NamedTuple):
     fan_in: int = 1
     """How many streams are being read side by side, of which this is one."""
     lane: Lane = ONLY_LANE
-    sparing: bool = False
+    ramps_up: bool = False
     """Whether little of this stream may be wanted, so that work on it should start in small steps."""
     started: dict[Any, StartedCalls] | None = None
     """The calls that ops with threads have begun for the coming steps of an indexed cursor."""
@@ -116,8 +116,8 @@ class Context(NamedTuple):
         lane = self.lane._replace(passes=self.lane.passes + number)
         return self._replace(pass_key=pass_key, lane=lane)
 
-    def in_lane(self, lane: Lane, sparing: bool = False) -> Context:
-        return self._replace(lane=lane, sparing=sparing)
+    def in_lane(self, lane: Lane, ramps_up: bool = False) -> Context:
+        return self._replace(lane=lane, ramps_up=ramps_up)
 
     def of_lane(self, seed: int) -> int:
         """`seed`, made this lane's own. Lane 0 keeps it, so that a single lane changes nothing."""
@@ -250,7 +250,7 @@ class Context(NamedTuple):
             sizer,
             self.execution.limits,
             self.chunk_bytes,
-            self.sparing,
+            self.ramps_up,
             node.traits.batched,
             rows_at_once(node),
         )

@@ -36,7 +36,7 @@ class Severity(IntEnum):
     """One element is lost. `ignore_errors` may skip it."""
     UNSKIPPABLE = 1
     """One element is lost, through no fault of the data."""
-    PASSING = 2
+    TRANSIENT = 2
     """The stream ends here, but opening it again may get further."""
     FATAL = 3
 
@@ -104,7 +104,7 @@ class Failure:
         self.severity = max(severity, Severity.UNSKIPPABLE) if is_sound else severity
         self.costs_batch = False
         if is_transport_fault(error):
-            self.severity = max(severity, Severity.PASSING)
+            self.severity = max(severity, Severity.TRANSIENT)
         self.where = where
         self.trace = trace
         self.sharpen: Callable[[str], str] | None = None
@@ -112,7 +112,7 @@ class Failure:
     @property
     def fatal(self) -> bool:
         """Whether it ends its stream."""
-        return self.severity >= Severity.PASSING
+        return self.severity >= Severity.TRANSIENT
 
     def __str__(self) -> str:
         summary = _summary(self.error)

@@ -51,7 +51,7 @@ class Traits(NamedTuple):
     """It mostly waits, and can do so for this many elements together."""
     has_threads: bool = False
     """It can start on elements before they are asked for; see `Context._overlapped`."""
-    pinned: bool = False
+    has_own_worker: bool = False
     """A kernel's element must go to the worker whose index is its origin."""
     on_demand: bool = False
     """A kernel that stays in one worker for long, beside many like it, and works only when asked."""

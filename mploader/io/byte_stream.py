@@ -3,7 +3,7 @@
 from typing import Any
 
 from mploader.graph import Context
-from mploader.graph.chunk_sizing import sparing_size
+from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.heartbeat import beat
 from mploader.io.damage import Damage
 
@@ -34,13 +34,13 @@ class ByteStream:
         self._most_bytes = max(
             _LEAST_BYTES_AT_ONCE, min(self._most_bytes, context.chunk_bytes // 4)
         )
-        if context.sparing:
+        if context.ramps_up:
             self._first_bytes = max(_LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE // context.fan_in)
 
     @property
     def bytes_at_once(self) -> int:
         """How much a format should read or gather before it hands records on."""
-        return min(self._most_bytes, sparing_size(self.offset - self._run_start, self._first_bytes))
+        return min(self._most_bytes, ramped_size(self.offset - self._run_start, self._first_bytes))
 
     def read(self, count: int) -> bytes:
         """Fewer than `count` bytes only at the end or before an error. Recoded text may give more."""

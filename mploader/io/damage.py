@@ -60,7 +60,7 @@ def lacks_resources(error: BaseException) -> bool:
     return is_shortage(error) or "Allocation error" in str(error)  # As zstd words it.
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same read may succeed later. Nothing may be kept or skipped because of such an error."""
     return lacks_resources(error) or is_transport_fault(error)
 
@@ -71,13 +71,13 @@ def source_failure(place: object, error: BaseException) -> Failure:
 
 
 def severity_of(error: BaseException) -> Severity:
-    if may_pass(error):
-        return Severity.PASSING
+    if is_transient(error):
+        return Severity.TRANSIENT
     return Severity.UNSKIPPABLE if isinstance(error, TooLarge) else Severity.ELEMENT
 
 
 def lasting(place: object, error: BaseException) -> SourceError:
     """The error to keep in place of a file's content. One that may pass is raised instead."""
-    if may_pass(error):
+    if is_transient(error):
         raise source_error(place, error)
     return source_error(place, error)

@@ -12,7 +12,7 @@ from typing import Any
 from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
 from mploader.io.compression import compression_of
-from mploader.io.damage import may_pass, reaching
+from mploader.io.damage import is_transient, reaching
 from mploader.io.files import File
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
@@ -61,7 +61,7 @@ def match(given: Any, options: Options, kind: str = "file") -> list[Found]:
         except SourceError as error:
             if (
                 patterns == [pattern]
-                or may_pass(error)
+                or is_transient(error)
                 or not (found := _found(pattern, options, kind))
             ):
                 raise

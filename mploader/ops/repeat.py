@@ -73,7 +73,7 @@ class Repeat(Indexed, Stream):
         pass_keys = self._pass_key(request.pass_keys, first if (passes == first).all() else passes)
         return context.fetch(self.input, Request(indices, pass_keys))
 
-    def _patience(self, context: Context) -> int:
+    def _most_empty_passes(self, context: Context) -> int:
         """How many passes in a row must be empty before we take all later ones to be."""
         lanes = context.lane.total
         # A lane gets other blocks in each pass, and one may be empty where the next is not.
@@ -84,7 +84,7 @@ class Repeat(Indexed, Stream):
 
     def stream(self, context: Context, position: Position) -> Chunks:
         number, inner = position or (0, None)
-        empty_passes, patience = 0, self._patience(context)
+        empty_passes, most_empty = 0, self._most_empty_passes(context)
         while self.count == INFINITE or number < self.count:
             empty_passes += inner is None
             pass_key = self._pass_key(context.pass_key, number)
@@ -92,7 +92,7 @@ class Repeat(Indexed, Stream):
                 while chunk := (yield from reader.read()):
                     empty_passes = 0
                     yield chunk.at(positions.listed(positions.fixed(number), chunk.positions))
-            if empty_passes >= patience and self.count == INFINITE:
+            if empty_passes >= most_empty and self.count == INFINITE:
                 return
             number, inner = number + 1, None
             yield Pause.BUSY

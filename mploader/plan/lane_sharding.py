@@ -28,7 +28,7 @@ def in_lanes(root: Node, count: int, name: str | None) -> Node:
         return IndexedLanes(inputs=(root,), count=count, name=name)
 
     @functools.cache
-    def dealt(node: Node, expanded_by: Node | None) -> Node:
+    def sharded(node: Node, expanded_by: Node | None) -> Node:
         if node.indexed:
             _check_long_enough(node, count, expanded_by)
             return LaneShare.of(node, count)
@@ -43,10 +43,10 @@ def in_lanes(root: Node, count: int, name: str | None) -> Node:
         expanded_by = node if isinstance(node, (FlatMap, Interleave)) else expanded_by
         # A mixture's choices and the numbers of `enumerate` are whole in every lane.
         whole = int(isinstance(node, StreamMix) or _is_enumerate(node))
-        shares = [dealt(child, expanded_by) for child in node.inputs[whole:]]
+        shares = [sharded(child, expanded_by) for child in node.inputs[whole:]]
         return with_inputs(node, [*node.inputs[:whole], *shares])
 
-    return Lanes.of(dealt(root, None), count, name)
+    return Lanes.of(sharded(root, None), count, name)
 
 
 def _is_enumerate(node: Node) -> bool:

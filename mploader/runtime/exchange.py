@@ -195,7 +195,7 @@ class ExchangeCursor:
         )
         self._inners = [None] * len(node.kernels)
         size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0
-        home = int(chunk.origins[0]) if chunk and node.kernels[0].traits.pinned else None
+        home = int(chunk.origins[0]) if chunk and node.kernels[0].traits.has_own_worker else None
         self._tasks.append(Task(self._stage, split, rows, size, home))
         self._scheduler.submit(self._tasks[-1])
 

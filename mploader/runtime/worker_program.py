@@ -17,7 +17,7 @@ from mploader.errors import PicklingError
 from mploader.functions.generators import reduce_global_generator
 from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.chunk import EMPTY, join
-from mploader.graph.chunk_sizing import Limits, sparing_size
+from mploader.graph.chunk_sizing import Limits, ramped_size
 from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.failure import Severity, preview
@@ -222,7 +222,7 @@ class OpenSplit:
         limits, size = self._execution.limits, 0
         limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1
         deadline = perf_counter() + 2 * limits.turn_seconds  # A split may run a little over.
-        enough = self._made + sparing_size(self._made, 1) if self._on_demand else MAX_LENGTH
+        enough = self._made + ramped_size(self._made, 1) if self._on_demand else MAX_LENGTH
         for item in self._cursor:
             if isinstance(item, Chunk) and len(item):
                 chunks.append(item)

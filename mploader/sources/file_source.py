@@ -6,14 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from mploader.checkpoint.file_hashes import FileSample
-from mploader.checkpoint.fingerprint import HasEvidence
+from mploader.checkpoint.file_hashes import FileHashes
+from mploader.checkpoint.fingerprint import HasContentHash
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Traits
 from mploader.graph.origins import Place
-from mploader.io.damage import may_pass, source_failure
+from mploader.io.damage import is_transient, source_failure
 from mploader.io.files import File, fingerprint
 from mploader.io.remote.access import REQUESTS_AT_ONCE
 
@@ -21,7 +21,7 @@ from mploader.io.remote.access import REQUESTS_AT_ONCE
 REMOTE_TRAITS = Traits(costly=True, at_once=REQUESTS_AT_ONCE, may_run_early=False)
 
 
-class FileSource(HasEvidence):
+class FileSource(HasContentHash):
     shown: ClassVar[tuple[str, ...]] = ("files",)
 
     file_list: tuple[File, ...]
@@ -43,12 +43,12 @@ class FileSource(HasEvidence):
         """The options that change its elements, but that released fingerprints leave out."""
         return ""
 
-    def evidence(self, brief: bool) -> FileSample:
+    def content_hash(self, brief: bool) -> FileHashes:
         return self.sample_of(self.file_list, brief)
 
-    def sample_of(self, files: Sequence[File], brief: bool = True) -> FileSample:
+    def sample_of(self, files: Sequence[File], brief: bool = True) -> FileHashes:
         paths = [file.path for file in files]
-        return FileSample.of(
+        return FileHashes.of(
             paths,
             lambda row: (files[row].system, paths[row]),
             files[0].listing,
@@ -75,7 +75,7 @@ class RowFiles(FileSource, Indexed):
         try:
             return self.read_rows(index, rows, context), False
         except Exception as error:
-            if len(rows) == 1 or may_pass(error):
+            if len(rows) == 1 or is_transient(error):
                 return Rows([source_failure(self.file_list[index], error)] * len(rows)), True
         # Only damaged rows may fail, whichever others were asked for with them.
         halves = [self.rows_of(index, half, context)[0] for half in np.array_split(rows, 2)]

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from mploader.checkpoint.file_hashes import FileSample
-from mploader.checkpoint.fingerprint import HasEvidence
+from mploader.checkpoint.file_hashes import FileHashes
+from mploader.checkpoint.fingerprint import HasContentHash
 from mploader.graph.node import Node, Traits
 from mploader.io.files import File
 from mploader.io.globbing import match, new_listing
@@ -13,8 +13,8 @@ from mploader.io.remote_glob import Found
 from mploader.sources.memory.from_tensors import FromTensorSlices
 
 
-class FileList(FromTensorSlices, HasEvidence):
-    """To a fingerprint, any list of as many paths is the same. Its evidence tells them apart."""
+class FileList(FromTensorSlices, HasContentHash):
+    """To a fingerprint, any list of as many paths is the same. Its content hash tells them apart."""
 
     options: Options
     listing: int
@@ -29,8 +29,8 @@ class FileList(FromTensorSlices, HasEvidence):
             )
         )
 
-    def evidence(self, brief: bool) -> FileSample:
-        return FileSample.of(
+    def content_hash(self, brief: bool) -> FileHashes:
+        return FileHashes.of(
             self.tensors,
             lambda row: FileSystem.of(self.tensors[row], self.options),
             self.listing,

@@ -221,7 +221,7 @@ def _is_a_transforms(found: Captured) -> bool:
 
 
 class OnItsOwnWorker(InterleaveCalls):
-    traits = Traits(expands=True, unbounded=True, pinned=True)
+    traits = Traits(expands=True, unbounded=True, has_own_worker=True)
     is_seeded = False
 
 

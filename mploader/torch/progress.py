@@ -79,7 +79,7 @@ class Progress:
             "first sampler epochs": self._first_epochs,
             "pulls": self.sampling.pulls,
             "delivered": 0 if self.is_iterable else position or 0,
-            "witness": self.sampling.witness,
+            "witness": self.sampling.checksum,
             "position": position if self.is_iterable else None,
         }
 
@@ -117,14 +117,14 @@ class Progress:
                 generators.write(saved["first"])
                 progress.draw_on_demand()
             sampling.replay(saved["pulls"], saved["delivered"])
-            witness = sampling.witness
+            checksum = sampling.checksum
         else:
-            witness = sampling.replay_far_ahead(saved["delivered"])
+            checksum = sampling.replay_far_ahead(saved["delivered"])
         # Ranks commonly all load the state that one of them saved.
         sharded = any(
             getattr(s, "num_replicas", getattr(s, "num_processes", 1)) > 1 for s in samplers(loader)
         )
-        if witness != saved["witness"] and not (sharded or progress.is_iterable):
+        if checksum != saved["witness"] and not (sharded or progress.is_iterable):
             raise CheckpointError(
                 "the sampler does not give the order that it gave when the state was saved; have "
                 "it draw from a torch.Generator of its own in its `generator` attribute, or follow "

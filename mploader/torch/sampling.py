@@ -17,7 +17,7 @@ from mploader.torch.pipeline import Draws
 
 _INDICES_AHEAD = 1 << 18
 _LEAST_AHEAD, _MOST_AHEAD = 128, 1024
-_WITNESSED_INDICES = 16
+_CHECKSUMMED_INDICES = 16
 
 # Their whole order is settled once they have begun, so nobody can tell how far ahead they are read.
 _SETTLED = (
@@ -46,7 +46,7 @@ class Sampling:
         self.delivered = 0
         self.pulls = 0
         """The calls of `next` on the sampler, with the one that found its end."""
-        self.witness = 0
+        self.checksum = 0
         """A checksum of all draws so far, for a replay to meet again."""
         self.error: Exception | None = None
         """What the sampler raised, which is due after the batches before it."""
@@ -80,7 +80,7 @@ class Sampling:
             draws.complete = True
             return
         is_list = type(draw) is list
-        self.witness = _checksum(draw[:_WITNESSED_INDICES] if is_list else draw, self.witness)
+        self.checksum = _checksum(draw[:_CHECKSUMMED_INDICES] if is_list else draw, self.checksum)
         # A batch sampler may clear and fill the same list again.
         draws.items[draws.count] = draw.copy() if is_list else draw
         draws.count += 1
@@ -101,13 +101,13 @@ class Sampling:
         self.delivered = min(delivered, self.draws.count)
 
     def replay_far_ahead(self, delivered: int) -> int:
-        """For a state that has no count of pulls. Returns the witness of such a state."""
+        """For a state that has no count of pulls. Returns the checksum of such a state."""
         while self.delivered < delivered and not self.is_spent and self.draws.count:
             self.advance()
-        witness = 0
+        checksum = 0
         for draw in [self._latest, *self.draws.items.values()]:
-            witness = _checksum(draw, witness)
-        return witness
+            checksum = _checksum(draw, checksum)
+        return checksum
 
 
 def _checksum(draw: Any, before: int) -> int:

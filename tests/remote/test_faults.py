@@ -14,7 +14,7 @@ from support.remote import SOURCES, digests, epoch, source
 @pytest.mark.parametrize("scheme", ["http", "s3"])
 @pytest.mark.parametrize("kind", SOURCES)
 def test_refusals_drops_and_stalls_change_no_byte(kind, scheme, server, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(retries, "FIRST_TIMEOUT_SECONDS", 0.3)
     monkeypatch.setattr(retries, "_LONGEST_WAIT_SECONDS", 0.02)
     rng, faults = random.Random(kind), [503, 429, 500, "drop", "short", "stall", None]
     server.fault = lambda handler: rng.choices(faults, [20, 5, 5, 10, 3, 3, 54])[0]

@@ -40,7 +40,7 @@ class _FieldValue(NamedTuple):
     role: Role | None = None
     is_own: bool = True
     """Whether it was given for this very field, and not as one value for all."""
-    doubt: tuple[Any, Any] | None = None
+    unknown_field: tuple[Any, Any] | None = None
     """If it may be meant for a field of tokens alone: the names of that field and of this one."""
 
 
@@ -67,13 +67,13 @@ class Padding(NamedTuple):
             raise Mismatch(f"{path} is {layout}, but padded_shapes has {shapes!r} there")
         outer, name = self._value, layout.names[index]
         given, role = _pick(outer.given, layout, index, path), role_of(name)
-        is_own, doubt = layout_of(outer.given) is not None, None
+        is_own, unknown_field = layout_of(outer.given) is not None, None
         if role is None and outer.role in PADDING:  # As in {"labels": {"ner": ..., "pos": ...}}.
             role, is_own = outer.role, is_own or outer.is_own
         elif role is None and not is_own and may_be_token_id(given) and type(self) is not Broadcast:
             tokens = tokens_beside(name, layout.names)
-            doubt = outer.doubt if tokens is None else (tokens, name)
-        value = _FieldValue(given, role, is_own, doubt)
+            unknown_field = outer.unknown_field if tokens is None else (tokens, name)
+        value = _FieldValue(given, role, is_own, unknown_field)
         return type(self)(_pick(shapes, layout, index, path), value, self.default)
 
     @property
@@ -127,9 +127,9 @@ class Padding(NamedTuple):
         """The padding value. `sample` is one of the values that it will stand beside."""
         is_numeric = dtype.kind not in "OUST" or isinstance(sample, (int, float))
         value = self.number if is_numeric else self._value.given
-        if doubt := self._value.doubt:
-            example = dict(zip(doubt, (value, 0), strict=True))
-            raise Mismatch(ambiguity("padding_values", value, path, doubt[0], example))
+        if unknown_field := self._value.unknown_field:
+            example = dict(zip(unknown_field, (value, 0), strict=True))
+            raise Mismatch(ambiguity("padding_values", value, path, unknown_field[0], example))
         if value is None:
             if dtype.kind != "O":
                 return np.zeros((), dtype)

@@ -58,9 +58,9 @@ class Remote(NamedTuple):
 def ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
     service, access = service_of(system), current()
 
-    def attempt(patience: float) -> T:
+    def attempt(timeout: float) -> T:
         access.count(requests=service.on_network)
-        return request(path, patience)
+        return request(path, timeout)
 
     return persisting(attempt, access, system.url_of(path), service.on_network)
 
@@ -100,12 +100,12 @@ class Fetcher:
             attempt, self._access, self._file.url, self._service.on_network, lambda: self.is_wanted
         )
 
-    def _read(self, offset: int, end: int, patience: float) -> bytes:
+    def _read(self, offset: int, end: int, timeout: float) -> bytes:
         try:
             if self._body is None or self._offset != offset:
-                self._open(offset, end, patience)
+                self._open(offset, end, timeout)
             while self._body is not None:
-                if not (data := self._body.read(patience)):
+                if not (data := self._body.read(timeout)):
                     raise ConnectionError(
                         f"the answer ended at byte {self._offset:,}, and not {self._end:,}"
                     )
@@ -120,7 +120,7 @@ class Fetcher:
             self.close()
             raise
 
-    def _open(self, offset: int, end: int, patience: float) -> None:
+    def _open(self, offset: int, end: int, timeout: float) -> None:
         self.close()
         file = self._file
         if end - offset > self._window and (len(_streams) < _most_streams() or not file.has_ranges):
@@ -129,7 +129,7 @@ class Fetcher:
             end = min(end, offset + self._window)
         self._access.count(requests=self._service.on_network)
         whole = (offset, end) == (0, file.size)
-        self._body = body = self._service.open(file.path, offset, None if whole else end, patience)
+        self._body = body = self._service.open(file.path, offset, None if whole else end, timeout)
         self._offset, self._end = body.start, end
         size, version, _ = body.entry
         if size not in (None, file.size):

@@ -16,8 +16,8 @@ from mploader.io.remote.access import Access
 from mploader.terminal import printable
 
 T = TypeVar("T")
-FIRST_PATIENCE_SECONDS, FIRST_WAIT_SECONDS = 5.0, 0.1
-_MOST_PATIENCE_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 20.0, 300.0
+FIRST_TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 5.0, 0.1
+_LONGEST_TIMEOUT_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 20.0, 300.0
 _WORTH_RETRYING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _GONE = {404, 410}
 _NETWORK_ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EHOSTDOWN}
@@ -122,7 +122,9 @@ def persisting(
         nonlocal tries
         tries += 1
         beat()
-        return call(min(FIRST_PATIENCE_SECONDS * 2.0 ** min(tries - 1, 30), _MOST_PATIENCE_SECONDS))
+        return call(
+            min(FIRST_TIMEOUT_SECONDS * 2.0 ** min(tries - 1, 30), _LONGEST_TIMEOUT_SECONDS)
+        )
 
     try:
         return retrying(attempt)
@@ -131,11 +133,11 @@ def persisting(
 
 
 def _verdict(error: Exception, url: str, tries: int, on_network: bool) -> Exception:
-    status, may_pass = _response(error)[0], _is_worth_retrying(error)
+    status, is_transient = _response(error)[0], _is_worth_retrying(error)
     is_missing = isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError))
-    if status in _GONE or (is_missing and not (status or may_pass)):
+    if status in _GONE or (is_missing and not (status or is_transient)):
         return FileNotFoundError("there is no such file")
-    if isinstance(error, Changed) or not (on_network or status or may_pass):
+    if isinstance(error, Changed) or not (on_network or status or is_transient):
         return copy.copy(error)
     reason = f"{type(error).__name__}: {error}".removesuffix(": ")
     if status is not None:
@@ -143,7 +145,7 @@ def _verdict(error: Exception, url: str, tries: int, on_network: bool) -> Except
         reason = f"the server answered {status} {phrase}".rstrip()
     if status in (401, 403):
         reason += ". Check the credentials in storage_options, and whether a signed URL has expired"
-    elif may_pass:
+    elif is_transient:
         reason += f", at the last of {tries} tries. The file is not at fault; "
         reason += "read on to try again, or raise retries="
     return transport_error(printable(f"{url}: {reason}"))

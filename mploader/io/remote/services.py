@@ -68,35 +68,35 @@ class Service:
     def fs(self) -> Any:
         return self._system.fs
 
-    def stat(self, path: str, patience: float) -> Entry:
+    def stat(self, path: str, timeout: float) -> Entry:
         fs = self.fs
         fs.invalidate_cache()
         # Not all of fsspec's caches pass `info` on to the file system under them.
         entry = Entry.of(
             (fs if _OWN_CACHES.isdisjoint(self._system.protocols) else fs.fs).info(path)
         )
-        return entry if entry.size is not None or entry.is_folder else self._counted(path, patience)
+        return entry if entry.size is not None or entry.is_folder else self._counted(path, timeout)
 
-    def _counted(self, path: str, patience: float) -> Entry:
-        body = self.open(path, 0, None, patience)
+    def _counted(self, path: str, timeout: float) -> Entry:
+        body = self.open(path, 0, None, timeout)
         try:
-            return body.entry._replace(size=sum(map(len, iter(lambda: body.read(patience), b""))))
+            return body.entry._replace(size=sum(map(len, iter(lambda: body.read(timeout), b""))))
         finally:
             body.close()
 
-    def list(self, path: str, patience: float) -> dict[str, Entry]:
+    def list(self, path: str, timeout: float) -> dict[str, Entry]:
         fs = self.fs
         fs.invalidate_cache()
         found = {info["name"].rstrip("/"): Entry.of(info) for info in fs.ls(path, detail=True)}
         return {name: entry for name, entry in found.items() if name.strip("/") != path.strip("/")}
 
-    def open(self, path: str, start: int, end: int | None, patience: float) -> Body:
+    def open(self, path: str, start: int, end: int | None, timeout: float) -> Body:
         """`end` is None for that of the file."""
         fs = self.fs  # That of an archive closes it when it is collected.
         stream = fs.open(path, "rb", **({"cache_type": "none"} if self.is_worth_caching else {}))
         stream.seek(start)
 
-        def read(patience: float, fs: Any = fs) -> bytes:
+        def read(timeout: float, fs: Any = fs) -> bytes:
             left = _BLOCK_BYTES if end is None else end - stream.tell()
             return bytes(
                 stream.read(min(left, _BLOCK_BYTES if self.on_network else _GATHERED_BYTES))
@@ -157,7 +157,7 @@ class _Streaming(Service):
         return Body(
             start,
             entry,
-            lambda patience: self._run(gather(), patience),
+            lambda timeout: self._run(gather(), timeout),
             lambda: self._fs.loop.call_soon_threadsafe(close),
         )
 
@@ -204,23 +204,23 @@ class _Http(_Streaming):
         )
         return response, is_decoded
 
-    def open(self, path: str, start: int, end: int | None, patience: float) -> Body:
+    def open(self, path: str, start: int, end: int | None, timeout: float) -> Body:
         wanted = _range(start, end) if start or end is not None else None
-        response, is_decoded = self._run(self._request("GET", path, wanted), patience)
+        response, is_decoded = self._run(self._request("GET", path, wanted), timeout)
         if is_decoded and response.status == 206:  # That is a range of other bytes than the file's.
             self._fs.loop.call_soon_threadsafe(response.close)
-            return self.open(path, 0, None, patience)
+            return self.open(path, 0, None, timeout)
         start, entry = _extent(response.status, response.headers, start)
         return self._body(
             start, Entry(None) if is_decoded else entry, response.content.read, response.close
         )
 
-    def stat(self, path: str, patience: float) -> Entry:
+    def stat(self, path: str, timeout: float) -> Entry:
         """A URL that is signed for GET refuses HEAD. Where no size is stated, the bytes are counted."""
         import aiohttp
 
         try:
-            response, is_decoded = self._run(self._request("HEAD", path, None), patience)
+            response, is_decoded = self._run(self._request("HEAD", path, None), timeout)
             entry = _extent(response.status, response.headers, 0)[1]
             if entry.size and not is_decoded:
                 return entry
@@ -228,13 +228,13 @@ class _Http(_Streaming):
             if error.status not in (400, 401, 403, 404, 405, 501):
                 raise
         try:
-            body = self.open(path, 0, 1, patience)
+            body = self.open(path, 0, 1, timeout)
         except aiohttp.ClientResponseError as error:
             if error.status != 416:
                 raise
             return Entry(0)
         body.close()
-        return self._counted(path, patience) if body.entry.size is None else body.entry
+        return self._counted(path, timeout) if body.entry.size is None else body.entry
 
 
 class _S3(_Streaming):
@@ -244,13 +244,13 @@ class _S3(_Streaming):
         super().__init__(system, config_kwargs=own | (system.options.get("config_kwargs") or {}))
         self._fs.retries = 1
 
-    def open(self, path: str, start: int, end: int | None, patience: float) -> Body:
+    def open(self, path: str, start: int, end: int | None, timeout: float) -> Body:
         fs = self._fs
         bucket, key, version = fs.split_path(path)
         request = {"Bucket": bucket, "Key": key, **fs.req_kw}
         request |= {"VersionId": version} if version else {}
         request |= {"Range": _range(start, end)} if start or end is not None else {}
-        answer = self._run(fs._call_s3("get_object", **request), patience)
+        answer = self._run(fs._call_s3("get_object", **request), timeout)
         details = answer["ResponseMetadata"]
         start, entry = _extent(details["HTTPStatusCode"], details["HTTPHeaders"], start)
         return self._body(start, entry, answer["Body"].read, answer["Body"].close)

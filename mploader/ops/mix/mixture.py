@@ -222,7 +222,7 @@ class StreamMix(Mix, Stream):
         """Each lane has all of a user's choices, but weighted draws of its own."""
         if isinstance(self.input, WeightedChoices):
             return context._replace(pass_key=context.of_lane(context.pass_key))
-        return context.in_lane(ONLY_LANE, context.sparing)
+        return context.in_lane(ONLY_LANE, context.ramps_up)
 
     def _ready(self, choices: Indices, start: int, readers: list[Reader]) -> tuple[Indices, int]:
         """The choices from `start` that give an element without a wait, and where they stop."""

@@ -13,7 +13,7 @@ from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.errors import Error
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
 from mploader.graph.chunk import EMPTY, merge
-from mploader.graph.chunk_sizing import sparing_size
+from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.cursor import Pause, only
 from mploader.graph.failure import Severity
 from mploader.graph.kernel import Chain, Delegating, Kernel, Transformed
@@ -55,7 +55,7 @@ class WholeLane(Kernel):
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         number = yield from reader.read(1)
-        context = context.in_lane(Lane(int(number.origins[0]), self.count), sparing=True)
+        context = context.in_lane(Lane(int(number.origins[0]), self.count), ramps_up=True)
         with context.read(self.body, inner) as body:
             while chunk := (yield from body.read()):
                 yield chunk.at(positions.listed(positions.fixed(0), chunk.positions))
@@ -165,7 +165,7 @@ class _Turns:
             * self._context.execution.limits.chunk_bytes
             // max(1, self._element_bytes)
         )
-        wanted = min(sparing_size(self._sent, least), 2 * lanes * self._most_at_once, room)
+        wanted = min(ramped_size(self._sent, least), 2 * lanes * self._most_at_once, room)
         return max(least, wanted) * self._node.count // lanes
 
     def _ask_ahead(self, horizon: int, workers: int) -> bool:

@@ -114,7 +114,7 @@ class Delivery:
             self._feed.close()
             raise
         if (failure := ready.failure) is not None:
-            if failure.severity is Severity.PASSING:
+            if failure.severity is Severity.TRANSIENT:
                 self._feed.close()  # So the next call opens another, at the same element.
             elif failure.fatal:
                 self._ending = failure.exception

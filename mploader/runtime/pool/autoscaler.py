@@ -20,7 +20,7 @@ _BUDGET_PER_WORKER = 128 << 20
 _FIRST_WORKERS = 4
 _MOST_WAITING_WORKERS = 64
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.4, 5.0
-_PATIENCE_SECONDS = 3.0
+_IDLE_SECONDS = 3.0
 _RETRY_SECONDS = 30.0
 
 
@@ -92,7 +92,7 @@ class Autoscaler:
                 count, min(wanted, affordable, most, ceiling if now < until else most)
             )
             self._trial = (count, rates.elements) if self.workers > count else None
-        elif now > self._needed_at + _PATIENCE_SECONDS:
+        elif now > self._needed_at + _IDLE_SECONDS:
             self.workers, self._needed_at = max(1, count // 2, math.ceil(rates.occupied / 0.7)), now
         return self.workers
 

@@ -91,10 +91,10 @@ class Supervisor:
         """Handles what the workers have to say, after waiting a moment for it if told to."""
         scheduler, counters = self._scheduler, self._counters
         watching = scheduler.has_work or self._changed
-        patience = self._watchdog.interval if watching else 5 * WATCH_SECONDS
+        timeout = self._watchdog.interval if watching else 5 * WATCH_SECONDS
         idle = [worker.index for worker in scheduler.workers.values() if not worker.turns]
         began = time.monotonic()
-        events = self._pool.wait(patience if wait else 0)
+        events = self._pool.wait(timeout if wait else 0)
         now = time.monotonic()
         scheduler.elapse(now - began)
         counters.note_occupied(len(scheduler.workers) - len(idle), now - self._listened)

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from mploader.checkpoint.fingerprint import check_evidence
+from mploader.checkpoint.fingerprint import check_content_hashes
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
@@ -32,13 +32,13 @@ class BlockShare(NamedTuple):
     step: int = 1
 
 
-class RowDealer:
+class RowSharder:
     """Picks a lane's rows out of a block that it shares, as they go by."""
 
     def __init__(self, skip: int, step: int) -> None:
         self._skip, self.step = skip, step
 
-    def deal(self, count: int) -> slice:
+    def own_rows(self, count: int) -> slice:
         """Its own among the next `count`."""
         own = slice(self._skip, count, self.step)
         self._skip = (self._skip - count) % self.step
@@ -55,9 +55,9 @@ def is_block_position(position: Position) -> bool:
 
 
 class BlockReader(FileSource, Kernel):
-    """Its inner position is a place in the block, and the size and evidence of its file.
+    """Its inner position is a place in the block, and the size and content hash of its file.
 
-    Those guard the file in use, wherever the source stands. Format 1 has no evidence. In a block
+    Those guard the file in use, wherever the source stands. Format 1 has no content hash. In a block
     that lanes share, the number of rows before this lane's next comes last.
     """
 
@@ -107,7 +107,7 @@ class BlockReader(FileSource, Kernel):
                 self.prefetch(*place, None, context)
 
     def read_block(
-        self, index: int, block: int, place: int | None, dealer: RowDealer, context: Context
+        self, index: int, block: int, place: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
         """The elements of one block of file `index`. Their positions are places in the block."""
         raise NotImplementedError
@@ -168,19 +168,19 @@ class BlockReader(FileSource, Kernel):
         sample = self.sample_of([file])
         fresh: list[Any] = [None, file.size, sample, share.skip]
         saved: list[Any] = inner or []
-        place, size, evidence, skip = saved + fresh[len(saved) :]
+        place, size, content_hash, skip = saved + fresh[len(saved) :]
         try:
             if size != file.size:
                 raise CheckpointError(
                     f"{file} had {size:,} bytes when the state was saved, and now has {file.size:,}"
                 )
-            check_evidence([sample], [evidence])
+            check_content_hashes([sample], [content_hash])
         except CheckpointError as error:
             yield Chunk.of_misfit(str(error))
             return
         guards = [positions.fixed(size), positions.fixed(sample)]
         guards += [partial(_rows_to_skip, share.step)] if share.step > 1 else []
-        dealer = RowDealer(skip % share.step, share.step)
-        with Reader(self.read_block(index, block, place, dealer, context)) as rows:
+        sharder = RowSharder(skip % share.step, share.step)
+        with Reader(self.read_block(index, block, place, sharder, context)) as rows:
             while chunk := (yield from rows.read()):
                 yield chunk.at(positions.listed(chunk.positions, *guards))

@@ -17,7 +17,7 @@ from mploader.graph import Context, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.origins import Place
 from mploader.io.compression import compression_hint
-from mploader.io.damage import Damage, may_pass, severity_of, source_error, source_failure
+from mploader.io.damage import Damage, is_transient, severity_of, source_error, source_failure
 from mploader.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab, are_sound
@@ -227,7 +227,7 @@ class FileReader:
         except Exception as error:
             record = error
         cause, offset = record.error if isinstance(record, Broken) else record, int(raw.starts[row])
-        if may_pass(cause):
+        if is_transient(cause):
             return source_failure(self.file, cause)
         name = (
             self.name_record(offset)

@@ -10,7 +10,7 @@ from mploader.io.files import File
 from mploader.io.remote.downloads import ByteRange
 from mploader.order.record_ids import record_ids
 from mploader.sources.file_source import FileSource
-from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
+from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
 
@@ -93,7 +93,7 @@ class RecordStream(BlockReader, RecordSource):
         return size - block * BLOCK_BYTES if last else BLOCK_BYTES, 1.0
 
     def read_block(
-        self, index: int, block: int, offset: int | None, dealer: RowDealer, context: Context
+        self, index: int, block: int, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
         reader = recent.metadata.get(context.op(self), index, lambda: self.file_reader(index))
         stop = NO_STOP if block == self.counts[index] - 1 else (block + 1) * BLOCK_BYTES
@@ -103,8 +103,8 @@ class RecordStream(BlockReader, RecordSource):
             if raw.records and type(raw.records[-1]) is Remark:
                 context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")
                 raw = raw.select(slice(-1))
-            if dealer.step > 1 and raw.records and type(raw.records[0]) is not Broken:
-                raw = raw.select(dealer.deal(len(raw.starts)))
+            if sharder.step > 1 and raw.records and type(raw.records[0]) is not Broken:
+                raw = raw.select(sharder.own_rows(len(raw.starts)))
             if not raw.records:
                 yield Pause.BUSY
                 continue

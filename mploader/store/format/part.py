@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from mploader.io.damage import Damage, may_pass
+from mploader.io.damage import Damage, is_transient
 from mploader.io.files import File
 from mploader.store.format.encode import Encoded, Form
 from mploader.store.format.folder import sealed, unsealed
@@ -93,7 +93,7 @@ def read_description(file: File) -> Part:
             last = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)
             return _parsed(last.custom_metadata[_KEY])
         except (pyarrow.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
-            if may_pass(error):
+            if is_transient(error):
                 raise
             raise Damage(f"it is damaged or cut off ({error})") from None
 

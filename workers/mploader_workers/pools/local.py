@@ -169,10 +169,10 @@ class LocalPool:
             self._template = None
             status = template.close(gently=False)
             for number in list(self._workers):
-                self._remove_dead(number, status, "", events, blameless=True)
+                self._remove_dead(number, status, "", events, was_idle=True)
 
     def _remove_dead(
-        self, number: int, status: int, stack: str, events: list[Event], blameless: bool = False
+        self, number: int, status: int, stack: str, events: list[Event], was_idle: bool = False
     ) -> None:
         self._read_worker(number, events)
         worker = self._workers.pop(number)
@@ -182,7 +182,7 @@ class LocalPool:
         if status == -signal.SIGKILL:
             before, self._oom_kills = self._oom_kills, system.oom_kills()
             starved = self._oom_kills > before
-        heartbeat = bytes(HEARTBEAT_BYTES) if blameless else worker.heartbeat.tobytes()
+        heartbeat = bytes(HEARTBEAT_BYTES) if was_idle else worker.heartbeat.tobytes()
         events.append(Died(number, status, heartbeat, stack, worker.error, starved))
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mploader.graph.failure import preview
 from mploader.io.byte_stream import ByteStream
-from mploader.io.damage import Damage, may_pass
+from mploader.io.damage import Damage, is_transient
 from mploader.io.files import File
 from mploader.sources.formats.column_names import column_indices, normal
 from mploader.sources.formats.csv.header import Header, find_header, split_row
@@ -128,12 +128,17 @@ class Csv(Lines):
             parser = PlainParser(header, fields, self.decimal, encoding, repeated is not None)
         padding = f" \t\r\n{dialect.delimiter}".encode()
         return Decoder(
-            decode, lambda row: row.strip(padding), padding, first, partial(_doubt, header), parser
+            decode,
+            lambda row: row.strip(padding),
+            padding,
+            first,
+            partial(_ambiguity, header),
+            parser,
         )
 
     def _fields(self, file: File, header: Header) -> list[Field]:
         columns = self._all_columns(header) if self.columns is None else self.columns
-        advice = f"; {header.doubt}" if header.doubt else ""
+        advice = f"; {header.ambiguity}" if header.ambiguity else ""
         places = column_indices(header.names, columns, advice)
         return [
             Field(name, place, kind)
@@ -144,7 +149,7 @@ class Csv(Lines):
         try:
             model = self._header(self.model)[0].names
         except Exception as error:
-            if may_pass(error):
+            if is_transient(error):
                 raise
             model = header.names  # That file reports its own trouble.
         is_alike = sorted(map(normal, model)) == sorted(map(normal, header.names))
@@ -160,11 +165,11 @@ def arrow_reader(columns: Mapping[str, Any] | None) -> Any:
     return importlib.import_module("pyarrow.csv").read_csv
 
 
-def _doubt(header: Header, rows: Sequence[bytes]) -> str | None:
+def _ambiguity(header: Header, rows: Sequence[bytes]) -> str | None:
     """A quote that means nothing takes in all lines up to the next one, and that is sound CSV too."""
     delimiter, count = header.dialect.delimiter.encode(), len(header.names) - 1
-    if header.doubt or not count or (isinstance(rows, Slab) and not rows.may_hold(b'"')):
-        return header.doubt
+    if header.ambiguity or not count or (isinstance(rows, Slab) and not rows.may_hold(b'"')):
+        return header.ambiguity
     for row in rows:
         lines = row.splitlines()
         if len(lines) > 1 and all(line.count(delimiter) == count for line in lines):

@@ -46,7 +46,7 @@ class Header(NamedTuple):
     dialect: Dialect
     lines: int
     """How many lines come before the rows."""
-    doubt: str | None = None
+    ambiguity: str | None = None
     """Why it may have been misread."""
 
 
@@ -139,8 +139,10 @@ def find_header(
         return header
     reading = _best(readings, 0)
     header = reading.header(0)
-    doubt = _doubt_of_title(reading, readings)
-    return header._replace(doubt=doubt or (NO_HEADER if looks_like_values(header.names) else None))
+    ambiguity = _ambiguity_of_title(reading, readings)
+    return header._replace(
+        ambiguity=ambiguity or (NO_HEADER if looks_like_values(header.names) else None)
+    )
 
 
 def looks_like_values(names: Sequence[str]) -> bool:
@@ -182,7 +184,7 @@ def _best(readings: list[_Reading], row: int) -> _Reading:
     return best
 
 
-def _doubt_of_title(chosen: _Reading, readings: list[_Reading]) -> str | None:
+def _ambiguity_of_title(chosen: _Reading, readings: list[_Reading]) -> str | None:
     """Without names to look for, a title cannot be told for sure from the header of a broken file."""
     width = len(chosen.header(0).names)
     if width > 1 and chosen.agreement(0) > 0.5 and width == len(chosen.rows[0]):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.checkpoint.file_hashes import Address, FileSample
-from mploader.checkpoint.fingerprint import HasEvidence
+from mploader.checkpoint.file_hashes import Address, FileHashes
+from mploader.checkpoint.fingerprint import HasContentHash
 from mploader.data.columns.types import PYTHON, Array, Dense
 from mploader.data.elements.spec import INT64, OBJECT, Spec
 from mploader.functions.calls import call_each
@@ -54,7 +54,7 @@ def from_image_folder(
     )
 
 
-class ImageFolder(IndexedSource, HasEvidence):
+class ImageFolder(IndexedSource, HasContentHash):
     kind = "from_image_folder"
     shown = ("files",)
 
@@ -83,8 +83,8 @@ class ImageFolder(IndexedSource, HasEvidence):
     def _address(self, index: int) -> Address:
         return self.systems[self.owners[index]], self.paths[index]
 
-    def evidence(self, brief: bool) -> FileSample:
-        return FileSample.of(self.paths, self._address, self.listing, brief)
+    def content_hash(self, brief: bool) -> FileHashes:
+        return FileHashes.of(self.paths, self._address, self.listing, brief)
 
     def spec(self, of: SpecOf) -> Any:
         return {

@@ -16,7 +16,7 @@ from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
 from mploader.graph.node import UNKNOWN, HasSchema, Node
 from mploader.graph.origins import Place
-from mploader.io.damage import Damage, may_pass, require, source_failure
+from mploader.io.damage import Damage, is_transient, require, source_failure
 from mploader.io.recent import Recent
 from mploader.io.remote.file_system import Options
 from mploader.order.record_ids import record_ids
@@ -33,7 +33,7 @@ from mploader.sources.formats.parquet.survey import (
     selections_of,
     survey_files,
 )
-from mploader.sources.records.blocks import BlockReader, RowDealer, over_blocks
+from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
 
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""
@@ -99,7 +99,7 @@ class Parquet(BlockReader, HasSchema):
         return nbytes, max(1, nbytes) / max(1, rows)
 
     def read_block(
-        self, index: int, block: int, place: int | None, dealer: RowDealer, context: Context
+        self, index: int, block: int, place: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
         footer, file = self.footers[index], self.file_list[index]
         size, _, is_ruled_out = self._group(index, block)
@@ -128,7 +128,7 @@ class Parquet(BlockReader, HasSchema):
                     continue
                 row, rows = start, np.arange(max(0, wanted - start), len(column))
                 rows = rows if mask is None else rows[mask[rows]]
-                rows, chunk = rows[dealer.deal(len(rows))], chunk_of(column)
+                rows, chunk = rows[sharder.own_rows(len(rows))], chunk_of(column)
                 row += len(column)
                 yield chunk if len(rows) == len(chunk) else chunk.take(rows)
         except Exception as error:
@@ -167,7 +167,7 @@ class Parquet(BlockReader, HasSchema):
                     start += batch.num_rows
                 return
             except Exception as error:
-                if size == least or may_pass(error):
+                if size == least or is_transient(error):
                     raise
                 wanted = max(wanted, start)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.errors import SourceError
-from mploader.io.damage import Damage, may_pass, reaching
+from mploader.io.damage import Damage, is_transient, reaching
 from mploader.io.files import File
 from mploader.io.globbing import find, patterns_of
 from mploader.io.remote import fetching
@@ -44,7 +44,7 @@ def _found(pattern: str, options: Options) -> list[File]:
     try:
         files = find(pattern, options, "infer")
     except SourceError as error:
-        if not may_pass(error):
+        if not is_transient(error):
             with suppress(SourceError):
                 return list(find(f"{pattern}.bin", options, "infer"))
         raise
