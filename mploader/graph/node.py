@@ -167,7 +167,7 @@ class Stream(Node):
         raise NotImplementedError
 
     def position_shape(self, position: Position) -> Any:
-        """The shape that a saved `position` must have; see `saving/position_shapes.py`."""
+        """The shape that a saved `position` must have; see `checkpoint/position_shapes.py`."""
         return self.input
 
 

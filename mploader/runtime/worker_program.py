@@ -34,7 +34,7 @@ from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized
 
 if TYPE_CHECKING:
-    from mploader.runtime.pool.module_variables import Variable
+    from mploader.runtime.module_variables import Variable
 
 TRANSPORT = "(sending results)"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from mploader.graph.node import Identity, Node, walk
 from mploader.graph.numbering import Ops
-from mploader.runtime.pool.module_variables import ModuleVariables
+from mploader.runtime.module_variables import ModuleVariables
 from mploader.runtime.pool.starting import Settings
 from mploader.runtime.worker_program import Program
 from mploader.store.cache_keys import cache_keys
