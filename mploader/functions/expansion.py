@@ -29,7 +29,7 @@ from mploader.graph.failure import Failure, Severity
 from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.kernel import Kernel, Transformed, expanded
 from mploader.graph.node import Node, Pipeline, Traits, has_lanes
-from mploader.graph.origins import has_place
+from mploader.graph.origins import has_location
 from mploader.graph.positions import Position
 
 
@@ -126,7 +126,7 @@ class Expansion(Kernel):
             return self._misfit(str(error))
         with context.inside(self, node, int(chunk.keys[row])).read(node, start) as reader:
             while piece := (yield from reader.read()):
-                origins = np.where(has_place(piece.origins), piece.origins, chunk.origins[row])
+                origins = np.where(has_location(piece.origins), piece.origins, chunk.origins[row])
                 located = positions.listed(outer, partial(identity.wrap, piece.positions))
                 yield Chunk(piece.column, piece.keys, origins, located, piece.failed)
         return None

@@ -26,7 +26,7 @@ from mploader.graph.node import (
 )
 from mploader.graph.numbering import Op, Ops, number_ops
 from mploader.graph.op_timing import OpClock, TimedCursor
-from mploader.graph.origins import Place, Places, origins_in, remember_places
+from mploader.graph.origins import Location, Locations, origins_in, remember_locations
 from mploader.graph.overlap import StartedCalls, overlapped
 from mploader.graph.positions import Position
 from mploader.order import hashing
@@ -80,7 +80,7 @@ class Execution:
     copies_objects: bool = True
     """If not, the consumer gets the very objects that the user's code has returned."""
     in_worker: bool = False
-    unsent_places: Places = field(default_factory=dict)
+    unsent_locations: Locations = field(default_factory=dict)
     """In a worker: those that the coordinator may not know yet."""
 
     def take_notices(self) -> list[Notice]:
@@ -150,15 +150,15 @@ class Context(NamedTuple):
         timer = self.op(node).timer
         return timer.payer is not timer
 
-    def origins_in(self, place: Place, numbers: Indices) -> Indices:
-        origins, places = origins_in(place, numbers)
-        self.note_places(places)
+    def origins_in(self, location: Location, numbers: Indices) -> Indices:
+        origins, locations = origins_in(location, numbers)
+        self.note_locations(locations)
         return origins
 
-    def note_places(self, places: Places) -> None:
-        remember_places(places)
+    def note_locations(self, locations: Locations) -> None:
+        remember_locations(locations)
         if self.execution.in_worker:
-            self.execution.unsent_places.update(places)
+            self.execution.unsent_locations.update(locations)
 
     def op(self, node: Node) -> Op:
         return self.ops[node.identity]

@@ -27,7 +27,7 @@ from mploader.graph.lane import Lane
 from mploader.graph.node import MAX_LENGTH, Identity, Node, indices_of, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
-from mploader.graph.origins import Places, locate, places_of, remember_places
+from mploader.graph.origins import Locations, locate, locations_of, remember_locations
 from mploader.io.remote.access import Access
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
@@ -62,7 +62,7 @@ class Split(NamedTuple):
     turn_seconds: float
     single_turns: int = 0
     """For how many turns to reply after every element."""
-    places: Places | None = None
+    locations: Locations | None = None
 
     def payload(self, allocate: Allocate) -> tuple[Any, ...]:
         """A plain tuple, since those pickle several times faster."""
@@ -70,7 +70,7 @@ class Split(NamedTuple):
             return tuple(self)
         rest = self.chunk.slice(self.start, self.stop).at(positions.counted(self.start))
         return tuple(
-            self._replace(chunk=for_transport(rest, allocate), places=places_of(rest.origins))
+            self._replace(chunk=for_transport(rest, allocate), locations=locations_of(rest.origins))
         )
 
 
@@ -82,7 +82,7 @@ class Reply(NamedTuple):
     stopped: bool
     op_totals: list[SentTotals]
     notices: list[Notice]
-    places: Places
+    locations: Locations
     traffic: dict[str, int]
 
     @property
@@ -150,8 +150,8 @@ class OpenSplit:
         self._program = program
         self._task = task
         self._opening: Serialized | None = opening
-        self._places: Places = {}
-        self._execution = Execution(program.clock, in_worker=True, unsent_places=self._places)
+        self._locations: Locations = {}
+        self._execution = Execution(program.clock, in_worker=True, unsent_locations=self._locations)
         self._chain = Chain()
         self._cursor: Cursor | None = None
         self._top: Node | None = None
@@ -168,7 +168,7 @@ class OpenSplit:
         program = self._program
         self._execution.limits = Limits(split.chunk_bytes, split.turn_seconds)
         self._single_turns = split.single_turns
-        remember_places(split.places or {})
+        remember_locations(split.locations or {})
         context = Context(
             split.seed, split.pass_key, split.branch, program.ops, self._execution, lane=split.lane
         )
@@ -203,10 +203,10 @@ class OpenSplit:
             stopped,
             program.take_op_totals(),
             self._execution.take_notices(),
-            dict(self._places),
+            dict(self._locations),
             program.access.take_traffic(),
         )
-        self._places.clear()
+        self._locations.clear()
         try:
             send(lambda allocate: (for_transport(chunk, allocate), *rest))
         except Exception as error:
@@ -233,7 +233,7 @@ class OpenSplit:
                 or size >= limits.chunk_bytes
                 or self._made >= enough
                 or perf_counter() > deadline
-                or (limits.one_at_a_time and (chunks or self._places))
+                or (limits.one_at_a_time and (chunks or self._locations))
             ):
                 # Finding the end now spares the coordinator a turn that would bring nothing.
                 return self._stop is not None and bool(chunks) and chunks[-1].end()() >= self._stop

@@ -12,7 +12,7 @@ from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Traits
-from mploader.graph.origins import Place
+from mploader.graph.origins import Location
 from mploader.io.damage import is_transient, source_failure
 from mploader.io.files import File, fingerprint
 from mploader.io.remote.access import REQUESTS_AT_ONCE
@@ -103,7 +103,7 @@ class RowFiles(FileSource, Indexed):
             here = np.flatnonzero(owners == index)
             rows, origins = request.indices[here] - self._firsts[index], request.indices[here]
             if context.is_inner(self):
-                origins = context.origins_in(Place(str(self.file_list[index]), "row"), rows + 1)
+                origins = context.origins_in(Location(str(self.file_list[index]), "row"), rows + 1)
             column, failed = self.rows_of(index, rows, context)
             parts.append(Chunk(column, keys[here], origins, failed=failed))
         return merge(parts, owners)

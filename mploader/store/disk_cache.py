@@ -16,7 +16,7 @@ from mploader.data.elements.structure import Layout
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Position
 from mploader.graph.chunk import EMPTY
-from mploader.graph.origins import Place, places_of
+from mploader.graph.origins import Location, locations_of
 from mploader.io.damage import Damage, require
 from mploader.io.files import File
 from mploader.store.cache_keys import Guard, KeyedCache
@@ -99,9 +99,9 @@ class _Files:
                 self._parts[index:], self.complete, self._has_offered = [], False, True
                 return EMPTY
             self._reader = PartReader(file, part, self._classes, may_map=False)
-            places = part.extra["places"]
-            self._context.note_places(
-                {key: Place(name, unit, None, base) for key, name, unit, base in places}
+            locations = part.extra["places"]
+            self._context.note_locations(
+                {key: Location(name, unit, None, base) for key, name, unit, base in locations}
             )
         row, step = start - part.extra["first"], part.rows_per_batch
         stop = min(part.count, (row // step + max(1, self._context.chunk_bytes >> 18)) * step)
@@ -191,8 +191,8 @@ def _content(chunk: Chunk) -> tuple[Column, dict[str, Any]]:
         Rows([as_json(chunk.positions(row, after)) for row in range(len(chunk))])
         for after in (False, True)
     ]
-    places = [[key, p.file, p.unit, p.base] for key, p in places_of(chunk.origins).items()]
-    return Record(_ROW, [chunk.column, *numbers, *located], len(chunk)), {"places": places}
+    locations = [[key, p.file, p.unit, p.base] for key, p in locations_of(chunk.origins).items()]
+    return Record(_ROW, [chunk.column, *numbers, *located], len(chunk)), {"places": locations}
 
 
 def _position(befores: Column, afters: Column, row: int, after: bool) -> Position:

@@ -13,24 +13,24 @@ from mploader.graph.chunk import join
 from mploader.graph.cursor import only
 from mploader.graph.kernel import Chain, Elementwise
 from mploader.graph.node import Traits, is_costly, rows_at_once
-from mploader.graph.origins import Places, places_of, remember_places
+from mploader.graph.origins import Locations, locations_of, remember_locations
 from mploader.ops.batch import Batch, batch_of
 
 
 class _Bundled:
     """The elements of one batch, before the maps that stood under it."""
 
-    __slots__ = ("chunk", "places")
+    __slots__ = ("chunk", "locations")
 
-    def __init__(self, chunk: Chunk, places: Places | None = None) -> None:
-        self.chunk, self.places = chunk, places or {}
+    def __init__(self, chunk: Chunk, locations: Locations | None = None) -> None:
+        self.chunk, self.locations = chunk, locations or {}
 
     def __sizeof__(self) -> int:
         return self.chunk.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         chunk = self.chunk.holding(own_objects(to_columns(self.chunk.column), only_repeated=True))
-        return _Bundled, (chunk, places_of(chunk.origins))
+        return _Bundled, (chunk, locations_of(chunk.origins))
 
 
 class Bundle(Batch):
@@ -81,7 +81,7 @@ class Unbundle(Elementwise):
         if not bundles:
             return chunk
         for bundle in bundles:
-            remember_places(bundle.places)
+            remember_locations(bundle.locations)
         source = only(join([bundle.chunk for bundle in bundles]))
         cursor = Chain().open(self.maps, source, context, [None] * len(self.maps))
         elements = join([item for item in cursor if isinstance(item, Chunk)])

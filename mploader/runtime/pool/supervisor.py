@@ -8,7 +8,7 @@ from mploader.errors import PicklingError
 from mploader.graph import Chunk, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.heartbeat import Heartbeat
-from mploader.graph.origins import remember_places
+from mploader.graph.origins import remember_locations
 from mploader.runtime.counters import Counters
 from mploader.runtime.pool import faults
 from mploader.runtime.pool.watchdog import WATCH_SECONDS, Watchdog
@@ -143,7 +143,7 @@ class Supervisor:
         except Exception as error:
             self._abort(task, _lost_in_transit("received from", error))
             return
-        remember_places(reply.places)
+        remember_locations(reply.locations)
         self._counters.replied(worker.index, event, reply, size)
         self._accept(task, reply, size, event.seconds)
 

@@ -15,7 +15,7 @@ from mploader.errors import FunctionError, SourceError
 from mploader.functions.draws import Reachable, watched
 from mploader.graph import Context, Failure
 from mploader.graph.failure import Severity
-from mploader.graph.origins import Place
+from mploader.graph.origins import Location
 from mploader.io.compression import compression_hint
 from mploader.io.damage import Damage, is_transient, severity_of, source_error, source_failure
 from mploader.io.files import File
@@ -170,11 +170,11 @@ class FileReader:
             f"byte {offset}" if isinstance(start, Exception) else f"{self.format.unit} {number + 1}"
         )
 
-    def place(self, counted: bool) -> Place:
+    def location(self, counted: bool) -> Location:
         """What the numbers of its records refer to, or else their offsets."""
         if counted:
-            return Place(str(self.file), self.format.unit)
-        return Place(
+            return Location(str(self.file), self.format.unit)
+        return Location(
             str(self.file), "byte", partial(_name_record, self.file, self.format.for_counting())
         )
 

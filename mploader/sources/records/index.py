@@ -150,7 +150,7 @@ class IndexedRecords(RecordSource, Indexed):
             column, failed = reader.decode(raw, context, together=len(rows) >= _WORTH_ONE_CALL)
             origins = numbers[rows]
             if context.is_inner(self):
-                origins = context.origins_in(reader.place(counted=False), starts[rows])
+                origins = context.origins_in(reader.location(counted=False), starts[rows])
             parts.append(Chunk(column, keys[rows], origins, failed=failed))
         return merge(parts, owners)
 

@@ -110,7 +110,7 @@ class RecordStream(BlockReader, RecordSource):
                 continue
             starts, counted = raw.starts, raw.numbers is not None
             origins = context.origins_in(
-                reader.place(counted), starts if raw.numbers is None else raw.numbers
+                reader.location(counted), starts if raw.numbers is None else raw.numbers
             )
             yield Pause.BUSY  # A chance to send the file's name, before a record can cause a crash.
             column, failed = reader.decode(raw, context)

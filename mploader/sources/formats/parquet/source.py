@@ -15,7 +15,7 @@ from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
 from mploader.graph.node import UNKNOWN, HasSchema, Node
-from mploader.graph.origins import Place
+from mploader.graph.origins import Location
 from mploader.io.damage import Damage, is_transient, require, source_failure
 from mploader.io.recent import Recent
 from mploader.io.remote.file_system import Options
@@ -111,7 +111,7 @@ class Parquet(BlockReader, HasSchema):
             keys = Request(record_ids(index, numbers), context.pass_key).keys(context)
             origins = numbers + self._rows_before[index]
             if context.is_inner(self):
-                origins = context.origins_in(Place(str(file), "row"), numbers + 1)
+                origins = context.origins_in(Location(str(file), "row"), numbers + 1)
             return Chunk(column, keys, origins, positions.counted(row), failed)
 
         if wanted >= size or is_ruled_out:
