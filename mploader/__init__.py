@@ -20,7 +20,8 @@ from mploader.errors import (
 if TYPE_CHECKING:
     from mploader.checkpoint.lane_states import merge_states
     from mploader.data.elements.ragged import Ragged
-    from mploader.dataset.transformations import AUTOTUNE, Dataset, sleep
+    from mploader.dataset.dataset import Dataset, sleep
+    from mploader.dataset.transformations import AUTOTUNE
     from mploader.loader import Loader
     from mploader.sources.formats.example.parse import parse_example
     from mploader.sources.formats.example.schema import Feature
@@ -52,12 +53,15 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AUTOTUNE": "dataset.transformations",
+    "Dataset": "dataset.dataset",
     "Feature": "sources.formats.example.schema",
     "Loader": "loader",
     "Ragged": "data.elements.ragged",
     "connect": "tools.sharing.client",
     "merge_states": "checkpoint.lane_states",
     "parse_example": "sources.formats.example.parse",
+    "sleep": "dataset.dataset",
 }
 
 
@@ -67,7 +71,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"mploader.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'mploader' has no attribute {name!r}")
-    return getattr(import_module(f"mploader.{_HOMES.get(name, 'dataset.transformations')}"), name)
+    return getattr(import_module(f"mploader.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

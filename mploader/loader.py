@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from mploader import arguments
-from mploader.dataset.transformations import Dataset
+from mploader.dataset.dataset import Dataset
 from mploader.distributed.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph.node import Node

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.dataset.transformations import Dataset
+from mploader.dataset.dataset import Dataset
 
 _VOCABULARY = 50_000
 _MASK = 1

@@ -22,7 +22,7 @@ from mploader.cli.output import json_output, show
 from mploader.cli.profile import profile as run_profile
 from mploader.cli.progress import progress_bar
 from mploader.cli.top import watch
-from mploader.dataset.storing import COMPRESSIONS, ON_CHANGE
+from mploader.dataset.dataset import COMPRESSIONS, ON_CHANGE
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
 from mploader.loader import Loader, root_of, session_of

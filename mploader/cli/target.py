@@ -13,7 +13,7 @@ from typing import Any
 import click
 import cloudpickle
 
-from mploader.dataset.transformations import Dataset
+from mploader.dataset.dataset import Dataset
 from mploader.io.damage import reaching
 from mploader.io.globbing import files_under
 from mploader.loader import Loader, as_first_rank, settle_rank

@@ -14,7 +14,7 @@ import torch
 import transformers
 from transformers.trainer_utils import has_length
 
-from mploader.dataset.transformations import Dataset
+from mploader.dataset.dataset import Dataset
 from mploader.errors import CheckpointError
 from mploader.graph.node import has_lanes
 from mploader.hf.prepared import PreparedLoader, is_uneven, rows_in

@@ -13,7 +13,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 from mploader import Dataset
-from mploader.dataset.storing import COMPRESSIONS
+from mploader.dataset.dataset import COMPRESSIONS
 from support import exact
 from support.stored import everything
 

@@ -1,0 +1,183 @@
+"""The class `Dataset`, with the methods that run or describe one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from mploader import arguments
+from mploader.dataset.constructors import Constructors
+from mploader.dataset.tfdata_advice import TfDataAdvice
+from mploader.dataset.transformations import Function
+from mploader.graph.node import INFINITE, MAX_LENGTH, Node, is_endless, walk
+from mploader.io.remote.file_system import Options
+from mploader.plan.explain import explain
+from mploader.plan.lane_sharding import check_after_lanes
+from mploader.plan.outline import outline_html
+from mploader.plan.record_indexing import known_length, length_of, with_record_indexes
+from mploader.runtime.delivery import inline
+from mploader.store.format.folder import Folder
+from mploader.terminal import printable
+
+COMPRESSIONS = ("zstd", "lz4")
+ON_CHANGE = ("refuse", "continue")
+
+
+class Dataset(Constructors, TfDataAdvice):
+    """An immutable description of a sequence of elements.
+
+    Iterating it runs it in this process. A `Loader` runs it on workers, with the same result.
+    Every op takes a `name` for errors and profiles. `num_parallel_calls` and `deterministic` are
+    accepted where tf.data has them, and have no effect.
+
+    >>> for batch in Dataset.range(5).map(lambda x: x * x).batch(3):
+    ...     print(batch)
+    [0 1 4]
+    [ 9 16]
+    """
+
+    def __init__(self, node: Node) -> None:
+        if isinstance(node, Node):
+            check_after_lanes(node)
+        super().__init__(node)
+
+    def save(
+        self,
+        path: Any,
+        *,
+        workers: int | str | None = None,
+        backend: str = "local",
+        compression: str | None = None,
+        storage_options: Options = None,
+        on_change: str = "refuse",
+    ) -> None:
+        """Writes the elements of epoch 0 into a folder, as Arrow files and a manifest.
+
+        Called again after a kill, it goes on. If a function, an argument or the data has changed
+        meanwhile, it refuses, unless `on_change` is "continue". It never overwrites a finished store.
+        `workers` and `backend` are as for a `Loader`, and `compression` is "zstd" or "lz4".
+
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Dataset.from_source(["a", "bc"]).map(len).save(folder, workers=0)
+        ...     print(*Dataset.load(folder))
+        1 2
+        """
+        # Workers import this module, and have no use for the coordinator.
+        from mploader.runtime.pool.autoscaler import chosen_workers
+        from mploader.runtime.pool.starting import Settings
+        from mploader.store.save import save
+
+        if compression is not None:
+            compression = arguments.one_of("compression", compression, COMPRESSIONS)
+        settings = Settings(backend=arguments.one_of("backend", backend, ["local", "ray"]))
+        save(
+            self._node,
+            Folder.at(path, storage_options),
+            chosen_workers(workers),
+            settings,
+            compression,
+            arguments.one_of("on_change", on_change, ON_CHANGE),
+        )
+
+    def explain(self) -> str:
+        """Which ops a `Loader` runs in workers, where it cuts splits, and what it replicates.
+
+        >>> print(Dataset.range(100).filter(bool).batch(8).explain())
+                     -- splits: index ranges of range (100 in all)
+        workers      range  start=0, step=1, count=100
+        workers      filter(bool)
+                     -- back in order
+        coordinator  batch  size=8
+        """
+        return explain(self._node)
+
+    def reduce(self, initial_state: Any, reduce_func: Function, name: str | None = None) -> Any:
+        """The last state, where each element makes it `reduce_func(state, element)`.
+
+        >>> print(Dataset.range(5).reduce(0, lambda total, x: total + x))
+        10
+        """
+        fn = arguments.function("reduce_func", reduce_func)
+        if is_endless(self._node):
+            raise ValueError("reduce would never end, since the dataset is endless; use take first")
+        return functools.reduce(fn, self, initial_state)
+
+    def get_single_element(self, name: str | None = None) -> Any:
+        """The element of a dataset that has exactly one.
+
+        >>> Dataset.range(3).batch(3).get_single_element()
+        array([0, 1, 2])
+        """
+        if len(found := list(islice(self, 2))) != 1:
+            has = "more than one; use take(1) first" if found else "none"
+            raise ValueError(f"get_single_element needs one element, and the dataset has {has}")
+        return found[0]
+
+    def as_numpy_iterator(self) -> Iterator[Any]:
+        """`iter(self)`, since the elements are NumPy's already.
+
+        >>> print(*Dataset.range(2).as_numpy_iterator())
+        0 1
+        """
+        return iter(self)
+
+    @cached_property
+    def element_spec(self) -> Any:
+        """The elements' structure, with the `shape` and `dtype` of each leaf.
+
+        After a user's function it is that of the first element, which is made for the purpose.
+
+        >>> Dataset.range(9).batch(4).element_spec
+        Spec(shape=(None,), dtype=int64)
+        """
+        return inline.element_spec(self._node)
+
+    def cardinality(self) -> int:
+        """The number of elements: -1 if endless, -2 if that takes running the pipeline.
+
+        >>> Dataset.range(9).batch(4).cardinality()
+        3
+        """
+        return length_of(self._node)
+
+    def __len__(self) -> int:
+        return known_length(self._node)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        return inline.iterate(self._node)
+
+    def __getitem__(self, index: int) -> Any:
+        node = with_record_indexes(self._node)
+        if not node.indexed:
+            raise TypeError("this dataset is a stream, and has no indices; use skip and take")
+        count = MAX_LENGTH if node.cardinality == INFINITE else node.cardinality
+        index = arguments.integer("a dataset's index", index)
+        if not (0 if node.cardinality == INFINITE else -count) <= index < count:
+            raise IndexError(f"index {index} is out of range")
+        return inline.element_at(node, index % count)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
+        return self
+
+    def _repr_html_(self) -> str:
+        return outline_html(self._node)
+
+    def __repr__(self) -> str:
+        return f"<Dataset: {' > '.join(printable(node.label) for node in walk(self._node))}>"
+
+
+def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:
+    """`Dataset.sleep` as a transformation for `apply`.
+
+    >>> print(*Dataset.range(2).apply(sleep(1000)))
+    0 1
+    """
+    arguments.amount("microseconds", microseconds)
+    return lambda dataset: dataset.sleep(microseconds)
