@@ -92,7 +92,7 @@ class Reply(NamedTuple):
 
 def for_transport(chunk: Chunk, allocate: Allocate) -> Chunk:
     column = own_objects(to_columns(chunk.column), only_repeated=True)
-    return chunk.holding(column.placed(allocate), chunk.failed)
+    return chunk.holding(column.materialized(allocate), chunk.failed)
 
 
 class Program:

@@ -76,7 +76,7 @@ class _Prefix:
 
 
 def copied(chunk: Chunk) -> Chunk:
-    column = to_columns(chunk.column).take(np.arange(len(chunk))).placed(np.empty)
+    column = to_columns(chunk.column).take(np.arange(len(chunk))).materialized(np.empty)
     return Chunk(own_objects(column), chunk.keys.copy(), chunk.origins.copy(), chunk.positions)
 
 

@@ -24,7 +24,7 @@ def _as_torch_would(column: Column, gather: type = list) -> Column:
     """torch leaves text in whatever gathered it: a list, or a tuple if it came out of a tuple."""
     if isinstance(column, Dense) and (column.holds_tensors or tensors.torch_has(column.dtype)):
         batch = column.reshaped((1, *column.shape))
-        batch.form = column.form if column.holds_tensors else column.dtype.name
+        batch.row_type = column.row_type if column.holds_tensors else column.dtype.name
         return batch
     if isinstance(column, Record) and issubclass(column.layout.kind, (tuple, dict)):
         kind, keys = column.layout

@@ -139,7 +139,7 @@ class Fetch(Elementwise):
         waits = context.execution.copies_objects
         if self.batched and is_default(samples, self.collate_fn):
             is_fresh = not (waits and is_held(samples, []))
-            return as_default(samples) if is_fresh else as_default(samples).placed(np.empty)
+            return as_default(samples) if is_fresh else as_default(samples).materialized(np.empty)
         batch = [self.collate_fn(samples if self.batched else samples[0])]
         return Rows([detached(batch, (samples,))] if waits else batch)
 

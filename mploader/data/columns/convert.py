@@ -129,7 +129,7 @@ def _all_have_keys(items: list[Any], keys: tuple[Any, ...]) -> bool:
     return found == list(keys) * len(items) and _PLAIN_KEYS.issuperset(map(type, found))
 
 
-def _from_arrays(arrays: list[Array], form: str) -> Column | None:
+def _from_arrays(arrays: list[Array], row_type: str) -> Column | None:
     first = arrays[0]
     dtype = first.dtype
     if dtype.hasobject or [array.dtype for array in arrays].count(dtype) != len(arrays):
@@ -144,21 +144,21 @@ def _from_arrays(arrays: list[Array], form: str) -> Column | None:
             return None
         lengths = [] if even else list(map(len, arrays))
     if even:
-        return _joined(arrays, (len(arrays), *first.shape), form)
-    if form != ARRAYS:
+        return _joined(arrays, (len(arrays), *first.shape), row_type)
+    if row_type != ARRAYS:
         return None
     offsets = offsets_of(lengths)
     return RaggedColumn(_joined(arrays, (int(offsets[-1]), *first.shape[1:]), ARRAYS), offsets)
 
 
-def _joined(arrays: list[Array], shape: tuple[int, ...], form: str) -> Dense:
+def _joined(arrays: list[Array], shape: tuple[int, ...], row_type: str) -> Dense:
     dtype = arrays[0].dtype
     if math.prod(shape) * dtype.itemsize <= _SMALL_ROW_BYTES * len(arrays):
         # Twice as fast as np.concatenate. Doing it now frees the pieces while they are in cache.
         return Dense(
-            np.ndarray(shape, dtype, bytearray().join(map(np.ndarray.tobytes, arrays))), form
+            np.ndarray(shape, dtype, bytearray().join(map(np.ndarray.tobytes, arrays))), row_type
         )
-    return Dense.filled(shape, dtype, form, partial(_concatenate, arrays))
+    return Dense.filled(shape, dtype, row_type, partial(_concatenate, arrays))
 
 
 def _concatenate(arrays: list[Array], out: Array) -> None:
@@ -189,7 +189,7 @@ def concat(columns: Sequence[Column]) -> Column:
         alike: Sequence[Any] = columns
         if isinstance(first, Dense):
             shape = (count, *first.shape[1:])
-            return Dense.filled(shape, first.dtype, first.form, partial(_write_all, alike))
+            return Dense.filled(shape, first.dtype, first.row_type, partial(_write_all, alike))
         if isinstance(first, Record):
             fields = [concat(parts) for parts in zip(*(c.fields for c in alike), strict=True)]
             return Record(first.layout, fields, count)
@@ -202,7 +202,7 @@ def concat(columns: Sequence[Column]) -> Column:
 def kind_of(column: Column) -> object:
     """Equal for columns that can be joined level by level."""
     if isinstance(column, Dense):
-        return column.form, column.dtype, column.shape[1:]
+        return column.row_type, column.dtype, column.shape[1:]
     if isinstance(column, RaggedColumn):
         return RaggedColumn, column.as_arrays and kind_of(column.values)
     if isinstance(column, Record):

@@ -52,7 +52,7 @@ def _spare(column: Column) -> Column:
         return column.map(_spare, len(column))
     if isinstance(column, (TextColumn, Nullable)):
         return column
-    if isinstance(column, Dense) and column.form in (PYTHON, SCALARS):
+    if isinstance(column, Dense) and column.row_type in (PYTHON, SCALARS):
         return column
     if isinstance(column, Rows):
         kinds = set(map(type, column.items))
@@ -65,9 +65,9 @@ def _spare(column: Column) -> Column:
     if column.nbytes > _WORTH_A_SPARE_BYTES * len(column):
         raise NotPlain
     if isinstance(column, Dense) and not column.dtype.hasobject:
-        return Dense(column.array.copy(), column.form)
+        return Dense(column.array.copy(), column.row_type)
     if isinstance(column, RaggedColumn):
-        return RaggedColumn(Dense(column.dense.array.copy(), column.dense.form), column.offsets)
+        return RaggedColumn(Dense(column.dense.array.copy(), column.dense.row_type), column.offsets)
     return Rows([plain_copy(row, strict=True) for row in column.rows()])
 
 

@@ -20,7 +20,7 @@ Array = NDArray[Any]
 Indices = NDArray[np.int64]
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
-# What the rows of a Dense column are. Any other form is the name of a torch dtype.
+# What the rows of a Dense column are. Any other row_type is the name of a torch dtype.
 ARRAYS, SCALARS, PYTHON = "<arrays>", "<numpy scalars>", "<python scalars>"
 
 _DEFER_FROM_BYTES = 1 << 16
@@ -54,7 +54,7 @@ class Column(ABC):
         """This and other columns of its class in a row, if the class has its own way to do that."""
         return None
 
-    def placed(self, allocate: Allocate) -> Column:
+    def materialized(self, allocate: Allocate) -> Column:
         """The same column, with copies that were put off made into memory from `allocate`."""
         return self
 
@@ -91,49 +91,49 @@ class Dense(Column):
     stacked straight into shared memory.
     """
 
-    __slots__ = ("_array", "_borrowed", "_fill", "dtype", "form", "shape")
+    __slots__ = ("_array", "_borrowed", "_fill", "dtype", "row_type", "shape")
 
-    def __init__(self, array: Array, form: str) -> None:
+    def __init__(self, array: Array, row_type: str) -> None:
         self._array = array
         self._fill: Callable[[Array], object] | None = None
         self._borrowed: Array | None = None
         self.shape: tuple[int, ...] = array.shape
         self.dtype: np.dtype[Any] = array.dtype
-        self.form = form
+        self.row_type = row_type
 
     @classmethod
     def filled(
         cls,
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
-        form: str,
+        row_type: str,
         fill: Callable[[Array], object],
     ) -> Dense:
         """A column whose values `fill` writes into a contiguous array, now or later."""
         column = cls.__new__(cls)
-        column.shape, column.dtype, column.form, column._fill = shape, dtype, form, fill
+        column.shape, column.dtype, column.row_type, column._fill = shape, dtype, row_type, fill
         column._borrowed = None
-        return column if column.nbytes >= _DEFER_FROM_BYTES else column.placed(np.empty)
+        return column if column.nbytes >= _DEFER_FROM_BYTES else column.materialized(np.empty)
 
     @classmethod
-    def copy_of(cls, array: Array, form: str) -> Dense:
+    def copy_of(cls, array: Array, row_type: str) -> Dense:
         """For an array that stays as it is. Rows that are sliced or taken are copied straight from it."""
-        column = cls.filled(array.shape, array.dtype, form, partial(np.copyto, src=array))
+        column = cls.filled(array.shape, array.dtype, row_type, partial(np.copyto, src=array))
         column._borrowed = array if column._fill else None
         return column
 
     @property
     def array(self) -> Array:
         if self._fill is not None:
-            self._array, self._fill, self._borrowed = self.placed(np.empty).array, None, None
+            self._array, self._fill, self._borrowed = self.materialized(np.empty).array, None, None
         return self._array
 
-    def placed(self, allocate: Allocate) -> Dense:
+    def materialized(self, allocate: Allocate) -> Dense:
         if self._fill is None:
             return self
         array = allocate(self.shape, self.dtype)
         self._fill(array)
-        return Dense(array, self.form)
+        return Dense(array, self.row_type)
 
     def write(self, out: Array) -> None:
         """Puts the values into `out`, a contiguous array of the same size."""
@@ -144,27 +144,27 @@ class Dense(Column):
 
     def reshaped(self, shape: tuple[int, ...]) -> Dense:
         """The same values with the leading axes split or merged."""
-        form = self.form if self.holds_tensors else ARRAYS if len(shape) > 1 else SCALARS
+        row_type = self.row_type if self.holds_tensors else ARRAYS if len(shape) > 1 else SCALARS
         if self._fill is None:
-            return Dense(self._array.reshape(shape), form)
-        return Dense.filled(shape, self.dtype, form, self.write)
+            return Dense(self._array.reshape(shape), row_type)
+        return Dense.filled(shape, self.dtype, row_type, self.write)
 
     @property
     def holds_tensors(self) -> bool:
-        return self.form not in (ARRAYS, SCALARS, PYTHON)
+        return self.row_type not in (ARRAYS, SCALARS, PYTHON)
 
     def whole(self, array: Array) -> Any:
         """`array` as the kind of array, NumPy's or torch's, that this column holds."""
-        return tensors.as_tensor(array, self.form) if self.holds_tensors else array
+        return tensors.as_tensor(array, self.row_type) if self.holds_tensors else array
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def rows(self) -> list[Any]:
         array = self.array
-        if self.form == PYTHON:
+        if self.row_type == PYTHON:
             return list(array.tolist())
-        if self.form == SCALARS or (self.form == ARRAYS and array.ndim > 1):
+        if self.row_type == SCALARS or (self.row_type == ARRAYS and array.ndim > 1):
             return list(array)
         # Tensors cut from one tensor would share its storage, and torch.save writes all of that.
         return [self.whole(array[row, ...]) for row in range(len(array))]
@@ -173,13 +173,13 @@ class Dense(Column):
         if stop - start == len(self):
             return self
         if self._borrowed is not None:
-            return Dense.copy_of(self._borrowed[start:stop], self.form)
-        return Dense(self.array[start:stop], self.form)
+            return Dense.copy_of(self._borrowed[start:stop], self.row_type)
+        return Dense(self.array[start:stop], self.row_type)
 
     def take(self, indices: Indices) -> Column:
         shape = (len(indices), *self.shape[1:])
         source = self.array if self._borrowed is None else self._borrowed
-        return Dense.filled(shape, self.dtype, self.form, partial(gather, source, indices))
+        return Dense.filled(shape, self.dtype, self.row_type, partial(gather, source, indices))
 
     @property
     def nbytes(self) -> int:
@@ -189,7 +189,7 @@ class Dense(Column):
         return size * self.dtype.itemsize
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dense, (self.array, self.form)
+        return Dense, (self.array, self.row_type)
 
 
 def gather(array: Array, indices: Indices, out: Array) -> None:
@@ -250,7 +250,7 @@ class RaggedColumn(Column):
             ]
             shape, fill = (int(offsets[-1]), *values.shape[1:]), partial(_concatenate, runs)
             return RaggedColumn(
-                Dense.filled(shape, values.dtype, values.form, fill), offsets, self.as_arrays
+                Dense.filled(shape, values.dtype, values.row_type, fill), offsets, self.as_arrays
             )
         picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return RaggedColumn(self.values.take(picks), offsets, self.as_arrays)
@@ -259,8 +259,8 @@ class RaggedColumn(Column):
     def nbytes(self) -> int:
         return self.values.nbytes + self.offsets.nbytes
 
-    def placed(self, allocate: Allocate) -> Column:
-        return RaggedColumn(self.values.placed(allocate), self.offsets, self.as_arrays)
+    def materialized(self, allocate: Allocate) -> Column:
+        return RaggedColumn(self.values.materialized(allocate), self.offsets, self.as_arrays)
 
 
 class Nullable(Column):
@@ -291,8 +291,8 @@ class Nullable(Column):
     def nbytes(self) -> int:
         return self.values.nbytes + len(self)
 
-    def placed(self, allocate: Allocate) -> Column:
-        return Nullable(self.values.placed(allocate), self.valid)
+    def materialized(self, allocate: Allocate) -> Column:
+        return Nullable(self.values.materialized(allocate), self.valid)
 
 
 class Record(Column):
@@ -337,13 +337,13 @@ class Record(Column):
     def nbytes(self) -> int:
         return sum(field.nbytes for field in self.fields)
 
-    def placed(self, allocate: Allocate) -> Column:
-        return self.map(lambda field: field.placed(allocate), self.count)
+    def materialized(self, allocate: Allocate) -> Column:
+        return self.map(lambda field: field.materialized(allocate), self.count)
 
 
 def as_ragged(column: Column) -> RaggedColumn | None:
     """A column whose rows are NumPy arrays with a first axis, as runs along that."""
-    if isinstance(column, Dense) and column.form == ARRAYS and len(column.shape) > 1:
+    if isinstance(column, Dense) and column.row_type == ARRAYS and len(column.shape) > 1:
         count, length, *rest = column.shape
         values = Dense(column.array.reshape(count * length, *rest), ARRAYS)
         return RaggedColumn(values, np.arange(count + 1) * length)

@@ -99,7 +99,9 @@ class Gathering(Stream):
                     rests += [(label, chunk.take(rest))] if len(rest) else []
                 made = groups(sorted(full, key=lambda item: item[0]), oldest())
                 for label, kept in rests:
-                    kept = kept.holding(own_objects(kept.column.placed(np.empty)), kept.failed)
+                    kept = kept.holding(
+                        own_objects(kept.column.materialized(np.empty)), kept.failed
+                    )
                     waiting.setdefault(label, []).append(_Waiting(kept, read, mark))
                 read, mark = read + len(chunk), reader.position
                 yield made

@@ -89,14 +89,14 @@ class _Uniform:
 class _Array(_Uniform):
     def __init__(self, model: Dense, used: Callable[[], Indices]) -> None:
         super().__init__(model, used)
-        self._array, self._form = np.zeros((0, *model.shape[1:]), model.dtype), model.form
+        self._array, self._row_type = np.zeros((0, *model.shape[1:]), model.dtype), model.row_type
 
     def _put(self, slots: Indices, column: Dense) -> None:
         self._array = grown(self._array, slots)
         self._array[slots] = column.array
 
     def pop(self, slots: Indices) -> Column:
-        return Dense(self._array.take(slots, axis=0, mode="clip"), self._form)
+        return Dense(self._array.take(slots, axis=0, mode="clip"), self._row_type)
 
 
 class _Fields(_Uniform):
@@ -148,7 +148,7 @@ class _Segments:
             count += len(its_slots)
         slots = np.concatenate([each for _, each in parts])
         segments.append(
-            _Segment(start, concat([each for each, _ in parts]).placed(np.empty), slots)
+            _Segment(start, concat([each for each, _ in parts]).materialized(np.empty), slots)
         )
         self._rows = grown(self._rows, slots)
         self._rows[slots] = start + np.arange(len(slots))

@@ -98,12 +98,12 @@ class Npy(RowFiles):
         self, index: int, header: NpyHeader, whole: int, rows: Indices, context: Context
     ) -> Column:
         file = self.file_list[index]
-        form, shape = ARRAYS if len(header.shape) > 1 else SCALARS, header.shape[1:]
+        row_type, shape = ARRAYS if len(header.shape) > 1 else SCALARS, header.shape[1:]
         if not (len(rows) and header.row_bytes):
-            return Dense(np.empty((len(rows), *shape), header.dtype), form)
+            return Dense(np.empty((len(rows), *shape), header.dtype), row_type)
         if not file.system.is_local:
             data = read_spans(file, header.offset + rows * header.row_bytes, header.row_bytes)
-            return Dense(np.frombuffer(data, header.dtype).reshape(len(rows), *shape), form)
+            return Dense(np.frombuffer(data, header.dtype).reshape(len(rows), *shape), row_type)
         memory = recent.descriptors.get(
             context.op(self), index, partial(mapped, file.path, file.size)
         )
@@ -117,7 +117,7 @@ class Npy(RowFiles):
                 check_size(file.size, memory.size())
             gather(array, rows, out)
 
-        return Dense.filled((len(rows), *shape), header.dtype, form, copy_rows)
+        return Dense.filled((len(rows), *shape), header.dtype, row_type, copy_rows)
 
 
 @dataclass(frozen=True, kw_only=True)

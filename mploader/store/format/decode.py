@@ -71,7 +71,7 @@ def _objects(array: Any, form: Form, classes: Classes) -> list[Any]:
 
 def own_rows_of(column: Column, rows: Indices) -> Column:
     """Those rows, in memory that is not the file's."""
-    return column.take(rows).placed(np.empty)
+    return column.take(rows).materialized(np.empty)
 
 
 def _dtype(library: str, name: Any) -> np.dtype[Any]:
@@ -130,4 +130,4 @@ def scattered_rows(views: list[Any], rows: list[int]) -> Column:
 
 
 def _joined(arrays: list[Array], like: Dense) -> Dense:
-    return Dense(np.concatenate(arrays, dtype=like.array.dtype), like.form)
+    return Dense(np.concatenate(arrays, dtype=like.array.dtype), like.row_type)

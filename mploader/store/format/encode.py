@@ -5,7 +5,7 @@ A form is a list, of one of these kinds:
     ["none"]
     ["values"]                          text, bytes, times and decimals, as Arrow converts them
     ["digits"]                          integers past 64 bits, as text
-    ["numbers", rows, dtype, shape]     fixed-size lists; `rows` is the `form` of a `Dense`
+    ["numbers", rows, dtype, shape]     fixed-size lists; `rows` is the `row_type` of a `Dense`
     ["runs", as_arrays, form]           lists, or arrays of which only the first axis varies
     ["shaped", of_objects, form]        other arrays: a struct of `shape` and flat `values`
     ["record", class, keys, forms]      a struct; see `classes.py`
@@ -73,7 +73,7 @@ def encode(column: Column) -> Encoded:
 def _encode(column: Column, path: _Path) -> Encoded:
     column = to_columns(column, keep_order=False, levels=1)
     if isinstance(column, Dense) and not column.dtype.hasobject:
-        return _numbers(column.array, column.form)
+        return _numbers(column.array, column.row_type)
     if isinstance(column, RaggedColumn) and not (column.as_arrays and column.dense.dtype.hasobject):
         return _runs(column, path)
     if isinstance(column, Record) and _has_plain_keys(column.layout):
