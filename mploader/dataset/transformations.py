@@ -52,6 +52,7 @@ from mploader.ops.unique import Unique, UniqueKeys
 from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.window import Window, as_datasets
 from mploader.ops.zip import Zip
+from mploader.order.constants import DEFAULT_CYCLE_LENGTH
 from mploader.plan.lane_sharding import generator_warning, in_lanes
 from mploader.plan.nodes.lanes import MOST_LANES
 from mploader.plan.record_indexing import with_record_indexes
@@ -66,8 +67,6 @@ AUTOTUNE = -1
 
 Function = Callable[..., Any]
 
-# tf.data takes the number of cores, which would make the order depend on the machine.
-_DEFAULT_CYCLE_LENGTH = 16
 _LONGEST_CYCLE = 1 << 16
 
 
@@ -196,7 +195,7 @@ class Transformations(Pipeline):
         >>> print(*Dataset.from_source(["abc", "XY", "12"]).interleave(list, cycle_length=2))
         a X b Y c 1 2
         """
-        cycle = _DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length
+        cycle = DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length
         calls = InterleaveCalls(fn=arguments.function("map_func", map_func), name=name)
         cycle = arguments.integer("cycle_length", cycle, least=1, most=_LONGEST_CYCLE)
         block = arguments.integer("block_length", 1 if block_length is None else block_length, 1)

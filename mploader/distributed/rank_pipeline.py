@@ -13,8 +13,8 @@ from mploader.distributed.group import Group
 from mploader.distributed.same_order import check_same_order
 from mploader.errors import Error
 from mploader.graph import Position
-from mploader.graph.context import key_of_epoch
 from mploader.graph.node import Node, indices_of, limit_of
+from mploader.order.keys import key_of_epoch
 from mploader.plan.nodes.last_round import Padded
 from mploader.plan.nodes.remainder import short_round
 from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes, pads

@@ -31,12 +31,9 @@ from mploader.graph.overlap import StartedCalls, overlapped
 from mploader.graph.positions import Position
 from mploader.order import hashing
 from mploader.order.hashing import Keys
+from mploader.order.keys import function_entropy, key_of_epoch, lane_seed, op_entropy
 
 _FULL_SIZE_STREAMS = 16
-
-
-def key_of_epoch(epoch: int) -> int:
-    return int(hashing.digest(epoch))
 
 
 class Notice(NamedTuple):
@@ -120,8 +117,7 @@ class Context(NamedTuple):
         return self._replace(lane=lane, ramps_up=ramps_up)
 
     def of_lane(self, seed: int) -> int:
-        """`seed`, made this lane's own. Lane 0 keeps it, so that a single lane changes nothing."""
-        return int(hashing.digest(seed, self.lane.number, 4)) if self.lane.number else seed
+        return lane_seed(seed, self.lane.number)
 
     def on_branch(self, index: int) -> Context:
         """The context of one of several inputs whose elements end up in the same stream."""
@@ -164,13 +160,10 @@ class Context(NamedTuple):
         return self.ops[node.identity]
 
     def entropy(self, node: Node, seed: int | None) -> int:
-        """The number that sets a random op apart: from its own seed, or else from its place."""
-        own = (0, self.op(node).place) if seed is None else (1, seed)
-        return int(hashing.digest(self.seed, *own))
+        return op_entropy(self.seed, seed, self.op(node).place)
 
     def function_entropy(self, node: Node) -> int:
-        """The same for what an op's function draws from global generators, or from its own."""
-        return int(hashing.digest(self.seed, 2, self.op(node).function_place))
+        return function_entropy(self.seed, self.op(node).function_place)
 
     def warn(self, topic: str, text: str) -> None:
         """Warns in the user's process, wherever this runs, and only once for each topic."""

@@ -1,15 +1,11 @@
-"""The ops of one pipeline: their numbers and timers, and the places that seed the random ones.
+"""The ops of one pipeline, with their numbers, timers and places."""
 
-Stored states point into orders that depend on those places, so how they are counted is frozen.
-"""
-
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from mploader.graph.node import Identity, Node, early_children, walk
+from mploader.graph.node import Identity, Node, walk
 from mploader.graph.op_timing import OpTimer
-from mploader.order import hashing
+from mploader.order import places
 
 _MOST_INNER_TIMERS = 256
 
@@ -34,8 +30,7 @@ Ops = dict[Identity, Op]
 def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
     """An Op for each node under `root`. Inner datasets of one `outer` op share their timers."""
     ops: Ops = {}
-    places = _places(root, lambda node: node.traits.random)
-    function_places = _places(root, lambda node: node.fn is not None)
+    random_places, function_places = places.among_random_ops(root), places.among_functions(root)
     for node in walk(root):
         if node.identity in ops:
             continue
@@ -49,23 +44,9 @@ def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
             if len(outer.inner) < _MOST_INNER_TIMERS:  # Users may name ops after their elements.
                 outer.inner[number, node.label] = timer
         op = ops[node.identity] = Op(
-            number, places[node.identity], timer, function_places[node.identity]
+            number, random_places[node.identity], timer, function_places[node.identity]
         )
         op.on_batches = any(each.gives_batches for each in node.inputs)
         if (helper := node.traits.helper) is not None:
             ops[helper.identity].on_batches = op.on_batches
     return ops
-
-
-def _places(root: Node, counts: Callable[[Node], bool]) -> dict[Identity, int]:
-    """Each late input counts from a number of its own, so that adding one moves no other op."""
-    places: dict[Identity, int] = {}
-    parts = [(root, 0)]
-    for top, place in parts:
-        for node in walk(top, early_children):
-            if node.identity not in places:
-                places[node.identity] = place
-                place += counts(node)
-                for index in range(len(node.inputs) - node.traits.late_inputs, len(node.inputs)):
-                    parts.append((node.inputs[index], int(hashing.digest(place, index)) >> 2))
-    return places

@@ -12,10 +12,9 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, p
 from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
 from mploader.order import hashing
+from mploader.order.constants import REPLACEMENT_TRIES
 from mploader.sources.file_source import FileSource
 from mploader.terminal import printable
-
-_TRIES = 100
 
 
 class IgnoreErrors(Stream):
@@ -89,7 +88,7 @@ class ReplaceErrors(Indexed):
             return chunk
         elements, origins = list(chunk.column.rows()), chunk.origins.copy()
         rows = np.array(list(failures))
-        for attempt in range(_TRIES):
+        for attempt in range(REPLACEMENT_TRIES):
             draws = hashing.digest(attempt, request.indices[rows]) % np.uint64(self.cardinality)
             others = context.fetch(self.input, request.select(rows, draws.view(np.int64)))
             for row, other, origin in zip(
@@ -101,7 +100,9 @@ class ReplaceErrors(Indexed):
             if not len(rows := np.array(list(failures))):
                 break
         for row, failure in failures.items():
-            elements[row] = failure.noting(f"and so did {_TRIES} that {self.label} tried instead")
+            elements[row] = failure.noting(
+                f"and so did {REPLACEMENT_TRIES} that {self.label} tried instead"
+            )
         failed = any(type(element) is Failure for element in elements)
         return Chunk(Rows(elements), chunk.keys, origins, failed=failed)
 

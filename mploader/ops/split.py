@@ -13,7 +13,7 @@ from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.ops.ignore_errors import ReplaceErrors
 from mploader.ops.repeat import Repeat
-from mploader.order import hashing
+from mploader.order.shuffles import split_members
 from mploader.sources.memory.from_source import FromSource
 from mploader.terminal import printable
 
@@ -35,8 +35,7 @@ class SplitPart(Indexed):
         return self.count
 
     def get(self, request: Request, context: Context) -> Chunk:
-        order = hashing.digest(self.seed % (1 << 64), 5)
-        indices = hashing.permute(request.indices + self.start, self.input.cardinality, order)
+        indices = split_members(request.indices + self.start, self.input.cardinality, self.seed)
         return context.fetch(self.input, request.at(indices))
 
 

@@ -12,8 +12,7 @@ from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import Indexed, Node, Traits
 from mploader.ops.split import check_fixed_order
 from mploader.order import hashing
-
-_FRACTION_BITS = 53
+from mploader.order.shuffles import weighted_indices
 
 
 class WeightedSample(Indexed):
@@ -58,6 +57,5 @@ class WeightedSample(Indexed):
 
     def get(self, request: Request, context: Context) -> Chunk:
         draws = hashing.digest(context.entropy(self, self.seed), request.pass_keys, request.indices)
-        fractions = (draws >> np.uint64(64 - _FRACTION_BITS)) / (1 << _FRACTION_BITS)
-        indices = np.searchsorted(self.totals, fractions, side="right")
+        indices = weighted_indices(self.totals, draws)
         return context.fetch(self.input, Request(indices, hashing.mix(draws)))

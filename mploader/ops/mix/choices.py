@@ -15,10 +15,9 @@ from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.failure import preview
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
-from mploader.order import hashing
+from mploader.order.constants import STRATUM
+from mploader.order.strata import Strata
 
-STRATUM = 4096
-_ONE = 1 << 64
 _PASSES_KEPT = 64
 
 
@@ -62,45 +61,6 @@ class Phase(NamedTuple):
     weights: tuple[float, ...]
 
 
-class _Strata:
-    """Endless choices by one set of weights.
-
-    Each stratum holds every input's share, to within rounding, in random order. So the counts before
-    any stratum have a closed form, and a split can start anywhere without replaying the stream.
-    """
-
-    def __init__(self, weights: tuple[float, ...], inputs: int) -> None:
-        self._inputs, self._used = inputs, np.flatnonzero(weights)
-        ratios = [weight.as_integer_ratio() for weight in weights if weight]
-        scale = max(denominator for _, denominator in ratios)
-        whole = [numerator * (scale // denominator) for numerator, denominator in ratios]
-        self._shares = [weight * _ONE // sum(whole[i:]) for i, weight in enumerate(whole)]
-        """Each weight as a fixed-point fraction of itself and those after it."""
-
-    def counts_before(self, draw: int, entropy: int, pass_key: int) -> Indices:
-        seed, within = hashing.digest(entropy, pass_key, 2), draw % STRATUM
-        counts, left = np.zeros(self._inputs, np.int64), draw - within
-        for index, share in enumerate(self._shares):
-            count = (left * share + hashing.digest(seed, index)) // _ONE
-            counts[self._used[index]], left = count, left - count
-        if within:
-            drawn = self.choices(np.arange(draw - within, draw), entropy, pass_key)
-            counts += np.bincount(drawn, minlength=self._inputs)
-        return counts
-
-    def choices(self, draws: Indices, entropy: int, pass_key: int) -> Indices:
-        values = np.empty(len(draws), np.int64)
-        strata, places = np.divmod(draws, STRATUM)
-        for stratum in np.unique(strata).tolist():
-            quota = self.counts_before((stratum + 1) * STRATUM, entropy, pass_key)
-            quota -= self.counts_before(stratum * STRATUM, entropy, pass_key)
-            here = strata == stratum
-            seed = hashing.digest(entropy, pass_key, 3, stratum)
-            drawn = hashing.permute(places[here], STRATUM, seed)
-            values[here] = np.searchsorted(np.cumsum(quota), drawn, side="right")
-        return values
-
-
 class WeightedChoices(IndexedSource, HasSchedule):
     """Endless random choices in proportion to `weights`, and then to those of the `later` phases.
 
@@ -131,8 +91,8 @@ class WeightedChoices(IndexedSource, HasSchedule):
         return max(len(phase.weights) for phase in self.phases)
 
     @cached_property
-    def _strata(self) -> list[_Strata]:
-        return [_Strata(phase.weights, self.inputs_chosen) for phase in self.phases]
+    def _strata(self) -> list[Strata]:
+        return [Strata(phase.weights, self.inputs_chosen) for phase in self.phases]
 
     def _phase_of(self, draws: Any, lane: Lane) -> Any:
         number, total = (lane.number, lane.total) if self.per_lane else (0, 1)

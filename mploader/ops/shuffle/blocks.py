@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
-from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
 from mploader.graph.chunk import join
 from mploader.graph.cursor import Pause, Reading
@@ -17,17 +16,13 @@ from mploader.graph.lane import Lane
 from mploader.graph.node import Indexed, Node, SpecOf, Traits
 from mploader.ops.shuffle.full import Reordering
 from mploader.order import hashing
+from mploader.order.constants import BLOCK_BYTES, LEAST_PIECE_BYTES, MOST_PIECE_ROWS
+from mploader.order.shuffles import random_order, shuffled_runs
 from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.memory.range import Range
 from mploader.sources.records.blocks import BlockReader, BlockShare, is_block_position
-from mploader.sources.records.stream import BLOCK_BYTES
 from mploader.terminal import printable
-
-# The order depends on these, so they are fixed for good. All lanes together hold one block's worth
-# of each place in the window, until their pieces reach the least size.
-_LEAST_PIECE_BYTES = 1 << 12
-_MOST_PIECE_ROWS = 1 << 14
 
 
 def shuffle_blocks(source: Node, window: int, seed: int | None, name: str | None) -> Node:
@@ -56,20 +51,11 @@ class ShuffleRuns(Reordering, Indexed):
 
     def get(self, request: Request, context: Context) -> Chunk:
         count, indices = self.cardinality, np.empty_like(request.indices)
-        span, whole_blocks = min(self.rows * self.window, count), count // self.rows
         for pass_key, here in request.by_pass():
             seed = self.order_seed(context, pass_key)
-            windows, places = np.divmod(request.indices[here], span)
-            last = windows == count // span
-            for part, length in [(~last, span), (last, count % span)]:
-                if part.any():
-                    seeds = hashing.digest(seed, windows[part])
-                    places[part] = hashing.permute(places[part], length, seeds)
-            blocks, places = np.divmod(windows * span + places, self.rows)
-            if (whole := blocks < whole_blocks).any():
-                blocks[whole] = hashing.permute(blocks[whole], whole_blocks, seed)
-            # The short block always comes last, so let it be made of other rows each time.
-            indices[here] = (blocks * self.rows + places + hashing.digest(seed, -1) % count) % count
+            indices[here] = shuffled_runs(
+                request.indices[here], count, self.rows, self.window, seed
+            )
         return context.fetch(self.input, request.at(indices))
 
 
@@ -119,7 +105,8 @@ class ShuffleBlocks(Reordering, Kernel):
     def _piece_lengths(self, blocks: list[int], share: BlockShare, lane: Lane) -> list[int]:
         """In places. They are in proportion to the blocks' sizes, so that all run out together."""
         sizes = [self.source.block_size(*self.source.locate(block)) for block in blocks]
-        longest = max(_LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total) * share.step
+        # All lanes together hold one block's worth of each, until their pieces reach the least size.
+        longest = max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total) * share.step
         largest = max(1, *(nbytes for nbytes, _ in sizes))
         return [max(1, int(longest * nbytes / largest / unit)) for nbytes, unit in sizes]
 
@@ -134,7 +121,7 @@ class ShuffleBlocks(Reordering, Kernel):
             self._piece_lengths(blocks, share, context.lane),
             context.side_by_side(len(blocks)),
         )
-        most_rows = [max(1, _MOST_PIECE_ROWS * length // max(lengths)) for length in lengths]
+        most_rows = [max(1, MOST_PIECE_ROWS * length // max(lengths)) for length in lengths]
         with ExitStack() as stack:
             readers = []
             for block, start in zip(blocks, starts, strict=True):
@@ -150,16 +137,12 @@ class ShuffleBlocks(Reordering, Kernel):
                 if (fatal := mixed.fatal_row()) is not None:
                     yield mixed.slice(fatal, fatal + 1).at(positions.fixed(None))
                     return
-                order = _random_order(len(mixed), hashing.digest(seed, number))
+                order = random_order(len(mixed), hashing.digest(seed, number))
                 size = max(1, len(mixed) * context.chunk_bytes // mixed.nbytes)
                 for first in range(skip, len(mixed), size):
                     located = positions.stepped(partial(_position, number, first, marks))
                     yield mixed.take(order[first : first + size]).at(located)
                 number, skip = number + 1, 0
-
-
-def _random_order(count: int, seed: int) -> Indices:
-    return hashing.permute(np.arange(count), count, seed)
 
 
 def _position(number: int, first: int, marks: list[Position], rows: int) -> Position:

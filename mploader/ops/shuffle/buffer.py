@@ -15,10 +15,9 @@ from mploader.graph.node import MAX_LENGTH, Stream
 from mploader.graph.positions import LazyPosition
 from mploader.ops.shuffle.buffer_slots import Slots, grown, new_slots
 from mploader.ops.shuffle.full import Reordering
-from mploader.order import hashing
+from mploader.order.constants import LEAST_ANCHOR_GAP, SWEEP_EVERY
+from mploader.order.shuffles import buffer_slots, drain_order
 
-_SWEEP_EVERY = 4
-_LEAST_ANCHOR_GAP = 1024
 _DRAINED_AT_ONCE = 1 << 14
 _NO_SLOT = -1
 _EMPTY_PLACE = -MAX_LENGTH
@@ -27,9 +26,8 @@ _EMPTY_PLACE = -MAX_LENGTH
 class BufferShuffle(Reordering, Stream):
     """Each new element takes the place of one in the buffer, which goes out.
 
-    The place is a hash of the step, except that every fourth step sweeps through all places in a
-    random order. So nothing stays for more than four times the buffer's size, and replaying that
-    many elements rebuilds the buffer. The position is an `_Anchor` that far back, and the number
+    Nothing stays for more than four times the buffer's size (see `order/shuffles.py`), so replaying
+    that many elements rebuilds the buffer. The position is an `_Anchor` that far back, and the number
     of outputs since. Failures are not buffered.
     """
 
@@ -45,7 +43,7 @@ class BufferShuffle(Reordering, Stream):
         buffer = _Buffer(
             self.size, context.of_lane(self.order_seed(context, context.pass_key)), read
         )
-        gap = max(self.size, _LEAST_ANCHOR_GAP)
+        gap = max(self.size, LEAST_ANCHOR_GAP)
         anchors = deque([_Anchor(positions.lazy(start), read, 0)])
         sent = 0
 
@@ -70,9 +68,7 @@ class BufferShuffle(Reordering, Stream):
                     first = row + 1
                 if buffer.read % gap == 0 and buffer.read > anchors[-1].read:
                     anchors.append(_Anchor(positions.lazy(reader.position()), buffer.read, sent))
-                while (
-                    len(anchors) > 1 and anchors[1].read <= buffer.read - _SWEEP_EVERY * self.size
-                ):
+                while len(anchors) > 1 and anchors[1].read <= buffer.read - SWEEP_EVERY * self.size:
                     anchors.popleft()
         for chunk in buffer.drain(context.chunk_bytes):
             yield placed(chunk)
@@ -105,14 +101,6 @@ class _Buffer:
         self._elements: Slots | None = None
         self._labels: Array = np.zeros((0, 2), np.int64)
         """The key and the origin in each slot."""
-
-    def _places(self, steps: Indices) -> Indices:
-        places: Indices = (hashing.digest(self._seed, steps) % np.uint64(self._size)).view(np.int64)
-        first = -(int(steps[0]) + 1) % _SWEEP_EVERY
-        if len(sweeps := steps[first::_SWEEP_EVERY] // _SWEEP_EVERY):
-            order = hashing.digest(self._seed, -1)
-            places[first::_SWEEP_EVERY] = hashing.permute(sweeps % self._size, self._size, order)
-        return places
 
     def _used(self) -> Indices:
         slots = self._slots[: min(self.read, self._size)]
@@ -158,7 +146,8 @@ class _Buffer:
         if not len(slots):
             return EMPTY
         stop = self.read - self._size
-        return self._pop(self._exchange(self._places(np.arange(stop - len(slots), stop)), slots))
+        steps = np.arange(stop - len(slots), stop)
+        return self._pop(self._exchange(buffer_slots(steps, self._size, self._seed), slots))
 
     def _exchange(self, places: Indices, slots: Indices) -> Indices:
         """Gives each place its new slot in turn, and returns those that they had."""
@@ -176,8 +165,7 @@ class _Buffer:
     def drain(self, chunk_bytes: int) -> Iterator[Chunk]:
         if not (count := min(self.read, self._size)):
             return
-        order = hashing.permute(np.arange(count), count, hashing.digest(self._seed, -2))
-        left, step = self._slots[order], 1
+        left, step = self._slots[drain_order(count, self._seed)], 1
         while len(left):
             chunk, left = self._pop(left[:step]), left[step:]
             self._spare = self._spare[:0]

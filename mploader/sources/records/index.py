@@ -18,7 +18,7 @@ from mploader.io.files import File
 from mploader.io.remote.access import current, side_by_side
 from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange
-from mploader.order.record_ids import record_ids
+from mploader.order.keys import record_ids
 from mploader.sources.records.file_reader import Broken
 from mploader.sources.records.format import NO_STOP, RawRecords
 from mploader.sources.records.slab import Slab, are_sound

@@ -8,16 +8,12 @@ from mploader.graph.node import Node
 from mploader.io import recent
 from mploader.io.files import File
 from mploader.io.remote.downloads import ByteRange
-from mploader.order.record_ids import record_ids
+from mploader.order.constants import BLOCK_BYTES, FEW_FILES
+from mploader.order.keys import record_ids
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
-
-# Checkpoints count blocks, so these two are fixed for good.
-BLOCK_BYTES = 1 << 21
-_FEW_FILES = 8
-
 
 _BLOCKS_A_REQUEST = 32
 _LEAST_AHEAD_BYTES = 1 << 16
@@ -25,7 +21,7 @@ _LEAST_AHEAD_BYTES = 1 << 16
 
 def from_records(files: tuple[File, ...], format: Format, name: str | None) -> Node:
     """Where a worker must walk a file to find a block's first record, only a few files are split."""
-    split = format.finds_start or len(files) <= _FEW_FILES
+    split = format.finds_start or len(files) <= FEW_FILES
     counts = [
         max(1, -(-f.size // BLOCK_BYTES)) if split and format.can_seek(f) else 1 for f in files
     ]

@@ -19,8 +19,9 @@ from mploader.io.files import File, fingerprint
 from mploader.io.globbing import new_listing
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
+from mploader.order.constants import IMAGE_FOLDER_EXTENSIONS
 from mploader.sources.file_source import REMOTE_TRAITS
-from mploader.sources.formats.images.listing import FOLDER_EXTENSIONS, list_images
+from mploader.sources.formats.images.listing import list_images
 from mploader.sources.formats.images.pixels import UPRIGHT, decode_with_pillow
 from mploader.sources.memory.packed_text import packed_if_long
 
@@ -36,7 +37,7 @@ def from_image_folder(
     if upright is not None and not decode:
         raise ValueError("upright needs decode=True; mploader.vision turns what it decodes upright")
     opener = require("PIL.Image", "pillow", "from_image_folder").open if decode else None
-    systems, listed, _ = list_images(roots, options, classes, FOLDER_EXTENSIONS)
+    systems, listed, _ = list_images(roots, options, classes, IMAGE_FOLDER_EXTENSIONS)
     labels, owners, paths, sizes, versions = zip(*listed, strict=True)
     return ImageFolder(
         systems=systems,

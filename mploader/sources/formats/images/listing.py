@@ -11,22 +11,10 @@ from mploader.io.globbing import match
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
 from mploader.io.remote_glob import walk, with_sizes
+from mploader.order.constants import IMAGE_FOLDER_EXTENSIONS
 from mploader.terminal import printable
 
-FOLDER_EXTENSIONS = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".ppm",
-    ".bmp",
-    ".pgm",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-)
-"""Those of `from_image_folder`, on which its order depends."""
-EXTENSIONS = (*FOLDER_EXTENSIONS, ".jfif", ".jpe", ".avif", ".jp2")
+EXTENSIONS = (*IMAGE_FOLDER_EXTENSIONS, ".jfif", ".jpe", ".avif", ".jp2")
 _UNREADABLE = (".heic", ".heif", ".jxl", ".dng")
 _MOST_NAMED = 5
 

@@ -19,7 +19,7 @@ from mploader.graph.origins import Location
 from mploader.io.damage import Damage, is_transient, require, source_failure
 from mploader.io.recent import Recent
 from mploader.io.remote.file_system import Options
-from mploader.order.record_ids import record_ids
+from mploader.order.keys import record_ids
 from mploader.sources.formats.parquet.ranges import column_spans, footer_of
 from mploader.sources.formats.parquet.selection import (
     Selection,

@@ -1,0 +1,58 @@
+"""The rules by which shuffles, splits and samples pick elements."""
+
+import numpy as np
+
+from mploader.data.columns.types import Array, Indices
+from mploader.order.constants import SWEEP_EVERY
+from mploader.order.hashing import Keys, digest, permute
+
+_FRACTION_BITS = 53
+
+
+def random_order(count: int, seed: int) -> Indices:
+    return permute(np.arange(count), count, seed)
+
+
+def buffer_slots(steps: Indices, size: int, seed: int) -> Indices:
+    """The slot of a full shuffle buffer whose element goes out at each of some consecutive steps.
+
+    It is a hash of the step, except that every fourth step sweeps through all slots in a random
+    order. So nothing stays for more than four times the buffer's size.
+    """
+    slots: Indices = (digest(seed, steps) % np.uint64(size)).view(np.int64)
+    first = -(int(steps[0]) + 1) % SWEEP_EVERY
+    if len(sweeps := steps[first::SWEEP_EVERY] // SWEEP_EVERY):
+        slots[first::SWEEP_EVERY] = permute(sweeps % size, size, digest(seed, -1))
+    return slots
+
+
+def drain_order(count: int, seed: int) -> Indices:
+    """The order in which a shuffle buffer's slots are emptied once its input has ended."""
+    return random_order(count, digest(seed, -2))
+
+
+def shuffled_runs(indices: Indices, count: int, rows: int, window: int, seed: int) -> Indices:
+    """`shuffle_blocks` over `count` indexed elements, where a block is a run of so many `rows`."""
+    span, whole_blocks = min(rows * window, count), count // rows
+    windows, offsets = np.divmod(indices, span)
+    last = windows == count // span
+    for part, length in [(~last, span), (last, count % span)]:
+        if part.any():
+            offsets[part] = permute(offsets[part], length, digest(seed, windows[part]))
+    blocks, offsets = np.divmod(windows * span + offsets, rows)
+    if (whole := blocks < whole_blocks).any():
+        blocks[whole] = permute(blocks[whole], whole_blocks, seed)
+    # The short block always comes last, so let it be made of other rows each time.
+    shuffled: Indices = (blocks * rows + offsets + digest(seed, -1) % count) % count
+    return shuffled
+
+
+def split_members(indices: Indices, count: int, seed: int) -> Indices:
+    """The parts of a `split` are consecutive ranges of this one permutation."""
+    return permute(indices, count, digest(seed % (1 << 64), 5))
+
+
+def weighted_indices(totals: Array, draws: Keys) -> Indices:
+    """The element that each random word picks. `totals` are running sums of weights, up to 1."""
+    fractions = (draws >> np.uint64(64 - _FRACTION_BITS)) / (1 << _FRACTION_BITS)
+    return np.searchsorted(totals, fractions, side="right")
