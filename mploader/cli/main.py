@@ -140,7 +140,8 @@ def run(
 @world_size_option
 def explain(target: str, world_size: int | None) -> None:
     """Show what runs in workers, and where splits are cut."""
-    click.echo(explain_plan(session_of(targets.load(target, None, world_size)).root))
+    session = session_of(targets.load(target, None, world_size))
+    click.echo(explain_plan(session.root, session.size.workers))
 
 
 @cli.command("show")

@@ -54,8 +54,14 @@ def not_made(request: Request) -> Chunk:
 class Workers(Protocol):
     """What runs the exchanges of a plan."""
 
+    overloaded: set[Node]
+    """The exchanges in which a single input has kept the consumer waiting while workers idled."""
+
     @property
     def count(self) -> int: ...
+
+    @property
+    def capacity(self) -> int: ...
 
     def open(
         self, exchange: Any, context: Context, position: Position, source: Cursor | None = None
@@ -79,6 +85,11 @@ class Execution:
     in_worker: bool = False
     unsent_locations: Locations = field(default_factory=dict)
     """In a worker: those that the coordinator may not know yet."""
+
+    @property
+    def capacity(self) -> int:
+        """How many splits can make headway before they are read."""
+        return 0 if self.workers is None else self.workers.capacity
 
     def take_notices(self) -> list[Notice]:
         notices, self.notices = self.notices, []

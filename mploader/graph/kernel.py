@@ -84,11 +84,6 @@ class Delegating(Stream):
         cursor = workers.open(self.exchange, context, start, source)
         return Reader(context.timed(self.exchange, cursor), start)
 
-    def calls_at_once(self, context: Context) -> int:
-        """How many calls of `delegate` can make headway before they are read."""
-        workers = context.execution.workers
-        return 0 if self.exchange is None or workers is None else workers.count
-
 
 def in_steps(
     kernel: Kernel, reader: Reader, context: Context, step: Callable[[Chunk], Chunk | Last]

@@ -106,7 +106,7 @@ class _Cycle:
         if not self._ahead and (element := (yield from source.read(1))):
             self._ahead.append(self._open(element))
         # Start on the elements after it too, so that workers are not limited by the cycle.
-        while len(self._ahead) <= 2 * self._node.calls_at_once(self._context) and not source.ended:
+        while len(self._ahead) <= self._context.execution.capacity and not source.ended:
             if source.available:
                 self._ahead.append(self._open(source.take(1)))
             elif source.poll() is not None:

@@ -1,11 +1,13 @@
-"""The planner: one pass that places exchanges. Without them, the same nodes run serially."""
+"""The planner: one pass that places exchanges and lanes. Without them, the same nodes run serially."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from mploader.graph.kernel import Delegating, Elementwise, Kernel
 from mploader.graph.node import Node, is_costly, walk, with_inputs
+from mploader.plan.nodes.alternatives import Alternatives
 from mploader.plan.nodes.exchange import Exchange
+from mploader.plan.nodes.lanes import Lanes
 
 _FEW_INPUTS = 8
 
@@ -30,11 +32,20 @@ def plan(node: Node) -> Node:
     if node.indexed:
         costly = kernels or any(map(is_costly, walk(node)))
         return _on_ranges(kernels, node) if costly else node
-    placed = with_inputs(node, map(plan, node.inputs))
-    if isinstance(placed, Delegating):
-        exchange = Exchange(kernels=(placed.kernel,), undivided=True)
-        placed = dataclasses.replace(placed, exchange=exchange)
-    return _on_chunks(kernels, placed)
+    if isinstance(node, Lanes):
+        return _on_chunks(kernels, _lanes(node))
+    planned = with_inputs(node, map(plan, node.inputs))
+    return _on_chunks(kernels, _delegated(planned) if isinstance(planned, Delegating) else planned)
+
+
+def _delegated(node: Delegating) -> Node:
+    return dataclasses.replace(node, exchange=Exchange(kernels=(node.kernel,), undivided=True))
+
+
+def _lanes(node: Lanes) -> Node:
+    """Each in one worker if there are enough to go round, and else planned like any other stream."""
+    divided = node.with_body(plan(node.input))
+    return Alternatives(whole=_delegated(node), divided=divided, most_workers=len(node.own))
 
 
 def _cut(kernels: Sequence[Kernel], any_expansion: bool) -> int:
@@ -52,7 +63,7 @@ def _on_ranges(kernels: Sequence[Kernel], base: Node) -> Node:
     divided = _on_chunks(kernels[count:], first)
     if divided is first or 0 <= base.cardinality <= _FEW_INPUTS:
         return divided
-    return Exchange(kernels=tuple(kernels), base=base, fallback=divided)
+    return Alternatives(whole=Exchange(kernels=tuple(kernels), base=base), divided=divided)
 
 
 def _on_chunks(kernels: Sequence[Kernel], source: Node) -> Node:

@@ -118,9 +118,7 @@ def _through_lanes(
     lanes = dataclasses.replace(lanes, own=own, end_rule=rule)
     node: Node
     if groups == size:
-        body = _under(maps, lanes.input)
-        kernel = dataclasses.replace(lanes.kernel, body=body)
-        node = dataclasses.replace(lanes, inputs=(body,), kernel=kernel)
+        node = lanes.with_body(_under(maps, lanes.input))
     else:
         within = Share(rank // groups, size // groups, remainder)
         node = _under(maps, RankShare(inputs=(lanes,), **_arguments(within, allowed)))

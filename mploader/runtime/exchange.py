@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
-from mploader.graph import Chunk, Context, Position, Reader, positions
+from mploader.graph import Chunk, Context, Position, Reader
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
 from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
 from mploader.graph.positions import Positions
 from mploader.plan.nodes.exchange import Exchange
-from mploader.runtime.scheduler import Scheduler
+from mploader.runtime.scheduler import TURNS_PER_WORKER, Scheduler
 from mploader.runtime.task import Stage, Task
 from mploader.runtime.worker_program import Reply, Split
 
@@ -32,11 +32,15 @@ class Exchanges:
         self.scheduler, self._wake = scheduler, wake
         self.numbers = {node: number for number, node in enumerate(walk(root))}
         self._stages: dict[Exchange, Stage] = {}
-        self._given_up: set[Exchange] = set()
+        self.overloaded: set[Node] = set()
 
     @property
     def count(self) -> int:
         return self.scheduler.pool_size
+
+    @property
+    def capacity(self) -> int:
+        return TURNS_PER_WORKER * self.count
 
     def wake(self) -> None:
         self._wake()
@@ -53,17 +57,9 @@ class Exchanges:
     def open(
         self, exchange: Exchange, context: Context, position: Position, source: Cursor | None = None
     ) -> Cursor:
-        if exchange in self._given_up:
-            return self.fall_back(exchange, context, position)
         if exchange.inputs:
             source = context.open(exchange.input, peel(exchange.expands, position)[0])
         return ExchangeCursor(self, exchange, source, context, position)
-
-    def fall_back(self, node: Exchange, context: Context, position: Position) -> Cursor:
-        """Gives up, for good, on an exchange one of whose rows is too much for a single worker."""
-        assert node.fallback is not None
-        self._given_up.add(node)
-        return context.open(node.fallback, position)
 
 
 class ExchangeCursor:
@@ -77,12 +73,10 @@ class ExchangeCursor:
     ) -> None:
         self._owner, self._node, self._context = owner, node, context
         self._scheduler, self._stage = owner.scheduler, owner.stage(node)
-        self._mark = positions.lazy(position)
         start, self._inners = peel(node.expands, position)
         self._next_index = 0 if source else start or 0
         self._source = Reader(source) if source else None
         self._tasks: deque[Task] = deque()
-        self._successor: Cursor | None = None
         self._closed = False
         self._cut_splits()
 
@@ -90,8 +84,6 @@ class ExchangeCursor:
         return self
 
     def __next__(self) -> Chunk | Pause:
-        if self._successor is not None:
-            return next(self._successor)
         while self._tasks:
             head = self._tasks[0]
             reply = self._scheduler.read(head)
@@ -115,8 +107,6 @@ class ExchangeCursor:
             chunk = chunk.at(
                 partial(_translated, node.expands, chunk.positions, fed.positions, len(fed))
             )
-        if len(chunk):
-            self._mark = chunk.end()
         if reply.stopped or reply.is_fatal:
             self.close()
         elif task.straggled_seconds > _STRAGGLING_SECONDS and not (
@@ -131,7 +121,7 @@ class ExchangeCursor:
         return chunk
 
     def _share_out(self, task: Task) -> None:
-        """The first split keeps one worker busy while others idle: cuts it anew, or the plan."""
+        """The first split keeps one worker busy while others idle: cuts it anew, if it can be."""
         node, split = self._node, task.remainder()
         rows = range(split.start, split.stop, node.stride)
         if node.next_cut(split.start + node.stride) < split.stop:
@@ -145,9 +135,8 @@ class ExchangeCursor:
             for start, stop in pairwise(sorted({split.start, *wanted, split.stop})):
                 self._submit(split.chunk, start, stop, len(range(start, stop, node.stride)))
             self._tasks += later
-        elif node.fallback is not None:
-            self.close()
-            self._successor = self._owner.fall_back(node, self._context, self._mark())
+        else:
+            self._owner.overloaded.add(node)
 
     def _cut_splits(self) -> Pause | None:
         """Cuts the splits that are wanted. Returns the input's pause if that stopped it."""
@@ -203,9 +192,8 @@ class ExchangeCursor:
         self._closed = True
         while self._tasks:
             self._scheduler.drop(self._tasks.pop())
-        for cursor in (self._source, self._successor):
-            if cursor is not None:
-                cursor.close()
+        if self._source is not None:
+            self._source.close()
 
 
 def _translated(

@@ -23,8 +23,6 @@ class Exchange(Stream):
     identity: Identity = EXCHANGES
     kernels: tuple[Kernel, ...]
     base: Node | None = None
-    fallback: Node | None = None
-    """The same stream with a cut after the `flat_map`, for when that expands too far."""
     undivided: bool = False
     """Whether all of its input must go into one split."""
 

@@ -16,14 +16,13 @@ from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.cursor import Pause, only
 from mploader.graph.failure import Severity
-from mploader.graph.kernel import Chain, Delegating, Kernel, Transformed
+from mploader.graph.kernel import Delegating, Kernel, Transformed
 from mploader.graph.lane import Lane, LaneMark, LaneMarks
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Node, Traits, walk
 from mploader.graph.positions import LazyPosition, Positions
 
 MOST_LANES = 1 << 16
 _NEVER = np.iinfo(np.int64).max
-_ASKED_PER_WORKER = 2
 _CHUNKS_AHEAD = 16
 
 
@@ -75,7 +74,7 @@ class EndRule(NamedTuple):
 class Lanes(Delegating):
     """Element j of lane l has the *slot* `j * count + l`, and elements come in the order of slots.
 
-    Its position is `LaneMarks`. Its kernel holds its input as it was before planning.
+    Its position is `LaneMarks`. Lanes run where its cursor does, unless the planner gives it an exchange.
     """
 
     kind = "lanes"
@@ -91,6 +90,10 @@ class Lanes(Delegating):
     def of(cls, body: Node, count: int, name: str | None = None) -> Lanes:
         kernel = WholeLane(body=body, count=count)
         return cls(inputs=(body,), kernel=kernel, count=count, own=range(count), name=name)
+
+    def with_body(self, body: Node) -> Lanes:
+        kernel = dataclasses.replace(self.kernel, body=body)
+        return dataclasses.replace(self, inputs=(body,), kernel=kernel)
 
     @property
     def traits(self) -> Traits:
@@ -122,7 +125,6 @@ class _Turns:
         self._known_ended = [mark.ended for mark in own]
         self._readers: dict[int, Reader] = {}
         self._asked: dict[int, None] = {}
-        self._spread = False
         self._sent = self._most_at_once = self._element_bytes = 0
 
     def close(self) -> None:
@@ -131,35 +133,27 @@ class _Turns:
 
     def run(self) -> Chunks:
         while self._alive.any():
-            workers = self._node.calls_at_once(self._context)
-            if workers > len(self._alive) and not self._spread:
-                self._spread_out()
-            now, span = int(self._slots[self._alive].min()), self._span(workers)
-            moved = workers > 0 and self._ask_ahead(now + span, workers)
+            capacity = self._context.execution.capacity
+            now, span = int(self._slots[self._alive].min()), self._span(capacity)
+            moved = capacity > 0 and self._ask_ahead(now + span, capacity)
             dry = self._dry_slots()
             first = int(dry.argmin())
             if dry[first] > now:
                 # The driver's queue holds several chunks, and they count as reading ahead too.
-                limit = now + max(1, span // 4) if workers else _NEVER
+                limit = now + max(1, span // 4) if capacity else _NEVER
                 yield self._take(min(int(dry[first]), limit))
             elif (pause := self._poll(first)) is not None:
                 yield Pause.BUSY if moved else pause
             elif not self._ready[first]:
                 yield self._end(first)
 
-    def _spread_out(self) -> None:
-        """With fewer lanes than workers, runs them here, with their kernels behind exchanges."""
-        self.close()
-        self._spread, self._asked = True, {}
-        self._ready[:], self._may_ask[:] = 0, True
-
     def _dry_slots(self) -> Indices:
         """For each lane, the first slot for which it has nothing yet."""
         return np.where(self._alive, self._slots + self._ready * self._node.count, _NEVER)
 
-    def _span(self, workers: int) -> int:
+    def _span(self, capacity: int) -> int:
         """How many slots to look ahead: little at first, and then up to a chunk or two a lane."""
-        lanes, least = int(self._alive.sum()), _ASKED_PER_WORKER * max(1, workers)
+        lanes, least = int(self._alive.sum()), max(1, capacity)
         room = (
             _CHUNKS_AHEAD
             * self._context.execution.limits.chunk_bytes
@@ -168,14 +162,11 @@ class _Turns:
         wanted = min(ramped_size(self._sent, least), 2 * lanes * self._most_at_once, room)
         return max(least, wanted) * self._node.count // lanes
 
-    def _ask_ahead(self, horizon: int, workers: int) -> bool:
+    def _ask_ahead(self, horizon: int, capacity: int) -> bool:
         """Returns whether any lane has made headway."""
         dry = self._dry_slots()
         due = np.flatnonzero(self._may_ask & (dry < horizon))
-        lanes = [
-            *islice(self._asked, _ASKED_PER_WORKER * workers),
-            *due[dry[due].argsort()].tolist(),
-        ]
+        lanes = [*islice(self._asked, capacity), *due[dry[due].argsort()].tolist()]
         return sum(self._poll(lane) is not Pause.WAITING for lane in lanes) > 0
 
     def _poll(self, lane: int) -> Pause | None:
@@ -191,15 +182,11 @@ class _Turns:
         return pause
 
     def _open(self, lane: int) -> Reader:
-        node, context = self._node, self._context
         if self._known_ended[lane]:
             return Reader(only(EMPTY))
-        number, inner = np.array([node.own[lane]]), self._marks[lane]()[1]
+        number, inner = np.array([self._node.own[lane]]), self._marks[lane]()[1]
         chunk = Chunk(Dense(number, SCALARS), number.view(np.uint64), number)
-        if not self._spread:
-            return node.delegate(chunk, context, inner)
-        kernel = dataclasses.replace(node.kernel, body=node.input)
-        return Reader(Chain().open([kernel], only(chunk), context, [inner]))
+        return self._node.delegate(chunk, self._context, inner)
 
     def _end(self, lane: int) -> Chunk:
         """Passes over a lane from now on. Returns the failure that this brings, if any."""
