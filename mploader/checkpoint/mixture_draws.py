@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mploader.graph import Chunk, Context, Position, Request
+from mploader.graph import Context, Position, Request, Started
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.kernel import Elementwise, Kernel
@@ -108,11 +108,11 @@ def _probed(
     count = 0
 
     class Watching(Context):
-        def fetch(self, node: Node, request: Request) -> Chunk:
+        def start(self, node: Node, request: Request) -> Started:
             nonlocal count
             if node.identity is counter and len(request.indices):
                 count = max(count, int(request.indices.max()) + 1)
-            return super().fetch(node, request)
+            return super().start(node, request)
 
     with Watching(*context._replace(execution=Execution(limits=limits))).read(
         root, position

@@ -24,6 +24,7 @@ from mploader.graph.chunk import Chunk, join
 from mploader.graph.context import Context, Request
 from mploader.graph.failure import Failure
 from mploader.graph.kernel import Elementwise
+from mploader.graph.look_ahead import Started, then
 from mploader.graph.node import Node
 from mploader.graph.op_timing import Habits
 from mploader.order import seeding
@@ -174,9 +175,12 @@ class Calling(Elementwise):
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         return self.call_on(chunk, context, None)
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        fetch = partial(context.fetch, self.input, request)
-        return self.call_on(fetch(), context, fetch)
+    def get(self, request: Request, context: Context) -> Started:
+        again, started = (
+            partial(context.fetch, self.input, request),
+            context.start(self.input, request),
+        )
+        return then(lambda chunk: self.call_on(chunk, context, again), started)
 
 
 def test_each(

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mploader.data.columns.types import Indices, Rows
+from mploader.data.columns.types import Indices
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
-from mploader.graph.failure import Failure, Severity
+from mploader.graph.failure import Failure
 from mploader.graph.lane import ONLY_LANE, Lane
-from mploader.graph.node import (
-    Indexed,
-    Node,
-    Stream,
-    indices_of,
-    rows_at_once,
-    starts_calls,
-)
+from mploader.graph.look_ahead import Pending, Started, Starts, finished, look_ahead, then
+from mploader.graph.node import Indexed, Node, Stream, indices_of, rows_at_once
 from mploader.graph.numbering import Op, Ops, number_ops
-from mploader.graph.op_timing import OpClock, TimedCursor
+from mploader.graph.op_timing import OpClock, TimedCursor, TimedPending
 from mploader.graph.origins import Location, Locations, origins_in, remember_locations
-from mploader.graph.overlap import StartedCalls, overlapped
 from mploader.graph.positions import Position
 from mploader.order import hashing
 from mploader.order.hashing import Keys
@@ -41,14 +35,6 @@ class Notice(NamedTuple):
 
     text: str
     topic: str | None = None
-
-
-def not_made(request: Request) -> Chunk:
-    """Stands for elements that are only being started."""
-    failures = Rows(
-        [Failure(RuntimeError("not made yet"), Severity.UNSKIPPABLE)] * len(request.indices)
-    )
-    return Chunk(failures, request.indices.view(np.uint64), request.indices, failed=True)
 
 
 class Workers(Protocol):
@@ -109,9 +95,6 @@ class Context(NamedTuple):
     lane: Lane = ONLY_LANE
     ramps_up: bool = False
     """Whether little of this stream may be wanted, so that work on it should start in small steps."""
-    started: dict[Any, StartedCalls] | None = None
-    """The calls that ops with threads have begun for the coming steps of an indexed cursor."""
-    only_starts: bool = False
 
     @classmethod
     def of_epoch(cls, seed: int, epoch: int, ops: Ops, execution: Execution) -> Context:
@@ -137,9 +120,7 @@ class Context(NamedTuple):
     def inside(self, outer: Node, root: Node, key: int) -> Context:
         """The context of the inner dataset that `outer` made from the element with `key`."""
         ops = number_ops(root, self.op(outer).timer)
-        return self._replace(
-            pass_key=hashing.digest(key), branch=0, ops=ops, lane=ONLY_LANE, started=None
-        )
+        return self._replace(pass_key=hashing.digest(key), branch=0, ops=ops, lane=ONLY_LANE)
 
     def side_by_side(self, count: int) -> Context:
         """The context of `count` streams that are open at once, and so must each hold less."""
@@ -185,19 +166,23 @@ class Context(NamedTuple):
     def report_skipped(self, failure: Failure) -> None:
         self.execution.notices.append(Notice(str(failure)))
 
-    def fetch(self, node: Node, request: Request) -> Chunk:
-        """Elements of an indexed node."""
+    def start(self, node: Node, request: Request) -> Started:
+        """Elements of an indexed node, which are pending if threads are at work on them."""
         assert isinstance(node, Indexed)
-        if self.only_starts:
-            return node.get(request, self) if starts_calls(node) else not_made(request)
         timer, clock = self.op(node).timer, self.execution.clock
         previous = clock.switch(timer)
         try:
-            chunk = node.get(request, self)
+            started = node.get(request, self)
         finally:
             clock.switch(previous)
-        timer.totals.elements += len(chunk)
-        return chunk
+        if isinstance(started, Pending):
+            return TimedPending(started, timer, clock)
+        timer.totals.elements += len(started)
+        return started
+
+    def fetch(self, node: Node, request: Request) -> Chunk:
+        """As `start`, but it waits for them."""
+        return finished(self.start(node, request))
 
     def read(self, node: Node, position: Position = None) -> Reader:
         """A reader of any node."""
@@ -210,40 +195,23 @@ class Context(NamedTuple):
         return self.timed(node, node.stream(self, position))
 
     def open_range(self, node: Node, indices: range) -> Chunks:
-        if starts_calls(node):
-            yield from self._overlapped(node, indices)
-            return
         steps = self.steps(node)
-        while wanted := indices[: steps.size()]:
+        with closing(look_ahead(self._starts(node, indices, steps), self.execution)) as items:
             steps.begin()
-            chunk = self._fetch_range(node, wanted)
-            steps.end(len(wanted), chunk.nbytes)
+            for item in items:
+                if isinstance(item, Pause):
+                    yield item
+                    continue
+                steps.end(len(item), item.nbytes)
+                yield item
+                steps.begin()
+
+    def _starts(self, node: Node, indices: range, steps: Steps) -> Starts:
+        while wanted := indices[: steps.size()]:
             indices = indices[len(wanted) :]
-            yield chunk
-
-    def _fetch_range(self, node: Node, wanted: range) -> Chunk:
-        numbers = np.arange(len(wanted), dtype=np.int64) * wanted.step + wanted.start
-        chunk = self.fetch(node, Request(numbers, self.pass_key))
-        return chunk.at(positions.counted(wanted.start, wanted.step))
-
-    def _overlapped(self, node: Node, indices: range) -> Chunks:
-        """To start a step, it is fetched with `only_starts`.
-
-        Ops with threads then begin their calls, and they and all other ops give failures, on which
-        nothing above does any work.
-        """
-        started: dict[Any, StartedCalls] = {}
-        start, fetch = (
-            partial(self._replace(started=started, only_starts=only)._fetch_range, node)
-            for only in (True, False)
-        )
-        steps, limits = self.steps(node), self.execution.limits
-        return overlapped(indices, start, fetch, started, steps, limits, self.pause_for_threads)
-
-    @property
-    def pause_for_threads(self) -> Pause:
-        """A worker ends its turn at a wait. Elsewhere, nobody would say when to ask again."""
-        return Pause.WAITING if self.execution.in_worker else Pause.BUSY
+            numbers = np.arange(len(wanted), dtype=np.int64) * wanted.step + wanted.start
+            locate = partial(Chunk.at, new=positions.counted(wanted.start, wanted.step))
+            yield then(locate, self.start(node, Request(numbers, self.pass_key))), 1
 
     def timed(self, node: Node, cursor: Cursor) -> Cursor:
         return TimedCursor(cursor, self.op(node).timer, self.execution.clock)

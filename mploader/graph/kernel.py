@@ -12,6 +12,7 @@ from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context, Request
 from mploader.graph.cursor import Chunks, Cursor, Reader, Reading, only
+from mploader.graph.look_ahead import Started, then
 from mploader.graph.node import Indexed, Node, Stream, Traits
 from mploader.graph.positions import Position
 from mploader.order import hashing
@@ -58,8 +59,8 @@ class Elementwise(Kernel, Indexed):
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         raise NotImplementedError
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        return self.apply(context.fetch(self.input, request), context)
+    def get(self, request: Request, context: Context) -> Started:
+        return then(lambda chunk: self.apply(chunk, context), context.start(self.input, request))
 
 
 class Delegating(Stream):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from typing_extensions import Self, dataclass_transform
 
-from mploader.graph.chunk import Chunk
 from mploader.graph.cursor import Cursor
 from mploader.graph.depth import make_room
+from mploader.graph.look_ahead import Started
 from mploader.graph.positions import Position
 
 if TYPE_CHECKING:
@@ -49,8 +49,6 @@ class Traits(NamedTuple):
     """Or only at these indices, the last of which is its length."""
     at_once: int = 1
     """It mostly waits, and can do so for this many elements together."""
-    has_threads: bool = False
-    """It can start on elements before they are asked for; see `Context._overlapped`."""
     has_own_worker: bool = False
     """A kernel's element must go to the worker whose index is its origin."""
     on_demand: bool = False
@@ -139,10 +137,6 @@ class Node(_Fields):
         return max(self.traits.at_once, -(-below // self.traits.granule))
 
     @cached_property
-    def _starts_calls(self) -> bool:
-        return self.traits.has_threads or any(node._starts_calls for node in self.inputs)
-
-    @cached_property
     def label(self) -> str:
         """What errors and profiles call the op."""
         if self.name is not None or self.fn is None:
@@ -154,8 +148,11 @@ class Node(_Fields):
 class Indexed(Node):
     """Makes any element on demand, if its inputs can. Its position is then an index."""
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        """The elements at some indices, which are in range and may repeat."""
+    def get(self, request: Request, context: Context) -> Started:
+        """The elements at some indices, which are in range and may repeat.
+
+        It asks its inputs with `context.start`, and passes any work on their answers to `then`.
+        """
         raise NotImplementedError
 
 
@@ -256,10 +253,6 @@ def is_endless(node: Node) -> bool:
 def rows_at_once(node: Node) -> int:
     """How many of its elements must be asked for together, for the waits behind them to overlap."""
     return node._at_once
-
-
-def starts_calls(node: Node) -> bool:
-    return node._starts_calls
 
 
 def has_lanes(node: Node) -> bool:

@@ -13,6 +13,7 @@ from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import ChunkSizer
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.heartbeat import Heartbeat, page_label
+from mploader.graph.look_ahead import Pending, Started
 
 T = TypeVar("T")
 
@@ -126,3 +127,25 @@ class TimedCursor:
         if isinstance(item, Chunk):
             self._timer.totals.elements += len(item)
         return item
+
+
+class TimedPending(Pending):
+    """The same for a chunk that is pending."""
+
+    def __init__(self, pending: Pending, timer: OpTimer, clock: OpClock) -> None:
+        self._pending, self._timer, self._clock = pending, timer, clock
+
+    def poll(self, seconds: float) -> Started:
+        previous = self._clock.switch(self._timer)
+        try:
+            started = self._pending.poll(seconds)
+        finally:
+            self._clock.switch(previous)
+        if isinstance(started, Pending):
+            self._pending = started
+            return self
+        self._timer.totals.elements += len(started)
+        return started
+
+    def cancel(self) -> None:
+        self._pending.cancel()

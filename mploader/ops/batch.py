@@ -22,7 +22,17 @@ from mploader.data.elements.spec import Spec
 from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError
 from mploader.functions.calls import failure_at
-from mploader.graph import Chunk, Context, Failure, Position, Reader, Request, positions
+from mploader.graph import (
+    Chunk,
+    Context,
+    Failure,
+    Position,
+    Reader,
+    Request,
+    Started,
+    positions,
+    then,
+)
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
 from mploader.graph.origins import name_origin
@@ -63,13 +73,14 @@ class Batch(Kernel, Indexed):
         if self.padding is not None:
             known_spec(self)
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         firsts = request.indices * self.size
         counts = np.minimum(self.size, limit_of(self.input.cardinality) - firsts)
         ends = np.cumsum(counts)
         indices = np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1])
         rows = np.repeat(np.arange(len(counts)), counts)
-        return self.group(context.fetch(self.input, request.select(rows, indices)), counts, context)
+        started = context.start(self.input, request.select(rows, indices))
+        return then(lambda chunk: self.group(chunk, counts, context), started)
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         while (available := (yield from reader.fill(self.size))) >= self.size:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mploader.checkpoint.position_shapes import anything, fits
 from mploader.data.elements.spec import common
-from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph import Chunks, Context, Position, Request, Started, positions, then
 from mploader.graph.chunk import merge
 from mploader.graph.node import (
     INFINITE,
@@ -48,14 +48,14 @@ class Concatenate(Indexed, Stream):
         totals = accumulate(limit_of(node.cardinality) for node in self.inputs[:-1])
         return np.array([0, *(min(total, MAX_LENGTH) for total in totals)])
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         choices = np.searchsorted(self.starts, request.indices, side="right") - 1
         parts = []
         for index in np.unique(choices).tolist():
             rows = np.flatnonzero(choices == index)
             wanted = request.select(rows, request.indices[rows] - self.starts[index])
-            parts.append(context.on_branch(index).fetch(self.inputs[index], wanted))
-        return merge(parts, choices)
+            parts.append(context.on_branch(index).start(self.inputs[index], wanted))
+        return then(lambda *chunks: merge(chunks, choices), *parts)
 
     def position_shape(self, position: Position) -> Any:
         numbers = range(len(self.inputs))

@@ -8,7 +8,17 @@ import numpy as np
 from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.types import Rows
 from mploader.errors import ElementError
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, Request, positions
+from mploader.graph import (
+    Chunk,
+    Chunks,
+    Context,
+    Failure,
+    Position,
+    Request,
+    Started,
+    positions,
+    then,
+)
 from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
 from mploader.order import hashing
@@ -77,8 +87,11 @@ class ReplaceErrors(Indexed):
         if is_endless(self):
             raise ValueError("replace=True needs a finite dataset; move it before repeat()")
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        chunk = context.fetch(self.input, request)
+    def get(self, request: Request, context: Context) -> Started:
+        started = context.start(self.input, request)
+        return then(lambda chunk: self._replaced(chunk, request, context), started)
+
+    def _replaced(self, chunk: Chunk, request: Request, context: Context) -> Chunk:
         found = chunk.failures()
         failures = {row: f for row, f in found.items() if _is_skippable(self, f)}
         chunk = chunk.failing(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT
-from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph import Chunks, Context, Position, Request, Started, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import (
     INFINITE,
@@ -64,14 +64,14 @@ class Repeat(Indexed, Stream):
             return later if number else pass_key
         return np.where(number > 0, later, np.asarray(pass_key, np.uint64))
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         length = self.input.cardinality
         if length == INFINITE:
-            return context.fetch(self.input, request)
+            return context.start(self.input, request)
         passes, indices = np.divmod(request.indices, length)
         first = int(passes[0])
         pass_keys = self._pass_key(request.pass_keys, first if (passes == first).all() else passes)
-        return context.fetch(self.input, Request(indices, pass_keys))
+        return context.start(self.input, Request(indices, pass_keys))
 
     def _most_empty_passes(self, context: Context) -> int:
         """How many passes in a row must be empty before we take all later ones to be."""

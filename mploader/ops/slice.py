@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT
-from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph import Chunks, Context, Position, Request, Started, positions
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Stream, Traits, limit_of
 
 
@@ -33,8 +33,8 @@ class Slice(Indexed, Stream):
         stop = min(limit_of(length), MAX_LENGTH if self.stop is None else self.stop)
         return len(range(self.start, stop, self.step))
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        return context.fetch(self.input, request.at(request.indices * self.step + self.start))
+    def get(self, request: Request, context: Context) -> Started:
+        return context.start(self.input, request.at(request.indices * self.step + self.start))
 
     def first(self, context: Context) -> int:
         return self.start

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from mploader import arguments
-from mploader.graph import Chunk, Context, Request
+from mploader.graph import Context, Request, Started
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.ops.ignore_errors import ReplaceErrors
@@ -34,9 +34,9 @@ class SplitPart(Indexed):
     def cardinality(self) -> int:
         return self.count
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         indices = split_members(request.indices + self.start, self.input.cardinality, self.seed)
-        return context.fetch(self.input, request.at(indices))
+        return context.start(self.input, request.at(indices))
 
 
 def check_fixed_order(root: Node, op: str, also: tuple[type[Node], ...] = ()) -> None:

@@ -4,13 +4,10 @@ import asyncio
 import functools
 import os
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import perf_counter
 from typing import Any
-
-import numpy as np
 
 from mploader.arguments import is_async
 from mploader.data.columns.types import Rows
@@ -18,21 +15,19 @@ from mploader.data.elements.copying import own
 from mploader.functions.calls import failure_at, show_element
 from mploader.functions.draws import Watch
 from mploader.functions.seeded_calls import call_and_detach, detached, draw_error, reachable_from
-from mploader.graph import Chunk, Context, Position, Reader, Request
-from mploader.graph.context import not_made
-from mploader.graph.cursor import Pause
+from mploader.graph import Chunk, Context, Position, Reader, Request, Started, then
 from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
-from mploader.graph.node import Traits, starts_calls
+from mploader.graph.look_ahead import Pending, Starts, finished, look_ahead
+from mploader.graph.node import Traits
 from mploader.io.remote.access import current
 from mploader.ops.map import Map, RandomMap
 from mploader.order import seeding
 
 MOST_THREADS, ASYNC_AT_ONCE = 1 << 14, 64
-_MOMENT_SECONDS = 0.005
 _SUSPECT_SECONDS = 0.2
 """A call that has taken this long is waited for, so that a timeout sees it stand still."""
-_STEPS_STARTED, _LEAST_STEP = 3, 8
+_LEAST_STEP = 8
 
 
 @functools.cache
@@ -95,10 +90,10 @@ class _Runner:
             call.future = self._threads.submit(call.run, self._fn)
 
 
-class _Calls:
-    """Those for one chunk. Implements `StartedCalls`."""
+class _Calls(Pending):
+    """Those for one chunk."""
 
-    def __init__(self, node: "_Threaded", chunk: Chunk, context: Context) -> None:
+    def __init__(self, node: "Threaded", chunk: Chunk, context: Context) -> None:
         self._node, self._chunk, self._context = node, chunk, context
         good, memo = chunk.without_failures(), context.op(node).memo
         self._origins, self._tags, self._rows = good.origins, tags(good.origins), good.column.rows()
@@ -137,30 +132,21 @@ class _Calls:
             call.future.result()
         return watch.drawn()
 
-    def __len__(self) -> int:
-        return len(self._chunk)
+    def poll(self, seconds: float) -> Started:
+        deadline = perf_counter() + seconds
+        while self._ended < len(self._calls):
+            call = self._calls[self._ended]
+            if not call.future.done():
+                show_element(self._context, self._tags[self._ended])
+                is_suspect = call.began and perf_counter() - call.began > _SUSPECT_SECONDS
+                timeout = None if is_suspect else max(0, deadline - perf_counter())
+                if not wait([call.future], timeout).done:
+                    return self
+            self._ended += 1
+        show_element(self._context)
+        return self._results()
 
-    def wait(self, seconds: float = _MOMENT_SECONDS) -> bool:
-        clock, deadline = self._context.execution.clock, perf_counter() + seconds
-        previous = clock.switch(self._context.op(self._node).timer)
-        try:
-            while self._ended < len(self._calls):
-                call = self._calls[self._ended]
-                if not call.future.done():
-                    show_element(self._context, self._tags[self._ended])
-                    is_suspect = call.began and perf_counter() - call.began > _SUSPECT_SECONDS
-                    if not wait(
-                        [call.future], None if is_suspect else max(0, deadline - perf_counter())
-                    ).done:
-                        return False
-                self._ended += 1
-            return True
-        finally:
-            clock.switch(previous)
-
-    def result(self) -> Chunk:
-        while not self.wait():
-            pass
+    def _results(self) -> Chunk:
         node, context, results, failed = self._node, self._context, [], self._chunk.failed
         if self._calls and (drawn := self._drawn()):
             refusal = draw_error(node, drawn, "while several calls run at once")
@@ -185,69 +171,41 @@ class _Calls:
             call.future.cancel()
 
 
-class _Threaded(Elementwise):
+class Threaded(Elementwise):
     threads: int
     ignore_draws: bool = False
 
     @property
     def traits(self) -> Traits:
-        return Traits(random=isinstance(self, RandomMap), at_once=self.threads, has_threads=True)
+        return Traits(random=isinstance(self, RandomMap), at_once=self.threads)
 
     def arguments(self, chunk: Chunk, rows: list[Any], context: Context) -> list[tuple[Any, ...]]:
         return [row if type(row) is tuple else (row,) for row in rows]
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        return _Calls(self, chunk, context).result()
+        return finished(_Calls(self, chunk, context))
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        key = (
-            self.identity,
-            context.branch,
-            request.indices.tobytes(),
-            np.asarray(request.pass_keys, np.uint64).tobytes(),
-        )
-        started = {} if context.started is None else context.started
-        if not context.only_starts:
-            calls: Any = started.pop(key, None)
-            return Elementwise.get(self, request, context) if calls is None else calls.result()
-        if starts_calls(self.input):
-            return context.fetch(self.input, request)
-        if key not in started:
-            context = context._replace(only_starts=False)
-            started[key] = _Calls(self, context.fetch(self.input, request), context)
-        return not_made(request)
+    def get(self, request: Request, context: Context) -> Started:
+        return then(lambda chunk: _Calls(self, chunk, context), context.start(self.input, request))
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        queue, limits = deque[_Calls](), context.execution.limits
+        return look_ahead(self._starts(reader, context), context.execution)
+
+    def _starts(self, reader: Reader, context: Context) -> Starts:
         step = max(self.threads, _LEAST_STEP)
-        try:
-            while queue or not reader.ended:
-                pause, room = None, 1 if limits.one_at_a_time else _STEPS_STARTED * step
-                while sum(map(len, queue)) < room and not reader.ended and pause is None:
-                    if reader.available:
-                        queue.append(_Calls(self, reader.take(limits.elements(step)), context))
-                    else:
-                        pause = reader.poll()
-                is_filling = pause is Pause.BUSY and sum(map(len, queue)) < self.threads
-                if queue and queue[0].wait(0 if is_filling else _MOMENT_SECONDS):
-                    yield queue.popleft().result()
-                elif queue or pause:
-                    yield (
-                        context.pause_for_threads
-                        if queue and not is_filling
-                        else pause or Pause.BUSY
-                    )
-        finally:
-            for calls in queue:
-                calls.cancel()
-        return None
+        while not reader.ended:
+            if reader.available:
+                chunk = reader.take(context.execution.limits.elements(step))
+                yield _Calls(self, chunk, context), len(chunk) / step
+            elif pause := reader.poll():
+                yield pause
 
 
-class ThreadedMap(_Threaded, Map):
+class ThreadedMap(Threaded, Map):
     pass
 
 
-class ThreadedRandomMap(_Threaded, RandomMap):
+class ThreadedRandomMap(Threaded, RandomMap):
     def arguments(self, chunk: Chunk, rows: list[Any], context: Context) -> list[tuple[Any, ...]]:
         generators = seeding.generators(context.entropy(self, self.seed), chunk.keys)
         return [

@@ -8,7 +8,7 @@ import numpy as np
 
 from mploader import arguments
 from mploader.data.columns.types import Array
-from mploader.graph import Chunk, Context, Request
+from mploader.graph import Context, Request, Started
 from mploader.graph.node import Indexed, Node, Traits
 from mploader.ops.split import check_fixed_order
 from mploader.order import hashing
@@ -55,7 +55,7 @@ class WeightedSample(Indexed):
     def cardinality(self) -> int:
         return self.count
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         draws = hashing.digest(context.entropy(self, self.seed), request.pass_keys, request.indices)
         indices = weighted_indices(self.totals, draws)
-        return context.fetch(self.input, Request(indices, hashing.mix(draws)))
+        return context.start(self.input, Request(indices, hashing.mix(draws)))

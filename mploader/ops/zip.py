@@ -1,13 +1,13 @@
 """`zip`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 from mploader.data.columns.types import Column, Record
 from mploader.data.elements.structure import layout_of, map_leaves
-from mploader.graph import Chunk, Chunks, Context, Position, Request, positions
+from mploader.graph import Chunk, Chunks, Context, Position, Request, Started, positions, then
 from mploader.graph.node import INFINITE, UNKNOWN, Indexed, SpecOf, Stream
 
 
@@ -32,8 +32,8 @@ class Zip(Indexed, Stream):
         remaining = iter(specs)
         return map_leaves(lambda _: next(remaining), self.structure)
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        return self._zip([context.fetch(node, request) for node in self.inputs])
+    def get(self, request: Request, context: Context) -> Started:
+        return then(self._zip, *[context.start(node, request) for node in self.inputs])
 
     def position_shape(self, position: Position) -> Any:
         return list(self.inputs)
@@ -49,9 +49,9 @@ class Zip(Indexed, Stream):
                         return
                 count = min(reader.available for reader in readers)
                 parts = [reader.take(count) for reader in readers]
-                yield self._zip(parts).at(positions.listed(*(part.positions for part in parts)))
+                yield self._zip(*parts).at(positions.listed(*(part.positions for part in parts)))
 
-    def _zip(self, parts: Sequence[Chunk]) -> Chunk:
+    def _zip(self, *parts: Chunk) -> Chunk:
         columns = (part.column for part in parts)
         chunk = parts[self.lead].holding(_nest(self.structure, columns, len(parts[0])))
         failures = [item for part in reversed(parts) for item in part.failures().items()]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 import time
 from functools import partial
 
@@ -119,3 +120,31 @@ def test_what_cannot_run_at_once_is_refused():
     for op in (Dataset.filter, Dataset.take_while, Dataset.flat_map):
         with pytest.raises(TypeError, match="cannot be an async def"):
             op(Dataset.range(3), noisy_async)
+
+
+ABOVE = {
+    "batch": lambda d: d.batch(8),
+    "split and sample": lambda d: d.split([0.5, 0.5])[0].weighted_sample(np.ones(100), 100),
+    "repeat and skip": lambda d: d.repeat(2).skip(5),
+    "concatenate": lambda d: Dataset.range(3).concatenate(d),
+    "zip": lambda d: Dataset.zip(Dataset.range(200), d),
+    "mix": lambda d: Dataset.sample_from_datasets([d.repeat(), d.repeat()]).take(100),
+    "map and replace": lambda d: d.map(float).ignore_errors(replace=True),
+}
+
+
+@pytest.mark.parametrize("above", ABOVE)
+def test_later_steps_begin_while_one_waits_and_no_element_is_made_twice(above):
+    begun, plain, many_have_begun = [], [], threading.Event()
+
+    def wait(x):
+        begun.append(x)
+        if len(begun) > 16:  # Two full steps.
+            many_have_begun.set()
+        assert begun[0] is not x or many_have_begun.wait(10)
+        return x
+
+    numbers = Dataset.from_source([1000 + number for number in range(200)]).map(str)
+    expected = read(ABOVE[above](numbers.map(lambda x: plain.append(x) or x)), 0)
+    assert exact(read(ABOVE[above](numbers.map(wait, threads=8)), 0)) == exact(expected)
+    assert sorted(begun) == sorted(plain)

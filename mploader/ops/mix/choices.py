@@ -157,7 +157,7 @@ class ChoiceTable:
         if self._latest is None or self._latest[0] != stratum:
             before = np.append(self.counts_before(stratum, context), 0)
             stop = min((stratum + 1) * STRATUM, limit_of(self._choices.cardinality))
-            chunk = context._replace(only_starts=False).fetch(
+            chunk = context.fetch(
                 self._choices, Request(np.arange(stratum * STRATUM, stop), self._pass_key)
             )
             choices, failures = as_choices(self._owner, context, chunk, self._count)

@@ -11,7 +11,18 @@ import numpy as np
 
 from mploader.data.columns.types import Dense, Indices, Rows
 from mploader.data.elements.spec import Spec, common
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
+from mploader.graph import (
+    Chunk,
+    Chunks,
+    Context,
+    Failure,
+    Position,
+    Reader,
+    Request,
+    Started,
+    positions,
+    then,
+)
 from mploader.graph.chunk import merge
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.lane import ONLY_LANE, Lane
@@ -109,13 +120,13 @@ class ReplicatedMix(Mix):
 
     def _pick(
         self, request: Request, choices: Indices, failures: dict[int, Failure], context: Context
-    ) -> Chunk:
+    ) -> Started:
         parts = []
         for index, node in enumerate(self.datasets):
             if len(rows := np.flatnonzero(choices == index)):
                 wanted = request.select(rows, request.indices[rows])
-                parts.append(context.on_branch(index).fetch(node, wanted))
-        return merge(_with_failures(parts, failures), choices)
+                parts.append(context.on_branch(index).start(node, wanted))
+        return then(lambda *chunks: merge(_with_failures([*chunks], failures), choices), *parts)
 
 
 class EndlessMix(ReplicatedMix, Indexed):
@@ -125,7 +136,7 @@ class EndlessMix(ReplicatedMix, Indexed):
     def cardinality(self) -> int:
         return self.input.cardinality
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         choices, offsets = np.empty_like(request.indices), np.empty_like(request.indices)
         failures = {}
         for pass_key, rows in request.by_pass():

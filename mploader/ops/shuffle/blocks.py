@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
-from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, positions
+from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, Started, positions
 from mploader.graph.chunk import join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.kernel import Kernel, Transformed
@@ -49,14 +49,14 @@ class ShuffleRuns(Reordering, Indexed):
     rows: int
     window: int
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         count, indices = self.cardinality, np.empty_like(request.indices)
         for pass_key, here in request.by_pass():
             seed = self.order_seed(context, pass_key)
             indices[here] = shuffled_runs(
                 request.indices[here], count, self.rows, self.window, seed
             )
-        return context.fetch(self.input, request.at(indices))
+        return context.start(self.input, request.at(indices))
 
 
 class ShuffleBlocks(Reordering, Kernel):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mploader.graph import Chunk, Context, Request
+from mploader.graph import Context, Request, Started
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.order import hashing
 from mploader.sources.records.blocks import BlockReader
@@ -46,7 +46,7 @@ class Shuffle(Reordering, Indexed):
                 "give shuffle a buffer_size, or move it before repeat()"
             )
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         seeds = self.order_seed(context, request.pass_keys)
         indices = hashing.permute(request.indices, self.cardinality, seeds)
-        return context.fetch(self.input, request.at(indices))
+        return context.start(self.input, request.at(indices))

@@ -7,6 +7,7 @@ from mploader.graph import Context, Position
 from mploader.graph.cursor import Cursor
 from mploader.graph.kernel import Kernel
 from mploader.graph.node import Identity, Node, Stream, indices_of, rows_at_once, walk
+from mploader.ops.threaded import Threaded
 
 EXCHANGES = Identity()
 """Statistics count all exchanges as one op."""
@@ -48,7 +49,7 @@ class Exchange(Stream):
     @cached_property
     def has_threads(self) -> bool:
         nodes = [*self.kernels, *(walk(self.base) if self.base else ())]
-        return any(node.traits.has_threads for node in nodes)
+        return any(isinstance(node, Threaded) for node in nodes)
 
     def next_cut(self, index: int) -> int:
         """The first place from `index` on at which a split may end."""

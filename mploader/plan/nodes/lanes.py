@@ -11,7 +11,17 @@ import numpy as np
 
 from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.errors import Error
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
+from mploader.graph import (
+    Chunk,
+    Chunks,
+    Context,
+    Failure,
+    Position,
+    Reader,
+    Request,
+    Started,
+    positions,
+)
 from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.cursor import Pause, only
@@ -34,8 +44,8 @@ class IndexedLanes(Indexed):
     traits = Traits(keeps_elements=True, keeps_length=True, makes_lanes=True)
     count: int
 
-    def get(self, request: Request, context: Context) -> Chunk:
-        return context.fetch(self.input, request)
+    def get(self, request: Request, context: Context) -> Started:
+        return context.start(self.input, request)
 
 
 class WholeLane(Kernel):

@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, Request, positions
+from mploader.graph import (
+    Chunk,
+    Chunks,
+    Context,
+    Failure,
+    Position,
+    Reader,
+    Request,
+    Started,
+    positions,
+    then,
+)
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.failure import Severity
@@ -50,13 +61,16 @@ class RankShare(Indexed, Stream):
     def traits(self) -> Traits:
         return Traits(indices=self._rounds if self.indexed else None)
 
-    def get(self, request: Request, context: Context) -> Chunk:
+    def get(self, request: Request, context: Context) -> Started:
         indices, count = request.indices + self.rank, limit_of(self.input.cardinality)
         left = count - int(request.indices[-1])
         if left > self.rank and left >= self._needed:
-            return context.fetch(self.input, request.at(indices))
+            return context.start(self.input, request.at(indices))
         rows = np.arange(len(indices) - 1)
-        own = context.fetch(self.input, request.select(rows, indices[rows])) if len(rows) else EMPTY
+        own = context.start(self.input, request.select(rows, indices[rows])) if len(rows) else EMPTY
+        return then(lambda chunk: self._with_last_round(chunk, left, count), own)
+
+    def _with_last_round(self, own: Chunk, left: int, count: int) -> Chunk:
         if left < self._needed:
             return join([own, self._refusal(left, left == count, own.positions)])
         return join([own, gap(own.positions)])
