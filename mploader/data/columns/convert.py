@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain, cycle
-from operator import attrgetter, is_, itemgetter
+from operator import attrgetter, countOf, is_, itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from mploader.data.columns.types import (
     offsets_of,
 )
 from mploader.data.elements import tensors
-from mploader.data.elements.structure import layout_of, rebuilds_exactly
+from mploader.data.elements.structure import layout_of, rebuilds_exactly, types_of
 
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _PLAIN_KEYS = frozenset({str, int, bytes})
@@ -52,7 +52,7 @@ def to_columns(column: Column, *, keep_order: bool = True, levels: int = _MOST_L
         return _if_even(column)
     if isinstance(column, Nullable):
         return below(column.values) if column.valid.all() else column
-    kinds = set(map(type, column.items)) if isinstance(column, Rows) else set()
+    kinds = types_of(column.items) if isinstance(column, Rows) else set()
     if len(kinds) == 1:
         return (
             _from_alike(column.rows(), keep_order) or _from_records(column.rows(), below) or column
@@ -110,7 +110,7 @@ def _from_records(items: list[Any], convert: Callable[[Column], Column]) -> Colu
     if kind is tuple:
         alike = len(set(map(len, items))) == 1
     elif kind is dict:
-        alike = sum(map(len, items)) == len(keys) * len(items) and _all_have_keys(items, keys)
+        alike = countOf(map(len, items), len(keys)) == len(items) and _all_have_keys(items, keys)
     else:
         alike = all(layout_of(item) == layout and rebuilds_exactly(layout, item) for item in items)
         alike = alike and (not issubclass(kind, dict) or _all_have_keys(items, keys))

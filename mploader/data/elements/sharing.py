@@ -9,14 +9,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress, islice
-from operator import attrgetter, sub
+from operator import attrgetter, countOf, sub
 from typing import Any
 
 import numpy as np
 
 from mploader.data.elements import tensors
 from mploader.data.elements.copying import IMMUTABLE
-from mploader.data.elements.structure import layout_of, rebuilds_exactly
+from mploader.data.elements.structure import layout_of, rebuilds_exactly, types_of
 
 _MOST_LEVELS = 32
 _LONG_LIST = 16
@@ -97,14 +97,14 @@ def _own_their_memory(arrays: list[Any]) -> bool:
 
 def _is_new(values: list[Any], levels: int = _MOST_LEVELS) -> bool:
     """The quick test, which most results pass: each object has one holder apart from the list."""
-    kinds = set(map(type, values))
+    kinds = types_of(values)
     if not kinds.isdisjoint(IMMUTABLE):
         if kinds <= IMMUTABLE:
             return True
         values[:] = _changeable(values)[0]
     if not (values and levels):
         return True
-    if sum(_references(values)) > (_ONE_REFERENCE + 1) * len(values):
+    if countOf(_references(values), _ONE_REFERENCE + 1) < len(values):
         return False
     if kinds == {np.ndarray} and values[0].dtype.kind != "O" and _own_their_memory(values):
         return True

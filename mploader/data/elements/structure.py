@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,13 @@ class Layout(NamedTuple):
         if issubclass(self.kind, tuple):
             return f"a {self.kind.__name__} of {len(self.keys)}"
         return f"a {self.kind.__name__} with keys {list(self.keys)}"
+
+
+def types_of(values: list[Any]) -> set[type]:
+    """They are mostly alike, and counting is quicker than filling a set."""
+    if values and countOf(map(type, values), type(values[0])) == len(values):
+        return {type(values[0])}
+    return set(map(type, values))
 
 
 def layout_of(element: Any) -> Layout | None:
