@@ -38,7 +38,7 @@ from mploader.ops.shuffle.blocks import shuffle_blocks
 from mploader.ops.shuffle.buffer import BufferShuffle
 from mploader.ops.shuffle.full import Shuffle
 from mploader.ops.sleep import Sleep
-from mploader.ops.slice import Shard, Skip, Take
+from mploader.ops.slice import Shard, Skip, Take, check_skip
 from mploader.ops.split import split
 from mploader.ops.take_while import TakeWhile
 from mploader.ops.threaded import (
@@ -56,7 +56,6 @@ from mploader.order.constants import DEFAULT_CYCLE_LENGTH
 from mploader.plan.lane_sharding import generator_warning, in_lanes
 from mploader.plan.nodes.lanes import MOST_LANES
 from mploader.plan.record_indexing import with_record_indexes
-from mploader.plan.reshuffling import check_skip
 from mploader.sources.memory.range import Range
 from mploader.store.disk_cache import FileCache
 from mploader.store.format.folder import Folder

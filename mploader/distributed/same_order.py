@@ -5,7 +5,6 @@ from mploader.checkpoint.fingerprint import PipelineIdentity
 from mploader.distributed.group import Group, is_in_a_worker
 from mploader.errors import Error
 from mploader.graph.node import Node, walk
-from mploader.plan.reshuffling import draws_an_order
 
 _compared: set[str] = set()
 
@@ -20,7 +19,7 @@ def check_same_order(group: Group, root: Node, seed: int) -> None:
     name = short_hash([group.size, *(node.kind for node in nodes)])
     if group.size == 1 or name in _compared or is_in_a_worker():
         return
-    if own := [getattr(node, "seed", None) for node in nodes if draws_an_order(node)]:
+    if own := [getattr(node, "seed", None) for node in nodes if node.draws_order]:
         said = f"seed={seed}" + "".join(f" and an op's seed={s}" for s in own if s is not None)
         if (first := group.first_said(f"seeds/{name}", said)) != said:
             raise Error(

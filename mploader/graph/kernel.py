@@ -52,9 +52,15 @@ class Kernel(Stream):
 class Elementwise(Kernel, Indexed):
     """A kernel with one output for each input, which keeps a dataset indexed."""
 
+    runs_in_lanes = one_to_one = True
+    draws_order = False
+
     @cached_property
     def cardinality(self) -> int:
         return self.input.cardinality
+
+    def counts_needed(self, most: int | None) -> list[int | None]:
+        return [most]
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         raise NotImplementedError

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from typing_extensions import Self, dataclass_transform
 
@@ -14,6 +14,7 @@ from mploader.graph.cursor import Cursor
 from mploader.graph.depth import make_room
 from mploader.graph.look_ahead import Started
 from mploader.graph.positions import Position
+from mploader.terminal import printable
 
 if TYPE_CHECKING:
     from mploader.graph.context import Context, Request
@@ -62,6 +63,16 @@ class Traits(NamedTuple):
     """A node that it runs, and that is not one of its inputs."""
 
 
+class LaneSharder(Protocol):
+    """What `Node.in_lanes` has to work with."""
+
+    def share(self, node: Node, expanded_by: Node | None = None) -> Node:
+        """A lane's share of an input. If an op expands its elements, each lane needs at least one."""
+
+    def rows(self, node: Node) -> Node:
+        """For a source that cannot be divided: each lane runs all of it, and keeps its own rows."""
+
+
 class Identity:
     """Shared by a node and the copies that planning makes of it."""
 
@@ -88,6 +99,15 @@ class Node(_Fields):
     kind: ClassVar[str]
     shown: ClassVar[tuple[str, ...]] = ()
     """The attributes that decide the output, apart from functions: printed and fingerprinted."""
+
+    runs_in_lanes: ClassVar[bool] = False
+    """Whether each lane may run a copy of it on that lane's share of its inputs."""
+    lanes_advice: ClassVar[str] = "save its elements first, and load those"
+    """What to do instead, if not."""
+    one_to_one: ClassVar[bool] = False
+    """Element i is made of element i of each input, so a rank can pick its share below it."""
+    only_counts: ClassVar[bool] = False
+    """It does not look at elements, so the maps below it can wait until a rank has picked its share."""
 
     inputs: tuple[Node, ...] = ()
     fn: Any = None
@@ -143,6 +163,62 @@ class Node(_Fields):
             return self.kind if self.name is None else self.name
         function = getattr(self.fn, "func", self.fn)
         return f"{self.kind}({getattr(function, '__name__', type(function).__name__)})"
+
+    def title_of_input(self, number: int) -> str:
+        return f"input {number}"
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        """This stream as each lane runs it. An op overrides this if `runs_in_lanes` does not say all."""
+        if not self.runs_in_lanes:
+            raise ValueError(
+                f"{printable(self.label)} on a stream would apply to each lane by itself; "
+                f"{self.lanes_advice}"
+            )
+        return with_inputs(self, map(lanes.share, self.inputs))
+
+    @property
+    def draws_order(self) -> bool:
+        """Whether a seed decides which elements it gives, or in which order."""
+        return self.traits.random
+
+    @property
+    def reshuffles(self) -> bool:
+        """Whether it draws that order anew in each epoch."""
+        return self.draws_order
+
+    @cached_property
+    def reshuffled_by(self) -> str | None:
+        """The name of the first op that gives its elements another order in each epoch."""
+        names = (node.reshuffled_by for node in self.inputs)
+        return next((n for n in names if n is not None), self.label if self.reshuffles else None)
+
+    @cached_property
+    def end_is_reshuffled(self) -> bool:
+        """Whether other elements come last in each epoch, so that dropping those loses none for good.
+
+        To reshuffle within windows, as `batch_by_size` does, is not enough.
+        """
+        return any(node.end_is_reshuffled for node in self.inputs)
+
+    @property
+    def never_ends(self) -> bool:
+        """If it has elements at all. A filter hides this from its cardinality."""
+        if self.indexed or self.cardinality == INFINITE:
+            return self.cardinality == INFINITE
+        return all(node.never_ends for node in self.inputs)
+
+    def counts_needed(self, most: int | None) -> list[int | None] | None:
+        """How far each input must be counted, for it to be counted up to `most`. None is to the end.
+
+        There is no list if to count its inputs would not tell its length.
+        """
+        if self.traits.keeps_length:
+            return [most for _ in self.inputs]
+        return [None for _ in self.inputs] if isinstance(self, Indexed) else None
+
+    def rebuilt(self, inputs: tuple[Node, ...]) -> Node:
+        """What its method would make of these inputs, which may be indexed where its own are not."""
+        return with_inputs(self, inputs)
 
 
 class Indexed(Node):

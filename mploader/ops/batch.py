@@ -46,6 +46,7 @@ class Batch(Kernel, Indexed):
 
     kind = "batch"
     shown: ClassVar[tuple[str, ...]] = ("size", "drop_remainder")
+    runs_in_lanes = True
 
     size: int
     drop_remainder: bool = False
@@ -61,6 +62,9 @@ class Batch(Kernel, Indexed):
         if count < 0:
             return count
         return count // self.size if self.drop_remainder else -(-count // self.size)
+
+    def counts_needed(self, most: int | None) -> list[int | None]:
+        return [most and most * self.size]
 
     @cached_property
     def gives_batches(self) -> bool:

@@ -28,6 +28,7 @@ class Concatenate(Indexed, Stream):
     """As a stream, its position is the number of the input being read, and the position in it."""
 
     kind = "concatenate"
+    runs_in_lanes = True
 
     @classmethod
     def of(cls, first: Node, second: Node, name: str | None) -> Concatenate:
@@ -39,6 +40,14 @@ class Concatenate(Indexed, Stream):
     def cardinality(self) -> int:
         counts = [node.cardinality for node in self.inputs]
         return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
+
+    @cached_property
+    def end_is_reshuffled(self) -> bool:
+        return self.inputs[-1].end_is_reshuffled
+
+    @property
+    def never_ends(self) -> bool:
+        return any(node.never_ends for node in self.inputs)
 
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.inputs if node.cardinality] or [of(self.input)])

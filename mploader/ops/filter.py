@@ -11,6 +11,7 @@ from mploader.graph.node import Traits
 class Filter(Kernel):
     kind = "filter"
     traits = Traits(keeps_elements=True)
+    runs_in_lanes = True
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         chunk, verdicts = test_each(self, context, chunk, self.fn)

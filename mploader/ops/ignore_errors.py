@@ -35,6 +35,7 @@ class IgnoreErrors(Stream):
 
     kind = "ignore_errors"
     traits = Traits(keeps_elements=True)
+    runs_in_lanes = True
 
     limit: int | None
     whole_batches: bool = False

@@ -13,6 +13,7 @@ from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.chunk import EMPTY, merge
 from mploader.graph.cursor import Pause, Reading, only
 from mploader.graph.kernel import Delegating
+from mploader.graph.node import LaneSharder, Node, with_inputs
 from mploader.graph.positions import LazyPosition, Positions
 
 # On a resume, reading past this many elements is taken to cost as much as opening a stream again.
@@ -36,6 +37,9 @@ class Interleave(Delegating):
 
     cycle_length: int
     block_length: int
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        return with_inputs(self, [lanes.share(self.input, expanded_by=self.kernel)])
 
     def position_shape(self, position: Position) -> Any:
         slot = optional([self.input, COUNT, optional([range(2), anything])])

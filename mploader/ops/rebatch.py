@@ -14,6 +14,7 @@ class CyclingBatch(Stream):
 
     kind = "rebatch"
     shown = ("sizes", "drop_remainder")
+    runs_in_lanes = True
 
     sizes: tuple[int, ...]
     drop_remainder: bool

@@ -30,6 +30,8 @@ class Repeat(Indexed, Stream):
     kind = "repeat"
     shown = ("count",)
     traits = Traits(keeps_elements=True)
+    runs_in_lanes = True
+    only_counts = True
 
     count: int
     nesting: int
@@ -52,6 +54,9 @@ class Repeat(Indexed, Stream):
         if self.count == INFINITE:
             return INFINITE
         return length if length < 0 else length * self.count
+
+    def counts_needed(self, most: int | None) -> list[int | None]:
+        return [1 if self.count == INFINITE else None]
 
     def check(self) -> None:
         if self.count != INFINITE and self.cardinality > MAX_LENGTH:

@@ -62,6 +62,7 @@ class Scan(Delegating):
 
     kind = "scan order"
     split_is = "one chunk at a time, with the state"
+    runs_in_lanes = True
 
     initial: Any
 

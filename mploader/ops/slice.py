@@ -7,7 +7,19 @@ import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT
 from mploader.graph import Chunks, Context, Position, Request, Started, positions
-from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Stream, Traits, limit_of
+from mploader.graph.node import (
+    INFINITE,
+    MAX_LENGTH,
+    UNKNOWN,
+    Indexed,
+    LaneSharder,
+    Node,
+    Stream,
+    Traits,
+    limit_of,
+    with_inputs,
+)
+from mploader.terminal import printable
 
 
 class Slice(Indexed, Stream):
@@ -18,6 +30,7 @@ class Slice(Indexed, Stream):
     """
 
     traits = Traits(keeps_elements=True)
+    lanes_advice = "use filter, or pick from the source before it becomes a stream"
 
     start: int = 0
     stop: int | None = None
@@ -32,6 +45,18 @@ class Slice(Indexed, Stream):
             return length
         stop = min(limit_of(length), MAX_LENGTH if self.stop is None else self.stop)
         return len(range(self.start, stop, self.step))
+
+    def counts_needed(self, most: int | None) -> list[int | None]:
+        return [self.stop]
+
+    @property
+    def never_ends(self) -> bool:
+        return self.stop is None and self.input.never_ends
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        if (self.start, self.stop, self.step) == (0, None, 1):
+            return with_inputs(self, [lanes.share(self.input)])
+        return super().in_lanes(lanes)
 
     def get(self, request: Request, context: Context) -> Started:
         return context.start(self.input, request.at(request.indices * self.step + self.start))
@@ -64,6 +89,8 @@ class Slice(Indexed, Stream):
 class Take(Slice):
     kind = "take"
     shown = ("stop",)
+    lanes_advice = "move it after lanes(), where it counts over all lanes"
+    only_counts = True
 
 
 class Skip(Slice):
@@ -74,3 +101,17 @@ class Skip(Slice):
 class Shard(Slice):
     kind = "shard"
     shown = ("start", "step")
+    lanes_advice = "leave it out, since lanes and ranks share out the data already"
+
+
+def check_skip(root: Node) -> None:
+    """Raises if a `skip` after `root` would leave out other elements in each epoch."""
+    if root.reshuffled_by is None or root.never_ends:
+        return
+    raise ValueError(
+        f"skip follows {printable(root.reshuffled_by)}, which reshuffles in each epoch, so it "
+        "would leave out other elements each time. For training and validation sets that do not "
+        "overlap, use split() before any shuffle. To pass over steps once, as at a resume, use "
+        "Loader.skip(steps). If other elements in each epoch are what you mean, pass "
+        "skip(..., allow_reshuffled=True)."
+    )

@@ -9,12 +9,10 @@ from typing import Any
 
 from mploader import arguments
 from mploader.graph import Context, Request, Started
-from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.ops.ignore_errors import ReplaceErrors
 from mploader.ops.repeat import Repeat
 from mploader.order.shuffles import split_members
-from mploader.sources.memory.from_source import FromSource
 from mploader.terminal import printable
 
 _STREAM_ADVICE = "move it before that op, or pick by file or with filter"
@@ -47,9 +45,7 @@ def check_fixed_order(root: Node, op: str, also: tuple[type[Node], ...] = ()) ->
             raise ValueError(
                 f"{op} needs an indexed dataset, and {label} makes this one a stream; {_STREAM_ADVICE}"
             )
-        if isinstance(node, also) or (
-            node.traits.random and not isinstance(node, (Elementwise, FromSource))
-        ):
+        if isinstance(node, also) or node.draws_order:
             label = "sample_from_datasets" if node.kind == "weighted_choices" else label
             raise ValueError(
                 f"{op} must come before {label}, after which an index is no longer one sample"

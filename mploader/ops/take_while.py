@@ -11,6 +11,8 @@ class TakeWhile(Kernel):
 
     kind = "take_while"
     traits = Traits(keeps_elements=True)
+    lanes_advice = "use filter, or pick from the source before it becomes a stream"
+    never_ends = False
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk | Last:
         chunk, verdicts = test_each(self, context, chunk, self.fn)

@@ -30,6 +30,7 @@ from mploader.graph.node import SpecOf, Traits, known_spec
 class Unbatch(Kernel):
     kind = "unbatch"
     traits = Traits(expands=True)
+    runs_in_lanes = True
 
     def spec(self, of: SpecOf) -> Any:
         spec = of(self.input)

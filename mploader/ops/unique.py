@@ -38,6 +38,7 @@ class Unique(Stream):
 
     kind = "unique"
     traits = Traits(keeps_elements=True)
+    lanes_advice = "save the unique elements first, and load those"
 
     is_labelled: bool = False
 

@@ -20,6 +20,7 @@ class WeightedSample(Indexed):
 
     kind = "weighted_sample"
     shown = ("weights", "count", "seed")
+    end_is_reshuffled = True
     count: int
     traits = Traits(random=True, keeps_elements=True)
     weights: str

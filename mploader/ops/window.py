@@ -24,6 +24,7 @@ class Window(Stream):
 
     kind = "window"
     shown = ("size", "shift", "stride", "drop_remainder")
+    runs_in_lanes = True
 
     size: int
     shift: int

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from mploader.graph.kernel import Delegating
 from mploader.graph.node import INFINITE, Node, describe_parameters
-from mploader.ops.mix.mixture import ReplicatedMix
 from mploader.plan.nodes.alternatives import Alternatives
 from mploader.plan.nodes.bundle import Unbundle
 from mploader.plan.nodes.exchange import Exchange
@@ -17,7 +16,6 @@ from mploader.plan.repeated_work import repeated_work
 from mploader.terminal import printable
 
 _WORKERS, _COORDINATOR, _NOTE = "workers", "coordinator", ""
-_MIX_INPUTS = "choice numbers", "choices, replicated on every split"
 _LANES_DIVIDED = "only functions go to workers, and lanes stay in the coordinator"
 
 _Lines = Iterator[tuple[str, int, str]]
@@ -37,8 +35,11 @@ def _line(node: Node, where: str, depth: int) -> tuple[str, int, str]:
 
 def _own_lines(node: Node, where: str, depth: int) -> _Lines:
     """Those of a node, and of the ops that it runs within itself."""
-    ops = [*node.maps, node.batch] if isinstance(node, Unbundle) else [node.traits.helper, node]
-    return (_line(op, where, depth) for op in ops if op is not None)
+    if isinstance(node, Unbundle):
+        for op in (*node.maps, node.batch):
+            yield from _own_lines(op, where, depth)
+    else:
+        yield from (_line(op, where, depth) for op in (node.traits.helper, node) if op is not None)
 
 
 class _Explainer(NamedTuple):
@@ -83,10 +84,7 @@ class _Explainer(NamedTuple):
             yield from () if start else self.lines(node.input, where, depth)
         else:
             for number, child in enumerate(node.inputs[start:], start):
-                title = f"input {number}"
-                if isinstance(node, ReplicatedMix):
-                    title = _MIX_INPUTS[number] if number < 2 else f"dataset {number - 2}"
-                yield _NOTE, depth, f"{title}:"
+                yield _NOTE, depth, f"{node.title_of_input(number)}:"
                 yield from self.lines(child, where, depth + 1)
 
     def _exchange(self, node: Exchange, depth: int, may_cut: bool) -> _Lines:

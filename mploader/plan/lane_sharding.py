@@ -1,23 +1,13 @@
-"""The pass behind `lanes`: dealing out each source, and refusing what lanes would get wrong."""
+"""The pass behind `lanes`: each op says how it divides, and indexed data is dealt out here."""
 
-import functools
+from typing import NamedTuple
 
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import Identity, IndexedSource, Node, has_lanes, walk, with_inputs
-from mploader.ops.flat_map import FlatMap
-from mploader.ops.interleave import Interleave
-from mploader.ops.mix.mixture import FiniteMix, StreamMix
-from mploader.ops.shuffle.blocks import ShuffleBlocks
-from mploader.ops.slice import Slice, Take
-from mploader.ops.take_while import TakeWhile
-from mploader.ops.unique import Unique
+from mploader.graph.node import Node, has_lanes, walk
+from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
 from mploader.plan.nodes.lane_share import LaneRows, LaneShare
 from mploader.plan.nodes.lanes import IndexedLanes, Lanes
-from mploader.sources.file_source import FileSource
-from mploader.sources.memory.from_generator import FromGenerator
-from mploader.sources.memory.from_tensors import FromTensors
-from mploader.sources.records.blocks import BlockReader
 from mploader.terminal import printable
 
 
@@ -26,76 +16,34 @@ def in_lanes(root: Node, count: int, name: str | None) -> Node:
         raise ValueError("lanes do not nest or combine; call lanes() once, after everything else")
     if root.indexed:
         return IndexedLanes(inputs=(root,), count=count, name=name)
-
-    @functools.cache
-    def sharded(node: Node, expanded_by: Node | None) -> Node:
-        if node.indexed:
-            _check_long_enough(node, count, expanded_by)
-            return LaneShare.of(node, count)
-        # These three find their own shares.
-        if isinstance(node, BlockReader):
-            return node.with_separate_blocks()
-        if isinstance(node, (ShuffleBlocks, FiniteMix)):
-            return node
-        if isinstance(node, FromGenerator):
-            return LaneRows(inputs=(node,), step=count)
-        _check_op(node)
-        expanded_by = node if isinstance(node, (FlatMap, Interleave)) else expanded_by
-        # A mixture's choices and the numbers of `enumerate` are whole in every lane.
-        whole = int(isinstance(node, StreamMix) or _is_enumerate(node))
-        shares = [sharded(child, expanded_by) for child in node.inputs[whole:]]
-        return with_inputs(node, [*node.inputs[:whole], *shares])
-
-    return Lanes.of(sharded(root, None), count, name)
+    return Lanes.of(_Sharder(count, {}).share(root), count, name)
 
 
-def _is_enumerate(node: Node) -> bool:
-    return isinstance(node, Zip) and node.lead == 1
+class _Sharder(NamedTuple):
+    """Implements `LaneSharder`."""
 
+    lanes: int
+    shares: dict[tuple[Node, Node | None], Node]
+    """A node that several ops read stays one node."""
+    expanded_by: Node | None = None
 
-def _check_long_enough(node: Node, count: int, expanded_by: Node | None) -> None:
-    if expanded_by is not None and 0 < node.cardinality < count:
-        op = expanded_by.kernel if isinstance(expanded_by, Interleave) else expanded_by
-        raise ValueError(
-            f"{printable(op.label)} has only {node.cardinality:,} input(s) for {count:,} lanes, so "
-            "some lanes would be empty; use fewer lanes, or give the files to a source such as "
-            "from_jsonl(paths).shuffle_blocks(), which lanes can share"
-        )
+    def share(self, node: Node, expanded_by: Node | None = None) -> Node:
+        below = self._replace(expanded_by=expanded_by or self.expanded_by)
+        if (key := (node, below.expanded_by)) not in self.shares:
+            self.shares[key] = below._dealt(node) if node.indexed else node.in_lanes(below)
+        return self.shares[key]
 
+    def rows(self, node: Node) -> Node:
+        return LaneRows(inputs=(node,), step=self.lanes)
 
-def _check_op(node: Node) -> None:
-    label = printable(node.label)
-    slices = isinstance(node, Slice) and (node.start, node.stop, node.step) != (0, None, 1)
-    if slices or isinstance(node, (TakeWhile, Unique)):
-        advice = {
-            "take": "move it after lanes(), where it counts over all lanes",
-            "unique": "save the unique elements first, and load those",
-            "shard": "leave it out, since lanes and ranks share out the data already",
-        }.get(node.kind, "use filter, or pick from the source before it becomes a stream")
-        raise ValueError(f"{label} on a stream would apply to each lane by itself; {advice}")
-    if isinstance(node, Zip) and not _is_enumerate(node):
-        sources = {found for child in node.inputs if (found := _sources(child))}
-        if len(sources) > 1:
+    def _dealt(self, node: Node) -> Node:
+        if self.expanded_by is not None and 0 < node.cardinality < self.lanes:
             raise ValueError(
-                f"{label} of streams from different sources would pair the wrong elements, since "
-                "each source is dealt to the lanes in its own way; zip them while they are indexed, "
-                "or keep the fields in one file"
+                f"{printable(self.expanded_by.label)} has only {node.cardinality:,} input(s) for "
+                f"{self.lanes:,} lanes, so some lanes would be empty; use fewer lanes, or give the "
+                "files to a source such as from_jsonl(paths).shuffle_blocks(), which lanes can share"
             )
-
-
-def _sources(root: Node) -> frozenset[Identity]:
-    """Those whose elements differ, and are dealt."""
-    numbers = {node.input for node in walk(root) if _is_enumerate(node)}
-    return frozenset(
-        node.identity
-        for node in walk(root)
-        if isinstance(node, FileSource)
-        or (
-            isinstance(node, IndexedSource)
-            and not isinstance(node, FromTensors)
-            and node not in numbers
-        )
-    )
+        return LaneShare.of(node, self.lanes)
 
 
 def check_after_lanes(root: Node) -> None:
@@ -103,7 +51,7 @@ def check_after_lanes(root: Node) -> None:
     node = root
     while has_lanes(node) and not node.traits.makes_lanes:
         if not isinstance(node, (Elementwise, Take)):
-            if len(node.inputs) > 1 and not _is_enumerate(node):
+            if len(node.inputs) > 1 and not (isinstance(node, Zip) and node.is_enumerate):
                 raise ValueError(
                     "lanes do not combine; join the datasets first, and call lanes() last"
                 )

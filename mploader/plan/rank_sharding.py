@@ -8,16 +8,13 @@ from typing import Any, NamedTuple
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, has_lanes, with_inputs
 from mploader.ops.batch import Batch
-from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Take
-from mploader.ops.zip import Zip
 from mploader.plan.nodes.bundle import Bundle, Unbundle
 from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps, Peers
 from mploader.plan.nodes.lanes import EndRule, Lanes
 from mploader.plan.nodes.last_round import Pad
 from mploader.plan.nodes.rank_share import RankShare
 from mploader.plan.nodes.remainder import MayDrop
-from mploader.plan.reshuffling import end_is_reshuffled, never_ends
 
 
 class Share(NamedTuple):
@@ -30,7 +27,7 @@ class Share(NamedTuple):
 def may_drop(root: Node, share: Share) -> MayDrop:
     if share.remainder is not None or share.world_size == 1:
         return MayDrop.ANYTHING
-    return MayDrop.LAST_ROUND if end_is_reshuffled(root) else MayDrop.NOTHING
+    return MayDrop.LAST_ROUND if root.end_is_reshuffled else MayDrop.NOTHING
 
 
 def lanes_of(root: Node) -> Lanes | None:
@@ -61,7 +58,7 @@ def pads(share: Share) -> bool:
 
 
 def _pushed_down(node: Node, share: Share, allowed: MayDrop) -> Node:
-    if not node.indexed and isinstance(node, (Elementwise, Zip)):
+    if node.one_to_one and not node.indexed:
         return with_inputs(node, (_pushed_down(child, share, allowed) for child in node.inputs))
     return RankShare(inputs=(node,), **_arguments(share, allowed))
 
@@ -87,10 +84,10 @@ def _under(maps: Sequence[Node], node: Node) -> Node:
 
 def _maps_last(node: Node) -> Node:
     """The same elements and positions, with one-to-one ops moved after those that only count."""
-    if node.indexed or not isinstance(node, (Elementwise, Zip, Batch, Repeat, Take)):
+    if node.indexed or not (node.one_to_one or node.only_counts or isinstance(node, Batch)):
         return node
     node = with_inputs(node, map(_maps_last, node.inputs))
-    if isinstance(node, (Elementwise, Zip)):
+    if node.one_to_one:
         return node
     base, maps = _split_maps(node.input)
     if isinstance(node, Batch):
@@ -112,7 +109,7 @@ def _through_lanes(
         root = root.input
     stop, own = min(stops, default=None), own_lanes(lanes.count, share)
     groups = own.step
-    endless = never_ends(lanes.input)
+    endless = lanes.input.never_ends
     agrees = groups > 1 and remainder != "keep" and peers is not None and not endless
     rule = None if groups == 1 else _end_rule(remainder, stop, agrees, peers is not None)
     lanes = dataclasses.replace(lanes, own=own, end_rule=rule)

@@ -5,12 +5,7 @@ import weakref
 from functools import cached_property
 from typing import Any
 
-from mploader.graph.kernel import Elementwise
-from mploader.graph.node import INFINITE, Indexed, Node, walk, with_inputs
-from mploader.ops.batch import Batch
-from mploader.ops.mix.mixture import StreamMix, mix_of
-from mploader.ops.repeat import Repeat
-from mploader.ops.slice import Slice
+from mploader.graph.node import INFINITE, Indexed, Node, walk
 from mploader.sources.records.index import IndexedRecords
 from mploader.sources.records.stream import RecordStream
 
@@ -29,13 +24,7 @@ def with_record_indexes(root: Node) -> Node:
 def _indexed_form(node: Node) -> Node:
     if isinstance(node, RecordStream) and all(map(node.format.can_seek, node.file_list)):
         return IndexedRecords(file_list=node.file_list, format=node.format, name=node.name)
-    return _rebuilt(node, tuple(_indexed_forms.get(child, child) for child in node.inputs))
-
-
-def _rebuilt(node: Node, inputs: tuple[Node, ...]) -> Node:
-    if isinstance(node, StreamMix) and inputs != node.inputs:
-        return mix_of(inputs[1:], inputs[0], node.stop_on_empty, node.name)
-    return with_inputs(node, inputs)
+    return node.rebuilt(tuple(_indexed_forms.get(child, child) for child in node.inputs))
 
 
 def make_scans(root: Node) -> None:
@@ -54,9 +43,9 @@ def length_of(root: Node) -> int:
         if isinstance(node, RecordStream):
             records = with_record_indexes(node)
             return _Counted(records=records, most=most) if records.indexed else node
-        if node.indexed or not (isinstance(node, (Indexed, StreamMix)) or node.traits.keeps_length):
+        if node.indexed or (needed := node.counts_needed(most)) is None:
             return node
-        return _rebuilt(node, tuple(map(counting, node.inputs, _needed(node, most))))
+        return node.rebuilt(tuple(map(counting, node.inputs, needed)))
 
     return counting(root, None).cardinality
 
@@ -66,20 +55,6 @@ def known_length(root: Node) -> int:
     if (count := length_of(root)) < 0:
         raise TypeError(f"the dataset's length is {'infinite' if count == INFINITE else 'unknown'}")
     return count
-
-
-def _needed(node: Node, most: int | None) -> list[int | None]:
-    """How far each input must be counted, for the node to be counted up to `most`."""
-    if isinstance(node, StreamMix):
-        return [most, *(1 for _ in node.inputs[1:])]
-    if isinstance(node, Slice):
-        return [node.stop]
-    if isinstance(node, Batch):
-        return [most and most * node.size]
-    if isinstance(node, Repeat) and node.count == INFINITE:
-        return [1]
-    same_length = isinstance(node, Elementwise) or node.traits.keeps_length
-    return [most if same_length else None for _ in node.inputs]
 
 
 class _Counted(Indexed):

@@ -99,6 +99,9 @@ class Caching(Stream):
 
     kind = "cache"
     traits = Traits(keeps_elements=True, keeps_length=True)
+    runs_in_lanes = True
+    # What comes before it stays at its first epoch.
+    reshuffled_by, end_is_reshuffled = None, False
 
     key: Any = None
     """The user's stand-in for the functions before it."""

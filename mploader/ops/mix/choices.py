@@ -71,6 +71,7 @@ class WeightedChoices(IndexedSource, HasSchedule):
     kind = "weighted_choices"
     shown = ("weights", "seed")
     traits = Traits(random=True)
+    reshuffled_by, end_is_reshuffled = "sample_from_datasets", True
 
     count: int = INFINITE
     weights: tuple[float, ...]

@@ -29,18 +29,21 @@ from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import (
     INFINITE,
     Indexed,
+    LaneSharder,
     Node,
     SpecOf,
     Stream,
     Traits,
     known_spec,
     limit_of,
+    with_inputs,
 )
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.ops.mix.choices import ChoiceTable, WeightedChoices, as_choices, occurrences
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4
+_TITLES = "choice numbers", "choices, replicated on every split"
 
 
 def mix_of(datasets: Sequence[Node], choices: Node, stop_on_empty: bool, name: str | None) -> "Mix":
@@ -109,6 +112,9 @@ class ReplicatedMix(Mix):
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.datasets])
 
+    def title_of_input(self, number: int) -> str:
+        return _TITLES[number] if number < 2 else f"dataset {number - 2}"
+
     def _table(self, context: Context, pass_key: int) -> ChoiceTable:
         memo, key = context.op(self).memo, (context.seed, context.branch, pass_key)
         if key not in memo:
@@ -148,6 +154,9 @@ class EndlessMix(ReplicatedMix, Indexed):
 
 class FiniteMix(ReplicatedMix, Kernel):
     """A kernel on the numbers of the choices. A lane goes through them all, and picks its share."""
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        return self
 
     def apply(self, chunk: Chunk, context: Context) -> Chunk | Last:
         assert isinstance(chunk.column, Dense)
@@ -197,6 +206,27 @@ class StreamMix(Mix, Stream):
 
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.inputs[1:]])
+
+    def counts_needed(self, most: int | None) -> list[int | None]:
+        return [most, *(1 for _ in self.inputs[1:])]
+
+    def rebuilt(self, inputs: tuple[Node, ...]) -> Node:
+        if inputs == self.inputs:
+            return self
+        return mix_of(inputs[1:], inputs[0], self.stop_on_empty, self.name)
+
+    @property
+    def never_ends(self) -> bool:
+        if not isinstance(self.input, WeightedChoices):
+            return False
+        if self.stop_on_empty:
+            return all(node.never_ends for node in self.inputs[1:])
+        last = zip(self.inputs[1:], self.input.phases[-1].weights, strict=True)
+        return any(node.never_ends for node, weight in last if weight)
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        """The choices are whole in every lane."""
+        return with_inputs(self, [self.input, *map(lanes.share, self.inputs[1:])])
 
     def position_shape(self, position: Position) -> Any:
         count = max(len(self.inputs) - self.late, len(position) if type(position) is list else 0)

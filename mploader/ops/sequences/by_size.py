@@ -41,6 +41,7 @@ class BatchBySize(Windowed):
     kind = "batches of similar size"
     shown = ("most", "window", "padding")
     traits = Traits(random=True)
+    runs_in_lanes = True
 
     most: float
     padding: Padding | None

@@ -31,6 +31,7 @@ class Gathering(Stream):
     """Its position is `[input position, elements before it, Done]`, from before all that waits."""
 
     gives_batches = True
+    runs_in_lanes = True
 
     drop_remainder: bool = False
 

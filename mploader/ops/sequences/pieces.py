@@ -79,6 +79,7 @@ def pieces_of(node: Node, cutting: Cutting, name: str) -> Node:
 class _Pieces(Expansion):
     kind = "pack pieces"
     is_seeded = False
+    runs_in_lanes = True
 
     cutting: Cutting
     separator: Any

@@ -38,6 +38,7 @@ class Packing(Stream):
 
     shown: ClassVar[tuple[str, ...]] = ("length",)
     gives_batches = True
+    runs_in_lanes = True
 
     length: int
     padding: Any

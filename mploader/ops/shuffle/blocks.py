@@ -13,7 +13,7 @@ from mploader.graph.chunk import join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
-from mploader.graph.node import Indexed, Node, SpecOf, Traits
+from mploader.graph.node import Indexed, LaneSharder, Node, SpecOf, Traits
 from mploader.ops.shuffle.full import Reordering
 from mploader.order import hashing
 from mploader.order.constants import BLOCK_BYTES, LEAST_PIECE_BYTES, MOST_PIECE_ROWS
@@ -80,6 +80,9 @@ class ShuffleBlocks(Reordering, Kernel):
 
     def spec(self, of: SpecOf) -> Any:
         return of(self.source)
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        return self  # It finds its own share of the blocks.
 
     def position_shape(self, position: Position) -> Any:
         blocks = lambda inners: type(inners) is list and all(map(is_block_position, inners))  # noqa: E731

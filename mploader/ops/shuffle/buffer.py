@@ -32,6 +32,7 @@ class BufferShuffle(Reordering, Stream):
     """
 
     shown = ("size", "seed", "reshuffle")
+    runs_in_lanes = True
 
     size: int
 

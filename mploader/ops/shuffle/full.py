@@ -1,5 +1,6 @@
 """`shuffle` without a buffer: a full permutation of an indexed dataset."""
 
+from functools import cached_property
 from typing import Any
 
 from mploader.graph import Context, Request, Started
@@ -20,6 +21,14 @@ class Reordering(Node):
     @property
     def traits(self) -> Traits:
         return Traits(random=True, keeps_elements=True, keeps_length=True)
+
+    @property
+    def reshuffles(self) -> bool:
+        return self.reshuffle
+
+    @cached_property
+    def end_is_reshuffled(self) -> bool:
+        return self.reshuffle or self.input.end_is_reshuffled
 
     def order_seed(self, context: Context, pass_keys: Any) -> Any:
         return hashing.digest(

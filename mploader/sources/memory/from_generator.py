@@ -8,7 +8,7 @@ from typing import Any
 from mploader.data.elements.sharing import has_other_holders
 from mploader.errors import FunctionError
 from mploader.functions.expansion import Expansion, iterate
-from mploader.graph.node import Identity, Pipeline, Traits
+from mploader.graph.node import Identity, LaneSharder, Node, Pipeline, Traits
 
 
 @dataclass
@@ -30,6 +30,9 @@ class FromGenerator(Expansion):
     traits = Traits(expands=True, unbounded=True, may_run_early=False)
 
     args: tuple[Any, ...] = ()
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        return lanes.rows(self)
 
     def call(self, element: Any) -> Any:
         result = self.fn(*self.args)

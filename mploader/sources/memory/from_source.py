@@ -26,6 +26,7 @@ class FromSource(IndexedSource):
 
     kind = "from_source"
     shown = ("count", "seed_globals")
+    draws_order = False
 
     seed_globals: bool = False
     is_container: bool = False

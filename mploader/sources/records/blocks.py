@@ -12,7 +12,7 @@ from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.cursor import Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
-from mploader.graph.node import Node, Traits
+from mploader.graph.node import LaneSharder, Node, Traits
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.range import Range
 
@@ -132,6 +132,9 @@ class BlockReader(FileSource, Kernel):
         """A block's file, and its number in that."""
         index = bisect_right(self._firsts, number) - 1
         return index, number - self._firsts[index]
+
+    def in_lanes(self, lanes: LaneSharder) -> Node:
+        return self.with_separate_blocks()
 
     def share_of(self, lane: Lane) -> BlockShare:
         first, count = (lane.number - lane.passes) % lane.total, self.block_count
