@@ -26,6 +26,7 @@ from mploader.graph import (
 from mploader.graph.chunk import merge
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.lane import ONLY_LANE, Lane
+from mploader.graph.look_ahead import finished
 from mploader.graph.node import (
     INFINITE,
     Indexed,
@@ -173,7 +174,7 @@ class FiniteMix(ReplicatedMix, Kernel):
         picked = self._pick(
             Request(offsets[rows], context.pass_key), choices[rows], failures, context
         )
-        picked = picked.at(positions.spanning(chunk.positions, rows, rows))
+        picked = finished(picked).at(positions.spanning(chunk.positions, rows, rows))
         return Last(picked) if end < len(chunk) else picked
 
     def _end(
