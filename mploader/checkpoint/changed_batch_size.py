@@ -10,6 +10,7 @@ from mploader.graph import Position
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, parameters
 from mploader.ops.batch import Batch
+from mploader.plan.nodes.lanes import IndexedLanes, Lanes
 
 _MOST_NAMED = 6
 
@@ -37,7 +38,7 @@ class Resizing(NamedTuple):
 def resizing(root: Node, fingerprint: str, outline: str) -> Resizing | None:
     """How to load a state whose pipeline differs only in that size, if this one's does."""
     batch = root
-    while isinstance(batch, Elementwise) or batch.traits.makes_lanes:
+    while isinstance(batch, (Elementwise, IndexedLanes, Lanes)):
         batch = batch.input
     if not isinstance(batch, Batch):
         return None

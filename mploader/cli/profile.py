@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from mploader.graph.node import has_lanes
 from mploader.loader import Loader, as_first_rank, session_of, share_of
 from mploader.plan.repeated_work import repeated_work
 from mploader.runtime.counters import Span
@@ -65,7 +64,7 @@ def _repeated(loader: Any) -> list[str]:
         return []
     if share_of(loader).world_size > 1:
         return [text[0].upper() + text[1:] for text in repeated_work(session_of(loader).root)]
-    if has_lanes(session_of(loader).root):
+    if session_of(loader).root.has_lanes:
         return []  # Their count suits some world size, which we do not know.
     with as_first_rank(loader, _RANKS_SUPPOSED) as ranked:
         texts = repeated_work(session_of(ranked).root)

@@ -13,7 +13,7 @@ from mploader.distributed.group import Group
 from mploader.distributed.same_order import check_same_order
 from mploader.errors import Error
 from mploader.graph import Position
-from mploader.graph.node import Node, indices_of, limit_of
+from mploader.graph.node import Node, limit_of
 from mploader.order.keys import key_of_epoch
 from mploader.plan.nodes.last_round import Padded
 from mploader.plan.nodes.remainder import short_round
@@ -64,7 +64,7 @@ class RankPipeline:
         """For an indexed dataset: the position so many steps on, and how many the epoch has of them."""
         is_padded = pads(self.share)
         start, earlier = (position or Padded(None, ())) if is_padded else (position, ())
-        passed = indices_of(self.root.input if is_padded else self.root, start or 0)[:steps]
+        passed = (self.root.input if is_padded else self.root).indices(start or 0)[:steps]
         if not passed:
             return position, 0
         after = passed[-1] + passed.step

@@ -28,7 +28,7 @@ from mploader.graph.cursor import Chunks, Pause, Reader, Reading
 from mploader.graph.failure import Failure, Severity
 from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.kernel import Kernel, Transformed, expanded
-from mploader.graph.node import Node, Pipeline, Traits, has_lanes
+from mploader.graph.node import Node, Pipeline, Traits
 from mploader.graph.origins import has_location
 from mploader.graph.positions import Position
 
@@ -116,7 +116,7 @@ class Expansion(Kernel):
     def _dataset(
         self, chunk: Chunk, row: int, node: Node, context: Context, inner: Position
     ) -> Reading[Failure | None]:
-        if has_lanes(node):
+        if node.has_lanes:
             message = "an inner dataset cannot have lanes; call lanes() last, on the outer one"
             return failure_at(self, context, ValueError(message), chunk.origins[row], fatal=True)
         outer, identity = positions.within(chunk.positions, row), InnerIdentity.of(node)

@@ -18,7 +18,7 @@ from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
 from mploader.graph.failure import Failure
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.look_ahead import Pending, Started, Starts, finished, look_ahead, then
-from mploader.graph.node import Indexed, Node, Stream, indices_of, rows_at_once
+from mploader.graph.node import Indexed, Node, Stream, rows_at_once
 from mploader.graph.numbering import Op, Ops, number_ops
 from mploader.graph.op_timing import OpClock, TimedCursor, TimedPending
 from mploader.graph.origins import Location, Locations, origins_in, remember_locations
@@ -107,8 +107,8 @@ class Context(NamedTuple):
         lane = self.lane._replace(passes=self.lane.passes + number)
         return self._replace(pass_key=pass_key, lane=lane)
 
-    def in_lane(self, lane: Lane, ramps_up: bool = False) -> Context:
-        return self._replace(lane=lane, ramps_up=ramps_up)
+    def in_lane(self, lane: Lane) -> Context:
+        return self._replace(lane=lane)
 
     def of_lane(self, seed: int) -> int:
         return lane_seed(seed, self.lane.number)
@@ -190,7 +190,7 @@ class Context(NamedTuple):
 
     def open(self, node: Node, position: Position = None) -> Cursor:
         if node.indexed:
-            return self.open_range(node, indices_of(node, position or 0))
+            return self.open_range(node, node.indices(position or 0))
         assert isinstance(node, Stream)
         return self.timed(node, node.stream(self, position))
 

@@ -41,6 +41,14 @@ class Kernel(Stream):
         """In place of `apply`, for a kernel that must see its inner position or choose its input."""
         return in_steps(self, reader, context, lambda chunk: self.apply(chunk, context))
 
+    def next_cut(self, index: int) -> int:
+        """The first index of its input, from this one on, at which a split may end."""
+        return index
+
+    def worker_for(self, chunk: Chunk) -> int | None:
+        """The index of the only worker that may run it on `chunk`, if there is just one."""
+        return None
+
     def position_shape(self, position: Position) -> Any:
         return [self.input, anything] if self.traits.expands else self.input
 

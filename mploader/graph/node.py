@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -46,19 +46,8 @@ class Traits(NamedTuple):
     """What it makes of one element may be too much for one worker."""
     granule: int = 1
     """A kernel's input may be cut only at multiples of this."""
-    cuts: Sequence[int] | None = None
-    """Or only at these indices, the last of which is its length."""
     at_once: int = 1
     """It mostly waits, and can do so for this many elements together."""
-    has_own_worker: bool = False
-    """A kernel's element must go to the worker whose index is its origin."""
-    on_demand: bool = False
-    """A kernel that stays in one worker for long, beside many like it, and works only when asked."""
-    makes_lanes: bool = False
-    indices: range | None = None
-    """The indices at which an indexed node is read in order, if they are not 0, 1, 2 and so on."""
-    late_inputs: int = 0
-    """So many of its last inputs are not read at first, and may be added or changed at a resume."""
     helper: Node | None = None
     """A node that it runs, and that is not one of its inputs."""
 
@@ -120,6 +109,11 @@ class Node(_Fields):
         return self.inputs[0]
 
     @property
+    def early_inputs(self) -> tuple[Node, ...]:
+        """The first ones. Any others are not read at first, and may be added or changed at a resume."""
+        return self.inputs
+
+    @property
     def traits(self) -> Traits:
         return Traits()
 
@@ -138,6 +132,10 @@ class Node(_Fields):
     def indexed(self) -> bool:
         return isinstance(self, Indexed) and all(node.indexed for node in self.inputs)
 
+    def indices(self, start: int = 0) -> range:
+        """Those that a cursor over an indexed node has left at position `start`."""
+        return range(start, limit_of(self.cardinality))
+
     @cached_property
     def gives_batches(self) -> bool:
         """Whether each of its elements stands for several of a source's."""
@@ -148,8 +146,8 @@ class Node(_Fields):
         return 1 + max((node._depth for node in self.inputs), default=0)
 
     @cached_property
-    def _has_lanes(self) -> bool:
-        return self.traits.makes_lanes or any(node._has_lanes for node in self.inputs)
+    def has_lanes(self) -> bool:
+        return any(node.has_lanes for node in self.inputs)
 
     @cached_property
     def _at_once(self) -> int:
@@ -288,8 +286,7 @@ def children(node: Node) -> tuple[Node, ...]:
 
 
 def early_children(node: Node) -> tuple[Node, ...]:
-    late = node.traits.late_inputs
-    return node.inputs[:-late] if late else children(node)
+    return node.early_inputs + children(node)[len(node.inputs) :]
 
 
 def walk(root: Node, below: Callable[[Node], Iterable[Node]] = children) -> Iterator[Node]:
@@ -331,10 +328,6 @@ def rows_at_once(node: Node) -> int:
     return node._at_once
 
 
-def has_lanes(node: Node) -> bool:
-    return node._has_lanes
-
-
 def is_costly(node: Node) -> bool:
     return node.fn is not None or node.traits.costly
 
@@ -352,11 +345,3 @@ def schema_of(node: Node) -> Any:
 def limit_of(cardinality: int) -> int:
     """An index that no element of an indexed node reaches."""
     return MAX_LENGTH if cardinality == INFINITE else cardinality
-
-
-def indices_of(node: Node, start: int = 0) -> range:
-    """The indices that a cursor over an indexed node has left at position `start`."""
-    indices = node.traits.indices
-    if indices is None:
-        return range(start, limit_of(node.cardinality))
-    return range(start, indices.stop, indices.step)

@@ -16,7 +16,6 @@ from transformers.trainer_utils import has_length
 
 from mploader.dataset.dataset import Dataset
 from mploader.errors import CheckpointError
-from mploader.graph.node import has_lanes
 from mploader.hf.prepared import PreparedLoader, is_uneven, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
 from mploader.loader import Loader, session_of
@@ -91,7 +90,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     ) -> PreparedLoader:
         args, count = self.args, None
         if not self.batched:
-            if has_lanes(dataset._node):
+            if dataset._node.has_lanes:
                 raise ValueError(
                     "batches are made inside lanes: call batch before lanes, and pass batched=True"
                 )

@@ -25,6 +25,6 @@ def _places(root: Node, counts: Callable[[Node], bool]) -> dict[Identity, int]:
             if node.identity not in places:
                 places[node.identity] = place
                 place += counts(node)
-                for index in range(len(node.inputs) - node.traits.late_inputs, len(node.inputs)):
+                for index in range(len(node.early_inputs), len(node.inputs)):
                     parts.append((node.inputs[index], int(hashing.digest(place, index)) >> 2))
     return places

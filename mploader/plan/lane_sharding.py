@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import Node, has_lanes, walk
+from mploader.graph.node import Node, walk
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
 from mploader.plan.nodes.lane_share import LaneRows, LaneShare
@@ -12,7 +12,7 @@ from mploader.terminal import printable
 
 
 def in_lanes(root: Node, count: int, name: str | None) -> Node:
-    if has_lanes(root):
+    if root.has_lanes:
         raise ValueError("lanes do not nest or combine; call lanes() once, after everything else")
     if root.indexed:
         return IndexedLanes(inputs=(root,), count=count, name=name)
@@ -49,7 +49,7 @@ class _Sharder(NamedTuple):
 def check_after_lanes(root: Node) -> None:
     """Ranks see only their own lanes, so nothing may follow that looks at more than one element."""
     node = root
-    while has_lanes(node) and not node.traits.makes_lanes:
+    while any(each.has_lanes for each in node.inputs):
         if not isinstance(node, (Elementwise, Take)):
             if len(node.inputs) > 1 and not (isinstance(node, Zip) and node.is_enumerate):
                 raise ValueError(

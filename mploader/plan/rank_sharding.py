@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import Node, has_lanes, with_inputs
+from mploader.graph.node import Node, with_inputs
 from mploader.ops.batch import Batch
 from mploader.ops.slice import Take
 from mploader.plan.nodes.bundle import Bundle, Unbundle
@@ -32,7 +32,7 @@ def may_drop(root: Node, share: Share) -> MayDrop:
 
 def lanes_of(root: Node) -> Lanes | None:
     """The lanes of a stream, under the few ops that may follow them."""
-    while has_lanes(root) and not root.traits.makes_lanes:
+    while root.has_lanes and not isinstance(root, Lanes):
         root = root.input
     return root if isinstance(root, Lanes) else None
 

@@ -14,9 +14,10 @@ from itertools import pairwise
 from mploader.graph import Chunk, Context, Position, Reader
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
-from mploader.graph.node import MAX_LENGTH, Node, indices_of, walk
+from mploader.graph.node import MAX_LENGTH, Node, walk
 from mploader.graph.positions import Positions
 from mploader.plan.nodes.exchange import Exchange
+from mploader.plan.nodes.lanes import WholeLane
 from mploader.runtime.scheduler import TURNS_PER_WORKER, Scheduler
 from mploader.runtime.task import Stage, Task
 from mploader.runtime.worker_program import Reply, Split
@@ -48,7 +49,7 @@ class Exchanges:
     def stage(self, node: Exchange) -> Stage:
         if node not in self._stages:
             runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
-            on_demand = any(kernel.traits.on_demand for kernel in node.kernels)
+            on_demand = any(isinstance(kernel, WholeLane) for kernel in node.kernels)
             self._stages[node] = Stage(
                 node.expands, runs_once, on_demand, not node.undivided, node.has_threads
             )
@@ -146,7 +147,7 @@ class ExchangeCursor:
             size, pause = MAX_LENGTH if node.undivided else wanted * node.stride, None
             if source is None:
                 assert node.base is not None
-                rest = indices_of(node.base, self._next_index)
+                rest = node.base.indices(self._next_index)
                 if not rest:
                     break
                 # Splits shrink towards the end, so that all workers finish together.
@@ -184,7 +185,7 @@ class ExchangeCursor:
         )
         self._inners = [None] * len(node.kernels)
         size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0
-        home = int(chunk.origins[0]) if chunk and node.kernels[0].traits.has_own_worker else None
+        home = node.kernels[0].worker_for(chunk) if chunk else None
         self._tasks.append(Task(self._stage, split, rows, size, home))
         self._scheduler.submit(self._tasks[-1])
 

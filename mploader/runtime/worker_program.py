@@ -24,11 +24,12 @@ from mploader.graph.failure import Severity, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
 from mploader.graph.lane import Lane
-from mploader.graph.node import MAX_LENGTH, Identity, Node, indices_of, walk
+from mploader.graph.node import MAX_LENGTH, Identity, Node, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
 from mploader.graph.origins import Locations, locate, locations_of, remember_locations
 from mploader.io.remote.access import Access
+from mploader.plan.nodes.lanes import WholeLane
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
 from mploader_workers.transport.channel import Payload, Serialized
@@ -174,14 +175,14 @@ class OpenSplit:
         )
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
-        self._on_demand = any(kernel.traits.on_demand for kernel in kernels)
+        self._on_demand = any(isinstance(kernel, WholeLane) for kernel in kernels)
         self._top = kernels[-1] if kernels else program.nodes[split.base or 0]
         source: Cursor
         if split.base is None:
             source = only(split.chunk or EMPTY)
         else:
             base = program.nodes[split.base]
-            source = context.open_range(base, range(split.start, split.stop, indices_of(base).step))
+            source = context.open_range(base, range(split.start, split.stop, base.indices().step))
         return self._chain.open(kernels, source, context, split.inners)
 
     def advance(self, send: Callable[[Payload], None], clone: Clone) -> bool:

@@ -221,8 +221,10 @@ def _is_a_transforms(found: Captured) -> bool:
 
 
 class OnItsOwnWorker(InterleaveCalls):
-    traits = Traits(expands=True, unbounded=True, has_own_worker=True)
     is_seeded = False
+
+    def worker_for(self, chunk: Chunk) -> int:
+        return int(chunk.origins[0])
 
 
 def pipeline(loader: Any, slot: SamplerSlot, start: WorkerStart) -> Node:

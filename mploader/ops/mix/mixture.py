@@ -95,6 +95,10 @@ class Mix(Node):
     late: int = 0
     """How many of its datasets, the last ones, start at weight 0."""
 
+    @property
+    def early_inputs(self) -> tuple[Node, ...]:
+        return self.inputs[: len(self.inputs) - self.late]
+
 
 class ReplicatedMix(Mix):
     """Over indexed inputs. The first has the numbers of the choices, and the second the choices.
@@ -102,9 +106,7 @@ class ReplicatedMix(Mix):
     Whoever runs it works out from its own copy of the choices where each input stands.
     """
 
-    @property
-    def traits(self) -> Traits:
-        return Traits(costly=True, late_inputs=self.late)
+    traits = Traits(costly=True)
 
     @property
     def datasets(self) -> tuple[Node, ...]:
@@ -201,10 +203,6 @@ class StreamMix(Mix, Stream):
     A position from another schedule may have more or fewer late inputs, none of them read yet.
     """
 
-    @property
-    def traits(self) -> Traits:
-        return Traits(late_inputs=self.late)
-
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.inputs[1:]])
 
@@ -230,7 +228,7 @@ class StreamMix(Mix, Stream):
         return with_inputs(self, [self.input, *map(lanes.share, self.inputs[1:])])
 
     def position_shape(self, position: Position) -> Any:
-        count = max(len(self.inputs) - self.late, len(position) if type(position) is list else 0)
+        count = max(len(self.early_inputs), len(position) if type(position) is list else 0)
         return [*self.inputs, *[lambda gone: gone is None] * count][:count]
 
     def stream(self, context: Context, position: Position) -> Chunks:
@@ -264,7 +262,7 @@ class StreamMix(Mix, Stream):
         """Each lane has all of a user's choices, but weighted draws of its own."""
         if isinstance(self.input, WeightedChoices):
             return context._replace(pass_key=context.of_lane(context.pass_key))
-        return context.in_lane(ONLY_LANE, context.ramps_up)
+        return context.in_lane(ONLY_LANE)
 
     def _ready(self, choices: Indices, start: int, readers: list[Reader]) -> tuple[Indices, int]:
         """The choices from `start` that give an element without a wait, and where they stop."""

@@ -1,12 +1,11 @@
 """The node that stands in a plan wherever work goes to workers."""
 
-from bisect import bisect_left
 from functools import cached_property
 
 from mploader.graph import Context, Position
 from mploader.graph.cursor import Cursor
 from mploader.graph.kernel import Kernel
-from mploader.graph.node import Identity, Node, Stream, indices_of, rows_at_once, walk
+from mploader.graph.node import Identity, Node, Stream, rows_at_once, walk
 from mploader.ops.threaded import Threaded
 
 EXCHANGES = Identity()
@@ -31,7 +30,7 @@ class Exchange(Stream):
     def stride(self) -> int:
         """Splits start at multiples of this."""
         if self.base is not None:
-            return indices_of(self.base).step
+            return self.base.indices().step
         return max(kernel.traits.granule for kernel in self.kernels)
 
     @cached_property
@@ -52,9 +51,8 @@ class Exchange(Stream):
         return any(isinstance(node, Threaded) for node in nodes)
 
     def next_cut(self, index: int) -> int:
-        """The first place from `index` on at which a split may end."""
-        cuts = self.kernels[0].traits.cuts if self.kernels and self.base else None
-        return index if cuts is None else cuts[min(bisect_left(cuts, index), len(cuts) - 1)]
+        """The first index from `index` on at which a split may end."""
+        return self.kernels[0].next_cut(index) if self.kernels and self.base else index
 
     @cached_property
     def expands(self) -> list[bool]:

@@ -41,7 +41,8 @@ class IndexedLanes(Indexed):
 
     kind = "lanes"
     shown = ("count",)
-    traits = Traits(keeps_elements=True, keeps_length=True, makes_lanes=True)
+    traits = Traits(keeps_elements=True, keeps_length=True)
+    has_lanes = True
     count: int
 
     def get(self, request: Request, context: Context) -> Started:
@@ -49,7 +50,10 @@ class IndexedLanes(Indexed):
 
 
 class WholeLane(Kernel):
-    """Runs `body` as the lane whose number it is given. Its inner position is the body's."""
+    """Runs `body` as the lane whose number it is given. Its inner position is the body's.
+
+    It stays in one worker for long, beside many like it, and works only when it is asked.
+    """
 
     kind = "lane"
     body: Node
@@ -58,13 +62,11 @@ class WholeLane(Kernel):
     @cached_property
     def traits(self) -> Traits:
         early = all(node.traits.may_run_early for node in walk(self.body))
-        return Traits(
-            costly=True, expands=True, on_demand=True, may_run_early=early, helper=self.body
-        )
+        return Traits(costly=True, expands=True, may_run_early=early, helper=self.body)
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         number = yield from reader.read(1)
-        context = context.in_lane(Lane(int(number.origins[0]), self.count), ramps_up=True)
+        context = context._replace(lane=Lane(int(number.origins[0]), self.count), ramps_up=True)
         with context.read(self.body, inner) as body:
             while chunk := (yield from body.read()):
                 yield chunk.at(positions.listed(positions.fixed(0), chunk.positions))
@@ -90,6 +92,7 @@ class Lanes(Delegating):
     kind = "lanes"
     shown = ("count",)
     split_is = "one for each lane, which stays whole in one worker"
+    has_lanes = True
     kernel: WholeLane
     count: int
     own: range
@@ -107,7 +110,7 @@ class Lanes(Delegating):
 
     @property
     def traits(self) -> Traits:
-        return Traits(keeps_elements=True, makes_lanes=True, helper=self.kernel)
+        return Traits(keeps_elements=True, helper=self.kernel)
 
     @cached_property
     def cardinality(self) -> int:

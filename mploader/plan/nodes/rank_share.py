@@ -20,7 +20,7 @@ from mploader.graph import (
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.failure import Severity
-from mploader.graph.node import Indexed, Stream, Traits, limit_of
+from mploader.graph.node import Indexed, Stream, limit_of
 from mploader.graph.positions import Positions
 from mploader.plan.nodes.last_round import gap
 from mploader.plan.nodes.remainder import MayDrop, short_round
@@ -49,17 +49,12 @@ class RankShare(Indexed, Stream):
     @cached_property
     def cardinality(self) -> int:
         count = self.input.cardinality
-        return count if count < 0 else len(self._rounds)
+        return count if count < 0 else len(self.indices())
 
-    @property
-    def _rounds(self) -> range:
+    def indices(self, start: int = 0) -> range:
         count = limit_of(self.input.cardinality)
         is_refused = self.input.cardinality > 0 and self.may_drop.refuses(count < self.world_size)
-        return range(0, count if is_refused else count - self._needed + 1, self.world_size)
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(indices=self._rounds if self.indexed else None)
+        return range(start, count if is_refused else count - self._needed + 1, self.world_size)
 
     def get(self, request: Request, context: Context) -> Started:
         indices, count = request.indices + self.rank, limit_of(self.input.cardinality)

@@ -1,6 +1,6 @@
 """Sources that are streams: kernels over the numbers of the blocks that their files are cut into."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -66,8 +66,7 @@ class BlockReader(FileSource, Kernel):
 
     @cached_property
     def traits(self) -> Traits:
-        cuts, early = self._cuts() if self.is_remote else None, not self.is_remote
-        return Traits(costly=True, expands=True, unbounded=True, cuts=cuts, may_run_early=early)
+        return Traits(costly=True, expands=True, unbounded=True, may_run_early=not self.is_remote)
 
     def prefetch(self, index: int, block: int, place: int | None, context: Context) -> None:
         """Starts to fetch what `read_block` will read of a remote file."""
@@ -77,6 +76,12 @@ class BlockReader(FileSource, Kernel):
         """Whether the request for the block before goes on through this one."""
         return False
 
+    def next_cut(self, index: int) -> int:
+        if not self.is_remote:
+            return index
+        return self._cuts[bisect_left(self._cuts, min(index, self.block_count))]
+
+    @cached_property
     def _cuts(self) -> list[int]:
         """A split takes whole requests, and several small ones, so that it can make them early."""
         cuts, size, most = [0], 0, min(_MOST_PREFETCHED, self.block_count // _LEAST_SPLITS)
