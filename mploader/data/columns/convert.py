@@ -132,11 +132,13 @@ def _all_have_keys(items: list[Any], keys: tuple[Any, ...]) -> bool:
 def _from_arrays(arrays: list[Array], row_type: str) -> Column | None:
     first = arrays[0]
     dtype = first.dtype
-    if dtype.hasobject or [array.dtype for array in arrays].count(dtype) != len(arrays):
+    if dtype.hasobject:
         return None
-    if first.ndim == 1 and [array.ndim for array in arrays].count(1) == len(arrays):
-        lengths = list(map(len, arrays))
+    lengths = [len(array) for array in arrays if array.ndim == 1 and array.dtype is dtype]
+    if len(lengths) == len(arrays):
         even = lengths.count(len(first)) == len(arrays)
+    elif countOf(map(_dtype, arrays), dtype) < len(arrays):
+        return None
     else:
         shapes = set(map(_shape, arrays))
         even = len(shapes) == 1
