@@ -1,35 +1,26 @@
-"""The loader: epochs, checkpoints and the life cycle of the workers."""
+"""`Loader`. It checks its arguments, and leaves the work to a `Session`."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-import threading
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from itertools import islice
 from typing import Any
 
 from mploader import arguments
 from mploader.dataset.dataset import Dataset
-from mploader.distributed.group import NOT_GIVEN, Group, check_not_in_a_job, resolve
+from mploader.distributed.group import NOT_GIVEN, resolve
 from mploader.distributed.rank_pipeline import RankPipeline
-from mploader.graph.node import Node
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
-from mploader.plan.rank_sharding import Share, lanes_of
+from mploader.plan.rank_sharding import Share
 from mploader.plan.record_indexing import known_length, make_scans
 from mploader.plan.repeated_work import repeated_work
-from mploader.runtime.delivery.epochs import Epochs, Moment
-from mploader.runtime.delivery.iterator import Elements
+from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.delivery.output import Output
-from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.autoscaler import chosen_workers, parse_workers
 from mploader.runtime.pool.starting import Settings
 from mploader.runtime.session import Session
-from mploader.tools.profiling.stats import Stats
-from mploader.tools.sharing.server import Server
+from mploader.tools.profiling.stats import Stats, take_stats
 
 
 class Loader:
@@ -66,9 +57,6 @@ class Loader:
         cache_size: Its limit. None reads `MPLOADER_CACHE_SIZE`, and else means half of the free space.
         retries: How often in a row a request for a remote file is made again.
     """
-
-    _is_rank_unsaid = False
-    _iterator: weakref.ref[Elements] | None = None
 
     def __init__(
         self,
@@ -113,7 +101,7 @@ class Loader:
         count = chosen_workers(workers)
         if remainder is not None:
             arguments.one_of("remainder", remainder, ["drop", "keep", "pad"])
-        self._is_rank_unsaid = world_size is NOT_GIVEN and not distributed
+        knows_rank = world_size is not NOT_GIVEN or bool(distributed)
         rank, world_size, group = resolve(rank, world_size, distributed)
         with settings.access.in_use():
             settings.access.cache  # noqa: B018  # Raises if the folder cannot be used.
@@ -121,33 +109,12 @@ class Loader:
         own = RankPipeline(dataset._node, settings.seed, Share(rank, world_size, remainder), group)
         for text in repeated_work(own.root):
             warnings.warn(text, stacklevel=2)
-        self._set_up(own, count, settings)
-
-    def _set_up(self, own: RankPipeline, workers: int | None, settings: Settings) -> None:
-        self._own = own
-        self._session = Session(own.root, workers, settings)
-        self._session.on_close(own.close)
-        self._epochs = Epochs()
-        self._lock = threading.RLock()
+        self._session = Session(own, count, settings)
+        self._session.knows_rank = knows_rank
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, and ends any earlier iterator. Threads may share the result."""
-        self._check_rank()
-        return self._start_epoch()
-
-    def _check_rank(self) -> None:
-        if self._is_rank_unsaid:
-            check_not_in_a_job(self._own.whole)
-        self._own.check_order()
-
-    def _start_epoch(self) -> Elements:
-        with self._lock:
-            epoch, position = self._epochs.next
-            self._own.check_remainder(position)
-            elements = Elements(self._epochs.start(self._session.start_epoch), self)
-            self._own.watch(elements, epoch)
-            self._iterator = weakref.ref(elements)
-            return elements
+        return iter(self._session)
 
     def skip(self, steps: int) -> None:
         """Moves on by so many of this rank's elements, in the open iterator or else the next.
@@ -160,31 +127,11 @@ class Loader:
         >>> print(*loader)
         [6 7] [8 9]
         """
-        steps = arguments.integer("steps", steps, least=0)
-        with self._lock:
-            elements = None if self._iterator is None else self._iterator()
-            delivery = self._epochs.open
-            if elements is None or delivery is None:
-                self._skip_in_next_epoch(steps)
-                return
-        if steps and self._own.whole.indexed:
-            steps -= delivery.jump(partial(self._own.jump, steps=steps))
-        for _ in islice(elements, steps):
-            pass
-
-    def _skip_in_next_epoch(self, steps: int) -> None:
-        self._check_rank()
-        epoch, position = self._epochs.next
-        self._own.check_remainder(position)
-        if self._own.whole.indexed:
-            self._session.end_epoch()
-            self._epochs.resume(epoch, self._own.jump(position, steps)[0])
-        else:
-            self._epochs.skip_in_next(self._session.start_epoch, steps)
+        self._session.skip(arguments.integer("steps", steps, least=0))
 
     def __len__(self) -> int:
         with self._session.settings.access.in_use():
-            return known_length(self._session.root)
+            return known_length(self._session.pipeline.root)
 
     def __bool__(self) -> bool:
         return True
@@ -192,7 +139,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch that the next `iter` runs."""
-        return self._epochs.next[0]
+        return self._session.epochs.next[0]
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
@@ -200,58 +147,49 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next epoch. Naming that of a state just loaded keeps its position."""
-        epoch = arguments.integer("epoch", epoch, least=0)
-        with self._lock:
-            self._epochs.choose(epoch)
+        self._session.set_epoch(arguments.integer("epoch", epoch, least=0))
 
     @property
     def padding(self) -> bool:
         """Whether the latest element is one that `remainder="pad"` has repeated."""
-        return self._epochs.padding
+        return self._session.epochs.padding
 
     def state_dict(self, *, gather: bool = False) -> dict[str, Any]:
         """The position after the last element delivered, as plain JSON data.
 
         With lanes it covers this rank's own. If all ranks pass `gather=True`, each gets the whole.
         """
-        state = self._state_at(Moment.NOW)
-        return self._own.gathered(state) if gather else state
-
-    def _state_at(self, moment: Moment) -> dict[str, Any]:
-        with self._lock, self._session.settings.access.in_use():
-            return self._own.checkpoints.save(*self._epochs.at(moment))
+        state = self._session.state_at(Moment.NOW)
+        return self._session.pipeline.gathered(state) if gather else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`. An iterator made earlier then raises."""
-        with self._lock, self._session.settings.access.in_use():
-            self._epochs.resume(*self._own.checkpoints.load(state))
-            self._session.end_epoch("the loader has loaded a state since this iterator was made")
+        self._session.load_state(state)
 
     @property
     def workers(self) -> int:
         """The number of workers that the pool has, or is heading for."""
-        return self._session.size.workers
+        return self._session.engine.size.workers
 
     @property
     def worker_pids(self) -> list[int]:
         """The workers' process ids. This waits until they have all started."""
-        return self._session.start_workers()
+        return self._session.engine.start_workers()
 
     def resize(self, workers: int | str) -> None:
         """Changes the pool, to a count or to "auto", even in the middle of an epoch."""
-        self._session.resize(parse_workers(workers, "workers"))
+        self._session.engine.resize(parse_workers(workers, "workers"))
 
     def stats(self) -> Stats:
         """Figures per worker and per op. The result prints as a table, and has `to_dict()`."""
-        return self._session.stats()
+        return take_stats(self._session.engine)
 
     def share(self, name: str) -> None:
         """Serves the next epoch, in the background, to the processes that `mploader.connect(name)`.
 
         Each element goes to one of them. It lasts until the loader is closed or the program ends.
         """
-        with interrupts_deferred():
-            self._session.on_close(Server(name, self._start_epoch).close)
+        self._session.serve(name)
 
     def close(self) -> None:
         """Ends the workers. Elements that were delivered stay valid."""
@@ -264,42 +202,11 @@ class Loader:
         self.close()
 
 
-def session_of(loader: Loader) -> Session:
-    """For our own tools. It is no part of the public interface."""
-    return loader._session
-
-
-def root_of(loader: Loader) -> Node:
-    """For our own tools: the whole of what it runs, for all ranks."""
-    return loader._own.whole
-
-
-def share_of(loader: Loader) -> Share:
-    return loader._own.share
-
-
-def settle_rank(loader: Loader) -> None:
-    """For our own tools: its share is the right one, even if it was told no rank."""
-    loader._is_rank_unsaid = False
-
-
-def as_rank(loader: Loader, share: Share, group: Group | None, output: Output | None) -> Loader:
-    """For our own tools: a loader like this one, at the start of its next epoch, for another share."""
-    session = loader._session
-    own, other = (
-        RankPipeline(loader._own.whole, session.settings.seed, share, group),
-        Loader.__new__(Loader),
-    )
-    other._set_up(own, session.size.choice, dataclasses.replace(session.settings, output=output))
-    other.set_epoch(loader.epoch)
-    return other
-
-
-def as_first_rank(loader: Loader, world_size: int) -> Loader:
-    """For our own tools: rank 0, with no others to agree with."""
-    has_lanes = lanes_of(root_of(loader)) is not None
-    remainder = "keep" if has_lanes else share_of(loader).remainder or "drop"
-    return as_rank(loader, Share(0, world_size, remainder), None, loader._session.settings.output)
+def loader_of(session: Session) -> Loader:
+    """The inverse of `Session.of`, for a session that is to be handed to the user."""
+    loader = Loader.__new__(Loader)
+    loader._session = session
+    return loader
 
 
 def _output(kind: str, device: Any) -> Output | None:

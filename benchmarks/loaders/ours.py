@@ -2,7 +2,7 @@
 
 from benchmarks import workloads as w
 from mploader import Dataset, Loader
-from mploader.loader import session_of
+from mploader.runtime.session import Session
 
 
 def dataset(work):
@@ -28,7 +28,7 @@ def build(work, variant, **options):
 def without_early_start(loader):
     def start_epoch():
         # As `mploader run` does: no early start on the next epoch, which would not be timed.
-        session_of(loader).stop_after(loader.epoch)
+        Session.of(loader).engine.last_epoch = loader.epoch
         return loader
 
     return start_epoch

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from mploader.checkpoint.lane_states import merge_states
 from mploader.loader import Loader
 from mploader.runtime.delivery.epochs import Moment
+from mploader.runtime.session import Session
 from mploader.torch import DataLoader
 from mploader.torch.datapipes import rank_and_size
 
@@ -15,7 +16,9 @@ State = dict[str, Any]
 
 
 def state_at(loader: Loader | DataLoader[Any], moment: Moment) -> State:
-    return loader._state_at(moment)
+    if isinstance(loader, Loader):
+        return Session.of(loader).state_at(moment)
+    return loader._state_at(moment)  # The drop-in may add no public name to torch's.
 
 
 def from_all_ranks(own: Any) -> list[Any]:

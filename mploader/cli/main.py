@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -25,10 +25,11 @@ from mploader.cli.top import watch
 from mploader.dataset.dataset import COMPRESSIONS, ON_CHANGE
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
-from mploader.loader import Loader, root_of, session_of
+from mploader.loader import Loader
 from mploader.plan.explain import explain as explain_plan
 from mploader.plan.repeated_work import repeated_work
 from mploader.runtime.pool.autoscaler import parse_workers
+from mploader.runtime.session import Session
 from mploader.store import save as store_writing
 from mploader.store.format.folder import Folder
 from mploader.terminal import printable
@@ -63,13 +64,6 @@ world_size_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
-def running(target: str, workers: int | str | None, world_size: int | None) -> Loader:
-    loader = targets.load(target, workers, world_size)
-    for text in repeated_work(session_of(loader).root) if world_size else ():
-        click.echo(f"mploader: {text}", err=True)
-    return loader
-
-
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
 @click.version_option(__version__)
 @click.pass_context
@@ -89,9 +83,8 @@ def demo(workers: int | str) -> None:
     """Turn the standard library's source files into token batches."""
     dataset = demo_pipeline.pipeline()
     show("The standard library's code and docstrings, mixed into masked token batches:\n")
-    runs = {
-        count: drain(Loader(dataset, count, world_size=1)) for count in dict.fromkeys([0, workers])
-    }
+    sessions = {count: Session.of(Loader(dataset, count, world_size=1)) for count in (0, workers)}
+    runs = {count: drain(session) for count, session in sessions.items()}
     rows = [
         [
             count,
@@ -128,7 +121,10 @@ def run(
 ) -> None:
     """Read TARGET to its end; print throughput per worker and a digest."""
     with json_output(as_json) as emit:
-        result = drain(running(target, workers, world_size), epochs, limit)
+        session = targets.load(target, workers, world_size)
+        for text in repeated_work(session.pipeline.root) if world_size else ():
+            click.echo(f"mploader: {text}", err=True)
+        result = drain(session, epochs, limit)
         if as_json:
             emit(result)
         else:
@@ -140,8 +136,8 @@ def run(
 @world_size_option
 def explain(target: str, world_size: int | None) -> None:
     """Show what runs in workers, and where splits are cut."""
-    session = session_of(targets.load(target, None, world_size))
-    click.echo(explain_plan(session.root, session.size.workers))
+    session = targets.load(target, None, world_size)
+    click.echo(explain_plan(session.pipeline.root, session.engine.size.workers))
 
 
 @cli.command("show")
@@ -155,8 +151,8 @@ def explain(target: str, world_size: int | None) -> None:
 )
 def show_elements(target: str, count: int, html: Path | None) -> None:
     """Print the fields, shapes and values of the first elements."""
-    with targets.load(target, 0) as loader:
-        elements = list(islice(loader, count))
+    with closing(targets.load(target, 0)) as session:
+        elements = list(islice(session, count))
     for number, element in enumerate(elements):
         show(
             f"Element {number}",
@@ -184,20 +180,14 @@ def save(
     target: str, path: str, workers: int | str | None, compression: str | None, on_change: str
 ) -> None:
     """Write TARGET's elements to a store. Run again after a kill, it goes on."""
-    with targets.load(target, workers) as loader:
-        session, root = session_of(loader), root_of(loader)
+    with closing(targets.load(target, workers)) as session:
+        root, choice = session.pipeline.whole, session.engine.size.choice
     settings, began = dataclasses.replace(session.settings, output=None), time.perf_counter()
     if is_endless(root) or not path:
         raise click.UsageError("name a folder for PATH, and a TARGET that ends: leave out repeat()")
     with progress_bar(root.cardinality if root.cardinality >= 0 else None) as update:
         count = store_writing.save(
-            root,
-            Folder.at(path, None),
-            session.size.choice,
-            settings,
-            compression,
-            on_change,
-            update,
+            root, Folder.at(path, None), choice, settings, compression, on_change, update
         )
     took = duration(time.perf_counter() - began)
     click.echo(f"Saved {count:,} elements in {took}. Read them with Dataset.load({path!r}).")
@@ -297,8 +287,8 @@ def resize(pid: int, workers: int | str, name: str | None) -> None:
 @workers_option
 def serve(target: str, name: str, workers: int | str | None) -> None:
     """Share TARGET by name, until interrupted."""
-    with targets.load(target, workers) as loader:
-        loader.share(name)
+    with closing(targets.load(target, workers)) as session:
+        session.serve(name)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             click.echo(f"Serving; draw from it with mploader.connect({name!r}). Ctrl-C stops it.")

@@ -5,23 +5,24 @@ import signal
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import click
 
-from mploader.loader import Loader, as_first_rank, session_of, share_of
 from mploader.plan.repeated_work import repeated_work
 from mploader.runtime.counters import Span
+from mploader.runtime.engine import Engine
 from mploader.runtime.session import Session
 from mploader.tools.profiling import interval, verdict
 from mploader.tools.profiling.interval import Figures
 from mploader.tools.profiling.roles import roles
+from mploader.tools.profiling.stats import take_stats
 from mploader_workers.system import seconds_queued
 
 _MOST_SPANS = 20_000
 _MOST_TRIED = 64
-_WARM_UP_SHARE = 0.2
+_WARM_UP_FRACTION = 0.2
 _WORTH_GOING_ON = 1.1
 _LEAST_TIMEOUT_SECONDS = 20
 _RANKS_SUPPOSED = 8
@@ -32,42 +33,42 @@ class _TooSlow(KeyboardInterrupt):
 
 
 def profile(loader: Any, counts: list[int] | None, seconds: float, step_seconds: float) -> Figures:
-    """Of a `Loader` or the drop-in. Without `counts`, doubles the workers for as long as that helps."""
+    """Of a `Session` or the drop-in. Without `counts`, doubles the workers for as long as that helps."""
     runs = list[Figures]()
-    with ExitStack() as closing:
+    with ExitStack() as stack:
         for count in counts or [0, *(1 << power for power in range(11))]:
-            session, epochs = _with_workers(loader, count)
-            closing.callback(session.close)
-            runs.append(_measure(session, epochs, count, seconds, step_seconds))
+            engine, epochs = _with_workers(loader, count)
+            stack.callback(engine.close)
+            runs.append(_measure(engine, epochs, count, seconds, step_seconds))
             if epochs is not loader:
-                session.close()
+                engine.close()
             if counts is None and count >= 2:
                 gain = runs[-1]["elements_per_second"] / runs[-2]["elements_per_second"]
                 fed = step_seconds and runs[-1]["consumer"]["wait_fraction"] < 0.02
-                if gain < _WORTH_GOING_ON or fed or count >= max(_MOST_TRIED, session.size.cores):
+                if gain < _WORTH_GOING_ON or fed or count >= max(_MOST_TRIED, engine.size.cores):
                     break
-    found = roles(session.root), _repeated(loader)
-    return verdict.judge(runs, *found, step_seconds, session.size.cores) | {"runs": runs}
+    found = roles(engine.root), _repeated(loader)
+    return verdict.judge(runs, *found, step_seconds, engine.size.cores) | {"runs": runs}
 
 
-def _with_workers(loader: Any, count: int) -> tuple[Session, Iterable[Any]]:
-    if isinstance(loader, Loader):
-        loader.resize(count)
-        return session_of(loader), loader
+def _with_workers(loader: Any, count: int) -> tuple[Engine, Iterable[Any]]:
+    if isinstance(loader, Session):
+        loader.engine.resize(count)
+        return loader.engine, loader
     from mploader.torch.dataloader import started_copy
 
     return started_copy(loader, count)
 
 
 def _repeated(loader: Any) -> list[str]:
-    if not isinstance(loader, Loader):
+    if not isinstance(loader, Session):
         return []
-    if share_of(loader).world_size > 1:
-        return [text[0].upper() + text[1:] for text in repeated_work(session_of(loader).root)]
-    if session_of(loader).root.has_lanes:
+    if loader.pipeline.share.world_size > 1:
+        return [text[0].upper() + text[1:] for text in repeated_work(loader.pipeline.root)]
+    if loader.pipeline.root.has_lanes:
         return []  # Their count suits some world size, which we do not know.
-    with as_first_rank(loader, _RANKS_SUPPOSED) as ranked:
-        texts = repeated_work(session_of(ranked).root)
+    with closing(loader.for_first_rank(_RANKS_SUPPOSED)) as ranked:
+        texts = repeated_work(ranked.pipeline.root)
     return [f"On {_RANKS_SUPPOSED} ranks, {text}" for text in texts]
 
 
@@ -84,24 +85,25 @@ def _endlessly(loader: Iterable[Any]) -> Iterator[Any]:
 
 
 def _measure(
-    session: Session, epochs: Iterable[Any], count: int, seconds: float, step_seconds: float
+    engine: Engine, epochs: Iterable[Any], count: int, seconds: float, step_seconds: float
 ) -> Figures:
     elements = _endlessly(epochs)
-    session.record_timeline(None)
+    engine.counters.record_timeline(None)
     with _time_limit(max(_LEAST_TIMEOUT_SECONDS, 10 * seconds), count):
-        pids = session.start_workers() or [os.getpid()]
-        if session.settings.backend != "local":
+        pids = engine.start_workers() or [os.getpid()]
+        if engine.settings.backend != "local":
             pids = []
-        _consume(elements, seconds * _WARM_UP_SHARE, step_seconds, deque(maxlen=0))
-        session.record_timeline(spans := deque[Span]())
+        _consume(elements, seconds * _WARM_UP_FRACTION, step_seconds, deque(maxlen=0))
+        engine.counters.record_timeline(spans := deque[Span]())
         queued = sum(map(seconds_queued, pids))
-        earlier, began, cpu = session.stats().to_dict(), time.perf_counter(), time.process_time()
+        earlier = take_stats(engine).to_dict()
+        began, cpu = time.perf_counter(), time.process_time()
         waits = deque[Span]()
         step = _consume(elements, seconds, step_seconds, waits)
         took, cpu = time.perf_counter() - began, time.process_time() - cpu
         queued = sum(map(seconds_queued, pids)) - queued
-        session.record_timeline(None)
-    return interval.between(earlier, session.stats().to_dict(), took) | {
+        engine.counters.record_timeline(None)
+    return interval.between(earlier, take_stats(engine).to_dict(), took) | {
         "worker_count": count,
         "coordinator_cpu_fraction": cpu / took,
         "queued_fraction": max(0.0, queued) / took,

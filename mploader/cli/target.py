@@ -16,7 +16,8 @@ import cloudpickle
 from mploader.dataset.dataset import Dataset
 from mploader.io.damage import reaching
 from mploader.io.globbing import files_under
-from mploader.loader import Loader, as_first_rank, settle_rank
+from mploader.loader import Loader
+from mploader.runtime.session import Session
 from mploader.store.format.folder import MANIFEST, Folder, part_name
 
 _SOURCES: dict[str, Callable[[str], Dataset]] = {
@@ -30,16 +31,16 @@ _SOURCES: dict[str, Callable[[str], Dataset]] = {
 }
 
 
-def load(target: str, workers: int | str | None, world_size: int | None = None) -> Loader:
-    """A loader for `target`, with that count of workers and as rank 0 of that many, if given."""
-    return _loader(target, _called(target), workers, world_size)
+def load(target: str, workers: int | str | None, world_size: int | None = None) -> Session:
+    """A session for `target`, with that count of workers and as rank 0 of that many, if given."""
+    return _session(target, _called(target), workers, world_size)
 
 
 def load_to_profile(target: str, world_size: int | None) -> Any:
     """As `load`, but the drop-in is taken too."""
     found = _called(target)
     if not isinstance(found, getattr(sys.modules.get("mploader.torch"), "DataLoader", ())):
-        return _loader(target, found, None, world_size)
+        return _session(target, found, None, world_size)
     if world_size is not None:
         raise click.UsageError("a DataLoader's sampler decides its ranks; leave out --world-size")
     return found
@@ -58,7 +59,7 @@ def _called(target: str) -> Any:
     return found
 
 
-def _loader(target: str, found: Any, workers: int | str | None, world_size: int | None) -> Loader:
+def _session(target: str, found: Any, workers: int | str | None, world_size: int | None) -> Session:
     if isinstance(found, Dataset):
         try:
             found = Loader(found, workers)
@@ -71,8 +72,9 @@ def _loader(target: str, found: Any, workers: int | str | None, world_size: int 
         )
     elif workers is not None:
         found.resize(workers)
-    settle_rank(found)
-    return found if world_size is None else as_first_rank(found, world_size)
+    session = Session.of(found)
+    session.knows_rank = True
+    return session if world_size is None else session.for_first_rank(world_size)
 
 
 def _find(target: str) -> Any:

@@ -44,7 +44,7 @@ class PreparedLoader:
         """Without padding."""
         self.counts_own_epochs = False
         """Whether `set_epoch` is ignored."""
-        self._batches, self._remainder = batches, remainder
+        self.batches, self._remainder = batches, remainder
         self._device = accelerator.device if accelerator.device_placement else None
         self._non_blocking = accelerator.non_blocking
         self._running: int | None = None
@@ -54,14 +54,10 @@ class PreparedLoader:
     @property
     def loader(self) -> Any:
         """The `Loader` or `DataLoader` that makes the batches."""
-        return self._batches.loader
-
-    @property
-    def _order_follows_epoch(self) -> bool:
-        return self._batches.order_follows_epoch
+        return self.batches.loader
 
     def __len__(self) -> int:
-        return len(self._batches)
+        return len(self.batches)
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch of a state just loaded keeps its position."""
@@ -75,8 +71,8 @@ class PreparedLoader:
             if loaded["stage"] == "last step":
                 return
             if loaded["stage"] == "inside":
-                self._batches.go_on_from(loaded["ranks"])
-        steps, gradients = self._batches.steps(epoch), GradientState()
+                self.batches.go_on_from(loaded["ranks"])
+        steps, gradients = self.batches.steps(epoch), GradientState()
         self.end_of_dataloader, self.remainder = False, self._remainder
         ahead: Step | None = next(steps, None)
         gradients._add_dataloader(self)
@@ -108,7 +104,7 @@ class PreparedLoader:
             "format": _FORMAT,
             "epoch": self.epoch if self._running is None else self._running,
             "stage": stage,
-            "ranks": from_all_ranks(self._batches.state(is_over=stage != "inside")),
+            "ranks": from_all_ranks(self.batches.state(is_over=stage != "inside")),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -117,5 +113,5 @@ class PreparedLoader:
             raise CheckpointError(
                 "the state is not one of a prepared loader, or is from a newer mploader"
             )
-        self._batches.load(state["ranks"])
+        self.batches.load(state["ranks"])
         self._loaded, self.epoch, self._running = state, state["epoch"], None

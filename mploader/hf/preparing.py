@@ -13,8 +13,9 @@ from mploader.hf.batches import PipelineBatches, SampledBatches
 from mploader.hf.metrics import GatherForMetrics
 from mploader.hf.prepared import PreparedLoader
 from mploader.hf.streams import Rounds, StreamBatches
-from mploader.loader import Loader, as_rank, session_of, settle_rank, share_of
+from mploader.loader import Loader, loader_of
 from mploader.plan.rank_sharding import Share
+from mploader.runtime.session import Session
 from mploader.torch import DataLoader
 from mploader.torch.output import torch_output
 
@@ -60,18 +61,19 @@ def from_loader(
     accelerator: Any, loader: Loader, remainder: str, count: int | None = None
 ) -> PreparedLoader:
     """`count` is the number of batches of all ranks, if the loader cannot tell."""
-    share, output = share_of(loader), session_of(loader).settings.output
+    session = Session.of(loader)
+    share, output = session.pipeline.share, session.settings.output
     group = find_group(True)
     if share.world_size == 1:
         share = Share(*data_rank_and_size(accelerator), share.remainder or remainder)
-    if share != share_of(loader) or output is None:
+    if share != session.pipeline.share or output is None:
         group = group if group is not None and group.size == share.world_size else None
-        loader = as_rank(loader, share, group, output or torch_output(None))
+        loader = loader_of(session.for_rank(share, group, output or torch_output(None)))
     if count is not None:
         count = (
             count if share.remainder == "drop" else count + share.world_size - 1
         ) // share.world_size
-    settle_rank(loader)
+    Session.of(loader).knows_rank = True
     GatherForMetrics.install(accelerator)
     prepared = PreparedLoader(PipelineBatches(loader, count), accelerator)
     prepared.set_epoch(loader.epoch)

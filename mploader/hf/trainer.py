@@ -18,7 +18,8 @@ from mploader.dataset.dataset import Dataset
 from mploader.errors import CheckpointError
 from mploader.hf.prepared import PreparedLoader, is_uneven, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
-from mploader.loader import Loader, session_of
+from mploader.loader import Loader
+from mploader.runtime.session import Session
 
 STATE_FILE = "mploader_state.json"
 _STEPS = "batches an epoch and a step"
@@ -117,7 +118,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self.accelerator, loader, "drop" if args.dataloader_drop_last else "pad", count
         )
         if not is_training:
-            session_of(prepared.loader).stop_after(0)
+            Session.of(prepared.loader).engine.last_epoch = 0
         return prepared
 
     def _length_function(self) -> Callable[[Any], int]:
@@ -168,7 +169,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         """Raises unless the number of steps alone tells which samples the checkpoint has trained on."""
         if (counts := self._steps_in_an_epoch(loader)) is None:
             reason = "the dataset has no length, so the number of steps does not tell the epoch"
-        elif not loader._order_follows_epoch:
+        elif not loader.batches.order_follows_epoch:
             reason = "the order of this dataset or sampler cannot be made again without it"
         else:
             batches, in_a_step = counts

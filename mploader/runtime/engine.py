@@ -24,7 +24,7 @@ from mploader.runtime.pool.starting import Settings, cluster_cores, open_pool
 
 
 class Engine:
-    """It holds no reference to its session, so that dropping the session can close it."""
+    """It holds no reference to its owner or its iterators, so that dropping those can close it."""
 
     def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
         self.root, self.settings = root, settings
@@ -34,7 +34,8 @@ class Engine:
         self.size.set(workers)
         self.on_close: list[Callable[[], None]] = []
         self.last_epoch: int | None = None
-        self.closed = False
+        """The workers do not start early on the epoch after this one."""
+        self._closed = False
         self._sent = SentValues(root, settings, self.counters.ops)
         self._driver: Driver | None = None
         self._feed: Feed | None = None
@@ -66,7 +67,7 @@ class Engine:
             return self._feed
 
     def _start(self) -> Driver | None:
-        if self.closed:
+        if self._closed:
             raise Error("the loader is closed")
         if self._driver is not None and self._driver.error is not None:
             self._stop()
@@ -102,10 +103,10 @@ class Engine:
             elif self._driver is not None:
                 self._driver.pool.wake()
 
-    def pids(self) -> list[int]:
-        """Starts the workers, and waits until they are there."""
+    def start_workers(self) -> list[int]:
+        """Waits until they are there, and gives their process ids."""
         with self._lock:
-            driver = None if self.closed else self._start()
+            driver = None if self._closed else self._start()
         return [] if driver is None else driver.pids()
 
     def _stop(self) -> None:
@@ -116,7 +117,9 @@ class Engine:
             driver.close()
 
     def close(self) -> None:
-        self.closed = True
+        if self._closed:
+            return
+        self._closed = True
         while self.on_close:
             self.on_close.pop()()
         with self._lock:

@@ -1,66 +1,136 @@
-"""The life cycle of a running pipeline, which `Loader`, the drop-in and the commands share."""
+"""What a `Loader` does, for our own commands and trainers as well as for that class."""
 
+from __future__ import annotations
+
+import dataclasses
+import threading
 import weakref
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
+from itertools import islice
+from typing import Any, Protocol
 
+from mploader.distributed.group import Group, check_not_in_a_job
+from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph import Position
-from mploader.graph.node import Node
-from mploader.runtime.counters import Span
-from mploader.runtime.delivery.iterator import Delivery
+from mploader.plan.rank_sharding import Share, lanes_of
+from mploader.runtime.delivery.epochs import Epochs, Moment
+from mploader.runtime.delivery.iterator import Delivery, Elements
+from mploader.runtime.delivery.output import Output
 from mploader.runtime.engine import Engine
-from mploader.runtime.pool.autoscaler import PoolSize
+from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.starting import Settings
-from mploader.tools.profiling.stats import Stats, take_stats
 from mploader.tools.sharing import control
+from mploader.tools.sharing.server import Server
+
+
+class _Loader(Protocol):
+    _session: Session
 
 
 class Session:
-    """Runs one epoch of `root` at a time. Its workers end when it is closed or dropped."""
+    """One rank's epochs, one at a time. Its workers end when it is closed or dropped.
 
-    def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
-        self.root, self.settings = root, settings
-        self._engine = Engine(root, workers, settings)
+    `pipeline` says what this rank runs, `engine` runs it, and `epochs` knows how far it has come.
+    """
+
+    def __init__(self, pipeline: RankPipeline, workers: int | None, settings: Settings) -> None:
+        self.pipeline, self.settings, self.epochs = pipeline, settings, Epochs()
+        self.engine = Engine(pipeline.root, workers, settings)
+        self.engine.on_close.append(pipeline.close)
+        self.knows_rank = True
+        """If it was told no rank, it refuses to run inside a distributed job."""
         self._delivery: Delivery | None = None
-        self._finalizer = weakref.finalize(self, self._engine.close)
+        self._iterator: weakref.ref[Elements] | None = None
+        self._lock = threading.RLock()
+        self._close_engine = weakref.finalize(self, self.engine.close)
 
-    @property
-    def size(self) -> PoolSize:
-        return self._engine.size
+    @staticmethod
+    def of(loader: _Loader) -> Session:
+        return loader._session
 
-    def start_epoch(self, epoch: int, position: Position) -> Delivery:
-        """The iterators of any earlier one find its end."""
-        self.end_epoch()
-        self._delivery = self._engine.deliver(epoch, position)
-        control.announce(self._engine)
+    def for_rank(self, share: Share, group: Group | None, output: Output | None) -> Session:
+        """One like this, at the start of its next epoch, for another share."""
+        pipeline = RankPipeline(self.pipeline.whole, self.settings.seed, share, group)
+        settings = dataclasses.replace(self.settings, output=output)
+        other = Session(pipeline, self.engine.size.choice, settings)
+        other.set_epoch(self.epochs.next[0])
+        return other
+
+    def for_first_rank(self, world_size: int) -> Session:
+        """Rank 0 of so many, with no others to agree with."""
+        has_lanes = lanes_of(self.pipeline.whole) is not None
+        remainder = "keep" if has_lanes else self.pipeline.share.remainder or "drop"
+        return self.for_rank(Share(0, world_size, remainder), None, self.settings.output)
+
+    def __iter__(self) -> Elements:
+        self._check_rank()
+        return self._start_epoch()
+
+    def serve(self, name: str) -> None:
+        with interrupts_deferred():
+            self.engine.on_close.append(Server(name, self._start_epoch).close)
+
+    def _check_rank(self) -> None:
+        if not self.knows_rank:
+            check_not_in_a_job(self.pipeline.whole)
+        self.pipeline.check_order()
+
+    def _start_epoch(self) -> Elements:
+        with self._lock:
+            epoch, position = self.epochs.next
+            self.pipeline.check_remainder(position)
+            elements = Elements(self.epochs.start(self._deliver), self)
+            self.pipeline.watch(elements, epoch)
+            self._iterator = weakref.ref(elements)
+            return elements
+
+    def _deliver(self, epoch: int, position: Position) -> Delivery:
+        self._end_epoch()
+        self._delivery = self.engine.deliver(epoch, position)
+        control.announce(self.engine)
         return self._delivery
 
-    def end_epoch(self, reason: str | None = None) -> None:
+    def _end_epoch(self, reason: str | None = None) -> None:
         """Has its iterators raise an error with `reason`, or else find the end."""
         if self._delivery is not None:
             self._delivery.end(reason)
 
-    def stop_after(self, epoch: int) -> None:
-        """Keeps the workers from starting early on the epoch after this one."""
-        self._engine.last_epoch = epoch
+    def set_epoch(self, epoch: int) -> None:
+        with self._lock:
+            self.epochs.choose(epoch)
 
-    def resize(self, workers: int | None) -> None:
-        self._engine.resize(workers)
+    def skip(self, steps: int) -> None:
+        with self._lock:
+            elements = None if self._iterator is None else self._iterator()
+            delivery = self.epochs.open
+            if elements is None or delivery is None:
+                self._skip_in_next_epoch(steps)
+                return
+        if steps and self.pipeline.whole.indexed:
+            steps -= delivery.jump(partial(self.pipeline.jump, steps=steps))
+        for _ in islice(elements, steps):
+            pass
 
-    def start_workers(self) -> list[int]:
-        """Waits until they are there, and gives their process ids."""
-        return self._engine.pids()
+    def _skip_in_next_epoch(self, steps: int) -> None:
+        self._check_rank()
+        epoch, position = self.epochs.next
+        self.pipeline.check_remainder(position)
+        if self.pipeline.whole.indexed:
+            self._end_epoch()
+            self.epochs.resume(epoch, self.pipeline.jump(position, steps)[0])
+        else:
+            self.epochs.skip_in_next(self._deliver, steps)
 
-    def stats(self) -> Stats:
-        return take_stats(self._engine)
+    def state_at(self, moment: Moment) -> dict[str, Any]:
+        with self._lock, self.settings.access.in_use():
+            return self.pipeline.checkpoints.save(*self.epochs.at(moment))
 
-    def record_timeline(self, spans: deque[Span] | None) -> None:
-        self._engine.counters.record_timeline(spans)
-
-    def on_close(self, action: Callable[[], None]) -> None:
-        self._engine.on_close.append(action)
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        with self._lock, self.settings.access.in_use():
+            self.epochs.resume(*self.pipeline.checkpoints.load(state))
+            self._end_epoch("the loader has loaded a state since this iterator was made")
 
     def close(self) -> None:
-        self._engine.closed = True
-        self.end_epoch("the loader is closed")
-        self._finalizer()
+        self._end_epoch("the loader is closed")
+        self._close_engine()

@@ -13,8 +13,8 @@ from mploader.io.damage import Damage, require
 from mploader.plan.rank_sharding import Share
 from mploader.plan.record_indexing import make_scans
 from mploader.runtime.delivery.iterator import Elements
+from mploader.runtime.engine import Engine
 from mploader.runtime.pool.starting import Settings
-from mploader.runtime.session import Session
 from mploader.store.format.folder import (
     MANIFEST,
     Folder,
@@ -27,6 +27,7 @@ from mploader.store.format.part import Part
 from mploader.store.keys.content_key import OpKey, difference, op_keys
 from mploader.store.whole_chunks import WholeChunks
 from mploader.store.writer import Writer, sound_parts
+from mploader.tools.sharing import control
 
 _CONTENT_KEY = ".content-key"
 """Apart from the elements, so that the same elements give the same files."""
@@ -68,10 +69,11 @@ def save(
             folder.write(_CONTENT_KEY, sealed({"ops": keys}))
             writer = Writer(folder, done, compression, content)
             progress(count := writer.count)
-            session = Session(WholeChunks(inputs=(own.root,)), workers, settings)
-            with closing(session), _refusing_misfits(folder):
-                session.stop_after(0)
-                for chunk in Elements(session.start_epoch(0, start), session):
+            engine = Engine(WholeChunks(inputs=(own.root,)), workers, settings)
+            with closing(engine), _refusing_misfits(folder):
+                engine.last_epoch = 0
+                control.announce(engine)
+                for chunk in Elements(engine.deliver(0, start), None):
                     writer.add(chunk)
                     progress(count := count + len(chunk))
             writer.finish()

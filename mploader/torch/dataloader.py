@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import sys
 import warnings
+import weakref
 from collections.abc import Mapping
 from itertools import zip_longest
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch.utils import data
@@ -15,11 +16,12 @@ from torch.utils import data
 from mploader.checkpoint import envelope as checkpoint
 from mploader.errors import CheckpointError, Error
 from mploader.runtime.delivery.epochs import Moment
-from mploader.runtime.delivery.iterator import Elements
+from mploader.runtime.delivery.iterator import Delivery, Elements
 from mploader.runtime.delivery.output import Output
+from mploader.runtime.engine import Engine
 from mploader.runtime.pool.autoscaler import PoolSize
 from mploader.runtime.pool.starting import Settings
-from mploader.runtime.session import Session
+from mploader.tools.sharing import control
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput
@@ -68,7 +70,7 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
             if self._sized is not None and self._sized[0] == count:
                 count = self._sized[1].choice
             running = _start(self, count, progress.sampling.draws.seed)
-            self._sized = self.num_workers, running.session.size
+            self._sized = self.num_workers, running.engine.size
         progress.sampling.draws.is_first = is_first
         self._running = running if self.persistent_workers else None
         self._progress = progress
@@ -124,11 +126,11 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
         return {key: value for key, value in vars(self).items() if key not in running}
 
 
-def started_copy(loader: DataLoader[Any], workers: int) -> tuple[Session, DataLoader[Any]]:
+def started_copy(loader: DataLoader[Any], workers: int) -> tuple[Engine, DataLoader[Any]]:
     """For our own tools: a copy with so many workers, which it keeps from epoch to epoch."""
     other, depth = copy.copy(loader), loader.prefetch_factor or 2
     other.__dict__.update(num_workers=workers, persistent_workers=True, prefetch_factor=depth)
-    return iter(other)._session, other
+    return iter(other)._engine, other
 
 
 def _length(sized: Any) -> int | str:
@@ -138,10 +140,21 @@ def _length(sized: Any) -> int | str:
         return "uncounted"
 
 
-class _Running(NamedTuple):
-    session: Session
-    slot: SamplerSlot
-    num_workers: int
+class _Running:
+    """An engine that runs one epoch at a time. Its workers end when this is dropped."""
+
+    def __init__(self, engine: Engine, slot: SamplerSlot, num_workers: int) -> None:
+        self.engine, self.num_workers, self._slot = engine, num_workers, slot
+        self._delivery: Delivery | None = None
+        weakref.finalize(self, engine.close)
+
+    def start_epoch(self, progress: Progress) -> Delivery:
+        if self._delivery is not None:
+            self._delivery.end(None)
+        self._slot.draws = progress.sampling.draws
+        self._delivery = self.engine.deliver(0, progress.position)
+        control.announce(self.engine)
+        return self._delivery
 
 
 def _start(loader: DataLoader[Any], count: int | None, seed: int) -> _Running:
@@ -159,9 +172,8 @@ def _start(loader: DataLoader[Any], count: int | None, seed: int) -> _Running:
         name=type(loader.dataset).__name__,
     )
     slot = SamplerSlot()
-    return _Running(
-        Session(pipeline(loader, slot, start), count, settings), slot, loader.num_workers
-    )
+    engine = Engine(pipeline(loader, slot, start), count, settings)
+    return _Running(engine, slot, loader.num_workers)
 
 
 def _output(loader: DataLoader[Any]) -> Output | None:
@@ -174,12 +186,10 @@ def _output(loader: DataLoader[Any]) -> Output | None:
 
 class _Batches:
     def __init__(self, loader: DataLoader[Any], running: _Running, progress: Progress) -> None:
-        self._loader, self._session, self._progress = loader, running.session, progress
-        running.session.end_epoch()
-        running.slot.draws = progress.sampling.draws
-        self._delivery = running.session.start_epoch(0, progress.position)
+        self._loader, self._engine, self._progress = loader, running.engine, progress
+        self._delivery = running.start_epoch(progress)
         progress.locate = self._delivery.position
-        self._elements = Elements(self._delivery, running.session)
+        self._elements = Elements(self._delivery, running)
         self._given, self._promised = 0, internals.promised_length(loader)
 
     def __iter__(self) -> _Batches:
@@ -200,7 +210,7 @@ class _Batches:
         except StopIteration:
             progress.finished = True
             if not self._loader.persistent_workers:
-                self._session.close()
+                self._engine.close()
             error, progress.sampling.error = progress.sampling.error, None
             if error is not None:
                 raise error from error.__cause__

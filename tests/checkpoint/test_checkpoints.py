@@ -9,6 +9,7 @@ import pytest
 
 import mploader
 from mploader import CheckpointError, Dataset, Loader
+from mploader.runtime.session import Session
 from support import exact, python, read, script, through_json
 
 PIPELINE = """
@@ -73,7 +74,7 @@ def test_epochs_around_a_state():
 def test_an_indexed_pipeline_resumes_without_replay(calls):
     dataset = Dataset.range(10**12).shuffle().map(calls)
     with Loader(dataset, 2) as loader:
-        loader.load_state_dict(loader._own.checkpoints.save(0, 10**9))
+        loader.load_state_dict(Session.of(loader).pipeline.checkpoints.save(0, 10**9))
         got = list(islice(loader, 3))
     made = len(calls.values)
     assert got == list(dataset.skip(10**9).take(3))

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from mploader import Dataset, Loader
-from mploader.loader import session_of
+from mploader.runtime.session import Session
 from mploader.torch import DataLoader
 from mploader.torch import output as torch_output
 from mploader_workers.transport.memory import Mapping
@@ -172,7 +172,7 @@ def test_a_lease_is_held_until_its_copy_has_passed(can_register, monkeypatch, ca
 @needs_cuda
 def test_checksums_on_the_gpu_while_the_copy_stream_is_delayed():
     with Loader(IMAGES, 2, output="torch", device="cuda", memory="16MiB") as loader:
-        stream, seen = session_of(loader).settings.output._runtime.stream, []
+        stream, seen = Session.of(loader).settings.output._runtime.stream, []
         for batch in loader:
             with torch.cuda.stream(stream):
                 torch.cuda._sleep(20_000_000)
