@@ -1,10 +1,10 @@
 """Resuming under another size of the final `batch`."""
 
 import math
-import re
 from typing import NamedTuple
 
 from mploader.checkpoint.fingerprint import fingerprint_of
+from mploader.checkpoint.outline import Outline
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.kernel import Elementwise
@@ -35,15 +35,16 @@ class Resizing(NamedTuple):
         return rows // size
 
 
-def resizing(root: Node, fingerprint: str, outline: str) -> Resizing | None:
+def resizing(root: Node, fingerprint: str, outline: Outline) -> Resizing | None:
     """How to load a state whose pipeline differs only in that size, if this one's does."""
     batch = root
     while isinstance(batch, (Elementwise, IndexedLanes, Lanes)):
         batch = batch.input
     if not isinstance(batch, Batch):
         return None
-    for size in map(int, re.findall(r"\(size=(\d{1,18})", outline)):
-        if _fingerprint_at(root, batch, size) == fingerprint:
+    # The fingerprint tells which of the state's sizes, if any, was that of this batch.
+    for size in (op.size for op in (*outline.first_ops, *outline.later_ops)):
+        if size is not None and _fingerprint_at(root, batch, size) == fingerprint:
             return Resizing(batch, size)
     return None
 

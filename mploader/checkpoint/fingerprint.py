@@ -1,29 +1,19 @@
-"""What stands for a pipeline and its data in a state, and what differs if they do not match."""
+"""What stands for a pipeline and its data in a state."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
 from mploader.checkpoint.envelope import Deferred, short_hash
+from mploader.checkpoint.outline import Op, written
 from mploader.checkpoint.position_shapes import anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
-from mploader.graph.node import (
-    Node,
-    children,
-    describe_parameters,
-    early_children,
-    parameters,
-    walk,
-)
+from mploader.graph.node import Node, children, early_children, parameters, walk
 from mploader.graph.positions import Position, Positions
 
-_OUTLINE_CHARACTERS = 400
-_GAP, _ARROW = " ... ", " > "
-_OP_HASH_CHARACTERS = 3
 _INNER = "dataset"
 
 
@@ -103,63 +93,8 @@ class PipelineIdentity:
         nodes = list(walk(root, early_children))
         self.fingerprint = fingerprint_of(root)
         self.content_hashes = _content_hashes(nodes, brief=False)
-        self._ops = [
-            f"{n.kind}({describe_parameters(n)})" for n in nodes if n.traits.affects_output
-        ]
-        self.outline, self.op_hashes = _ARROW.join(self._ops), ""
-        if len(self.outline) > _OUTLINE_CHARACTERS:
-            half = _OUTLINE_CHARACTERS // 2
-            self.outline = f"{self.outline[:half]}{_GAP}{self.outline[-half:]}"
-            self.op_hashes = "".join(map(_op_hash, self._ops))
-
-    def difference(self, outline: str, op_hashes: str) -> str:
-        """The first op in which another pipeline differs, as far as its state tells."""
-        head, gap, tail = outline.partition(_GAP)
-        saved = head.split(_ARROW)[: -1 if gap else None]
-        differing = [
-            (number, then, now)
-            for number, (then, now) in enumerate(zip_longest(saved, self._ops), 1)
-            if then != now and not (gap and then is None)
-        ]
-        if differing := self._without_block_numbers(differing):
-            number, then, now = differing[0]
-            return (
-                f"op {number} was {then or 'not there'}, and is now {now or 'gone'}{_of_files(now)}"
-            )
-        size = _OP_HASH_CHARACTERS
-        hashes = [op_hashes[start : start + size] for start in range(0, len(op_hashes), size)]
-        differing = [
-            (number, then, now)
-            for number, (then, now) in enumerate(
-                zip_longest(hashes, self._ops) if hashes else (), 1
-            )
-            if now is None or then != _op_hash(now)
-        ]
-        if differing := self._without_block_numbers(differing):
-            number, _, now = differing[0]
-            return f"op {number} is now {now or 'gone'}, which it was not{_of_files(now)}"
-        if gap and not hashes:
-            return f"the first {len(saved)} ops agree, and the state's last ones are {tail}"
-        return "it has the same ops, but joins them in another way"
-
-    def _without_block_numbers(
-        self, differing: list[tuple[int, Any, Any]]
-    ) -> list[tuple[int, Any, Any]]:
-        """A file source stands on ranges that users never wrote, which change when its files do."""
-        for place, (_, _, now) in enumerate(differing):
-            if not str(now).startswith("range("):
-                return differing[place:] if _of_files(now) else differing
-        return differing
-
-
-def _of_files(op: str | None) -> str:
-    if "(files=" not in str(op):
-        return ""
-    return ". Files were added, removed or rewritten, or new names have changed their order"
-
-
-def _op_hash(description: str) -> str:
-    return short_hash(description)[:_OP_HASH_CHARACTERS]
+        self.ops = [Op.of(node) for node in nodes if node.traits.affects_output]
+        self.outline, self.op_hashes = written(self.ops)
 
 
 class InnerIdentity(NamedTuple):

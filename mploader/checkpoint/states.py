@@ -14,6 +14,7 @@ from mploader.checkpoint.changed_batch_size import Resizing, resizing
 from mploader.checkpoint.changed_weights import first_differences, schedules_of
 from mploader.checkpoint.fingerprint import PipelineIdentity, check_content_hashes, check_position
 from mploader.checkpoint.mixture_draws import draws_made
+from mploader.checkpoint.outline import Difference, Outline
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
 from mploader.graph.context import Context, Execution
@@ -21,6 +22,7 @@ from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
+from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import Mix
 from mploader.plan.nodes.last_round import Padded
 from mploader.terminal import printable
@@ -62,6 +64,13 @@ def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
         f"the weights or the datasets of {printable(mix.label)} differ from draw {first} on, and the "
         f"state has made {made} draws; keep the schedule as it was up to there, and change it from {start}"
     )
+
+
+def _other_pipeline(difference: Difference) -> CheckpointError:
+    text = f"the state is from a different pipeline, or its files have changed: {difference.text}"
+    if any(op.kind == WeightedChoices.kind for op in difference.ops):
+        text += ". To change weights, give a schedule: {0: the old ones, a later draw: the new}"
+    return CheckpointError(text)
 
 
 def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]]) -> None:
@@ -107,20 +116,13 @@ class Checkpoints:
             if not (type(position) is list and len(position) in (3, 4)):
                 raise CheckpointError("the state is damaged: its position is not one")
             position, content_hashes, op_hashes, *earlier = position
-        schedules, resized, outline = None, None, str(fields["outline"])
+        schedules = resized = None
         if type(op_hashes) is list and len(op_hashes) == 2:
             op_hashes, schedules = op_hashes
-        if fields["fingerprint"] != self._identity.fingerprint and not (
-            resized := resizing(self._root, fields["fingerprint"], outline)
-        ):
-            difference = self._identity.difference(outline, str(op_hashes))
-            if "weighted_choices(" in difference:
-                difference += (
-                    ". To change weights, give a schedule: {0: the old ones, a later draw: the new}"
-                )
-            raise CheckpointError(
-                f"the state is from a different pipeline, or its files have changed: {difference}"
-            )
+        if fields["fingerprint"] != self._identity.fingerprint:
+            outline = Outline.read(str(fields["outline"]), str(op_hashes))
+            if (resized := resizing(self._root, fields["fingerprint"], outline)) is None:
+                raise _other_pipeline(outline.difference(self._identity.ops))
         if fields["seed"] != self._seed:
             raise CheckpointError(
                 f"the state is from a loader with a different seed: pass seed={fields['seed']} "
