@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mploader.checkpoint.envelope import Deferred, short_hash
+from mploader.checkpoint.old_formats import INNER_TAG, inner_position
 from mploader.checkpoint.outline import Op, written
-from mploader.checkpoint.position_shapes import anything, fits
+from mploader.checkpoint.position_shapes import fits
 from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, children, early_children, parameters, walk
 from mploader.graph.positions import Position, Positions
-
-_INNER = "dataset"
 
 
 class ContentHash(Deferred, Protocol):
@@ -100,8 +99,7 @@ class PipelineIdentity:
 class InnerIdentity(NamedTuple):
     """Guards a dataset that a user's function returned, which the pipeline's fingerprint cannot.
 
-    A position in it is `["dataset", fingerprint, content_hashes, its own position]`. Format 1 has only
-    the last of these.
+    A position in it is `["dataset", fingerprint, content_hashes, its own position]`.
     """
 
     fingerprint: str
@@ -115,16 +113,14 @@ class InnerIdentity(NamedTuple):
         return cls(fingerprint[:8], _content_hashes(list(walk(root)), brief=True))
 
     def wrap(self, own: Positions, row: int, after: bool) -> Position:
-        return [_INNER, self.fingerprint, list(self.content_hashes), own(row, after)]
+        return [INNER_TAG, self.fingerprint, list(self.content_hashes), own(row, after)]
 
     def position_in(self, root: Node, saved: Position) -> Position:
-        if fits(saved, [lambda tag: tag == _INNER, anything, anything, anything]):
-            _, fingerprint, content_hashes, saved = saved
-            if fingerprint != self.fingerprint:
-                now = PipelineIdentity(root).outline
-                raise CheckpointError(
-                    f"its ops, or the sizes of its files, were not those of {now}"
-                )
-            check_content_hashes(self.content_hashes, content_hashes)
-        check_position(root, saved)
-        return saved
+        identity = [self.fingerprint, list(self.content_hashes)]
+        _, fingerprint, content_hashes, own = inner_position(saved, identity)
+        if fingerprint != self.fingerprint:
+            now = PipelineIdentity(root).outline
+            raise CheckpointError(f"its ops, or the sizes of its files, were not those of {now}")
+        check_content_hashes(self.content_hashes, content_hashes)
+        check_position(root, own)
+        return own

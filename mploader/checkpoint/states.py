@@ -1,15 +1,15 @@
 """The states of a `Loader`.
 
-In format 1, `position` is the pipeline's. In format 2 it is a list of that, the content hash of each
-source, and hashes of the ops if the outline is too long to show them all. Where weights change, those
-hashes are in a list with the schedules (see `checkpoint/changed_weights.py`). With `remainder="pad"`,
-the position before the latest element comes last.
+A state's `position` is a list of the pipeline's position, the content hash of each source, and hashes
+of the ops if the outline is too long to show them all. Where weights change, those hashes are in a list
+with the schedules (see `checkpoint/changed_weights.py`). With `remainder="pad"`, the position before
+the latest element comes last.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mploader.checkpoint import envelope as checkpoint
+from mploader.checkpoint import envelope, old_formats
 from mploader.checkpoint.changed_batch_size import Resizing, resizing
 from mploader.checkpoint.changed_weights import first_differences, schedules_of
 from mploader.checkpoint.fingerprint import PipelineIdentity, check_content_hashes, check_position
@@ -53,10 +53,10 @@ def split_lanes(state: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         else []
     )
     if not keys:
-        return checkpoint.unseal(state, _FIELDS), {}
+        return envelope.unseal(state, _FIELDS), {}
     lanes = {key: state[key] for key in keys}
     shared = {key: value for key, value in state.items() if key not in lanes}
-    return checkpoint.unseal(shared, _FIELDS_WITH_LANES), lanes
+    return envelope.unseal(shared, _FIELDS_WITH_LANES), lanes
 
 
 def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
@@ -106,16 +106,16 @@ class Checkpoints:
         if any(schedule.changes for schedule in self._schedules):
             ops = [ops, [schedule.saved() for schedule in self._schedules]]
         whole = [position, own.content_hashes, ops, *earlier]
-        return checkpoint.seal(identity | rest | {"position": whole})
+        return envelope.seal(identity | rest | {"position": whole})
 
     def _check(self, fields: dict[str, Any]) -> Checked:
         """Raises unless the fields are of this pipeline, seed and data."""
-        op_hashes: Any
-        position, content_hashes, op_hashes, earlier = fields["position"], None, "", []
-        if fields["format"] > 1:
-            if not (type(position) is list and len(position) in (3, 4)):
-                raise CheckpointError("the state is damaged: its position is not one")
-            position, content_hashes, op_hashes, *earlier = position
+        body = old_formats.state_body(fields)
+        if not (type(body) is list and len(body) in (3, 4)):
+            raise CheckpointError(
+                "the state is damaged: its position does not have a state's parts"
+            )
+        position, content_hashes, op_hashes, *earlier = body
         schedules = resized = None
         if type(op_hashes) is list and len(op_hashes) == 2:
             op_hashes, schedules = op_hashes
@@ -157,7 +157,7 @@ class Checkpoints:
         fields, _ = split_lanes(state)
         position, earlier, differences, resized = self._check(fields)
         if not fits(fields.get("epoch"), COUNT):
-            raise CheckpointError("the state is damaged: its epoch is not one")
+            raise CheckpointError("the state is damaged: its epoch is not a count")
         for each in (position, *earlier):
             check_fits(self._root, each, differences)
         if resized is not None:

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from mploader.checkpoint.old_formats import predates_pulls, replay_far_ahead
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators, States, samplers
 from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
-from mploader.torch.sampling import Sampling, distance_ahead
+from mploader.torch.sampling import Sampling, checksum_of, distance_ahead
 
 
 class Progress:
@@ -33,8 +34,7 @@ class Progress:
         """The generators that `iter` drew from, and those that a first draw after it did, as they were."""
         self._loader, self._generators = loader, generators
         self._epochs = self._first_epochs = self._sampler_epochs()
-        # Such a state is from a release that read every sampler far ahead, and seeded no DataPipe.
-        is_old = saved is not None and "pulls" not in saved
+        is_old = saved is not None and predates_pulls(saved)
         with self._noting(self.start):
             # The same draws in the same order as torch makes, so that a seed gives torch's order.
             shared_seed = None if is_old else datapipes.shared_seed(loader)
@@ -99,7 +99,7 @@ class Progress:
             "witness": COUNT,
             "position": pipeline(loader, SamplerSlot(), start),
         }
-        if "pulls" in saved:
+        if not predates_pulls(saved):
             shapes |= {"pulls": COUNT, "pulls at the start": COUNT, "first": can_write}
             shapes |= {"first sampler epochs": _are_epochs}
         return all(key in saved and fits(saved[key], shape) for key, shape in shapes.items())
@@ -111,7 +111,7 @@ class Progress:
         progress = cls(loader, generators, saved)
         sampling = progress.sampling
         progress.position = saved["position"] if progress.is_iterable else saved["delivered"]
-        if "pulls" in saved:
+        if not predates_pulls(saved):
             if saved["pulls"] and not sampling.pulls:
                 _set_epochs(loader, saved["first sampler epochs"])
                 generators.write(saved["first"])
@@ -119,7 +119,7 @@ class Progress:
             sampling.replay(saved["pulls"], saved["delivered"])
             checksum = sampling.checksum
         else:
-            checksum = sampling.replay_far_ahead(saved["delivered"])
+            checksum = replay_far_ahead(sampling, saved["delivered"], checksum_of)
         # Ranks commonly all load the state that one of them saved.
         sharded = any(
             getattr(s, "num_replicas", getattr(s, "num_processes", 1)) > 1 for s in samplers(loader)

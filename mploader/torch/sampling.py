@@ -51,7 +51,6 @@ class Sampling:
         self.error: Exception | None = None
         """What the sampler raised, which is due after the batches before it."""
         self._ahead = ahead
-        self._latest: Any = None
         self._sampler = iter(sampler)
 
     @property
@@ -80,14 +79,14 @@ class Sampling:
             draws.complete = True
             return
         is_list = type(draw) is list
-        self.checksum = _checksum(draw[:_CHECKSUMMED_INDICES] if is_list else draw, self.checksum)
+        self.checksum = checksum_of(draw[:_CHECKSUMMED_INDICES] if is_list else draw, self.checksum)
         # A batch sampler may clear and fill the same list again.
         draws.items[draws.count] = draw.copy() if is_list else draw
         draws.count += 1
 
     def advance(self) -> None:
         """Notes that a batch has been delivered."""
-        self._latest = self.draws.items.pop(self.delivered, None)
+        self.draws.items.pop(self.delivered, None)
         self.delivered += 1
         self.fill()
 
@@ -100,17 +99,8 @@ class Sampling:
             del self.draws.items[number]
         self.delivered = min(delivered, self.draws.count)
 
-    def replay_far_ahead(self, delivered: int) -> int:
-        """For a state that has no count of pulls. Returns the checksum of such a state."""
-        while self.delivered < delivered and not self.is_spent and self.draws.count:
-            self.advance()
-        checksum = 0
-        for draw in [self._latest, *self.draws.items.values()]:
-            checksum = _checksum(draw, checksum)
-        return checksum
 
-
-def _checksum(draw: Any, before: int) -> int:
+def checksum_of(draw: Any, before: int) -> int:
     with suppress(TypeError, ValueError, OverflowError, RuntimeError):
         return zlib.crc32(np.asarray(draw, np.int64).tobytes(), before)
     return before

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from mploader.checkpoint.fingerprint import check_content_hashes
+from mploader.checkpoint.old_formats import block_position
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
@@ -57,8 +58,8 @@ def is_block_position(position: Position) -> bool:
 class BlockReader(FileSource, Kernel):
     """Its inner position is a place in the block, and the size and content hash of its file.
 
-    Those guard the file in use, wherever the source stands. Format 1 has no content hash. In a block
-    that lanes share, the number of rows before this lane's next comes last.
+    Those guard the file in use, wherever the source stands. In a block that lanes share, the number
+    of rows before this lane's next comes last.
     """
 
     counts: list[int]
@@ -175,7 +176,7 @@ class BlockReader(FileSource, Kernel):
         file = self.file_list[index]
         sample = self.sample_of([file])
         fresh: list[Any] = [None, file.size, sample, share.skip]
-        saved: list[Any] = inner or []
+        saved = block_position(inner or [], sample)
         place, size, content_hash, skip = saved + fresh[len(saved) :]
         try:
             if size != file.size:
