@@ -99,3 +99,10 @@ def names_for_doctests(doctest_namespace):
     from mploader import Dataset
 
     doctest_namespace["Dataset"] = Dataset
+
+
+@pytest.fixture(autouse=True)
+def folder_for_doctests(request):
+    """Their examples write files where they run."""
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

@@ -46,10 +46,15 @@ class Constructors(Transformations):
 
     @classmethod
     def range(cls, *args: int, output_type: Any = np.int64, name: str | None = None) -> Self:
-        """The numbers of Python's `range`, as NumPy scalars.
+        """The numbers of Python's `range`, as NumPy scalars. It is indexed.
 
         >>> print(*Dataset.range(10, 0, -3))
         10 7 4 1
+
+        Args:
+            args: `stop`, or `start, stop`, or `start, stop, step`: integers of at most 64 bits.
+            output_type: The scalars' NumPy dtype.
+            name: Shown in errors and profiles.
         """
         span = builtins.range(*(arguments.integer("a bound of range", arg) for arg in args))
         dtype = np.dtype(output_type)
@@ -61,27 +66,41 @@ class Constructors(Transformations):
 
         >>> list(Dataset.from_tensors({"x": [1, 2]}))
         [{'x': array([1, 2])}]
+
+        Args:
+            tensors: An array, a tensor or any other value, or a tuple, dict or dataclass of those.
+            name: Shown in errors and profiles.
         """
         return cls(FromTensors.of(tensors, name))
 
     @classmethod
     def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Self:
-        """The slices of arrays, tensors or lists along their first axis. Arrays are not copied.
+        """The slices of arrays, tensors or lists along their first axis. It is indexed.
 
         >>> list(Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"])))
         [(array([1, 2]), 'a'), (array([3, 4]), 'b')]
+
+        Args:
+            tensors: One of those, or a tuple, dict or dataclass of them, all equally long. Arrays are
+                not copied. A table of pandas or Arrow gives a dict for each row.
+            name: Shown in errors and profiles.
         """
         return cls(FromTensorSlices.of(tensors, name))
 
     @classmethod
     def from_source(cls, obj: Any, *, seed_globals: bool = False, name: str | None = None) -> Self:
-        """The items of anything with `__len__` and `__getitem__`, such as a torch dataset.
+        """The items of anything with `__len__` and `__getitem__`, such as a torch dataset. It is indexed.
 
-        Its reads are seeded and copied as the calls of `map` are. `__getitems__` is used if there
-        is one, unless it draws from a generator or `seed_globals` is set.
+        Its reads are seeded and copied as the calls of `map` are.
 
         >>> list(Dataset.from_source("abc"))
         ['a', 'b', 'c']
+
+        Args:
+            obj: The items. Its `__getitems__` is used if it has one that draws from no generator.
+            seed_globals: Seeds the global generators before every read, and so reads one item at a
+                time. Without it, a read may be made again when it is the first to draw.
+            name: Shown in errors and profiles.
         """
         return cls(FromSource.of(obj, bool(seed_globals), name))
 
@@ -98,11 +117,16 @@ class Constructors(Transformations):
 
         A resume, or the death of that worker, calls it again and skips what was delivered, so it
         must give the same items each time. What it draws from `random`, `numpy.random` or torch is
-        seeded for the epoch. A factory that hands back a spent generator is an error.
-        `output_signature` is accepted and not used.
+        seeded for the epoch.
 
         >>> list(Dataset.from_generator(lambda: (c * 2 for c in "ab")))
         ['aa', 'bb']
+
+        Args:
+            factory: A function, not a generator. One that hands back a spent generator is an error.
+            args: Its arguments.
+            output_signature: Accepted as in tf.data, and not used.
+            name: Shown in errors and profiles.
         """
         if isinstance(factory, Iterator):
             raise TypeError("from_generator needs the function, not the generator that it returned")
@@ -121,12 +145,19 @@ class Constructors(Transformations):
         *,
         storage_options: Options = None,
     ) -> Self:
-        """The sorted paths of the files that match one glob or several. No match is an error.
+        """The sorted paths of the files that match. It is indexed. No match is an error.
 
         >>> import json, os
         >>> files = Dataset.list_files(os.path.dirname(json.__file__) + "/*coder.py")
         >>> list(files.map(os.path.basename))
         ['decoder.py', 'encoder.py']
+
+        Args:
+            patterns: A path, a URL or a glob, or a list of them.
+            shuffle: Whether to give them in a new random order in each epoch.
+            seed: That order's, as in `shuffle`.
+            name: Shown in errors and profiles.
+            storage_options: Passed to fsspec, for URLs.
         """
         paths = cls(list_files(patterns, storage_options, name or "list_files"))
         return paths.shuffle(seed=seed) if shuffle else paths
@@ -142,7 +173,21 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """Each line as a `str`, without its ending."""
+        r"""Each line as a `str`, without its ending.
+
+        >>> from pathlib import Path
+        >>> _ = Path("poem.txt").write_bytes(b"one\ntwo\r\n")
+        >>> list(Dataset.from_text("poem.txt"))
+        ['one', 'two']
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them.
+            encoding: Any text encoding that Python knows.
+            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
+            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
         lines = Lines(encoding=_encoding(encoding), max_record_bytes=_limit(max_record_bytes))
         return cls(from_records(find(paths, storage_options, compression), lines, name))
 
@@ -157,7 +202,21 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """The JSON value on each line that is not blank."""
+        r"""The JSON value on each line that is not blank.
+
+        >>> from pathlib import Path
+        >>> _ = Path("rows.jsonl").write_text('{"n": 1}\n\n{"n": 2}\n')
+        >>> list(Dataset.from_jsonl("rows.jsonl"))
+        [{'n': 1}, {'n': 2}]
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them.
+            encoding: Any text encoding that Python knows.
+            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
+            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
         lines = JsonLines(encoding=_encoding(encoding), max_record_bytes=_limit(max_record_bytes))
         return cls(from_records(find(paths, storage_options, compression), lines, name))
 
@@ -178,10 +237,28 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """A dict for each row. Values stay text unless `columns={"label": int}` converts them.
+        r"""A dict for each row. Values stay text unless `columns` converts them.
 
-        `columns` also picks the columns, whatever their letter case and spacing in the file.
-        `column_names` is for files that have no header.
+        >>> from pathlib import Path
+        >>> _ = Path("prices.csv").write_text("Item;Price\ntea;1,5\n")
+        >>> list(Dataset.from_csv("prices.csv", {"item": str, "price": float}, decimal=","))
+        [{'item': 'tea', 'price': 1.5}]
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them.
+            columns: The names to keep, whatever their letter case and spacing in the file; or a dict
+                from those to functions that convert the text. `bool` reads true/false, yes/no and
+                1/0.
+            delimiter: One ASCII character, other than a quote or a line ending. None finds it.
+            decimal: "." or ",": the decimal mark of floats.
+            quoted: False takes quotes as ordinary characters.
+            skip_rows: How many rows to pass over at the start of each file, before the header.
+            column_names: For files that have no header.
+            encoding: Any text encoding that Python knows.
+            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
+            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
         """
         if delimiter is not None and not (
             len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'
@@ -219,10 +296,24 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """A dict for each row, of all columns or of those named.
+        """A dict for each row. It is a stream of known length, which `shuffle_blocks` can shuffle.
 
-        A folder stands for its data files, with their hive partitions as columns. `filters` is
-        pyarrow's. With `arrays`, tensors and nested lists of numbers keep their shape and dtype.
+        >>> import pyarrow as pa, pyarrow.parquet as pq
+        >>> pq.write_table(pa.table({"word": ["a", "b"], "n": [1, 2]}), "words.parquet")
+        >>> list(Dataset.from_parquet("words.parquet", ["word"], filters=[("n", ">", 1)]))
+        [{'word': 'b'}]
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them. A folder stands for its data files,
+                with their hive partitions as columns.
+            columns: The names to keep, whatever their letter case. None keeps all.
+            filters: pyarrow's: a list of `(column, op, value)`, a list of such lists, or an
+                expression.
+            fill_nulls: A dict from columns to the values that replace their nulls.
+            partitioning: "hive" makes columns of folders such as `day=2` for a glob or a list too.
+            arrays: Whether tensors and nested lists of numbers keep their shape and dtype.
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
         """
         wanted = None if columns is None else _names("columns", columns)
         if fill_nulls is not None and not isinstance(fill_nulls, Mapping):
@@ -243,7 +334,21 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """The `bytes` of each record, with checksums verified. See `mploader.parse_example`."""
+        """The `bytes` of each record, with checksums verified. See `mploader.parse_example`.
+
+        >>> from pathlib import Path
+        >>> record = bytes.fromhex("020000000000000078270b34686913d60856")
+        >>> _ = Path("one.tfrecord").write_bytes(record)
+        >>> list(Dataset.from_tfrecord("one.tfrecord"))
+        [b'hi']
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them.
+            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
+            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
         records = TfRecord(max_record_bytes=_limit(max_record_bytes))
         return cls(from_records(find(paths, storage_options, compression), records, name))
 
@@ -257,7 +362,24 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """WebDataset samples: dicts of `__key__`, and of `bytes` by extension."""
+        """WebDataset samples: dicts of `__key__`, and of `bytes` by extension.
+
+        A sample is a run of neighbouring files with the same path up to the first dot of their name.
+
+        >>> import tarfile, pathlib
+        >>> _ = pathlib.Path("cat.txt").write_text("meow")
+        >>> with tarfile.open("shard.tar", "w") as archive:
+        ...     archive.add("cat.txt")
+        >>> list(Dataset.from_tar("shard.tar"))
+        [{'__key__': 'cat', 'txt': b'meow'}]
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them.
+            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
+            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
         samples = Tar(max_record_bytes=_limit(max_record_bytes))
         return cls(from_records(find(paths, storage_options, compression), samples, name))
 
@@ -271,7 +393,20 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """The rows of arrays that `numpy.save` wrote. Local files are memory-mapped."""
+        """The rows of arrays that `numpy.save` wrote. Unless they are compressed, it is indexed.
+
+        >>> import numpy as np
+        >>> np.save("rows.npy", np.arange(4).reshape(2, 2))
+        >>> print(*Dataset.from_npy("rows.npy"))
+        [0 1] [2 3]
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them. Local files are memory-mapped.
+            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
+            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
         return cls(
             from_npy(find(paths, storage_options, compression), _limit(max_record_bytes), name)
         )
@@ -287,10 +422,21 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """Windows of `length` tokens, one every `stride` (`length`), from each file. It is indexed.
+        """Windows of tokens from each file. It is indexed. No window spans two files.
 
-        A file is a flat `.bin` of `dtype`, a one-dimensional `.npy`, or Megatron's `.bin` with its
-        `.idx`. For those, `length=None` gives the documents.
+        >>> import numpy as np
+        >>> np.arange(7, dtype=np.uint16).tofile("tokens.bin")
+        >>> print(*Dataset.from_tokens("tokens.bin", 4, dtype="uint16", stride=3))
+        [0 1 2 3] [3 4 5 6]
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them. Each file is a flat `.bin`, a
+                one-dimensional `.npy`, or Megatron's `.bin` with its `.idx`. None may be compressed.
+            length: The tokens in a window, at least 1. None gives the documents of Megatron's files.
+            dtype: That of the numbers in a flat `.bin`, such as "uint16".
+            stride: The tokens from one window's start to the next, at least 1. None means `length`.
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
         """
         if length is None and stride is not None:
             raise ValueError("length=None gives whole documents, so it takes no stride")
@@ -311,10 +457,22 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """Dicts of an RGB `image` array and a `label`: the place of its folder's name in `classes`.
+        """Dicts of an RGB `image` array and a `label`, from a folder for each class. It is indexed.
 
-        Those are the sorted names by default. With `decode=False`, `image` is the file's bytes.
-        `upright` says whether to apply an EXIF rotation; None does not, and warns of one.
+        >>> import os, PIL.Image
+        >>> os.makedirs("pets/cat")
+        >>> PIL.Image.new("RGB", (3, 2)).save("pets/cat/tom.png")
+        >>> (pet,) = Dataset.from_image_folder("pets")
+        >>> print(pet["image"].shape, pet["label"])
+        (2, 3, 3) 0
+
+        Args:
+            paths: The folder that holds those of the classes, as a path or a URL; or a list of them.
+            classes: The folders' names, in the order of their labels. None means all, sorted.
+            decode: With False, `image` is the file's bytes.
+            upright: Whether to apply an EXIF rotation. None does not, and warns of one.
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
         """
         return cls(from_image_folder(paths, storage_options, classes, bool(decode), upright, name))
 
@@ -329,8 +487,16 @@ class Constructors(Transformations):
     ) -> Self:
         """The elements that `save` wrote, with their own types. It is indexed.
 
-        Their named tuples and dataclasses must be defined or imported first. With `stand_ins`, one
-        that is not gives way to a class with the same name and fields.
+        >>> Dataset.from_source(["a", "b"]).save("letters", workers=0)
+        >>> Dataset.load("letters")[1]
+        'b'
+
+        Args:
+            path: The folder of a finished store, as a path or a URL.
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+            stand_ins: The elements' named tuples and dataclasses must be defined or imported first.
+                With this, one that is not gives way to a class with the same name and fields.
         """
         return cls(load(Folder.at(path, storage_options), name, stand_ins))
 
@@ -343,6 +509,11 @@ class Constructors(Transformations):
         >>> letters = Dataset.from_source("ab")
         >>> list(Dataset.zip({"one": letters, "two": letters.repeat()}))
         [{'one': 'a', 'two': 'a'}, {'one': 'b', 'two': 'b'}]
+
+        Args:
+            args: Several datasets, which give tuples; or one tuple, dict or dataclass of datasets.
+            datasets: That one structure, given by name instead.
+            name: Shown in errors and profiles.
         """
         if bool(args) == (datasets is not None):
             raise TypeError("zip takes datasets either as arguments or as datasets=")
@@ -360,12 +531,16 @@ class Constructors(Transformations):
     ) -> Self:
         """For each choice i, the next element of `datasets[i]`.
 
-        Choosing a dataset that has run out ends the result or, if not `stop_on_empty_dataset`,
-        uses the choice up and gives nothing.
-
         >>> words = [Dataset.from_source("ab"), Dataset.from_source("WXYZ")]
         >>> print(*Dataset.choose_from_datasets(words, Dataset.range(2).repeat()))
         a W b X
+
+        Args:
+            datasets: A list of at least one.
+            choice_dataset: Integers from 0 to `len(datasets) - 1`. The result ends when they do.
+            stop_on_empty_dataset: Whether choosing a dataset that has run out ends the result. If
+                not, that uses the choice up and gives nothing.
+            name: Shown in errors and profiles.
         """
         nodes = nodes_of("choose_from_datasets", datasets)
         (choices,) = nodes_of("choice_dataset", [choice_dataset])
@@ -380,14 +555,23 @@ class Constructors(Transformations):
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
     ) -> Self:
-        """A random mix in proportion to `weights`. A dataset of weight 0 is never read.
-
-        `weights` may be a schedule, `{first draw: weights}`. A resume may change it, and append
-        datasets, from any draw that the state has not reached.
+        """A random mix. Each 4,096 draws hold the datasets in proportion to their weights.
 
         >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("b").repeat()]
         >>> list(Dataset.sample_from_datasets(both, [3, 1]).take(4096)).count("b")
         1024
+
+        Args:
+            datasets: A list of at least one.
+            weights: One for each dataset, not negative and not all 0. None makes them equal, and a
+                dataset of weight 0 is never read. It may be a schedule, `{first draw: weights}`, from
+                draw 0 on. A resume may change that, and append datasets, from any draw that the state
+                has not reached.
+            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
+                place among the random ops stands in for it.
+            stop_on_empty_dataset: Whether the result ends at the first draw of a dataset that has run
+                out. If not, the others go on.
+            name: Shown in errors and profiles.
         """
         nodes = nodes_of("sample_from_datasets", datasets)
         if isinstance(weights, Pipeline):

@@ -30,8 +30,7 @@ class Dataset(Constructors, TfDataAdvice):
     """An immutable description of a sequence of elements.
 
     Iterating it runs it in this process. A `Loader` runs it on workers, with the same result.
-    Every op takes a `name` for errors and profiles. `num_parallel_calls` and `deterministic` are
-    accepted where tf.data has them, and have no effect.
+    Each method that transforms it returns a new one.
 
     >>> for batch in Dataset.range(5).map(lambda x: x * x).batch(3):
     ...     print(batch)
@@ -54,17 +53,25 @@ class Dataset(Constructors, TfDataAdvice):
         storage_options: Options = None,
         on_change: str = "refuse",
     ) -> None:
-        """Writes the elements of epoch 0 into a folder, as Arrow files and a manifest.
+        """Writes the elements of epoch 0 into a folder, as Arrow files and a manifest, for `load`.
 
-        Called again after a kill, it goes on. If a function, an argument or the data has changed
-        meanwhile, it refuses, unless `on_change` is "continue". It never overwrites a finished store.
-        `workers` and `backend` are as for a `Loader`, and `compression` is "zstd" or "lz4".
+        Called again after a kill, it goes on. The dataset must be finite.
 
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     Dataset.from_source(["a", "bc"]).map(len).save(folder, workers=0)
         ...     print(*Dataset.load(folder))
         1 2
+
+        Args:
+            path: A new or empty folder, as a path or a URL. A finished store is never overwritten.
+            workers: A count, 0 to run in this process, or "auto". None reads `MPLOADER_WORKERS`, and
+                means "auto" if that is not set.
+            backend: "local", or "ray" for workers anywhere in a Ray cluster.
+            compression: "zstd", "lz4" or None.
+            storage_options: Passed to fsspec, for URLs.
+            on_change: "refuse" does not finish a store that another function, argument or data began.
+                "continue" does.
         """
         # Workers import this module, and have no use for the coordinator.
         from mploader.runtime.pool.autoscaler import chosen_workers
@@ -96,10 +103,15 @@ class Dataset(Constructors, TfDataAdvice):
         return explain(self._node)
 
     def reduce(self, initial_state: Any, reduce_func: Function, name: str | None = None) -> Any:
-        """The last state, where each element makes it `reduce_func(state, element)`.
+        """The last state, from a run in this process. An endless dataset is an error.
 
         >>> print(Dataset.range(5).reduce(0, lambda total, x: total + x))
         10
+
+        Args:
+            initial_state: The state before the first element.
+            reduce_func: Takes `(state, element)`, and returns the next state.
+            name: Accepted as in tf.data, and without effect.
         """
         fn = arguments.function("reduce_func", reduce_func)
         if is_endless(self._node):
@@ -107,10 +119,13 @@ class Dataset(Constructors, TfDataAdvice):
         return functools.reduce(fn, self, initial_state)
 
     def get_single_element(self, name: str | None = None) -> Any:
-        """The element of a dataset that has exactly one.
+        """The element of a dataset that has exactly one. Any other number is an error.
 
         >>> Dataset.range(3).batch(3).get_single_element()
         array([0, 1, 2])
+
+        Args:
+            name: Accepted as in tf.data, and without effect.
         """
         if len(found := list(islice(self, 2))) != 1:
             has = "more than one; use take(1) first" if found else "none"
@@ -145,15 +160,18 @@ class Dataset(Constructors, TfDataAdvice):
         return length_of(self._node)
 
     def __len__(self) -> int:
+        """The number of elements. It is a `TypeError` if that is unknown or endless."""
         return known_length(self._node)
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Any]:
+        """Runs epoch 0 with seed 0, in this process."""
         return inline.iterate(self._node)
 
     def __getitem__(self, index: int) -> Any:
+        """One element of an indexed dataset. A negative index counts from the end."""
         node = with_record_indexes(self._node)
         if not node.indexed:
             raise TypeError("this dataset is a stream, and has no indices; use skip and take")
@@ -178,6 +196,9 @@ def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:
 
     >>> print(*Dataset.range(2).apply(sleep(1000)))
     0 1
+
+    Args:
+        microseconds: The delay, which must be finite and not negative.
     """
     arguments.amount("microseconds", microseconds)
     return lambda dataset: dataset.sleep(microseconds)

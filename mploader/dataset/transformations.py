@@ -88,16 +88,26 @@ class Transformations(Pipeline):
         """What `fn` returns for each element. A tuple is passed as separate arguments.
 
         What `fn` draws from `random`, `numpy.random`, torch or a generator that it holds is seeded
-        for each element. A function that seldom draws may be called again when it first does, which
-        `seed_globals` prevents. An array that `fn` returns and still holds is copied.
-
-        With `batched`, `fn` gets a run of rows of any length, as `ragged_batch` would give it, and
-        returns as many. For a function that mostly waits, each worker keeps `threads` calls going
-        at once; for an `async def`, 64 by default. In these cases a draw is an error, unless
-        `ignore_draws` says that it does not affect the results.
+        for each element. An array that `fn` returns and still holds is copied.
 
         >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
         ['aa', 'bbb']
+
+        Args:
+            fn: A function or an `async def`.
+            num_parallel_calls, deterministic: Accepted as in tf.data, and without effect.
+            seed_globals: A function that seldom draws may be called again when it first does. This
+                prevents that, by seeding for every call. It excludes `batched`, `threads` and `async
+                def`.
+            batched: Whether `fn` gets a run of rows of any length, as `ragged_batch` would give it,
+                and returns as many. It excludes `threads` and `async def`.
+            dense: With `batched`, the names of the fields to stack and not make ragged, or True for
+                all.
+            threads: For a function that mostly waits: how many calls each worker keeps going at once,
+                from 1 to 16,384. None means 64 for an `async def`, and else no threads.
+            ignore_draws: With `batched`, `threads` or `async def`, a draw is an error, unless this
+                says that it does not affect the results.
+            name: Shown in errors and profiles.
         """
         fn = arguments.function("fn", fn, may_be_async=True)
         if count := _threads(fn, threads):
@@ -132,11 +142,19 @@ class Transformations(Pipeline):
     ) -> Self:
         """`map`, with a `numpy.random.Generator` of the element's own as the last argument.
 
-        `threads` and `ignore_draws` are as for `map`; draws from this generator are always allowed.
-
         >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.random())
         >>> list(noisy) == list(noisy)
         True
+
+        Args:
+            fn: A function or an `async def`.
+            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
+                place among the random ops stands in for it.
+            name: Shown in errors and profiles.
+            threads: For a function that mostly waits: how many calls each worker keeps going at once,
+                from 1 to 16,384. None means 64 for an `async def`, and else no threads.
+            ignore_draws: With `threads` or `async def`, a draw from any other generator is an error,
+                unless this says that it does not affect the results.
         """
         fn, seed = arguments.function("fn", fn, may_be_async=True), arguments.seed(seed)
         if count := _threads(fn, threads):
@@ -151,12 +169,15 @@ class Transformations(Pipeline):
         return self._then(RandomMap, name, fn=fn, seed=seed)
 
     def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> Self:
-        """`map` with a state: `scan_func(state, element)` returns `(state, output)`.
-
-        Each call waits for the last, so keep costly work in a `map` before or after it.
+        """`map` with a state. Each call waits for the last, so keep costly work in a `map`.
 
         >>> print(*Dataset.range(1, 5).scan(0, lambda total, x: (total + x, total + x)))
         1 3 6 10
+
+        Args:
+            initial_state: The state at the start of each epoch. It is copied.
+            scan_func: Takes `(state, element)`, and returns `(state, output)`.
+            name: Shown in errors and profiles.
         """
         steps = ScanSteps(fn=arguments.function("scan_func", scan_func), name=name)
         return self._then(Scan, None, kernel=steps, initial=own(initial_state))
@@ -166,6 +187,10 @@ class Transformations(Pipeline):
 
         >>> list(Dataset.from_source("ab").enumerate(1).map("{}{}".format))
         ['1a', '2b']
+
+        Args:
+            start: The first number.
+            name: Shown in errors and profiles.
         """
         numbers = Range(start=arguments.integer("start", start), count=INFINITE, name="numbers")
         return type(self)(
@@ -173,10 +198,14 @@ class Transformations(Pipeline):
         )
 
     def flat_map(self, map_func: Function, name: str | None = None) -> Self:
-        """The elements of the Dataset or iterable that `map_func` returns for each element.
+        """The elements of what `map_func` returns for each element, one result after another.
 
         >>> list(Dataset.from_source(["a b", "", "c"]).flat_map(str.split))
         ['a', 'b', 'c']
+
+        Args:
+            map_func: Returns a `Dataset` or any iterable. A tuple is passed as separate arguments.
+            name: Shown in errors and profiles.
         """
         return self._then(FlatMap, name, fn=arguments.function("map_func", map_func))
 
@@ -189,10 +218,19 @@ class Transformations(Pipeline):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Self:
-        """`flat_map`, taking `block_length` (1) elements in turn from `cycle_length` (16) results.
+        """`flat_map`, taking elements from several results in rotation.
 
         >>> print(*Dataset.from_source(["abc", "XY", "12"]).interleave(list, cycle_length=2))
         a X b Y c 1 2
+
+        Args:
+            map_func: Returns a `Dataset` or any iterable. A tuple is passed as separate arguments.
+            cycle_length: How many results are open at once, from 1 to 65,536. None or `AUTOTUNE`
+                means 16.
+            block_length: How many elements to take from one before the next, at least 1. None means
+                1.
+            num_parallel_calls, deterministic: Accepted as in tf.data, and without effect.
+            name: Shown in errors and profiles.
         """
         cycle = DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length
         calls = InterleaveCalls(fn=arguments.function("map_func", map_func), name=name)
@@ -201,10 +239,13 @@ class Transformations(Pipeline):
         return self._then(Interleave, None, kernel=calls, cycle_length=cycle, block_length=block)
 
     def unbatch(self, name: str | None = None) -> Self:
-        """The slices of each element along its first axis.
+        """The slices of each element along its first axis, which all its fields must have alike.
 
         >>> print(*Dataset.range(5).batch(2).unbatch())
         0 1 2 3 4
+
+        Args:
+            name: Shown in errors and profiles.
         """
         return self._then(Unbatch, name)
 
@@ -219,12 +260,20 @@ class Transformations(Pipeline):
         dense: Any = (),
         ignore_draws: bool = False,
     ) -> Self:
-        """The elements for which `predicate` is true. With `batched`, it returns a mask.
-
-        `batched`, `dense` and `ignore_draws` are as for `map`.
+        """The elements for which `predicate` is true.
 
         >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
         0 3 6
+
+        Args:
+            predicate: Takes an element, or a tuple's items as separate arguments.
+            name: Shown in errors and profiles.
+            batched: Whether it instead gets a run of rows of any length, as `ragged_batch` would give
+                it, and returns a mask.
+            dense: With `batched`, the names of the fields to stack and not make ragged, or True for
+                all.
+            ignore_draws: With `batched`, a draw from a random generator is an error, unless this says
+                that it does not affect the results.
         """
         fn = arguments.function("predicate", predicate)
         if form := self._form(batched, dense):
@@ -241,15 +290,19 @@ class Transformations(Pipeline):
         replace: bool = False,
         whole_batches: bool = False,
     ) -> Self:
-        """Drops, counts and logs the elements that failed in earlier ops, up to `limit` an epoch.
+        """Drops, counts and logs the elements that failed in earlier ops. Put it before `batch`.
 
-        With `replace`, another element takes the failed one's place, so an indexed dataset keeps
-        its length. Put it before `batch`: a failure that would cost a whole batch is raised, unless
-        `whole_batches` allows that. Lost connections, timeouts and records over a size limit are
-        always raised.
+        Lost connections, timeouts and records over a size limit are always raised.
 
         >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
         [1, 3]
+
+        Args:
+            limit: How many to drop in an epoch, from 0; the next is raised. None means no limit.
+            name: Shown in errors and profiles.
+            replace: Whether another element stands in for the failed one, so that a finite, indexed
+                dataset keeps its length. It takes no `limit`.
+            whole_batches: A failure that would cost a whole batch is raised, unless this allows it.
         """
         if replace and limit is not None:
             raise ValueError("replace=True takes no limit: no rank would see all of the failures")
@@ -267,11 +320,14 @@ class Transformations(Pipeline):
     def unique(self, name: str | None = None, *, key: Function | None = None) -> Self:
         """Each integer or string the first time that it comes. All are kept in memory.
 
-        With `key`, it is what that returns for an element that must be new.
         A resume reads the epoch again from its start, to learn which have come.
 
         >>> print(*Dataset.from_source("abacb").unique())
         a b c
+
+        Args:
+            name: Shown in errors and profiles.
+            key: For other elements: a function that returns the integer or string that must be new.
         """
         if callable(name):
             raise TypeError("pass the function as unique(key=...)")
@@ -281,10 +337,14 @@ class Transformations(Pipeline):
         return labelled._then(Unique, name, is_labelled=True)
 
     def take(self, count: int, name: str | None = None) -> Self:
-        """The first `count` elements, or all for -1.
+        """The first elements.
 
         >>> print(*Dataset.range(9).take(2))
         0 1
+
+        Args:
+            count: At most how many; -1 means all.
+            name: Shown in errors and profiles.
         """
         count = arguments.integer("count", count)
         return self._then(Take, name, stop=None if count < 0 else count)
@@ -294,17 +354,24 @@ class Transformations(Pipeline):
 
         >>> list(Dataset.from_source([1, 2, 9, 1]).take_while(lambda x: x < 5))
         [1, 2]
+
+        Args:
+            predicate: Takes an element, or a tuple's items as separate arguments.
+            name: Shown in errors and profiles.
         """
         return self._then(TakeWhile, name, fn=arguments.function("predicate", predicate))
 
     def skip(self, count: int, name: str | None = None, *, allow_reshuffled: bool = False) -> Self:
-        """All but the first `count` elements, or none for -1.
-
-        A finite dataset that is reshuffled would lose other elements in each epoch, which is an
-        error without `allow_reshuffled`. See `split` and `Loader.skip`.
+        """All but the first elements. To pass over steps only once, use `Loader.skip`.
 
         >>> print(*Dataset.range(4).skip(2))
         2 3
+
+        Args:
+            count: How many to leave out; -1 means all.
+            name: Shown in errors and profiles.
+            allow_reshuffled: A finite dataset that is reshuffled would lose other elements in each
+                epoch, which is an error without this. For a validation set, use `split`.
         """
         count = arguments.integer("count", count)
         if count > 0 and not allow_reshuffled:
@@ -312,10 +379,15 @@ class Transformations(Pipeline):
         return self._then(Skip, name, start=max(0, count), stop=0 if count < 0 else None)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Self:
-        """Every `num_shards`-th element, starting with number `index`.
+        """Every so many elements. To divide a dataset between ranks, use `Loader(distributed=True)`.
 
         >>> print(*Dataset.range(8).shard(3, 1))
         1 4 7
+
+        Args:
+            num_shards: The step from one to the next, at least 1.
+            index: The number of the first, from 0 to `num_shards - 1`.
+            name: Shown in errors and profiles.
         """
         step = arguments.integer("num_shards", num_shards, least=1)
         return self._then(
@@ -323,10 +395,14 @@ class Transformations(Pipeline):
         )
 
     def split(self, sizes: Sequence[float], seed: int = 0) -> tuple[Self, ...]:
-        """Disjoint indexed datasets, by counts or fractions. Their members depend on `seed` alone.
+        """Disjoint random parts of an indexed dataset, which must not be shuffled, mixed or repeated.
 
         >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
         [8, 2]
+
+        Args:
+            sizes: Counts that add up to the length, or fractions that add up to 1.
+            seed: An integer of at most 64 bits. The members depend on it and on the length alone.
         """
         parts = split(with_record_indexes(self._node), sizes, arguments.seed(seed) or 0)
         return tuple(map(type(self), parts))
@@ -340,12 +416,19 @@ class Transformations(Pipeline):
         reshuffle_each_iteration: bool = True,
         name: str | None = None,
     ) -> Self:
-        """A full permutation of an indexed dataset, in constant memory.
-
-        With `buffer_size`, draws at random from so many elements, which works on a stream too.
+        """The elements in random order.
 
         >>> print(*Dataset.range(6).shuffle(seed=1))
         1 5 3 0 2 4
+
+        Args:
+            buffer_size: None gives a full permutation of an indexed dataset, in constant memory. A
+                count of at least 1 draws from a buffer of so many elements, which works on a stream
+                too.
+            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
+                place among the random ops stands in for it.
+            reshuffle_each_iteration: Whether each epoch, and each pass of `repeat`, has a new order.
+            name: Shown in errors and profiles.
         """
         order: Any = {"seed": arguments.seed(seed), "reshuffle": bool(reshuffle_each_iteration)}
         # tf.data spells a buffer of the whole dataset as its cardinality, even an unknown one.
@@ -358,7 +441,7 @@ class Transformations(Pipeline):
     def shuffle_blocks(
         self, window: int = 8, seed: int | None = None, name: str | None = None
     ) -> Self:
-        """A file source's blocks in random order, with the rows of `window` blocks at a time mixed.
+        """A file source's blocks in random order, with the rows of several blocks mixed.
 
         It must come straight after the source. It needs no scan, and reads each byte once.
 
@@ -366,6 +449,12 @@ class Transformations(Pipeline):
         >>> lines = Dataset.from_text(json.__file__)
         >>> sorted(lines.shuffle_blocks()) == sorted(lines)
         True
+
+        Args:
+            window: How many blocks are mixed at a time, from 1 to 65,536.
+            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
+                place among the random ops stands in for it.
+            name: Shown in errors and profiles.
         """
         window = arguments.integer("window", window, least=1, most=_LONGEST_CYCLE)
         return type(self)(shuffle_blocks(self._node, window, arguments.seed(seed), name))
@@ -377,19 +466,30 @@ class Transformations(Pipeline):
         seed: int | None = None,
         name: str | None = None,
     ) -> Self:
-        """`count` draws with replacement, new in each epoch; by default, as many as it has elements.
+        """Draws with replacement, new in each epoch, from an indexed dataset in a fixed order.
 
         >>> list(Dataset.from_source("abc").weighted_sample([0, 1, 0], 2))
         ['b', 'b']
+
+        Args:
+            weights: One for each element: finite, not negative, and not all 0.
+            count: How many draws, from 0. None means as many as there are elements.
+            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
+                place among the random ops stands in for it.
+            name: Shown in errors and profiles.
         """
         node = with_record_indexes(self._node)
         return type(self)(WeightedSample.of(node, weights, count, arguments.seed(seed), name))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Self:
-        """So many passes, or endless ones for None or -1. Random ops draw anew in each.
+        """Several passes over the dataset. Random ops draw anew in each.
 
         >>> print(*Dataset.range(3).repeat(2))
         0 1 2 0 1 2
+
+        Args:
+            count: How many. None or -1 makes them endless.
+            name: Shown in errors and profiles.
         """
         passes = INFINITE if count is None else max(INFINITE, arguments.integer("count", count))
         return type(self)(Repeat.of(self._node, passes, name))
@@ -399,6 +499,10 @@ class Transformations(Pipeline):
 
         >>> print(*Dataset.range(2).concatenate(Dataset.range(7, 9)))
         0 1 7 8
+
+        Args:
+            dataset: The other.
+            name: Shown in errors and profiles.
         """
         return type(self)(Concatenate.of(self._node, nodes_of("concatenate", [dataset])[0], name))
 
@@ -416,11 +520,17 @@ class Transformations(Pipeline):
     ) -> Self:
         """Stacks numbers and arrays, field by field. Other values go into an array of objects.
 
-        Any mapping counts as a dict, and no integer is rounded. With `collate`, a batch is instead
-        what that returns for the list of its elements.
+        Any mapping counts as a dict, and no integer is rounded. Unequal shapes are an error.
 
         >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
         [(array([1, 2]), array(['a', 'b'], dtype=object))]
+
+        Args:
+            batch_size: The elements in a batch, at least 1.
+            drop_remainder: Whether to leave out the last batch if it is short.
+            num_parallel_calls, deterministic: Accepted as in tf.data, and without effect.
+            collate: A function that makes the batch instead, from the list of its elements.
+            name: Shown in errors and profiles.
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         op, own_name = (Batch, name) if collate is None else (ListBatch, None)
@@ -437,11 +547,17 @@ class Transformations(Pipeline):
     ) -> Self:
         """`batch`, with a `Ragged` for each field of arrays or lists.
 
-        A field is stacked instead if its source fixes its shape, or if `dense` names it or is True.
         Lists of uneven lists give a `Ragged` whose values are a `Ragged`.
 
         >>> list(Dataset.from_source([[1], [2, 3]]).ragged_batch(2))
         [Ragged(values=array([1, 2, 3]), offsets=array([0, 1, 3]))]
+
+        Args:
+            batch_size: The elements in a batch, at least 1.
+            drop_remainder: Whether to leave out the last batch if it is short.
+            dense: The names of the fields to stack instead, or True for all. A field whose source
+                fixes its shape is stacked anyway.
+            name: Shown in errors and profiles.
         """
         size, form = (
             arguments.integer("batch_size", batch_size, least=1),
@@ -461,15 +577,21 @@ class Transformations(Pipeline):
         *,
         broadcast: bool = False,
     ) -> Self:
-        """`batch`, with each axis padded to its size in `padded_shapes`, or else to the longest.
-
-        That and `padding_values` may name only some of a dict's keys. Unless they are named there,
-        labels are padded with -100, and masks, weights, positions and type ids with 0. `broadcast`
-        says that a single token id is meant for all other fields, and not only for those of tokens.
+        """`batch`, with every axis padded. Nothing is ever cut off.
 
         >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
         [array([[ 1, -1],
                [ 2,  3]])]
+
+        Args:
+            batch_size: The elements in a batch, at least 1.
+            padded_shapes: The size of each axis, in the elements' structure. An axis of None, or a
+                field that a dict leaves out, is padded to the longest in the batch.
+            padding_values: A single value, or a dict of them for some fields. Unless a dict names
+                them, labels are padded with -100, and masks, weights, positions and type ids with 0.
+            drop_remainder: Whether to leave out the last batch if it is short.
+            name: Shown in errors and profiles.
+            broadcast: Says that a single token id is meant for fields of unknown role too.
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         padding, drop = padding_of(padded_shapes, padding_values, broadcast), bool(drop_remainder)
@@ -490,14 +612,28 @@ class Transformations(Pipeline):
         collate: Callable[[list[Any]], Any] | None = None,
         broadcast: bool = False,
     ) -> Self:
-        """Padded batches of elements of similar length. A boundary is the first length of a bucket.
-
-        `padding_values` and `broadcast` are as in `padded_batch`. With `collate`, a batch is
-        instead what that returns for the list of its elements.
+        """Padded batches of elements of similar length.
 
         >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
         >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
         [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
+
+        Args:
+            element_length_func: Returns an element's length, which may be a float.
+            bucket_boundaries: The first length of each bucket but the first. They must rise.
+            bucket_batch_sizes: One for each bucket, and so one more than the boundaries; each at
+                least 1.
+            padded_shapes: The size of each axis, as in `padded_batch`.
+            padding_values: A single value, or a dict of them for some fields. Unless a dict names
+                them, labels are padded with -100, and masks, weights, positions and type ids with 0.
+            pad_to_bucket_boundary: Whether to pad to the longest that the bucket allows. The
+                boundaries must then be integers, and all lengths below the last.
+            no_padding: Whether to stack as `batch` does instead.
+            drop_remainder: Whether to leave out each bucket's last batch if it is short.
+            name: Shown in errors and profiles.
+            collate: A function that makes the batch instead, from the list of its elements. It
+                excludes the arguments for padding.
+            broadcast: Says that a single token id is meant for fields of unknown role too.
         """
         boundaries = tuple(arguments.number("a boundary", value) for value in bucket_boundaries)
         sizes = tuple(
@@ -537,15 +673,24 @@ class Transformations(Pipeline):
         broadcast: bool = False,
         name: str | None = None,
     ) -> Self:
-        """Batches of similar size, whose count times their largest size is at most `max_total`.
-
-        `window` elements at a time are sorted by size, and their batches come in random order.
-        Unless `collate` is given, they are padded as `padded_batch` does, by `padding_values` and
-        `broadcast`.
+        """Padded batches of elements of similar size, with more elements where those are small.
 
         >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
         >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
         [[[1, 0], [3, 3]], [[2, 2, 2]]]
+
+        Args:
+            size_func: Returns an element's size: a number from 0 to `max_total`.
+            max_total: The most that a batch's count times its largest size may be. It must be above
+                0.
+            window: How many elements are sorted by size at a time, from 1 to 16,777,216. Their
+                batches come in random order.
+            collate: A function that makes the batch instead, from the list of its elements. It
+                excludes `padding_values`.
+            padding_values: A single value, or a dict of them for some fields. Unless a dict names
+                them, labels are padded with -100, and masks, weights, positions and type ids with 0.
+            broadcast: Says that a single token id is meant for fields of unknown role too.
+            name: Shown in errors and profiles.
         """
         most = arguments.number("max_total", max_total)
         if most <= 0:
@@ -570,26 +715,30 @@ class Transformations(Pipeline):
         overflow: str | None = None,
         broadcast: bool = False,
     ) -> Self:
-        """Sequences laid into rows of `length`, each followed by `separator` if that is given.
+        """Sequences laid into rows of equal length.
 
         A row is a dict of `tokens`, `segment_ids` (from 1; 0 is padding) and `positions`. From
-        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`.
-
-        "next_fit" keeps the order, and "best_fit" places `window` sequences at a time. Both cut
-        only a sequence that is longer than a row. "concatenate" cuts wherever a row is full.
-
-        `overflow` is "split", "truncate", "drop" or "error", for a sequence longer than a row. By
-        default plain text is split, and masked labels or fields of unequal length are an error.
-
-        Labels, masks, weights, positions and type ids get the separator and the padding that suit
-        them, and a dict settles any other field. `broadcast` says that a single token id is meant
-        for all those others.
+        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`. Labels, masks,
+        weights, positions and type ids get the separator and the padding that suit them.
 
         >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
         ...     print(key, row)
         tokens [7 8 9 0]
         segment_ids [1 1 2 0]
         positions [0 1 0 0]
+
+        Args:
+            length: That of a row, at least 1.
+            name: Shown in errors and profiles.
+            mode: "next_fit" keeps the order, and "best_fit" leaves less padding. Both cut only a
+                sequence that is longer than a row. "concatenate" cuts wherever a row is full.
+            separator: A token to append to each sequence, or a dict of them by field. None appends
+                none.
+            padding_values: The number that fills the rest of a row, or a dict of them by field.
+            window: How many sequences "best_fit" arranges at a time, from 1 to 16,777,216.
+            overflow: "split", "truncate", "drop" or "error", for a sequence longer than a row. With
+                None, plain text is split, and masked labels or fields of unequal length are an error.
+            broadcast: Says that a single token id is meant for fields of unknown role too.
         """
         rows = pack(
             self._node,
@@ -606,10 +755,15 @@ class Transformations(Pipeline):
     def rebatch(
         self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
     ) -> Self:
-        """`unbatch` and then `batch`. Several sizes are used in turn.
+        """`unbatch` and then `batch`.
 
         >>> print(*Dataset.range(6).batch(4).rebatch([1, 2]))
         [0] [1 2] [3] [4 5]
+
+        Args:
+            batch_size: At least 1. The sizes in a list are used in rotation.
+            drop_remainder: Whether to leave out the last batch if it is short.
+            name: Shown in errors and profiles.
         """
         rows = self._then(Unbatch, None)
         if not isinstance(batch_size, Iterable):
@@ -631,13 +785,20 @@ class Transformations(Pipeline):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Self:
-        """Datasets of `size` elements, `stride` apart. One starts every `shift` (`size`) elements.
-
-        A window of tuples or dicts is a tuple or dict of datasets.
+        """Datasets of neighbouring elements. A window of tuples or dicts is a tuple or dict of datasets.
 
         >>> windows = Dataset.range(4).window(3, shift=1, drop_remainder=True)
         >>> print(*windows.flat_map(lambda window: window.batch(3)))
         [0 1 2] [1 2 3]
+
+        Args:
+            size: The elements in a window, at least 1.
+            shift: The elements from one window's start to the next, from 1 to 16,777,216. None means
+                `size`.
+            stride: The step between a window's elements, at least 1. `size * stride` is at most
+                16,777,216.
+            drop_remainder: Whether to leave out the last windows, which are short.
+            name: Shown in errors and profiles.
         """
         size = arguments.integer("size", size, least=1, most=LONGEST_WINDOW)
         lists = self._then(
@@ -659,13 +820,20 @@ class Transformations(Pipeline):
         window_size_func: Function | None = None,
         name: str | None = None,
     ) -> Self:
-        """What `reduce_func(key, dataset)` gives for each `window_size` elements of one key.
+        """What `reduce_func` gives for each group of elements with the same key.
 
-        Keys are integers or strings. Groups that are not full at the end come in the keys' order.
+        Groups that are not full at the end come in the keys' order.
 
         >>> pairs = Dataset.range(5).group_by_window(lambda x: x % 2, lambda _, d: d.batch(2), 2)
         >>> print(*pairs)
         [0 2] [1 3] [4]
+
+        Args:
+            key_func: Returns an element's key: an integer or a string.
+            reduce_func: Takes `(key, dataset of the group)`, and returns a `Dataset`.
+            window_size: The elements in a group, at least 1.
+            window_size_func: Returns that number for a key. Give either this or `window_size`.
+            name: Shown in errors and profiles.
         """
         if (window_size is None) == (window_size_func is None):
             raise ValueError("group_by_window needs either window_size or window_size_func")
@@ -688,15 +856,20 @@ class Transformations(Pipeline):
         name: str | None = None,
         storage_options: Options = None,
     ) -> Self:
-        """Keeps the elements in memory, or in the folder `filename`. Ops before it stay at epoch 0.
-
-        A folder is kept between runs, and serves only what this very pipeline would give: an edited
-        function, argument or file has the elements made again. A `key`, such as "v2", stands in for
-        the functions before the cache. It is needed where they hold something that cannot be hashed.
+        """Keeps the elements, so that later epochs need not make them. Ops before it stay at epoch 0.
 
         >>> once = Dataset.range(3).random_map(lambda x, rng: rng.random()).cache()
         >>> len(set(once.repeat(5)))
         3
+
+        Args:
+            filename: None or "" keeps them in memory, outside a loader's budget. A folder, as a path
+                or a URL, is kept between runs, and serves only what this very pipeline would give: an
+                edited function, argument or file has the elements made again.
+            key: For a folder: a value such as "v2" that stands in for the functions before the cache.
+                It is needed where they hold something that cannot be hashed.
+            name: Shown in errors and profiles.
+            storage_options: Passed to fsspec, for URLs.
         """
         if filename is None or filename == "":  # As tf.data spells it.
             if key is not None:
@@ -707,13 +880,17 @@ class Transformations(Pipeline):
         return self._then(FileCache, name, folder=Folder.at(filename, storage_options), key=key)
 
     def lanes(self, count: int, name: str | None = None) -> Self:
-        """Runs `count` copies of all that comes before, each over its own share of every source.
+        """Runs copies of all that comes before, each over its own share of every source.
 
-        It takes one element from each in turn. A rank runs only its own lanes, so none repeats
+        It takes one element from each in rotation. A rank runs only its own lanes, so none repeats
         another's work. Only `map`, `random_map`, `sleep` and `take` may follow.
 
         >>> print(*Dataset.range(12).filter(lambda x: x != 4).batch(3).lanes(2))
         [0 2 6] [1 3 5] [ 8 10] [ 7  9 11]
+
+        Args:
+            count: How many copies, from 1 to 65,536. It cannot change at a resume.
+            name: Shown in errors and profiles.
         """
         count = arguments.integer("count", count, least=1, most=MOST_LANES)
         node = in_lanes(self._node, count, name)
@@ -726,6 +903,10 @@ class Transformations(Pipeline):
 
         >>> print(*Dataset.range(2).prefetch(AUTOTUNE))
         0 1
+
+        Args:
+            buffer_size, name: Accepted as in tf.data, and without effect. The size is None, or at
+                least -1.
         """
         if buffer_size is not None:
             arguments.integer("buffer_size", buffer_size, least=AUTOTUNE)
@@ -736,6 +917,10 @@ class Transformations(Pipeline):
 
         >>> print(*Dataset.range(2).sleep(1000))
         0 1
+
+        Args:
+            microseconds: The delay, which must be finite and not negative.
+            name: Shown in errors and profiles.
         """
         return self._then(Sleep, name, microseconds=arguments.amount("microseconds", microseconds))
 
@@ -744,6 +929,9 @@ class Transformations(Pipeline):
 
         >>> print(*Dataset.range(2).apply(lambda dataset: dataset.repeat(2)))
         0 1 0 1
+
+        Args:
+            transformation_func: Takes a `Dataset`, and must return one.
         """
         result = transformation_func(self)
         nodes_of("the function given to apply", [result])
