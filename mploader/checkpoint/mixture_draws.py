@@ -15,8 +15,7 @@ from mploader.ops.mix.mixture import EndlessMix, FiniteMix, Mix, StreamMix
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
-from mploader.plan.nodes.lane_share import LaneShare
-from mploader.plan.nodes.lanes import IndexedLanes
+from mploader.plan.nodes.lanes import IndexedLanes, LaneShare
 from mploader.store.memory_cache import Caching
 
 

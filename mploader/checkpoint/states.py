@@ -24,7 +24,7 @@ from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
 from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import Mix
-from mploader.plan.nodes.last_round import Padded
+from mploader.plan.nodes.remainder import Padded
 from mploader.terminal import printable
 
 _FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")

@@ -17,8 +17,8 @@ from mploader.dataset.transformations import Transformations
 from mploader.graph.node import Pipeline
 from mploader.io.globbing import find
 from mploader.io.remote.file_system import Options
+from mploader.ops.mix.choices import scheduled
 from mploader.ops.mix.mixture import mix_of
-from mploader.ops.mix.schedule import scheduled
 from mploader.ops.zip import Zip
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder

@@ -14,9 +14,8 @@ from mploader.dataset.tfdata_advice import TfDataAdvice
 from mploader.dataset.transformations import Function
 from mploader.graph.node import INFINITE, MAX_LENGTH, Node, is_endless, walk
 from mploader.io.remote.file_system import Options
-from mploader.plan.explain import explain
+from mploader.plan.explain import explain, outline_html
 from mploader.plan.lane_sharding import check_after_lanes
-from mploader.plan.outline import outline_html
 from mploader.plan.record_indexing import known_length, length_of, with_record_indexes
 from mploader.runtime.delivery import inline
 from mploader.store.format.folder import Folder

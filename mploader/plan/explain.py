@@ -1,18 +1,22 @@
-"""A plan in words: what runs where, and where splits are cut."""
+"""A pipeline for people: its plan in words, and its ops as a table for a notebook."""
 
 from collections.abc import Iterator
+from html import escape
 from typing import NamedTuple
 
+from mploader.data.elements.structure import leaves
 from mploader.graph.kernel import Delegating
-from mploader.graph.node import INFINITE, Node, describe_parameters
+from mploader.graph.node import INFINITE, Node, describe_parameters, schema_of, walk
 from mploader.plan.nodes.alternatives import Alternatives
 from mploader.plan.nodes.bundle import Unbundle
 from mploader.plan.nodes.exchange import Exchange
-from mploader.plan.nodes.lane_share import LaneShare
-from mploader.plan.nodes.lanes import Lanes
-from mploader.plan.nodes.last_round import Pad
+from mploader.plan.nodes.lanes import Lanes, LaneShare
+from mploader.plan.nodes.remainder import Pad
 from mploader.plan.planner import plan
 from mploader.plan.repeated_work import repeated_work
+from mploader.sources.file_source import FileSource
+from mploader.sources.records.blocks import BlockReader
+from mploader.sources.records.index import IndexedRecords
 from mploader.terminal import printable
 
 _WORKERS, _COORDINATOR, _NOTE = "workers", "coordinator", ""
@@ -20,6 +24,7 @@ _LANES_DIVIDED = "only functions go to workers, and lanes stay in the coordinato
 
 _Lines = Iterator[tuple[str, int, str]]
 """Of each: where the op runs, how far it is indented, and its text."""
+_MOST_ROWS = 60
 
 
 def explain(root: Node, workers: int = 1) -> str:
@@ -103,3 +108,35 @@ class _Explainer(NamedTuple):
                 may_cut = False
                 yield _NOTE, depth, "-- cut here too, if one input proves too much for one worker"
         yield _NOTE, depth, "-- back in order"
+
+
+def outline_html(root: Node) -> str:
+    """Making it runs nothing, and reads no file."""
+    nodes = list(walk(root))
+    internal = {node.input for node in nodes if isinstance(node, BlockReader)}
+    ops = [(node.label, _settings(node)) for node in nodes if node not in internal]
+    title = "indexed" if root.indexed else "a stream"
+    if not any(isinstance(node, IndexedRecords) for node in nodes) and root.cardinality >= INFINITE:
+        title += ", endless" if root.cardinality == INFINITE else f", {root.cardinality:,} elements"
+    schema = schema_of(root)
+    fields = [] if schema is None else [(path, repr(spec)) for path, spec in leaves(schema) if spec]
+    tables = _table(("op", "settings"), ops) + _table(("field", "spec"), fields)
+    return f"<p><b>Dataset</b>: {title}</p>{tables}"
+
+
+def _settings(node: Node) -> str:
+    if isinstance(node, FileSource):
+        return f"{len(node.file_list):,} file(s), from {node.file_list[0]} on"
+    return describe_parameters(node)
+
+
+def _table(headers: tuple[str, str], rows: list[tuple[str, str]]) -> str:
+    if len(rows) > _MOST_ROWS:
+        rows = [*rows[:_MOST_ROWS], (f"and {len(rows) - _MOST_ROWS:,} more", "")]
+    lines = [
+        "".join(
+            f'<{tag} style="text-align: left">{escape(printable(cell))}</{tag}>' for cell in row
+        )
+        for tag, row in [("th", headers), *(("td", row) for row in rows)]
+    ]
+    return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>" if rows else ""

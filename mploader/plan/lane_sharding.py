@@ -6,8 +6,7 @@ from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, walk
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
-from mploader.plan.nodes.lane_share import LaneRows, LaneShare
-from mploader.plan.nodes.lanes import IndexedLanes, Lanes
+from mploader.plan.nodes.lanes import IndexedLanes, LaneRows, Lanes, LaneShare
 from mploader.terminal import printable
 
 

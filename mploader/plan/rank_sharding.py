@@ -12,9 +12,8 @@ from mploader.ops.slice import Take
 from mploader.plan.nodes.bundle import Bundle, Unbundle
 from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps, Peers
 from mploader.plan.nodes.lanes import EndRule, Lanes
-from mploader.plan.nodes.last_round import Pad
 from mploader.plan.nodes.rank_share import RankShare
-from mploader.plan.nodes.remainder import MayDrop
+from mploader.plan.nodes.remainder import MayDrop, Pad
 
 
 class Share(NamedTuple):

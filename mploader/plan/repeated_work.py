@@ -7,8 +7,8 @@ from mploader.ops.ignore_errors import IgnoreErrors
 from mploader.ops.shuffle.buffer import BufferShuffle
 from mploader.plan.nodes.lane_steps import LaneSteps
 from mploader.plan.nodes.lanes import Lanes
-from mploader.plan.nodes.last_round import Pad
 from mploader.plan.nodes.rank_share import RankShare
+from mploader.plan.nodes.remainder import Pad
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.records.blocks import BlockReader

@@ -19,8 +19,7 @@ from mploader.runtime.delivery.iterator import Delivery
 from mploader.runtime.driver import Driver
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.autoscaler import PoolSize
-from mploader.runtime.pool.sent_values import SentValues
-from mploader.runtime.pool.starting import Settings, cluster_cores, open_pool
+from mploader.runtime.pool.starting import SentValues, Settings, cluster_cores, open_pool
 
 
 class Engine:

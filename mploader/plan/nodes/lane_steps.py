@@ -15,8 +15,7 @@ from mploader.graph.failure import Severity
 from mploader.graph.lane import LanesPosition
 from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Stream, Traits
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.plan.nodes.last_round import gap
-from mploader.plan.nodes.remainder import CHOICES, MayDrop, short_round
+from mploader.plan.nodes.remainder import CHOICES, MayDrop, gap, short_round
 
 _LEAST_AHEAD = 4
 _TOLERATED_LOSS = 0.01

@@ -1,11 +1,11 @@
-"""`lanes`: copies of a pipeline, each over its own share of the sources, that take turns."""
+"""`lanes`: copies of a pipeline, each over its own share of the sources, that are read round-robin."""
 
 from __future__ import annotations
 
 import dataclasses
 from functools import cached_property, partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,20 @@ from mploader.graph.cursor import Pause, only
 from mploader.graph.failure import Severity
 from mploader.graph.kernel import Delegating, Kernel, Transformed
 from mploader.graph.lane import Lane, LaneMark, LaneMarks
-from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Indexed, Node, Traits, walk
+from mploader.graph.node import (
+    INFINITE,
+    MAX_LENGTH,
+    UNKNOWN,
+    Indexed,
+    Node,
+    SpecOf,
+    Traits,
+    limit_of,
+    walk,
+)
 from mploader.graph.positions import LazyPosition, Positions
+from mploader.ops.slice import Slice
+from mploader.sources.memory.range import Range
 
 MOST_LANES = 1 << 16
 _NEVER = np.iinfo(np.int64).max
@@ -251,3 +263,41 @@ def _position(
         position = taken[lane](count - 1, True) if count else marks[lane]()
         result[own[lane]] = LaneMark(int(elements[lane]) + count, position[1], ended[lane])
     return result
+
+
+class LaneShare(Kernel):
+    """Elements `lane`, `lane + lanes` and so on of its second input. The first counts them."""
+
+    kind = "lane's share"
+    traits = Traits(costly=True)
+    lanes: int
+
+    @classmethod
+    def of(cls, indexed: Node, lanes: int) -> LaneShare:
+        count = indexed.cardinality
+        rounds = Range(count=count if count == INFINITE else -(-count // lanes), name="rounds")
+        return cls(inputs=(rounds, indexed), lanes=lanes)
+
+    @cached_property
+    def cardinality(self) -> int:
+        return self.input.cardinality if self.input.cardinality <= 0 else UNKNOWN
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.inputs[1])
+
+    def apply(self, chunk: Chunk, context: Context) -> Chunk:
+        assert isinstance(chunk.column, Dense)
+        indices = chunk.column.array * self.lanes + context.lane.number
+        indices = indices[indices < limit_of(self.inputs[1].cardinality)]
+        if not len(indices):
+            return EMPTY
+        return context.fetch(self.inputs[1], Request(indices, context.pass_key)).at(chunk.positions)
+
+
+class LaneRows(Slice):
+    """Of a generator, which every lane must run."""
+
+    kind = "lane's rows"
+
+    def first(self, context: Context) -> int:
+        return context.lane.number

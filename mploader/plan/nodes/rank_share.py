@@ -22,8 +22,7 @@ from mploader.graph.cursor import Pause, Reading
 from mploader.graph.failure import Severity
 from mploader.graph.node import Indexed, Stream, limit_of
 from mploader.graph.positions import Positions
-from mploader.plan.nodes.last_round import gap
-from mploader.plan.nodes.remainder import MayDrop, short_round
+from mploader.plan.nodes.remainder import MayDrop, gap, short_round
 
 
 class RankShare(Indexed, Stream):
