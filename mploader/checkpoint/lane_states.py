@@ -69,8 +69,8 @@ def _lacking(count: int, missing: list[int], advice: str) -> CheckpointError:
 class LaneCheckpoints(Checkpoints):
     """For the rank that runs the lanes `own` of `lanes`."""
 
-    def __init__(self, root: Node, seed: int, pads: bool, lanes: Lanes, own: range) -> None:
-        super().__init__(root, seed, pads)
+    def __init__(self, root: Node, seed: int, fills: bool, lanes: Lanes, own: range) -> None:
+        super().__init__(root, seed, fills)
         self._lanes, self._own = lanes, own
 
     def save(self, epoch: int, position: Position) -> dict[str, Any]:

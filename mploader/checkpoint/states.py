@@ -24,7 +24,7 @@ from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
 from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import Mix
-from mploader.plan.nodes.remainder import Padded
+from mploader.plan.nodes.remainder import FillerPosition
 from mploader.terminal import printable
 
 _FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")
@@ -80,12 +80,12 @@ def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]
 
 
 class Checkpoints:
-    """Writes and reads the states of one pipeline. With `pads`, its positions are `Padded`."""
+    """Writes and reads the states of one pipeline. With `fills`, its positions are `FillerPosition`."""
 
     compares_files = True
 
-    def __init__(self, root: Node, seed: int, pads: bool) -> None:
-        self._root, self._identity, self._pads = root, PipelineIdentity(root), pads
+    def __init__(self, root: Node, seed: int, fills: bool) -> None:
+        self._root, self._identity, self._fills = root, PipelineIdentity(root), fills
         # The seed is text, because many JSON readers round integers past 2**53.
         self._seed, self._schedules = str(seed), schedules_of(root)
 
@@ -93,11 +93,11 @@ class Checkpoints:
     def fingerprint(self) -> str:
         return self._identity.fingerprint
 
-    def _unwrap(self, position: Position) -> Padded:
-        return position if isinstance(position, Padded) else Padded(position, ())
+    def _unwrap(self, position: Position) -> FillerPosition:
+        return position if isinstance(position, FillerPosition) else FillerPosition(position, ())
 
     def _wrap(self, position: Position, earlier: Sequence[Position]) -> Position:
-        return Padded(position, tuple(earlier)) if self._pads else position
+        return FillerPosition(position, tuple(earlier)) if self._fills else position
 
     def _seal(self, position: Position, earlier: Sequence[Position], **rest: int) -> dict[str, Any]:
         own = self._identity

@@ -15,8 +15,8 @@ from mploader.errors import Error
 from mploader.graph import Position
 from mploader.graph.node import Node, limit_of, walk
 from mploader.order.keys import key_of_epoch
-from mploader.plan.nodes.remainder import Padded, short_round
-from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes, pads
+from mploader.plan.nodes.remainder import FillerPosition, short_round
+from mploader.plan.rank_sharding import Share, fills, for_rank, lanes_of, may_drop, own_lanes
 
 _compared: set[str] = set()
 
@@ -33,9 +33,9 @@ class RankPipeline:
     @cached_property
     def checkpoints(self) -> Checkpoints:
         if self._lanes is None:
-            return Checkpoints(self.whole, self._seed, pads(self.share))
+            return Checkpoints(self.whole, self._seed, fills(self.share))
         own = own_lanes(self._lanes.count, self.share)
-        return LaneCheckpoints(self.whole, self._seed, pads(self.share), self._lanes, own)
+        return LaneCheckpoints(self.whole, self._seed, fills(self.share), self._lanes, own)
 
     def gathered(self, state: dict[str, Any]) -> dict[str, Any]:
         """The whole state, given this rank's. If that is not the whole, all ranks must call this."""
@@ -63,17 +63,17 @@ class RankPipeline:
 
     def jump(self, position: Position, steps: int) -> tuple[Position, int]:
         """For an indexed dataset: the position so many steps on, and how many the epoch has of them."""
-        is_padded = pads(self.share)
-        start, earlier = (position or Padded(None, ())) if is_padded else (position, ())
-        passed = (self.root.input if is_padded else self.root).indices(start or 0)[:steps]
+        has_fillers = fills(self.share)
+        start, earlier = (position or FillerPosition(None, ())) if has_fillers else (position, ())
+        passed = (self.root.input if has_fillers else self.root).indices(start or 0)[:steps]
         if not passed:
             return position, 0
         after = passed[-1] + passed.step
-        if not is_padded:
+        if not has_fillers:
             return after, len(passed)
         count = limit_of(self.whole.cardinality)
         real = tuple(each for each in passed[-2:] if each + self.share.rank < count)
-        return Padded(after, real[-1:] or earlier), len(passed)
+        return FillerPosition(after, real[-1:] or earlier), len(passed)
 
     def watch(self, iterator: object, epoch: int) -> None:
         """Lets the other ranks go on without this one, should it drop `iterator` halfway."""

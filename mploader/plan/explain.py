@@ -11,7 +11,7 @@ from mploader.plan.nodes.alternatives import Alternatives
 from mploader.plan.nodes.bundle import Unbundle
 from mploader.plan.nodes.exchange import Exchange
 from mploader.plan.nodes.lanes import Lanes, LaneShare
-from mploader.plan.nodes.remainder import Pad
+from mploader.plan.nodes.remainder import Fillers
 from mploader.plan.planner import plan
 from mploader.plan.repeated_work import repeated_work
 from mploader.sources.file_source import FileSource
@@ -85,7 +85,7 @@ class _Explainer(NamedTuple):
     def _inputs(self, node: Node, where: str, depth: int, start: int = 0) -> _Lines:
         if isinstance(node, LaneShare):
             yield from self.lines(node.inputs[1], where, depth)
-        elif len(node.inputs) == 1 or isinstance(node, Pad):
+        elif len(node.inputs) == 1 or isinstance(node, Fillers):
             yield from () if start else self.lines(node.input, where, depth)
         else:
             for number, child in enumerate(node.inputs[start:], start):

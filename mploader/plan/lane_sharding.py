@@ -1,4 +1,4 @@
-"""The pass behind `lanes`: each op says how it divides, and indexed data is dealt out here."""
+"""The pass behind `lanes`: each op says how it divides, and indexed data is sharded here."""
 
 from typing import NamedTuple
 
@@ -29,13 +29,13 @@ class _Sharder(NamedTuple):
     def share(self, node: Node, expanded_by: Node | None = None) -> Node:
         below = self._replace(expanded_by=expanded_by or self.expanded_by)
         if (key := (node, below.expanded_by)) not in self.shares:
-            self.shares[key] = below._dealt(node) if node.indexed else node.in_lanes(below)
+            self.shares[key] = below._of_indexed(node) if node.indexed else node.in_lanes(below)
         return self.shares[key]
 
     def rows(self, node: Node) -> Node:
         return LaneRows(inputs=(node,), step=self.lanes)
 
-    def _dealt(self, node: Node) -> Node:
+    def _of_indexed(self, node: Node) -> Node:
         if self.expanded_by is not None and 0 < node.cardinality < self.lanes:
             raise ValueError(
                 f"{printable(self.expanded_by.label)} has only {node.cardinality:,} input(s) for "

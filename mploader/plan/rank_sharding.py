@@ -13,7 +13,7 @@ from mploader.plan.nodes.bundle import Bundle, Unbundle
 from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps, Peers
 from mploader.plan.nodes.lanes import EndRule, Lanes
 from mploader.plan.nodes.rank_share import RankShare
-from mploader.plan.nodes.remainder import MayDrop, Pad
+from mploader.plan.nodes.remainder import Fillers, MayDrop
 
 
 class Share(NamedTuple):
@@ -49,10 +49,10 @@ def for_rank(root: Node, share: Share, peers: Peers | None = None) -> Node:
         own = _through_lanes(root, lanes, share, allowed, peers)
     else:
         own = root if share.world_size == 1 else _pushed_down(_maps_last(root), share, allowed)
-    return Pad(inputs=(own, root)) if pads(share) else own
+    return Fillers(inputs=(own, root)) if fills(share) else own
 
 
-def pads(share: Share) -> bool:
+def fills(share: Share) -> bool:
     return share.remainder == "pad" and share.world_size > 1
 
 
@@ -121,7 +121,7 @@ def _through_lanes(
     node = LaneSteps(inputs=(node,), groups=groups, stop=stop, **_arguments(share, allowed))
     if agrees and peers is not None:
         node = AgreedSteps(
-            inputs=(node,), world_size=size, pads=pads(share), may_drop=allowed, peers=peers
+            inputs=(node,), world_size=size, fills=fills(share), may_drop=allowed, peers=peers
         )
     return node
 

@@ -10,21 +10,21 @@ from mploader.sources.records.index import IndexedRecords
 from mploader.sources.records.stream import RecordStream
 
 # Kept apart from the nodes, since workers have no use for an index that only answered `len`.
-_indexed_forms: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
+_with_indexes: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
 
 
 def with_record_indexes(root: Node) -> Node:
     """The same pipeline, with every source that a scan can index made indexed."""
-    for node in () if root.indexed or root in _indexed_forms else walk(root):
-        if node not in _indexed_forms and (form := _indexed_form(node)) is not node:
-            _indexed_forms[node] = form
-    return _indexed_forms.get(root, root)
+    for node in () if root.indexed or root in _with_indexes else walk(root):
+        if node not in _with_indexes and (indexed := _with_index(node)) is not node:
+            _with_indexes[node] = indexed
+    return _with_indexes.get(root, root)
 
 
-def _indexed_form(node: Node) -> Node:
+def _with_index(node: Node) -> Node:
     if isinstance(node, RecordStream) and all(map(node.format.can_seek, node.file_list)):
         return IndexedRecords(file_list=node.file_list, format=node.format, name=node.name)
-    return node.rebuilt(tuple(_indexed_forms.get(child, child) for child in node.inputs))
+    return node.rebuilt(tuple(_with_indexes.get(child, child) for child in node.inputs))
 
 
 def make_scans(root: Node) -> None:

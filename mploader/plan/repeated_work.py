@@ -8,7 +8,7 @@ from mploader.ops.shuffle.buffer import BufferShuffle
 from mploader.plan.nodes.lane_steps import LaneSteps
 from mploader.plan.nodes.lanes import Lanes
 from mploader.plan.nodes.rank_share import RankShare
-from mploader.plan.nodes.remainder import Pad
+from mploader.plan.nodes.remainder import Fillers
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.records.blocks import BlockReader
@@ -20,7 +20,7 @@ _MOST_NAMED = 3
 
 def repeated_work(root: Node) -> list[str]:
     """`root` is one rank's pipeline."""
-    nodes = list(walk(root.input if isinstance(root, Pad) else root))
+    nodes = list(walk(root.input if isinstance(root, Fillers) else root))
     if steps := next((node for node in nodes if isinstance(node, LaneSteps)), None):
         lanes = next(node for node in nodes if isinstance(node, Lanes))
         return [*_of_lanes(lanes.count, steps), *_of_blocks(lanes)]

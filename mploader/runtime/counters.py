@@ -16,7 +16,7 @@ from mploader_workers.protocol import Replied
 
 @dataclass
 class WorkerCounters:
-    """One place in the pool, over all the processes that have held it."""
+    """One index in the pool, over all the processes that have held it."""
 
     pid: int = 0
     elements: int = 0

@@ -30,7 +30,7 @@ from mploader.runtime.pool.supervisor import Supervisor
 from mploader.runtime.scheduler import Scheduler
 from mploader_workers.protocol import ClusterGone, Pool
 
-_QUEUE_SHARE = 0.25
+_QUEUE_FRACTION = 0.25
 _LISTEN_EVERY_SECONDS = 0.002
 
 # Collecting these would run the clean-up of cursors that a fork has caught in any state.
@@ -172,7 +172,7 @@ class Driver:
     def _run_once(self) -> None:
         workers, budget = self._size.review(self._supervisor)
         self.pool.hold_bytes = 2 * budget
-        self._queue_bytes = int(budget * _QUEUE_SHARE)
+        self._queue_bytes = int(budget * _QUEUE_FRACTION)
         self._scheduler.set_budget(budget - self._queue_bytes)
         self._supervisor.resize(max(1, workers))
         blocked = self._produce()

@@ -116,12 +116,12 @@ class ExchangeCursor:
             or node.undivided
             or (node.has_threads and task.rows <= node.least_rows)
         ):
-            self._share_out(task)
+            self._cut_again(task)
         else:
             self._cut_splits()
         return chunk
 
-    def _share_out(self, task: Task) -> None:
+    def _cut_again(self, task: Task) -> None:
         """The first split keeps one worker busy while others idle: cuts it anew, if it can be."""
         node, split = self._node, task.remainder()
         rows = range(split.start, split.stop, node.stride)

@@ -13,7 +13,7 @@ from mploader.runtime.task import Stage, Task
 
 TURNS_PER_WORKER = 2
 _LONGEST_TURN_SECONDS = 0.2
-_MESSAGE_SHARE = 0.25
+_MESSAGE_FRACTION = 0.25
 """Of the coordinator's one thread, which shares the GIL with the training step."""
 _MOST_TURNS_PER_WORKER = 64
 # A wider window means touching fresh pages, which only pays for a wait longer than that takes.
@@ -45,9 +45,9 @@ class Scheduler:
         has_settled = self._starting and not starting
         self.pool_size, self._starting = pool_size, starting
         if has_settled:
-            self._share_out_lanes()
+            self._balance_lanes()
 
-    def _share_out_lanes(self) -> None:
+    def _balance_lanes(self) -> None:
         """Picks the fewest lanes that must move for new workers to get their part."""
         lanes = [
             task for task in self._runnable if task.stage.on_demand and not task.stage.runs_once
@@ -84,7 +84,7 @@ class Scheduler:
     def turn_seconds(self) -> float:
         """Longer where the workers' messages would else fill their cores, or the coordinator's."""
         for_cores = TURN_SECONDS * self.pool_size / self._cores / 4
-        for_coordinator = self.pool_size * self._turn_cost / _MESSAGE_SHARE
+        for_coordinator = self.pool_size * self._turn_cost / _MESSAGE_FRACTION
         return min(_LONGEST_TURN_SECONDS, max(TURN_SECONDS, for_cores, for_coordinator))
 
     @property

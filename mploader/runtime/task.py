@@ -76,7 +76,7 @@ class Task:
     finished: bool = False
     awaited: bool = False
     awaited_since: int = 0
-    """Its place in the order in which tasks came to be awaited."""
+    """Its number in the order in which tasks came to be awaited."""
     in_use: bool = False
     """Whether its results are being read, as opposed to made for later."""
     straggled_seconds: float = 0.0
@@ -109,10 +109,10 @@ class Task:
             )
         return last
 
-    def note_death(self, place: object) -> tuple[int, int]:
-        """How many workers have died on it since it last made progress: at `place`, and in all."""
-        self._deaths.append(place)
-        return self._deaths.count(place), len(self._deaths)
+    def note_death(self, where: object) -> tuple[int, int]:
+        """How many workers have died on it since it last made progress: `where`, and in all."""
+        self._deaths.append(where)
+        return self._deaths.count(where), len(self._deaths)
 
     @property
     def goes_one_at_a_time(self) -> bool:

@@ -46,7 +46,7 @@ SentTotals = tuple[int, float, int, list[tuple[float, int]], int, int]
 class Split(NamedTuple):
     """Kernels to apply to rows `start` to `stop` of an indexed node, or else of `chunk`.
 
-    Nodes are named by their place in the pipeline's `walk`.
+    Nodes are named by their index in the pipeline's `walk`.
     """
 
     kernels: tuple[int, ...]

@@ -26,7 +26,7 @@ _PASSES_KEPT = 64
 def as_choices(
     node: Node, context: Context, chunk: Chunk, count: int
 ) -> tuple[Indices, dict[int, Failure]]:
-    """A chunk of choices among `count` inputs as an array, with `count` in place of bad ones."""
+    """A chunk of choices among `count` inputs as an array, with `count` for each bad one."""
     column = to_columns(chunk.column)
     if isinstance(column, Dense) and len(column.shape) == 1 and column.dtype.kind in "iu":
         values = column.array.astype(np.int64)
@@ -80,7 +80,7 @@ class WeightedChoices(IndexedSource, HasSchedule):
     later: tuple[Phase, ...] = ()
     seed: int | None = None
     per_lane: bool = False
-    """Whether each lane makes draws of its own, which a schedule counts in turn."""
+    """Whether each lane makes draws of its own, which a schedule counts round-robin."""
 
     def spec(self, of: SpecOf) -> Any:
         return INT64
@@ -150,8 +150,8 @@ class ChoiceTable:
         return self._prefixes[stratum]
 
     def counts_at(self, ordinal: int, context: Context) -> Indices:
-        stratum, place = divmod(ordinal, STRATUM)
-        within = np.bincount(self._stratum(stratum, context)[0][:place], minlength=self._count)
+        stratum, offset = divmod(ordinal, STRATUM)
+        within = np.bincount(self._stratum(stratum, context)[0][:offset], minlength=self._count)
         return self.counts_before(stratum, context) + within[: self._count]
 
     def _stratum(
@@ -175,27 +175,27 @@ class ChoiceTable:
     def look_up(
         self, ordinals: Indices, context: Context
     ) -> tuple[Indices, Indices, dict[int, Failure]]:
-        """For these places in the stream: the input chosen, the index into it, and any failures."""
+        """For these draws: the input chosen, the index into it, and any failures."""
         choices, offsets = np.empty_like(ordinals), np.empty_like(ordinals)
         failures = {}
-        strata, places = np.divmod(ordinals, STRATUM)
+        strata, within = np.divmod(ordinals, STRATUM)
         for stratum in np.unique(strata).tolist():
             rows = np.flatnonzero(strata == stratum)
             all_choices, all_offsets, bad = self._stratum(stratum, context)
-            choices[rows], offsets[rows] = all_choices[places[rows]], all_offsets[places[rows]]
+            choices[rows], offsets[rows] = all_choices[within[rows]], all_offsets[within[rows]]
             for row in rows[choices[rows] == self._count].tolist():
-                failures[row] = bad[int(places[row])]
+                failures[row] = bad[int(within[row])]
         return choices, offsets, failures
 
     def element_numbers(self, ordinals: Indices, lengths: Indices, context: Context) -> Indices:
-        """How many elements come before these places, given the inputs' lengths and one for failures."""
+        """How many elements come before these draws, given the inputs' lengths and one for failures."""
         numbers = np.empty_like(ordinals)
-        strata, places = np.divmod(ordinals, STRATUM)
+        strata, within = np.divmod(ordinals, STRATUM)
         for stratum in np.unique(strata).tolist():
             choices, offsets, _ = self._stratum(stratum, context)
             before = np.minimum(self.counts_before(stratum, context), lengths[:-1]).sum()
-            within = np.cumsum(offsets < lengths[choices]) - 1
-            numbers[strata == stratum] = before + within[places[strata == stratum]]
+            made = np.cumsum(offsets < lengths[choices]) - 1
+            numbers[strata == stratum] = before + made[within[strata == stratum]]
         return numbers
 
 
@@ -229,7 +229,7 @@ def _checked(weights: Any, count: int) -> list[float]:
             f"weights must be a list, or a schedule of lists such as {{0: [1, 1], 1000: [1, 3]}}; "
             f"got {weights!r}"
         )
-    shares = [arguments.amount("a weight", weight) for weight in weights]
-    if len(shares) != count or not any(shares):
-        raise ValueError(f"{count} datasets need as many weights, not all 0; got {shares}")
-    return shares
+    checked = [arguments.amount("a weight", weight) for weight in weights]
+    if len(checked) != count or not any(checked):
+        raise ValueError(f"{count} datasets need as many weights, not all 0; got {checked}")
+    return checked

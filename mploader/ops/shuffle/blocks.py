@@ -92,12 +92,12 @@ class ShuffleBlocks(Reordering, Kernel):
         share, seed = self.source.share_of(context.lane), self.order_seed(context, context.pass_key)
         while numbers := (yield from reader.read(1)):
             first = int(numbers.column.rows()[0]) * self.window
-            if not (places := share.blocks[first : first + self.window]):
+            if not (own := share.blocks[first : first + self.window]):
                 return True
-            blocks = hashing.permute(np.array(places), self.source.block_count, seed).tolist()
+            blocks = hashing.permute(np.array(own), self.source.block_count, seed).tolist()
             outer = positions.within(numbers.positions, 0)
             mixes = self._mixes(
-                blocks, share, hashing.digest(seed, places[0], share.skip), inner, context
+                blocks, share, hashing.digest(seed, own[0], share.skip), inner, context
             )
             with Reader(mixes) as rows:
                 while chunk := (yield from rows.read()):
@@ -106,7 +106,7 @@ class ShuffleBlocks(Reordering, Kernel):
         return None
 
     def _piece_lengths(self, blocks: list[int], share: BlockShare, lane: Lane) -> list[int]:
-        """In places. They are in proportion to the blocks' sizes, so that all run out together."""
+        """As ranges of offsets. They are in proportion to the blocks' sizes, so that all run out together."""
         sizes = [self.source.block_size(*self.source.locate(block)) for block in blocks]
         # All lanes together hold one block's worth of each, until their pieces reach the least size.
         longest = max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total) * share.step
@@ -152,22 +152,22 @@ def _position(number: int, first: int, marks: list[Position], rows: int) -> Posi
     return [number, first + rows, marks]
 
 
-def _place(chunk: Chunk, after: bool, row: int) -> int:
+def _offset(chunk: Chunk, after: bool, row: int) -> int:
     return int(chunk.positions(row, after)[0])
 
 
 def _piece(reader: Reader, length: int, room: int) -> Reading[list[Chunk]]:
-    """The rows of a block that start within `length` places of the next one, up to `room` of them."""
+    """The rows of a block that start within `length` of the next one's offset, up to `room` of them."""
     parts, stop = [], 0
     while room and (yield from reader.fill()):
         chunk = reader.peek()
         if chunk.fatal_row() is not None:
             return [chunk]
-        stop = stop or _place(chunk, False, 0) + length
-        count = min(room, bisect_left(range(len(chunk)), stop, key=partial(_place, chunk, False)))
+        stop = stop or _offset(chunk, False, 0) + length
+        count = min(room, bisect_left(range(len(chunk)), stop, key=partial(_offset, chunk, False)))
         parts.append(reader.take(count))
         room -= count
-        if count < len(chunk) or _place(chunk, True, count - 1) >= stop:
+        if count < len(chunk) or _offset(chunk, True, count - 1) >= stop:
             break
         yield Pause.BUSY
     return parts

@@ -20,11 +20,11 @@ from mploader.order.shuffles import buffer_slots, drain_order
 
 _DRAINED_AT_ONCE = 1 << 14
 _NO_SLOT = -1
-_EMPTY_PLACE = -MAX_LENGTH
+_BLANK = -MAX_LENGTH
 
 
 class BufferShuffle(Reordering, Stream):
-    """Each new element takes the place of one in the buffer, which goes out.
+    """Each new element replaces one in the buffer, which goes out.
 
     Nothing stays for more than four times the buffer's size (see `order/shuffles.py`), so replaying
     that many elements rebuilds the buffer. The position is an `_Anchor` that far back, and the number
@@ -48,12 +48,12 @@ class BufferShuffle(Reordering, Stream):
         anchors = deque([_Anchor(positions.lazy(start), read, 0)])
         sent = 0
 
-        def placed(chunk: Chunk) -> Chunk:
+        def with_positions(chunk: Chunk) -> Chunk:
             nonlocal sent
             first, sent = sent, sent + len(chunk)
             chunk = chunk.at(positions.stepped(partial(_position, anchors[0], first)))
             chunk = chunk.after_replay(skip - first)
-            if read and (chunk.origins == _EMPTY_PLACE).any():
+            if read and (chunk.origins == _BLANK).any():
                 return Chunk.of_misfit(
                     f"the input of {self.label} is not the one that the state was saved with"
                 )
@@ -63,20 +63,20 @@ class BufferShuffle(Reordering, Stream):
             while chunk := (yield from reader.read(gap - buffer.read % gap)):
                 first = 0
                 for row in [*chunk.failures(), len(chunk)]:
-                    yield placed(buffer.swap(chunk.slice(first, row)))
+                    yield with_positions(buffer.swap(chunk.slice(first, row)))
                     if row < len(chunk):
-                        yield placed(chunk.slice(row, row + 1))
+                        yield with_positions(chunk.slice(row, row + 1))
                     first = row + 1
                 if buffer.read % gap == 0 and buffer.read > anchors[-1].read:
                     anchors.append(_Anchor(positions.lazy(reader.position()), buffer.read, sent))
                 while len(anchors) > 1 and anchors[1].read <= buffer.read - SWEEP_EVERY * self.size:
                     anchors.popleft()
         for chunk in buffer.drain(context.chunk_bytes):
-            yield placed(chunk)
+            yield with_positions(chunk)
 
 
 class _Anchor(NamedTuple):
-    """A place in the input, with the number of elements read and sent out before it."""
+    """A position in the input, with the number of elements read and sent out before it."""
 
     mark: LazyPosition
     read: int
@@ -88,7 +88,7 @@ def _position(anchor: _Anchor, sent: int, rows: int) -> Position:
 
 
 class _Buffer:
-    """Each place names a slot, which holds its element. After a resume, places not yet refilled name none.
+    """Each index names a slot, which holds its element. After a resume, those not yet refilled name none.
 
     New elements go into spare slots, and those of the elements that leave become spare.
     """
@@ -133,7 +133,7 @@ class _Buffer:
         if not chunk:
             chunk = Chunk(Rows([None]), np.zeros(1, np.uint64), np.zeros(1, np.int64))
         chunk = chunk.take(np.maximum(0, np.cumsum(filled) - 1))
-        chunk.origins[~filled] = _EMPTY_PLACE
+        chunk.origins[~filled] = _BLANK
         return chunk
 
     def swap(self, chunk: Chunk) -> Chunk:
@@ -150,15 +150,15 @@ class _Buffer:
         steps = np.arange(stop - len(slots), stop)
         return self._pop(self._exchange(buffer_slots(steps, self._size, self._seed), slots))
 
-    def _exchange(self, places: Indices, slots: Indices) -> Indices:
-        """Gives each place its new slot in turn, and returns those that they had."""
-        count = len(places)
+    def _exchange(self, indices: Indices, slots: Indices) -> Indices:
+        """Gives each index its new slot, one after another, and returns those that they had."""
+        count = len(indices)
         # Sorting one array of numbers is ten times as fast as a stable argsort.
-        places, steps = np.divmod(np.sort(places * count + np.arange(count)), count)
-        slots, before = slots[steps], self._slots[places]
-        again = np.flatnonzero(places[1:] == places[:-1])
+        indices, steps = np.divmod(np.sort(indices * count + np.arange(count)), count)
+        slots, before = slots[steps], self._slots[indices]
+        again = np.flatnonzero(indices[1:] == indices[:-1])
         before[again + 1] = slots[again]
-        self._slots[np.delete(places, again)] = np.delete(slots, again)
+        self._slots[np.delete(indices, again)] = np.delete(slots, again)
         leaving = np.empty_like(before)
         leaving[steps] = before
         return leaving

@@ -45,10 +45,10 @@ class Bundle(Batch):
     def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
         ends = np.cumsum(counts)
         firsts = ends - counts
-        unplaced = chunk.at(positions.counted(0))
+        counted = chunk.at(positions.counted(0))
         bundles = [
             batch_of(self, context, part, None) if part.failures() else _Bundled(part)
-            for part in map(unplaced.slice, firsts.tolist(), ends.tolist())
+            for part in map(counted.slice, firsts.tolist(), ends.tolist())
         ]
         located = positions.spanning(chunk.positions, firsts, ends - 1)
         return Chunk(

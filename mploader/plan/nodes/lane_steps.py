@@ -19,7 +19,7 @@ from mploader.plan.nodes.remainder import CHOICES, MayDrop, gap, short_round
 
 _LEAST_AHEAD = 4
 _TOLERATED_LOSS = 0.01
-"""Lanes seldom end in the same round, so this share of an epoch's steps counts as its last round."""
+"""Lanes seldom end in the same round, so this fraction of an epoch's steps counts as its last round."""
 
 
 class LaneSteps(Stream):
@@ -42,8 +42,8 @@ class LaneSteps(Stream):
             return MAX_LENGTH, MAX_LENGTH
         left, size = max(0, self.stop - taken), self.world_size
         # A step holds the next elements of the global stream, but rotated if it resumed elsewhere.
-        place = (self.rank - taken) % self.groups + self.rank // self.groups * self.groups
-        own = len(range(place, left, size))
+        offset = (self.rank - taken) % self.groups + self.rank // self.groups * self.groups
+        own = len(range(offset, left, size))
         return own, {"drop": left // size, "keep": own, "pad": -(-left // size)}[self.remainder]
 
     @cached_property
@@ -101,12 +101,12 @@ class Peers(Protocol):
 
 
 class AgreedSteps(Stream):
-    """Holds a step back until all ranks have it or, with `pads`, adds gaps until none has more."""
+    """Holds a step back until all ranks have it or, with `fills`, adds gaps until none has more."""
 
     kind = "agreed steps"
     traits = Traits(keeps_elements=True)
     world_size: int
-    pads: bool
+    fills: bool
     may_drop: MayDrop
     peers: Peers
 
@@ -125,12 +125,12 @@ class AgreedSteps(Stream):
             while True:
                 pause = ahead.read()
                 standing = report()
-                allowed = (ahead.reach if self.pads else standing.least) - ahead.taken
+                allowed = (ahead.reach if self.fills else standing.least) - ahead.taken
                 if pause is Pause.BUSY:
                     yield pause
                 elif allowed > 0 and ahead.held:
                     yield ahead.release(allowed // self.world_size)
-                elif standing.least_is_final and not self.pads and (allowed <= 0 or ahead.ended):
+                elif standing.least_is_final and not self.fills and (allowed <= 0 or ahead.ended):
                     # In an epoch that is run again, the end is known before anything is read.
                     if self.may_drop is not MayDrop.ANYTHING:
                         yield from self._check_loss(ahead, report)
@@ -138,9 +138,9 @@ class AgreedSteps(Stream):
                 elif ahead.fatal and not ahead.held:
                     yield ahead.fatal
                     return
-                elif self.pads and ahead.ended and standing.most > ahead.taken:
+                elif self.fills and ahead.ended and standing.most > ahead.taken:
                     yield ahead.gap()
-                elif self.pads and standing.most_is_final and ahead.ended:
+                elif self.fills and standing.most_is_final and ahead.ended:
                     return
                 elif standing.trouble and (ahead.held or ahead.ended):
                     yield _ending(Error(standing.trouble))

@@ -49,7 +49,7 @@ _CHUNKS_AHEAD = 16
 
 
 class IndexedLanes(Indexed):
-    """Dealing out an indexed dataset and taking turns gives the same dataset."""
+    """Sharding an indexed dataset and reading the shares round-robin gives the same dataset."""
 
     kind = "lanes"
     shown = ("count",)
@@ -92,11 +92,11 @@ class EndRule(NamedTuple):
     only_last: bool = False
     """Whether it applies only once none of the rank's lanes is left."""
     before: int = MAX_LENGTH
-    """It does not apply past this place in the global stream."""
+    """It does not apply past this index in the global stream."""
 
 
 class Lanes(Delegating):
-    """Element j of lane l has the *slot* `j * count + l`, and elements come in the order of slots.
+    """Element j of lane l has the *ordinal* `j * count + l`, and elements come in that order.
 
     Its position is `LaneMarks`. Lanes run where its cursor does, unless the planner gives it an exchange.
     """
@@ -129,20 +129,20 @@ class Lanes(Delegating):
         return INFINITE if self.input.cardinality == INFINITE else UNKNOWN
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        turns = _Turns(self, context.side_by_side(len(self.own)), position or {})
+        lanes = _RoundRobin(self, context.side_by_side(len(self.own)), position or {})
         try:
-            yield from turns.run()
+            yield from lanes.run()
         finally:
-            turns.close()
+            lanes.close()
 
 
-class _Turns:
-    """Opens each lane only when its turn is near, and asks lanes in the order in which they run dry."""
+class _RoundRobin:
+    """Opens each lane only when its next element is nearly due, and asks first those that are due first."""
 
     def __init__(self, node: Lanes, context: Context, marks: LaneMarks) -> None:
         self._node, self._context = node, context
         own = [marks.get(lane, LaneMark()) for lane in node.own]
-        self._slots = np.array([mark.elements for mark in own]) * node.count + np.array(node.own)
+        self._ordinals = np.array([mark.elements for mark in own]) * node.count + np.array(node.own)
         """That of each lane's next element."""
         self._ready = np.zeros(len(own), np.int64)
         self._alive, self._may_ask = np.ones(len(own), bool), np.ones(len(own), bool)
@@ -159,25 +159,25 @@ class _Turns:
     def run(self) -> Chunks:
         while self._alive.any():
             capacity = self._context.execution.capacity
-            now, span = int(self._slots[self._alive].min()), self._span(capacity)
+            now, span = int(self._ordinals[self._alive].min()), self._span(capacity)
             moved = capacity > 0 and self._ask_ahead(now + span, capacity)
-            dry = self._dry_slots()
-            first = int(dry.argmin())
-            if dry[first] > now:
+            missing = self._missing()
+            first = int(missing.argmin())
+            if missing[first] > now:
                 # The driver's queue holds several chunks, and they count as reading ahead too.
                 limit = now + max(1, span // 4) if capacity else _NEVER
-                yield self._take(min(int(dry[first]), limit))
+                yield self._take(min(int(missing[first]), limit))
             elif (pause := self._poll(first)) is not None:
                 yield Pause.BUSY if moved else pause
             elif not self._ready[first]:
                 yield self._end(first)
 
-    def _dry_slots(self) -> Indices:
-        """For each lane, the first slot for which it has nothing yet."""
-        return np.where(self._alive, self._slots + self._ready * self._node.count, _NEVER)
+    def _missing(self) -> Indices:
+        """For each lane, the first ordinal for which it has nothing yet."""
+        return np.where(self._alive, self._ordinals + self._ready * self._node.count, _NEVER)
 
     def _span(self, capacity: int) -> int:
-        """How many slots to look ahead: little at first, and then up to a chunk or two a lane."""
+        """How many ordinals to look ahead: little at first, and then up to a chunk or two a lane."""
         lanes, least = int(self._alive.sum()), max(1, capacity)
         room = (
             _CHUNKS_AHEAD
@@ -189,9 +189,9 @@ class _Turns:
 
     def _ask_ahead(self, horizon: int, capacity: int) -> bool:
         """Returns whether any lane has made headway."""
-        dry = self._dry_slots()
-        due = np.flatnonzero(self._may_ask & (dry < horizon))
-        lanes = [*islice(self._asked, capacity), *due[dry[due].argsort()].tolist()]
+        missing = self._missing()
+        due = np.flatnonzero(self._may_ask & (missing < horizon))
+        lanes = [*islice(self._asked, capacity), *due[missing[due].argsort()].tolist()]
         return sum(self._poll(lane) is not Pause.WAITING for lane in lanes) > 0
 
     def _poll(self, lane: int) -> Pause | None:
@@ -219,7 +219,7 @@ class _Turns:
         self._alive[lane], rule = False, self._node.end_rule
         if (
             rule is None
-            or self._slots[lane] >= rule.before
+            or self._ordinals[lane] >= rule.before
             or (rule.only_last and self._alive.any())
         ):
             return EMPTY
@@ -227,22 +227,22 @@ class _Turns:
         return Chunk.of_failure(Failure(Error(message), Severity.FATAL), None)
 
     def _take(self, limit: int) -> Chunk:
-        """The elements of all slots before `limit`."""
+        """The elements of all ordinals before `limit`."""
         step = self._node.count
-        counts = np.where(self._alive, np.maximum(0, -((self._slots - limit) // step)), 0)
+        counts = np.where(self._alive, np.maximum(0, -((self._ordinals - limit) // step)), 0)
         lanes = np.flatnonzero(counts)
         picks = np.repeat(lanes, counts[lanes])
-        slots = (
-            self._slots[picks]
+        ordinals = (
+            self._ordinals[picks]
             + (np.arange(len(picks)) - (np.cumsum(counts) - counts)[picks]) * step
         )
-        picks = picks[slots.argsort()]
-        before = self._node.own, self._slots // step, self._marks.copy(), self._known_ended
+        picks = picks[ordinals.argsort()]
+        before = self._node.own, self._ordinals // step, self._marks.copy(), self._known_ended
         parts = {}
         for lane in lanes.tolist():
             parts[lane] = self._readers[lane].take(int(counts[lane]))
             self._marks[lane] = parts[lane].end()
-        self._slots, self._ready = self._slots + counts * step, self._ready - counts
+        self._ordinals, self._ready = self._ordinals + counts * step, self._ready - counts
         chunk = merge(list(parts.values()), picks)
         self._sent, self._element_bytes = self._sent + len(chunk), chunk.nbytes // len(chunk)
         taken = {lane: part.positions for lane, part in parts.items()}

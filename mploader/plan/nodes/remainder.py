@@ -43,7 +43,7 @@ def short_round(count: int, world_size: int, is_first_round: bool) -> Error:
     )
 
 
-class Padded(NamedTuple):
+class FillerPosition(NamedTuple):
     """The position of a rank that may have to repeat its latest element."""
 
     position: Position
@@ -65,37 +65,38 @@ def _first_gap(chunk: Chunk) -> int:
     return next(rows, len(chunk))
 
 
-class Pad(Stream):
-    """Fills the gaps at the end of its first input, a rank's share. The second is the whole dataset.
+class Fillers(Stream):
+    """`remainder="pad"`: a rank that has no element for a step gets an earlier one again.
 
+    It fills the gaps at the end of its first input, a rank's share. The second is the whole dataset.
     The consumer may change what it is given, so each element waits until the next has come, and is
-    copied if that is a gap. The position is `Padded`, which lets a resume make that element again.
+    copied if that is a gap. Its `FillerPosition` lets a resume make that element again.
     """
 
     kind = "pad"
     traits = Traits(keeps_elements=True, keeps_length=True)
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        start, earlier = position or Padded(None, ())
+        start, earlier = position or FillerPosition(None, ())
         held, latest = EMPTY, EMPTY
         before_latest = [positions.lazy(each) for each in earlier]
         with context.read(self.input, start) as reader:
             while chunk := (yield from reader.read()):
                 if count := _first_gap(chunk):
-                    yield _placed(held)
-                    yield _placed(chunk.slice(0, count - 1))
+                    yield _with_positions(held)
+                    yield _with_positions(chunk.slice(0, count - 1))
                     held = chunk.slice(count - 1, count)
                     before_latest = [partial(held.positions, 0, False)]
                 for row in range(count, len(chunk)):
                     latest = latest or _copy(
                         held or (yield from self._again(before_latest, context))
                     )
-                    yield _placed(held)
+                    yield _with_positions(held)
                     held, filler = EMPTY, _copy(latest)
                     filler.origins = np.array([PADDING])
                     at_gap = positions.shifted(chunk.positions, row)
                     yield filler.at(partial(_gap_position, at_gap, before_latest))
-        yield _placed(held)
+        yield _with_positions(held)
 
     def _again(self, before_latest: list[LazyPosition], context: Context) -> Reading[Chunk]:
         """The element that a rank had last before it resumed, or else the epoch's first."""
@@ -113,15 +114,15 @@ def _copy(chunk: Chunk) -> Chunk:
     return chunk.holding(Rows(own_rows(chunk.column.rows())), chunk.failed)
 
 
-def _placed(chunk: Chunk) -> Chunk:
+def _with_positions(chunk: Chunk) -> Chunk:
     return chunk.at(partial(_position, chunk.positions))
 
 
-def _position(own: Positions, row: int, after: bool) -> Padded:
-    return Padded(own(row, after), (own(row, False),))
+def _position(own: Positions, row: int, after: bool) -> FillerPosition:
+    return FillerPosition(own(row, after), (own(row, False),))
 
 
 def _gap_position(
     own: Positions, before_latest: list[LazyPosition], row: int, after: bool
-) -> Padded:
-    return Padded(own(row, after), tuple(mark() for mark in before_latest))
+) -> FillerPosition:
+    return FillerPosition(own(row, after), tuple(mark() for mark in before_latest))

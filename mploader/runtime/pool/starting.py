@@ -78,7 +78,7 @@ def open_pool(program: Program, settings: Settings) -> Pool:
 
 
 def _unpicklable_part(root: Node, settings: Settings) -> str | None:
-    # Inputs come first in the walk, so the first node that fails is the one to blame.
+    # Inputs come first in the walk, so the first node that fails is the cause.
     parts = [(f"the op {node.label}", node) for node in walk(root)]
     for name, part in [*parts, ("worker_init", settings.worker_init)]:
         try:

@@ -8,7 +8,7 @@ from mploader.runtime.task import Task
 
 
 class Worker:
-    """`number` is never used twice. `index` is its place in the pool, which a replacement takes."""
+    """`number` is never used twice. A replacement takes over its `index` in the pool."""
 
     def __init__(self, number: int, index: int, now: float = 0.0) -> None:
         self.number, self.index = number, index
