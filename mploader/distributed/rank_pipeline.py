@@ -16,7 +16,7 @@ from mploader.graph import Position
 from mploader.graph.node import Node, limit_of, walk
 from mploader.order.keys import key_of_epoch
 from mploader.plan.nodes.remainder import FillerPosition, short_round
-from mploader.plan.rank_sharding import Share, fills, for_rank, lanes_of, may_drop, own_lanes
+from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes
 
 _compared: set[str] = set()
 
@@ -33,9 +33,9 @@ class RankPipeline:
     @cached_property
     def checkpoints(self) -> Checkpoints:
         if self._lanes is None:
-            return Checkpoints(self.whole, self._seed, fills(self.share))
+            return Checkpoints(self.whole, self._seed, self.share.fills)
         own = own_lanes(self._lanes.count, self.share)
-        return LaneCheckpoints(self.whole, self._seed, fills(self.share), self._lanes, own)
+        return LaneCheckpoints(self.whole, self._seed, self.share.fills, self._lanes, own)
 
     def gathered(self, state: dict[str, Any]) -> dict[str, Any]:
         """The whole state, given this rank's. If that is not the whole, all ranks must call this."""
@@ -63,7 +63,7 @@ class RankPipeline:
 
     def jump(self, position: Position, steps: int) -> tuple[Position, int]:
         """For an indexed dataset: the position so many steps on, and how many the epoch has of them."""
-        has_fillers = fills(self.share)
+        has_fillers = self.share.fills
         start, earlier = (position or FillerPosition(None, ())) if has_fillers else (position, ())
         passed = (self.root.input if has_fillers else self.root).indices(start or 0)[:steps]
         if not passed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -42,6 +42,8 @@ class Workers(Protocol):
 
     overloaded: set[Node]
     """The exchanges in which a single input has kept the consumer waiting while workers idled."""
+    wake: Callable[[], None]
+    """From any thread: has a cursor that is waiting asked again."""
 
     @property
     def count(self) -> int: ...
@@ -53,9 +55,6 @@ class Workers(Protocol):
         self, exchange: Any, context: Context, position: Position, source: Cursor | None = None
     ) -> Cursor:
         """A cursor over an exchange, or over its kernels applied to `source`."""
-
-    def wake(self) -> None:
-        """From any thread: has a cursor that is waiting asked again."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TypeVar
 
 from mploader.graph.kernel import Delegating, Elementwise, Kernel
 from mploader.graph.node import Node, is_costly, walk, with_inputs
@@ -9,25 +10,34 @@ from mploader.plan.nodes.alternatives import Alternatives
 from mploader.plan.nodes.exchange import Exchange
 from mploader.plan.nodes.lanes import Lanes
 
+K = TypeVar("K", bound=Kernel)
+
 _FEW_INPUTS = 8
 
 
-def _chain(node: Node, kind: type[Kernel]) -> tuple[list[Kernel], Node]:
+def chain(node: Node, kind: type[K]) -> tuple[list[K], Node]:
     """The kernels of a kind that end in `node` and can be cut anywhere, and what they stand on."""
-    kernels: list[Kernel] = []
+    kernels: list[K] = []
     while isinstance(node, kind) and not node.indexed and node.traits.granule == 1:
         kernels.insert(0, node)
         node = node.input
     return kernels, node
 
 
+def stacked(ops: Sequence[Node], source: Node) -> Node:
+    """The same ops, one after another, on another source."""
+    for op in ops:
+        source = with_inputs(op, [source])
+    return source
+
+
 def plan(node: Node) -> Node:
     """The pipeline with all costly work behind exchanges."""
-    kernels, node = _chain(node, Kernel)
+    kernels, node = chain(node, Kernel)
     if isinstance(node, Kernel) and not node.indexed:
         # Where chunks are sent out for a map anyway, whole batches can be, and come back stacked.
-        maps, source = _chain(node.input, Elementwise)
-        if any(map(is_costly, maps)) and not _chain(source, Kernel)[0]:
+        maps, source = chain(node.input, Elementwise)
+        if any(map(is_costly, maps)) and not chain(source, Kernel)[0]:
             return _on_chunks([*maps, node, *kernels], plan(source))
     if node.indexed:
         costly = kernels or any(map(is_costly, walk(node)))
@@ -68,9 +78,7 @@ def _on_ranges(kernels: Sequence[Kernel], base: Node) -> Node:
 
 def _on_chunks(kernels: Sequence[Kernel], source: Node) -> Node:
     if not any(map(is_costly, kernels)):
-        for kernel in kernels:
-            source = with_inputs(kernel, [source])
-        return source
+        return stacked(kernels, source)
     count = _cut(kernels, any_expansion=False)
     first = Exchange(kernels=tuple(kernels[:count]), inputs=(source,))
     return _on_chunks(kernels[count:], first)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mploader.graph.kernel import Elementwise
@@ -14,6 +13,7 @@ from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps, Peers
 from mploader.plan.nodes.lanes import EndRule, Lanes
 from mploader.plan.nodes.rank_share import RankShare
 from mploader.plan.nodes.remainder import Fillers, MayDrop
+from mploader.plan.planner import chain, stacked
 
 
 class Share(NamedTuple):
@@ -21,6 +21,10 @@ class Share(NamedTuple):
     world_size: int = 1
     remainder: str | None = None
     """None is "drop" where `may_drop` allows that, and else an error."""
+
+    @property
+    def fills(self) -> bool:
+        return self.remainder == "pad" and self.world_size > 1
 
 
 def may_drop(root: Node, share: Share) -> MayDrop:
@@ -49,11 +53,7 @@ def for_rank(root: Node, share: Share, peers: Peers | None = None) -> Node:
         own = _through_lanes(root, lanes, share, allowed, peers)
     else:
         own = root if share.world_size == 1 else _pushed_down(_maps_last(root), share, allowed)
-    return Fillers(inputs=(own, root)) if fills(share) else own
-
-
-def fills(share: Share) -> bool:
-    return share.remainder == "pad" and share.world_size > 1
+    return Fillers(inputs=(own, root)) if share.fills else own
 
 
 def _pushed_down(node: Node, share: Share, allowed: MayDrop) -> Node:
@@ -66,21 +66,6 @@ def _arguments(share: Share, allowed: MayDrop) -> dict[str, Any]:
     return share._asdict() | {"remainder": share.remainder or "drop", "may_drop": allowed}
 
 
-def _split_maps(node: Node) -> tuple[Node, list[Elementwise]]:
-    """What the one-to-one ops at the end of a stream stand on, and those ops."""
-    maps: list[Elementwise] = []
-    while isinstance(node, Elementwise) and not node.indexed:
-        maps.insert(0, node)
-        node = node.input
-    return node, maps
-
-
-def _under(maps: Sequence[Node], node: Node) -> Node:
-    for op in maps:
-        node = with_inputs(op, [node])
-    return node
-
-
 def _maps_last(node: Node) -> Node:
     """The same elements and positions, with one-to-one ops moved after those that only count."""
     if node.indexed or not (node.one_to_one or node.only_counts or isinstance(node, Batch)):
@@ -88,11 +73,11 @@ def _maps_last(node: Node) -> Node:
     node = with_inputs(node, map(_maps_last, node.inputs))
     if node.one_to_one:
         return node
-    base, maps = _split_maps(node.input)
+    maps, base = chain(node.input, Elementwise)
     if isinstance(node, Batch):
         bundles = Bundle(inputs=(base,), size=node.size, drop_remainder=node.drop_remainder)
         return Unbundle(inputs=(bundles,), maps=tuple(maps), batch=node, identity=node.identity)
-    return _under([node, *maps], base)
+    return stacked([node, *maps], base)
 
 
 def _through_lanes(
@@ -114,14 +99,14 @@ def _through_lanes(
     lanes = dataclasses.replace(lanes, own=own, end_rule=rule)
     node: Node
     if groups == size:
-        node = lanes.with_body(_under(maps, lanes.input))
+        node = lanes.with_body(stacked(maps, lanes.input))
     else:
         within = Share(rank // groups, size // groups, remainder)
-        node = _under(maps, RankShare(inputs=(lanes,), **_arguments(within, allowed)))
+        node = stacked(maps, RankShare(inputs=(lanes,), **_arguments(within, allowed)))
     node = LaneSteps(inputs=(node,), groups=groups, stop=stop, **_arguments(share, allowed))
     if agrees and peers is not None:
         node = AgreedSteps(
-            inputs=(node,), world_size=size, fills=fills(share), may_drop=allowed, peers=peers
+            inputs=(node,), world_size=size, fills=share.fills, may_drop=allowed, peers=peers
         )
     return node
 

@@ -173,7 +173,7 @@ class Driver:
         workers, budget = self._size.review(self._supervisor)
         self.pool.hold_bytes = 2 * budget
         self._queue_bytes = int(budget * _QUEUE_FRACTION)
-        self._scheduler.set_budget(budget - self._queue_bytes)
+        self._scheduler.budget = budget - self._queue_bytes
         self._supervisor.resize(max(1, workers))
         blocked = self._produce()
         failed = self._supervisor.dispatch()

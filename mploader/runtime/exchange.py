@@ -30,7 +30,7 @@ class Exchanges:
     """Runs the exchanges of a plan of `root`. Implements `Workers`."""
 
     def __init__(self, root: Node, scheduler: Scheduler, wake: Callable[[], None]) -> None:
-        self.scheduler, self._wake = scheduler, wake
+        self.scheduler, self.wake = scheduler, wake
         self.numbers = {node: number for number, node in enumerate(walk(root))}
         self._stages: dict[Exchange, Stage] = {}
         self.overloaded: set[Node] = set()
@@ -42,9 +42,6 @@ class Exchanges:
     @property
     def capacity(self) -> int:
         return TURNS_PER_WORKER * self.count
-
-    def wake(self) -> None:
-        self._wake()
 
     def stage(self, node: Exchange) -> Stage:
         if node not in self._stages:

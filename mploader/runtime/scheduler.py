@@ -29,7 +29,7 @@ class Turn(NamedTuple):
 class Scheduler:
     def __init__(self, budget: int, cores: float = 1, turn_cost: float = 0.0) -> None:
         self._cores, self._turn_cost = cores, turn_cost
-        self._budget = budget
+        self.budget = budget
         self.pool_size = 1
         """How many workers there should be. Those past it get no more turns."""
         self.workers: dict[int, Worker] = {}
@@ -68,9 +68,6 @@ class Scheduler:
         task.worker, task.streaming = None, False
         task.stage.unstarted += 1
 
-    def set_budget(self, budget: int) -> None:
-        self._budget = budget
-
     def has_held_back(self) -> bool:
         """Whether the budget has held work back since this was last asked."""
         held_back, self._held_back = self._held_back, False
@@ -78,7 +75,7 @@ class Scheduler:
 
     @property
     def chunk_bytes(self) -> int:
-        return max(1, min(CHUNK_BYTES, self._budget // (8 * max(1, self.pool_size))))
+        return max(1, min(CHUNK_BYTES, self.budget // (8 * max(1, self.pool_size))))
 
     @property
     def turn_seconds(self) -> float:
@@ -229,9 +226,7 @@ class Scheduler:
 
     def _has_room(self, stage: Stage, reserved: int, past_window: bool = False) -> bool:
         coming = stage.turns + reserved + 1
-        if stage.held_bytes + coming * stage.reply_bytes > self._budget // max(
-            1, len(self._active)
-        ):
+        if stage.held_bytes + coming * stage.reply_bytes > self.budget // max(1, len(self._active)):
             self._held_back = True
             return False
         turns = stage.unread + coming

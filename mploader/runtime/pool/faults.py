@@ -53,7 +53,7 @@ def judge_start(death: Died, index: int, tries: int) -> None:
         serialized, trace = death.error
         try:
             error = serialized.open()
-        except Exception:
+        except Exception:  # It does not unpickle here, so its traceback is reported in its stead.
             error = None
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
             raise WorkerCrashed(

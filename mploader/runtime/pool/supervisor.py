@@ -63,8 +63,7 @@ class Supervisor:
     def _dismiss(self, worker: Worker) -> None:
         """Ends a worker that has done nothing wrong."""
         if not worker.dismissed:
-            worker.dismiss()
-            self._changed = True
+            worker.dismissed = self._changed = True
             end = self._pool.kill if worker.turns or worker.pid is None else self._pool.retire
             end(worker.number)
 
@@ -125,7 +124,7 @@ class Supervisor:
     def _on_delay(self, worker: Worker, reason: str) -> None:
         if not any(other.lacks_room for other in self._workers.values()):
             log.warning("Not all %d workers can start: %s", self._scheduler.pool_size, reason)
-        worker.delay()
+        worker.lacks_room = worker.pid is None
         self._changed, self._delay = True, reason
 
     def _on_reply(self, worker: Worker, event: Replied) -> None:

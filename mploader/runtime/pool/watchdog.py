@@ -55,7 +55,7 @@ class Watchdog:
                     abandoned.append(worker)
             elif started and self._timeout is not None:
                 if stalled > self._timeout:
-                    worker.time_out()
+                    worker.timed_out = True
                     self._pool.trace(worker.number)
             elif worker.is_due_a_warning(now, STALL_WARNING_SECONDS):
                 self._pool.trace(worker.number)
@@ -65,7 +65,7 @@ class Watchdog:
         return Heartbeat(bytearray(self._pool.heartbeat(worker.number))).read()
 
     def on_trace(self, worker: Worker, stack: str) -> None:
-        worker.note_stack(stack)
+        worker.stack = stack
         if worker.timed_out:
             self._pool.kill(worker.number)
             return

@@ -28,15 +28,6 @@ class Worker:
     def start(self, pid: int) -> None:
         self.pid, self.lacks_room = pid, False
 
-    def delay(self) -> None:
-        self.lacks_room = self.pid is None
-
-    def dismiss(self) -> None:
-        self.dismissed = True
-
-    def time_out(self) -> None:
-        self.timed_out = True
-
     def give_turn(self, task: Task) -> None:
         self.tasks.add(task)
         self.turns.append(task)
@@ -56,9 +47,6 @@ class Worker:
 
     def note_reply(self, now: float) -> None:
         self.activity, self.replied_at = None, now
-
-    def note_stack(self, stack: str) -> None:
-        self.stack = stack
 
     def note_activity(self, activity: Activity | None, now: float, excused: bool) -> None:
         if excused or activity != self.activity:
