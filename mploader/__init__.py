@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mploader.loader import Loader
     from mploader.sources.formats.example.parse import parse_example
     from mploader.sources.formats.example.schema import Feature
-    from mploader.tools.sharing.client import connect
+    from mploader.tools.sharing.shared_loader import connect
 
 __version__ = "0.2.0"
 
@@ -58,7 +58,7 @@ _HOMES = {
     "Feature": "sources.formats.example.schema",
     "Loader": "loader",
     "Ragged": "data.elements.ragged",
-    "connect": "tools.sharing.client",
+    "connect": "tools.sharing.shared_loader",
     "merge_states": "checkpoint.lane_states",
     "parse_example": "sources.formats.example.parse",
     "sleep": "dataset.dataset",

@@ -17,10 +17,9 @@ from mploader import __version__, arguments
 from mploader.cli import demo as demo_pipeline
 from mploader.cli import show as shown
 from mploader.cli import target as targets
-from mploader.cli.drain import drain
-from mploader.cli.output import json_output, show
+from mploader.cli.output import json_output, progress_bar, show
 from mploader.cli.profile import profile as run_profile
-from mploader.cli.progress import progress_bar
+from mploader.cli.run import drain
 from mploader.cli.top import watch
 from mploader.dataset.dataset import COMPRESSIONS, ON_CHANGE
 from mploader.errors import Error, FunctionError
@@ -34,9 +33,9 @@ from mploader.store import save as store_writing
 from mploader.store.format.folder import Folder
 from mploader.terminal import printable
 from mploader.tools.profiling import tables
-from mploader.tools.profiling.page import page
-from mploader.tools.profiling.trace import trace as trace_events
-from mploader.tools.profiling.units import duration, rate
+from mploader.tools.profiling.export import page
+from mploader.tools.profiling.export import trace as trace_events
+from mploader.tools.profiling.tables import duration, rate
 from mploader.tools.sharing import control
 
 

@@ -14,10 +14,9 @@ from mploader.plan.repeated_work import repeated_work
 from mploader.runtime.counters import Span
 from mploader.runtime.engine import Engine
 from mploader.runtime.session import Session
-from mploader.tools.profiling import interval, verdict
-from mploader.tools.profiling.interval import Figures
-from mploader.tools.profiling.roles import roles
-from mploader.tools.profiling.stats import take_stats
+from mploader.tools.profiling import verdict
+from mploader.tools.profiling.advice import roles
+from mploader.tools.profiling.stats import Figures, between, take_stats
 from mploader_workers.system import seconds_queued
 
 _MOST_SPANS = 20_000
@@ -103,7 +102,7 @@ def _measure(
         took, cpu = time.perf_counter() - began, time.process_time() - cpu
         queued = sum(map(seconds_queued, pids)) - queued
         engine.counters.record_timeline(None)
-    return interval.between(earlier, take_stats(engine).to_dict(), took) | {
+    return between(earlier, take_stats(engine).to_dict(), took) | {
         "worker_count": count,
         "coordinator_cpu_fraction": cpu / took,
         "queued_fraction": max(0.0, queued) / took,

@@ -16,7 +16,7 @@ from mploader.graph.failure import preview
 from mploader.io.damage import require
 from mploader.sources.formats.images.pixels import decode_with_pillow
 from mploader.terminal import printable
-from mploader.tools.profiling.page import document
+from mploader.tools.profiling.export import document
 
 HEADERS = ("field", "type", "shape", "value")
 _VALUES_SHOWN, _MOST_IMAGES, _SIDE, _LEAST_SIDE = 6, 64, 192, 4

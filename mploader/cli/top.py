@@ -10,9 +10,9 @@ from rich.text import Text
 
 from mploader.errors import Error
 from mploader.terminal import printable
-from mploader.tools.profiling import interval, tables
-from mploader.tools.profiling.interval import Figures
-from mploader.tools.profiling.units import percent, rate
+from mploader.tools.profiling import tables
+from mploader.tools.profiling.stats import Figures, between
+from mploader.tools.profiling.tables import percent, rate
 from mploader.tools.sharing import control
 
 _INTERVAL_SECONDS = 1.0
@@ -41,9 +41,7 @@ def screens(pid: int | None) -> Iterator[RenderableType]:
         parts: list[RenderableType] = []
         for key, (now, stats) in (later or earlier).items():
             then, before = earlier.get(key, (now, stats))
-            parts += _loader(
-                key[0], interval.between(before, stats, now - then) if now > then else stats
-            )
+            parts += _loader(key[0], between(before, stats, now - then) if now > then else stats)
         yield Group(*parts[:-1])
         earlier = later
 

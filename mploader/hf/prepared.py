@@ -1,10 +1,11 @@
 """What `prepare` returns: batches that tell Accelerate where an epoch ends, and that resume."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
 from accelerate.state import GradientState
-from accelerate.utils import find_batch_size, send_to_device
+from accelerate.utils import find_batch_size, gather_object, recursively_apply, send_to_device
 
 from mploader import arguments
 from mploader.checkpoint.trainer_states import State, from_all_ranks
@@ -115,3 +116,43 @@ class PreparedLoader:
             )
         self.batches.load(state["ranks"])
         self._loaded, self.epoch, self._running = state, state["epoch"], None
+
+
+class GatherForMetrics:
+    """Stands in for an accelerator's method, which can only cut the end off equal batches."""
+
+    def __init__(self, accelerator: Any) -> None:
+        self._accelerator = accelerator
+        self._stock: Callable[..., Any] = accelerator.gather_for_metrics
+
+    @classmethod
+    def install(cls, accelerator: Any) -> None:
+        if not isinstance(accelerator.gather_for_metrics, cls):
+            accelerator.gather_for_metrics = cls(accelerator)
+
+    def __call__(self, input_data: Any, use_gather_object: bool = False) -> Any:
+        loader = self._accelerator.gradient_state.active_dataloader
+        if not is_uneven(loader) or self._accelerator.num_processes == 1:
+            return self._stock(input_data, use_gather_object=use_gather_object)
+        if use_gather_object or not _is_all_tensors(input_data):
+            return gather_object(
+                input_data[: loader.real_rows] if loader.real_rows is not None else input_data
+            )
+        return recursively_apply(
+            lambda tensor: self._gathered(tensor, loader.real_rows), input_data
+        )
+
+    def _gathered(self, tensor: Any, real_rows: int | None) -> Any:
+        own = torch.atleast_1d(tensor)[:real_rows]
+        counts = self._accelerator.gather(torch.tensor([len(own)], device=own.device)).tolist()
+        padded = torch.cat([own, own.new_zeros((max(*counts, 1) - len(own), *own.shape[1:]))])
+        parts = self._accelerator.gather(padded).split(len(padded))
+        return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+
+
+def _is_all_tensors(data: Any) -> bool:
+    try:
+        recursively_apply(lambda tensor: tensor, data, error_on_other_type=True)
+    except TypeError:
+        return False
+    return True

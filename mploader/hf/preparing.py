@@ -10,8 +10,7 @@ from torch.utils import data
 
 from mploader.distributed.group import find_group
 from mploader.hf.batches import PipelineBatches, SampledBatches
-from mploader.hf.metrics import GatherForMetrics
-from mploader.hf.prepared import PreparedLoader
+from mploader.hf.prepared import GatherForMetrics, PreparedLoader
 from mploader.hf.streams import Rounds, StreamBatches
 from mploader.loader import Loader, loader_of
 from mploader.plan.rank_sharding import Share

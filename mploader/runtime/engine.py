@@ -12,10 +12,9 @@ from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.node import Node
 from mploader.runtime.counters import Counters
-from mploader.runtime.delivery.consumer_counters import ConsumerCounters
 from mploader.runtime.delivery.feed import Feed
 from mploader.runtime.delivery.inline import InlineFeed
-from mploader.runtime.delivery.iterator import Delivery
+from mploader.runtime.delivery.iterator import ConsumerCounters, Delivery
 from mploader.runtime.driver import Driver
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.autoscaler import PoolSize

@@ -21,7 +21,7 @@ from mploader.runtime.engine import Engine
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.starting import Settings
 from mploader.tools.sharing import control
-from mploader.tools.sharing.server import Server
+from mploader.tools.sharing.shared_loader import Server
 
 
 class _Loader(Protocol):

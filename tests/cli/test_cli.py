@@ -232,7 +232,7 @@ JOB = """
     import sys
     from pathlib import Path
     from mploader import Dataset, Loader
-    from mploader.cli.digest import digest_of
+    from mploader.cli.run import digest_of
 
     dataset = Dataset.range(3000).shuffle().filter(lambda x: x % 3)
     dataset = dataset.random_map(lambda x, rng: rng.random()).batch(4)

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 from mploader import Dataset, Loader
-from mploader.cli.digest import Digest
+from mploader.cli.run import Digest
 
 
 def decode(x, rng):

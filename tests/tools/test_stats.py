@@ -8,7 +8,7 @@ import pytest
 
 from mploader import Dataset, Loader
 from mploader.runtime.pool.autoscaler import Autoscaler, Rates
-from mploader.tools.profiling.roles import Role
+from mploader.tools.profiling.advice import Role
 from mploader.tools.profiling.verdict import judge
 from support import eventually
 

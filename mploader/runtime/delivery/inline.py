@@ -15,9 +15,8 @@ from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
 from mploader.io.remote.access import Access
 from mploader.ops.slice import Take
-from mploader.runtime.delivery.consumer_counters import ConsumerCounters
 from mploader.runtime.delivery.feed import ReadyChunk, Reopen, ready_chunks
-from mploader.runtime.delivery.iterator import Delivery, Elements
+from mploader.runtime.delivery.iterator import ConsumerCounters, Delivery, Elements
 from mploader.runtime.delivery.output import Output
 from mploader.terminal import printable
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from mploader.runtime.counters import Counters
-from mploader.runtime.delivery.consumer_counters import ConsumerCounters
+from mploader.runtime.delivery.iterator import ConsumerCounters
 from mploader.runtime.pool.supervisor import Supervisor
 from mploader_workers import system
 

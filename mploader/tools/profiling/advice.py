@@ -1,15 +1,60 @@
 """Known ways to lose time, each with the call that cures it."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from mploader.tools.profiling.interval import Figures
-from mploader.tools.profiling.roles import Role
-from mploader.tools.profiling.units import duration, percent, size
+from mploader.graph.node import Node, walk
+from mploader.ops.filter import Filter
+from mploader.ops.map import Map
+from mploader.ops.shuffle.buffer import BufferShuffle
+from mploader.tools.profiling.stats import Figures
+from mploader.tools.profiling.tables import duration, percent, size
 
+_BATCHING = {
+    "batch",
+    "padded_batch",
+    "ragged_batch",
+    "rebatch",
+    "batch_by_size",
+    "bucket_by_sequence_length",
+    "bucket batches",
+    "DataLoader",
+}
 _CHEAP_CALL_SECONDS = 30e-6
 _WORTH_NAMING = 0.15
 _MUCH_PADDING = 0.1
 _SMALL_REQUEST_BYTES = 1 << 18
+
+
+class Role(NamedTuple):
+    """What the advice must know of an op."""
+
+    kind: str
+    gives: str
+    """"sample", "batch", or "element" in a pipeline that does not show which."""
+    takes: str
+    calls_by_row: bool
+    """Whether it has a form with `batched=True`."""
+    is_buffer: bool = False
+
+
+def roles(root: Node) -> list[Role]:
+    """In the order of `Stats.ops`."""
+    nodes = list(walk(root))
+    single = "sample" if any(node.kind in _BATCHING for node in nodes) else "element"
+    found: dict[Node, Role] = {}
+    for node in nodes:
+        takes = found[node.input].gives if node.inputs else single
+        gives = takes
+        if node.kind in _BATCHING and getattr(node, "batched", True):
+            gives = "batch"
+        elif node.kind == "unbatch":
+            gives = single
+        if node.kind == "DataLoader":
+            takes = gives
+        by_row = type(node) in (Map, Filter) and takes != "batch" and not node.traits.random
+        found[node] = Role(node.kind, gives, takes, by_row, isinstance(node, BufferShuffle))
+    return list(found.values())
 
 
 def advice(run: Figures, ops: list[Figures], roles: list[Role], bound: str) -> Iterator[str]:

@@ -3,10 +3,9 @@
 from statistics import median
 from typing import Any
 
-from mploader.tools.profiling.advice import advice
-from mploader.tools.profiling.interval import Figures
-from mploader.tools.profiling.roles import Role
-from mploader.tools.profiling.units import duration, percent, rate
+from mploader.tools.profiling.advice import Role, advice
+from mploader.tools.profiling.stats import Figures
+from mploader.tools.profiling.tables import duration, percent, rate
 
 CLOSE_TO_BEST = 0.9
 CONSUMER_BOUND_WAIT = 0.1

@@ -1,17 +1,44 @@
-"""A hash of a stream of elements: their structure, types and values, however they lie in memory."""
+"""`mploader run` and `demo`: reading a loader to its end, and the digest of what it gave."""
 
 import hashlib
+import time
 import types
 from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from mploader.cli.output import progress_bar
 from mploader.data.elements import sparse, tensors
 from mploader.data.elements.structure import layout_of
+from mploader.runtime.session import Session
+from mploader.tools.profiling.stats import take_stats
+
+
+def drain(session: Session, epochs: int = 1, limit: int | None = None) -> dict[str, Any]:
+    """The loader's statistics and its output's digest. `limit` applies to each epoch."""
+    digest, count = Digest(), 0
+    length = session.pipeline.root.cardinality
+    known = [bound for bound in (length, limit) if bound is not None and bound >= 0]
+    session.engine.last_epoch = session.epochs.next[0] + epochs - 1
+    began = time.perf_counter()
+    with closing(session), progress_bar(min(known) * epochs if known else None) as update:
+        for _ in range(epochs):
+            for element in islice(session, limit):
+                digest.add(element)
+                count += 1
+                update(count)
+        seconds = time.perf_counter() - began
+        totals = {"seconds": seconds, "elements": count, "elements_per_second": count / seconds}
+        session.engine.start_workers()
+        return take_stats(session.engine).to_dict() | totals | {"digest": digest.hexdigest()}
 
 
 class Digest:
+    """A hash of elements: their structure, types and values, however they lie in memory."""
+
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
         self._open: set[int] = set()

@@ -1,11 +1,10 @@
-"""A profile as one self-contained web page."""
+"""A profile as files: one self-contained web page, and a trace that Perfetto opens."""
 
 from html import escape
 
 from mploader.terminal import printable
-from mploader.tools.profiling.interval import Figures
-from mploader.tools.profiling.tables import work_rows
-from mploader.tools.profiling.units import duration, percent, rate
+from mploader.tools.profiling.stats import Figures
+from mploader.tools.profiling.tables import duration, percent, rate, work_rows
 
 _WIDTH, _LEFT = 860, 90
 _COLOURS = ["#2a6fb0", "#e08a1e", "#3a9a5c", "#9a5cb4", "#7a8691"]
@@ -120,3 +119,31 @@ def _timeline(run: Figures, colours: dict[str, str]) -> str:
         f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="Timeline">{"".join(parts)}</svg>'
         f"<p>Each bar is one turn of a worker, in the colour of its slowest op.{legend}</p>"
     )
+
+
+def trace(runs: list[Figures]) -> Figures:
+    """Each run is a process, with a track for the consumer and one for each worker."""
+    events: list[Figures] = []
+    origin = runs[0]["began"]
+    for pid, run in enumerate(runs, 1):
+        events.append(_name("process_name", f"workers={run['worker_count']}", pid=pid))
+        tracks = {0: "consumer"} | {w["index"] + 1: f"worker {w['index']}" for w in run["workers"]}
+        for track, name in tracks.items():
+            events.append(_name("thread_name", name, pid=pid, tid=pid * 10_000 + track))
+        for span in run["timeline"]:
+            events.append(
+                {
+                    "ph": "X",
+                    "name": span.label,
+                    "pid": pid,
+                    "tid": pid * 10_000 + span.worker + 1,
+                    "ts": round((span.began - origin) * 1e6, 1),
+                    "dur": round(span.seconds * 1e6, 1),
+                    "args": {"elements": span.elements},
+                }
+            )
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _name(what: str, name: str, **ids: int) -> Figures:
+    return {"ph": "M", "name": what, **ids, "args": {"name": name}}
