@@ -15,11 +15,11 @@ from mploader.runtime.counters import Totals, WorkerCounters
 from mploader.runtime.delivery.iterator import ConsumerCounters
 from mploader.runtime.engine import Engine
 
-_SLOWEST_SHOWN = 5
 Figures = dict[str, Any]
+"""As `Stats.to_dict` gives them."""
 
+_SLOWEST_SHOWN = 5
 _FRACTIONS = ("busy_fraction", "idle_fraction", "held_back_fraction", "cpu_fraction")
-_TRAFFIC = ("bytes", "requests", "retries", "cache_hits", "cache_bytes")
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class OpStats:
     seconds: float
     elements_in: int
     elements_out: int
-    tokens: int = 0
-    padding: int = 0
+    tokens: int
+    padding: int
     """For an op that packs or pads: the places that hold data, and those that do not."""
 
 
@@ -99,8 +99,8 @@ class Stats:
     consumer: ConsumerStats
     slowest: list[SlowElement]
     remote: Traffic
-    tokens_per_second: float = 0.0
-    padding_fraction: float = 0.0
+    tokens_per_second: float
+    padding_fraction: float
     """Of all the ops that pack or pad, with what they have made ahead of the consumer."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -226,7 +226,7 @@ def between(earlier: Figures, later: Figures, seconds: float) -> Figures:
             "workers": workers,
             "ops": ops,
             "consumer": consumer,
-            "remote": _minus(later.get("remote", {}), earlier.get("remote", {}), *_TRAFFIC),
+            "remote": _minus(later["remote"], earlier["remote"], *later["remote"]),
         }
     )
 
@@ -242,8 +242,7 @@ def token_rates(ops: list[Figures], seconds: float) -> Figures:
 
 
 def _minus(new: Figures, old: Figures, *keys: str) -> Figures:
-    # `top` may be shown a job of an earlier release, which lacks some.
-    return new | {key: max(0, new.get(key, 0) - old.get(key, 0)) for key in keys}
+    return new | {key: max(0, new[key] - old[key]) for key in keys}
 
 
 def _since(old: Figures | None, new: Figures) -> Figures:

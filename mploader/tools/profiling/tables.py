@@ -132,7 +132,7 @@ def summary(stats: Figures) -> Text:
         f"(median {duration(consumer['wait_p50_seconds'])}, "
         f"99th percentile {duration(consumer['wait_p99_seconds'])}).",
     ]
-    if stats.get("tokens_per_second"):
+    if stats["tokens_per_second"]:
         lines.append(
             f"Tokens: {rate(stats['tokens_per_second'])} a second. "
             f"Padding: {stats['padding_fraction']:.1%} of all places."
@@ -145,7 +145,7 @@ def summary(stats: Figures) -> Text:
 
 
 def traffic_lines(stats: Figures) -> list[str]:
-    remote = stats.get("remote", {})  # `top` may be shown a job of an earlier release.
+    remote = stats["remote"]
     if not any(remote.values()):
         return []
     return [
