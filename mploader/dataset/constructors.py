@@ -12,8 +12,7 @@ from typing_extensions import Self
 
 from mploader import arguments
 from mploader.data.elements.structure import leaves, map_leaves
-from mploader.dataset.checks import nodes_of
-from mploader.dataset.transformations import Transformations
+from mploader.dataset.transformations import Transformations, nodes_of
 from mploader.graph.node import Pipeline
 from mploader.io.globbing import find
 from mploader.io.remote.file_system import Options
@@ -318,9 +317,8 @@ class Constructors(Transformations):
         wanted = None if columns is None else _names("columns", columns)
         if fill_nulls is not None and not isinstance(fill_nulls, Mapping):
             raise TypeError(f"fill_nulls must map columns to values, not be {fill_nulls!r}")
-        hive = partitioning is not None and bool(
+        if hive := partitioning is not None:
             arguments.one_of("partitioning", partitioning, ["hive"])
-        )
         options = Wanted(wanted, filters, dict(fill_nulls or {}), bool(arrays))
         return cls(from_parquet(paths, storage_options, hive, options, name))
 
@@ -407,9 +405,8 @@ class Constructors(Transformations):
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
-        return cls(
-            from_npy(find(paths, storage_options, compression), _limit(max_record_bytes), name)
-        )
+        files = find(paths, storage_options, compression)
+        return cls(from_npy(files, _limit(max_record_bytes), name))
 
     @classmethod
     def from_tokens(

@@ -12,7 +12,7 @@ from mploader import arguments
 from mploader.dataset.constructors import Constructors
 from mploader.dataset.tfdata_advice import TfDataAdvice
 from mploader.dataset.transformations import Function
-from mploader.graph.node import INFINITE, MAX_LENGTH, Node, is_endless, walk
+from mploader.graph.node import Node, is_endless, walk
 from mploader.io.remote.file_system import Options
 from mploader.plan.explain import explain, outline_html
 from mploader.plan.lane_sharding import check_after_lanes
@@ -80,14 +80,9 @@ class Dataset(Constructors, TfDataAdvice):
         if compression is not None:
             compression = arguments.one_of("compression", compression, COMPRESSIONS)
         settings = Settings(backend=arguments.one_of("backend", backend, ["local", "ray"]))
-        save(
-            self._node,
-            Folder.at(path, storage_options),
-            chosen_workers(workers),
-            settings,
-            compression,
-            arguments.one_of("on_change", on_change, ON_CHANGE),
-        )
+        arguments.one_of("on_change", on_change, ON_CHANGE)
+        folder = Folder.at(path, storage_options)
+        save(self._node, folder, chosen_workers(workers), settings, compression, on_change)
 
     def explain(self) -> str:
         """Which ops a `Loader` runs in workers, where it cuts splits, and what it replicates.
@@ -171,14 +166,7 @@ class Dataset(Constructors, TfDataAdvice):
 
     def __getitem__(self, index: int) -> Any:
         """One element of an indexed dataset. A negative index counts from the end."""
-        node = with_record_indexes(self._node)
-        if not node.indexed:
-            raise TypeError("this dataset is a stream, and has no indices; use skip and take")
-        count = MAX_LENGTH if node.cardinality == INFINITE else node.cardinality
-        index = arguments.integer("a dataset's index", index)
-        if not (0 if node.cardinality == INFINITE else -count) <= index < count:
-            raise IndexError(f"index {index} is out of range")
-        return inline.element_at(node, index % count)
+        return inline.element_at(with_record_indexes(self._node), index)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
         return self

@@ -13,8 +13,7 @@ from mploader import arguments
 from mploader.data.columns.padding import padding_of
 from mploader.data.columns.ragged_stack import Form
 from mploader.data.elements.copying import own
-from mploader.dataset.checks import nodes_of
-from mploader.graph.node import INFINITE, MAX_LENGTH, UNKNOWN, Pipeline
+from mploader.graph.node import INFINITE, Node, Pipeline
 from mploader.io.remote.file_system import Options
 from mploader.ops.batch import Batch, ListBatch, PaddedBatch, RaggedBatch
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
@@ -24,10 +23,10 @@ from mploader.ops.flat_map import FlatMap
 from mploader.ops.ignore_errors import IgnoreErrors, ReplaceErrors
 from mploader.ops.interleave import Interleave, InterleaveCalls
 from mploader.ops.map import Map, RandomMap
-from mploader.ops.rebatch import CyclingBatch
+from mploader.ops.rebatch import CyclingBatch, rebatched
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
-from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups
+from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups, bucket_paddings
 from mploader.ops.sequences.by_key import AssignKey, KeyGroups, reduce_group
 from mploader.ops.sequences.by_size import BatchBySize, Measure
 from mploader.ops.sequences.overflow import OVERFLOWS
@@ -35,28 +34,22 @@ from mploader.ops.sequences.pack import MODES, pack
 from mploader.ops.sequences.separators import Separator
 from mploader.ops.sequences.windowed import LONGEST_WINDOW
 from mploader.ops.shuffle.blocks import shuffle_blocks
-from mploader.ops.shuffle.buffer import BufferShuffle
+from mploader.ops.shuffle.buffer import BufferShuffle, slot_count
 from mploader.ops.shuffle.full import Shuffle
 from mploader.ops.sleep import Sleep
 from mploader.ops.slice import Shard, Skip, Take, check_skip
 from mploader.ops.split import split
 from mploader.ops.take_while import TakeWhile
-from mploader.ops.threaded import (
-    ASYNC_AT_ONCE,
-    MOST_THREADS,
-    ThreadedMap,
-    ThreadedRandomMap,
-)
+from mploader.ops.threaded import ThreadedMap, ThreadedRandomMap, calls_at_once
 from mploader.ops.unbatch import Unbatch
 from mploader.ops.unique import Unique, UniqueKeys
 from mploader.ops.weighted_sample import WeightedSample
 from mploader.ops.window import Window, as_datasets
-from mploader.ops.zip import Zip
+from mploader.ops.zip import enumerated
 from mploader.order.constants import DEFAULT_CYCLE_LENGTH
 from mploader.plan.lane_sharding import generator_warning, in_lanes
 from mploader.plan.nodes.lanes import MOST_LANES
 from mploader.plan.record_indexing import with_record_indexes
-from mploader.sources.memory.range import Range
 from mploader.store.disk_cache import FileCache
 from mploader.store.format.folder import Folder
 from mploader.store.memory_cache import Cache
@@ -110,25 +103,23 @@ class Transformations(Pipeline):
             name: Shown in errors and profiles.
         """
         fn = arguments.function("fn", fn, may_be_async=True)
-        if count := _threads(fn, threads):
-            if seed_globals:
-                raise ValueError(
-                    "calls that run at once share the global generators, so seed_globals cannot be "
-                    "used with threads or async def; use random_map"
-                )
-            if self._form(batched, dense):
-                raise ValueError(
-                    "batched=True makes one call at a time, so it takes no threads or async def"
-                )
-            return self._then(
-                ThreadedMap, name, fn=fn, threads=count, ignore_draws=bool(ignore_draws)
+        count, form = calls_at_once(fn, threads), self._form(batched, dense)
+        if count and seed_globals:
+            raise ValueError(
+                "calls that run at once share the global generators, so seed_globals cannot be "
+                "used with threads or async def; use random_map"
             )
-        if form := self._form(batched, dense):
-            if seed_globals:
-                raise ValueError(
-                    "seed_globals seeds one element at a time, so it cannot be batched"
-                )
-            return self._then(BatchedMap, name, fn=fn, form=form, ignore_draws=bool(ignore_draws))
+        if count and form:
+            raise ValueError(
+                "batched=True makes one call at a time, so it takes no threads or async def"
+            )
+        if form and seed_globals:
+            raise ValueError("seed_globals seeds one element at a time, so it cannot be batched")
+        ignore_draws = bool(ignore_draws)
+        if count:
+            return self._then(ThreadedMap, name, fn=fn, threads=count, ignore_draws=ignore_draws)
+        if form:
+            return self._then(BatchedMap, name, fn=fn, form=form, ignore_draws=ignore_draws)
         return self._then(Map, name, fn=fn, seed_globals=bool(seed_globals))
 
     def random_map(
@@ -157,7 +148,7 @@ class Transformations(Pipeline):
                 unless this says that it does not affect the results.
         """
         fn, seed = arguments.function("fn", fn, may_be_async=True), arguments.seed(seed)
-        if count := _threads(fn, threads):
+        if count := calls_at_once(fn, threads):
             return self._then(
                 ThreadedRandomMap,
                 name,
@@ -192,10 +183,8 @@ class Transformations(Pipeline):
             start: The first number.
             name: Shown in errors and profiles.
         """
-        numbers = Range(start=arguments.integer("start", start), count=INFINITE, name="numbers")
-        return type(self)(
-            Zip(inputs=(numbers, self._node), structure=(0, 1), lead=1, name=name or "enumerate")
-        )
+        start = arguments.integer("start", start)
+        return type(self)(enumerated(self._node, start, name or "enumerate"))
 
     def flat_map(self, map_func: Function, name: str | None = None) -> Self:
         """The elements of what `map_func` returns for each element, one result after another.
@@ -307,12 +296,9 @@ class Transformations(Pipeline):
         if replace and limit is not None:
             raise ValueError("replace=True takes no limit: no rank would see all of the failures")
         if replace:
+            inputs = (with_record_indexes(self._node),)
             return type(self)(
-                ReplaceErrors(
-                    inputs=(with_record_indexes(self._node),),
-                    whole_batches=bool(whole_batches),
-                    name=name,
-                )
+                ReplaceErrors(inputs=inputs, whole_batches=bool(whole_batches), name=name)
             )
         most = None if limit is None else arguments.integer("limit", limit, least=0)
         return self._then(IgnoreErrors, name, limit=most, whole_batches=bool(whole_batches))
@@ -390,9 +376,8 @@ class Transformations(Pipeline):
             name: Shown in errors and profiles.
         """
         step = arguments.integer("num_shards", num_shards, least=1)
-        return self._then(
-            Shard, name, start=arguments.integer("index", index, 0, step - 1), step=step
-        )
+        start = arguments.integer("index", index, least=0, most=step - 1)
+        return self._then(Shard, name, start=start, step=step)
 
     def split(self, sizes: Sequence[float], seed: int = 0) -> tuple[Self, ...]:
         """Disjoint random parts of an indexed dataset, which must not be shuffled, mixed or repeated.
@@ -431,11 +416,8 @@ class Transformations(Pipeline):
             name: Shown in errors and profiles.
         """
         order: Any = {"seed": arguments.seed(seed), "reshuffle": bool(reshuffle_each_iteration)}
-        # tf.data spells a buffer of the whole dataset as its cardinality, even an unknown one.
         if buffer_size is not None:
-            size = MAX_LENGTH // 8 if buffer_size == UNKNOWN else buffer_size
-            size = min(arguments.integer("buffer_size", size, least=1), MAX_LENGTH // 8)
-            return self._then(BufferShuffle, name, size=size, **order)
+            return self._then(BufferShuffle, name, size=slot_count(buffer_size), **order)
         return type(self)(Shuffle(inputs=(with_record_indexes(self._node),), name=name, **order))
 
     def shuffle_blocks(
@@ -559,13 +541,9 @@ class Transformations(Pipeline):
                 fixes its shape is stacked anyway.
             name: Shown in errors and profiles.
         """
-        size, form = (
-            arguments.integer("batch_size", batch_size, least=1),
-            form_for(self._node, dense),
-        )
-        return self._then(
-            RaggedBatch, name, size=size, drop_remainder=bool(drop_remainder), form=form
-        )
+        size = arguments.integer("batch_size", batch_size, least=1)
+        form, drop = form_for(self._node, dense), bool(drop_remainder)
+        return self._then(RaggedBatch, name, size=size, drop_remainder=drop, form=form)
 
     def padded_batch(
         self,
@@ -648,18 +626,12 @@ class Transformations(Pipeline):
             bounded or padded_shapes is not None or padding_values is not None
         ):
             raise ValueError("with collate nothing is padded, so leave out the padding arguments")
-        widths = [
-            arguments.integer("a boundary to pad to", boundary) - 1 if bounded else None
-            for boundary in boundaries
-        ] + [None]
-        paddings = [
-            None if no_padding else padding_of(padded_shapes, padding_values, broadcast, w)
-            for w in widths
-        ]
+        padded = bucket_paddings(boundaries, bounded, padded_shapes, padding_values, broadcast)
+        paddings = (None,) * len(sizes) if no_padding else padded
         fn = arguments.function("element_length_func", element_length_func)
         pairs = self._then(AssignBucket, name, fn=fn, boundaries=boundaries, bounded=bounded)
         op, drop = Bucket if collate is None else BucketGroups, bool(drop_remainder)
-        batches = pairs._then(op, None, sizes=sizes, paddings=tuple(paddings), drop_remainder=drop)
+        batches = pairs._then(op, None, sizes=sizes, paddings=paddings, drop_remainder=drop)
         return batches._collated(collate, None)
 
     def batch_by_size(
@@ -768,11 +740,7 @@ class Transformations(Pipeline):
         rows = self._then(Unbatch, None)
         if not isinstance(batch_size, Iterable):
             size, drop = arguments.integer("batch_size", batch_size, least=1), bool(drop_remainder)
-            if isinstance(before := self._node, RaggedBatch):
-                return rows._then(
-                    RaggedBatch, name or "rebatch", size=size, drop_remainder=drop, form=before.form
-                )
-            return rows.batch(size, drop, name=name or "rebatch")
+            return type(self)(rebatched(self._node, rows._node, size, drop, name or "rebatch"))
         if not (sizes := tuple(arguments.integer("a batch size", n, least=1) for n in batch_size)):
             raise ValueError("rebatch needs at least one batch size")
         return rows._then(CyclingBatch, name, sizes=sizes, drop_remainder=bool(drop_remainder))
@@ -949,7 +917,15 @@ class Transformations(Pipeline):
         return self._then(Map, name or "collate", fn=fn, seed_globals=False)
 
 
-def _threads(fn: Function, threads: int | None) -> int | None:
-    if threads is None:
-        return ASYNC_AT_ONCE if arguments.is_async(fn) else None
-    return arguments.integer("threads", threads, least=1, most=MOST_THREADS)
+def nodes_of(what: str, datasets: Any) -> tuple[Node, ...]:
+    """Checks an argument that is a list of datasets."""
+    if isinstance(datasets, Pipeline):
+        raise TypeError(f"{what} needs a list of datasets, not one Dataset")
+    datasets = list(datasets)
+    if not datasets:
+        raise ValueError(f"{what} needs at least one dataset")
+    for dataset in datasets:
+        if not isinstance(dataset, Pipeline):
+            hint = "; group datasets in a tuple or a dict" if what == "zip" else ""
+            raise TypeError(f"{what}: expected a Dataset, not {type(dataset).__name__}{hint}")
+    return tuple(dataset._node for dataset in datasets)

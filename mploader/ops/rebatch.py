@@ -1,12 +1,12 @@
-"""`rebatch` with several sizes."""
+"""`rebatch`."""
 
 from typing import Any
 
 from mploader.data.columns.stack import stack
 from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
-from mploader.graph.node import SpecOf, Stream
-from mploader.ops.batch import batch_of, padded_spec
+from mploader.graph.node import Node, SpecOf, Stream
+from mploader.ops.batch import Batch, RaggedBatch, batch_of, padded_spec
 
 
 class CyclingBatch(Stream):
@@ -42,3 +42,11 @@ class CyclingBatch(Stream):
                 )
                 failed, turn = type(batch) is Failure, following
                 yield Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed)
+
+
+def rebatched(batches: Node, rows: Node, size: int, drop_remainder: bool, name: str) -> Node:
+    """For a single size. `rows` are the `batches` taken apart, and stay ragged if those were."""
+    common: dict[str, Any] = {"size": size, "drop_remainder": drop_remainder, "name": name}
+    if isinstance(batches, RaggedBatch):
+        return RaggedBatch(inputs=(rows,), form=batches.form, **common)
+    return Batch(inputs=(rows,), **common)

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from time import perf_counter
 from typing import Any
 
+from mploader import arguments
 from mploader.arguments import is_async
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own
@@ -24,7 +25,7 @@ from mploader.io.remote.access import current
 from mploader.ops.map import Map, RandomMap
 from mploader.order import seeding
 
-MOST_THREADS, ASYNC_AT_ONCE = 1 << 14, 64
+_MOST_THREADS, _ASYNC_AT_ONCE = 1 << 14, 64
 _SUSPECT_SECONDS = 0.2
 """A call that has taken this long is waited for, so that a timeout sees it stand still."""
 _LEAST_STEP = 8
@@ -212,3 +213,10 @@ class ThreadedRandomMap(Threaded, RandomMap):
             (*given, rng)
             for given, rng in zip(super().arguments(chunk, rows, context), generators, strict=True)
         ]
+
+
+def calls_at_once(fn: Any, threads: int | None) -> int | None:
+    """From the user's `threads`. None is for a function that needs no op of this file."""
+    if threads is None:
+        return _ASYNC_AT_ONCE if arguments.is_async(fn) else None
+    return arguments.integer("threads", threads, least=1, most=_MOST_THREADS)

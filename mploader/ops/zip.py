@@ -21,6 +21,7 @@ from mploader.graph.node import (
     with_inputs,
 )
 from mploader.sources.memory.from_tensors import FromTensors
+from mploader.sources.memory.range import Range
 from mploader.terminal import printable
 
 
@@ -106,3 +107,8 @@ def _nest(structure: Any, columns: Iterator[Column], count: int) -> Column:
         return next(columns)
     fields = [_nest(child, columns, count) for child in layout.children(structure)]
     return Record(layout, fields, count)
+
+
+def enumerated(node: Node, start: int, name: str) -> Zip:
+    numbers = Range(start=start, count=INFINITE, name="numbers")
+    return Zip(inputs=(numbers, node), structure=(0, 1), lead=1, name=name)

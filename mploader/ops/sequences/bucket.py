@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
+from mploader import arguments
 from mploader.checkpoint.position_shapes import COUNT
-from mploader.data.columns.padding import Padding
+from mploader.data.columns.padding import Padding, padding_of
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError
 from mploader.graph import Context, Position
@@ -78,3 +79,14 @@ class BucketGroups(Bucket):
 
     def combine(self, context: Context, label: int, column: Column) -> Any:
         return as_list(column)
+
+
+def bucket_paddings(
+    boundaries: tuple[float, ...], bounded: bool, shapes: Any, values: Any, broadcast: bool
+) -> tuple[Padding, ...]:
+    """One for each bucket. If `bounded`, each but the last pads to the longest that it can hold."""
+    widths = [
+        arguments.integer("a boundary to pad to", boundary) - 1 if bounded else None
+        for boundary in boundaries
+    ]
+    return tuple(padding_of(shapes, values, broadcast, width) for width in [*widths, None])

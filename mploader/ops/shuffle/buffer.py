@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader import arguments
 from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.types import Array, Indices, Rows
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY
-from mploader.graph.node import MAX_LENGTH, Stream
+from mploader.graph.node import MAX_LENGTH, UNKNOWN, Stream
 from mploader.graph.positions import LazyPosition
 from mploader.ops.shuffle.buffer_slots import Slots, grown, new_slots
 from mploader.ops.shuffle.full import Reordering
@@ -173,3 +174,9 @@ class _Buffer:
             step = max(1, min(4 * step, _DRAINED_AT_ONCE, step * chunk_bytes // chunk.nbytes))
             yield chunk
         self._elements = None  # It refers back to us, and should not wait for the collector.
+
+
+def slot_count(buffer_size: int) -> int:
+    """tf.data spells a buffer of the whole dataset as its cardinality, even an unknown one."""
+    size = MAX_LENGTH if buffer_size == UNKNOWN else buffer_size
+    return min(arguments.integer("buffer_size", size, least=1), MAX_LENGTH // 8)

@@ -6,12 +6,13 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
+from mploader import arguments
 from mploader.data.columns.copying import own_objects
 from mploader.data.elements.spec import spec_of
 from mploader.graph import Context, Position
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
-from mploader.graph.node import Node
+from mploader.graph.node import INFINITE, Node, limit_of
 from mploader.graph.numbering import number_ops
 from mploader.io.remote.access import Access
 from mploader.ops.slice import Take
@@ -78,7 +79,12 @@ def iterate(node: Node) -> Iterator[Any]:
 
 
 def element_at(node: Node, index: int) -> Any:
-    return next(iterate(Take(inputs=(node,), start=index, stop=index + 1)))
+    if not node.indexed:
+        raise TypeError("this dataset is a stream, and has no indices; use skip and take")
+    count, index = limit_of(node.cardinality), arguments.integer("a dataset's index", index)
+    if not (0 if node.cardinality == INFINITE else -count) <= index < count:
+        raise IndexError(f"index {index} is out of range")
+    return next(iterate(Take(inputs=(node,), start=index % count, stop=index % count + 1)))
 
 
 def element_spec(node: Node) -> Any:
