@@ -152,7 +152,7 @@ class Loader:
     @property
     def padding(self) -> bool:
         """Whether the latest element is one that `remainder="pad"` has repeated."""
-        return self._session.epochs.padding
+        return self._session.epochs.is_filler
 
     def state_dict(self, *, gather: bool = False) -> dict[str, Any]:
         """The position after the last element delivered, as plain JSON data.

@@ -1,4 +1,4 @@
-"""The saved form of a state: plain JSON data, with its format and a checksum."""
+"""A state as it is saved: plain JSON data, with its format and a checksum."""
 
 import hashlib
 import json

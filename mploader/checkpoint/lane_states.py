@@ -115,8 +115,8 @@ class LaneCheckpoints(Checkpoints):
                 if not fits(old, [COUNT, self._lanes.input]):
                     raise CheckpointError(f"the state is damaged: lane {lane} has a wrong position")
                 before[lane] = LaneMark(*old)
-        places = {Lane(lane, self._lanes.count): mark.position for lane, mark in marks.items()}
-        self._check_unreached(differences, epoch, self._lanes.input, places)
+        at = {Lane(lane, self._lanes.count): mark.position for lane, mark in marks.items()}
+        self._check_unreached(differences, epoch, self._lanes.input, at)
         taken = max(entry.taken for entry in entries.values())
         earlier = [LanesPosition(marks | before, 0, taken)] if before else []
         return epoch, self._wrap(LanesPosition(marks, taken, taken), earlier)

@@ -32,12 +32,12 @@ def draws_made(mix: Mix, root: Node, position: Position, context: Context, enoug
         count = _Descent(counter.identity, context).count(root, position)
     except _Replays:
         count = _probed(counter.identity, root, position, context, Limits())
-        if _in_turn(mix, count, context) > enough:
+        if _over_all_lanes(mix, count, context) > enough:
             count = _probed(counter.identity, root, position, context, Limits(one_at_a_time=True))
-    return _in_turn(mix, count, context)
+    return _over_all_lanes(mix, count, context)
 
 
-def _in_turn(mix: Mix, count: int, context: Context) -> int:
+def _over_all_lanes(mix: Mix, count: int, context: Context) -> int:
     lane = context.lane
     return (
         (count - 1) * lane.total + lane.number + 1

@@ -78,7 +78,7 @@ class StateCodec:
 
 def _layouts(value: Any) -> list[Layout]:
     layout = layout_of(value)
-    # States refer to layouts by their place in this list, which counts no mapping but a dict.
+    # States refer to layouts by their index in this list, which counts no mapping but a dict.
     if layout is None or (isinstance(value, Mapping) and not isinstance(value, dict)):
         return []
     return [layout, *(inner for child in layout.children(value) for inner in _layouts(child))]

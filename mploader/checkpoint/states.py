@@ -32,7 +32,7 @@ _FIELDS_WITH_LANES = ("fingerprint", "outline", "seed", "lanes", "position")
 
 
 LANE_KEY = "lane "
-"""A state with lanes has a key of this form for each, and no `epoch`. See `checkpoint/lane_states.py`."""
+"""A state with lanes has a key with this prefix for each, and no `epoch`. See `checkpoint/lane_states.py`."""
 
 
 class Checked(NamedTuple):
@@ -137,14 +137,14 @@ class Checkpoints:
         differences: list[tuple[Mix, int]],
         epoch: int,
         body: Node,
-        places: Mapping[Lane, Position],
+        positions: Mapping[Lane, Position],
     ) -> None:
         """`body` is what each of the lanes runs."""
         for mix, first in differences:
             context = Context.of_epoch(int(self._seed), epoch, number_ops(self._root), Execution())
             made = max(
                 draws_made(mix, body, position, context.in_lane(lane), first)
-                for lane, position in places.items()
+                for lane, position in positions.items()
             )
             if made > first:
                 raise _reached(mix, first, str(made), f"draw {made} or later")

@@ -68,7 +68,7 @@ class PipelineBatches:
 
 
 class SampledBatches:
-    """`shard` is Accelerate's own loader, whose samplers the drop-in shares."""
+    """`shard` is Accelerate's own loader, whose samplers the drop-in uses too."""
 
     def __init__(self, loader: DataLoader[Any], shard: Any) -> None:
         self.loader, self._shard = loader, shard

@@ -42,7 +42,7 @@ class PreparedLoader:
         self.end_of_dataloader, self.remainder = False, -1
         self.real_rows: int | None = None
         self.rows_given = 0
-        """Without padding."""
+        """Without fillers."""
         self.counts_own_epochs = False
         """Whether `set_epoch` is ignored."""
         self.batches, self._remainder = batches, remainder
@@ -119,7 +119,7 @@ class PreparedLoader:
 
 
 class GatherForMetrics:
-    """Stands in for an accelerator's method, which can only cut the end off equal batches."""
+    """For batches of any size, some of them fillers. Accelerate's only cuts the end off equal ones."""
 
     def __init__(self, accelerator: Any) -> None:
         self._accelerator = accelerator
@@ -145,8 +145,8 @@ class GatherForMetrics:
     def _gathered(self, tensor: Any, real_rows: int | None) -> Any:
         own = torch.atleast_1d(tensor)[:real_rows]
         counts = self._accelerator.gather(torch.tensor([len(own)], device=own.device)).tolist()
-        padded = torch.cat([own, own.new_zeros((max(*counts, 1) - len(own), *own.shape[1:]))])
-        parts = self._accelerator.gather(padded).split(len(padded))
+        filled = torch.cat([own, own.new_zeros((max(*counts, 1) - len(own), *own.shape[1:]))])
+        parts = self._accelerator.gather(filled).split(len(filled))
         return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
 

@@ -1,4 +1,4 @@
-"""`prepare`: sharing a loader out between an accelerator's ranks."""
+"""`prepare`: dividing a loader between an accelerator's ranks."""
 
 from contextlib import suppress
 from typing import Any

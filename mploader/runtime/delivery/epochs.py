@@ -71,8 +71,8 @@ class Epochs:
         return None if moved_on and not self._has_read_on() else running.delivery
 
     @property
-    def padding(self) -> bool:
-        return self._running is not None and self._running.delivery.padding
+    def is_filler(self) -> bool:
+        return self._running is not None and self._running.delivery.is_filler
 
     def start(self, deliver: Callable[[int, Position], Delivery]) -> Delivery:
         epoch, position = self.next

@@ -20,7 +20,7 @@ class ReadyChunk(NamedTuple):
     nbytes: int = 0
     failure: Failure | None = None
     notices: Sequence[Notice] = ()
-    is_padding: bool = False
+    is_filler: bool = False
 
 
 class Reopen(Exception):
@@ -58,8 +58,8 @@ def ready_chunks(chunk: Chunk, context: Context, output: Output | None) -> Itera
     for stop, failure in [*chunk.failures().items(), (len(chunk), None)]:
         if start < stop:
             part = chunk.slice(start, stop)
-            rows, is_padding = deque(part.column.rows()), bool(part.origins[0] == PADDING)
-            yield ReadyChunk(rows, part.positions, row_bytes * len(part), is_padding=is_padding)
+            rows, is_filler = deque(part.column.rows()), bool(part.origins[0] == PADDING)
+            yield ReadyChunk(rows, part.positions, row_bytes * len(part), is_filler=is_filler)
         if failure is not None:
             yield ReadyChunk(deque(), chunk.slice(stop, stop + 1).positions, failure=failure)
         start = stop + 1

@@ -40,8 +40,8 @@ class Delivery:
         self.rows: deque[Any] = deque()
         self.finished = False
         """Whether the consumer has seen the end."""
-        self.padding = False
-        """Whether the latest element was padding."""
+        self.is_filler = False
+        """Whether the latest element is one that `remainder="pad"` has repeated."""
         self._open = open_feed
         self._counters = counters
         self._feed = open_feed(position)
@@ -136,7 +136,7 @@ class Delivery:
             self._position = _Progress(ready.positions, before, rows)
             self._counters.offered(rows, ready.nbytes)
             self._offered += len(rows)
-            self.rows, self.padding = rows, ready.is_padding
+            self.rows, self.is_filler = rows, ready.is_filler
 
     def _tell(self, notice: Notice) -> None:
         if notice.topic is None:

@@ -50,11 +50,13 @@ def _rebuilt(value: Any, layout: Layout, children: list[Any]) -> Any:
 
 
 def map_values(
-    fn: Callable[[Any], Any], element: Any, spared: Callable[[Any], Container[Any]] = lambda _: ()
+    fn: Callable[[Any], Any],
+    element: Any,
+    left_alone: Callable[[Any], Container[Any]] = lambda _: (),
 ) -> Any:
     """`map_leaves`, which also looks inside lists and all mappings, and takes any depth.
 
-    `spared` gives the keys of a container whose values are to stay as they are.
+    `left_alone` gives the keys of a container whose values are to stay as they are.
     """
     results: list[Any] = []
     # Each entry is a value to visit, to keep (False), or to build again from the latest results.
@@ -72,7 +74,10 @@ def map_values(
             raise ElementError("the element holds itself, so it cannot be converted")
         else:
             entered.add(id(value))
-            children, kept = value if layout.kind is list else layout.children(value), spared(value)
+            children, kept = (
+                value if layout.kind is list else layout.children(value),
+                left_alone(value),
+            )
             visits = [
                 (child, key not in kept) for key, child in zip(layout.keys, children, strict=True)
             ]

@@ -34,7 +34,7 @@ class Role(NamedTuple):
     """"sample", "batch", or "element" in a pipeline that does not show which."""
     takes: str
     calls_by_row: bool
-    """Whether it has a form with `batched=True`."""
+    """Whether `batched=True` could give its function many rows at a time."""
     is_buffer: bool = False
 
 
@@ -81,8 +81,8 @@ def advice(run: Figures, ops: list[Figures], roles: list[Role], bound: str) -> I
                 f"{op['name']} draws its rows one by one. After a file source, shuffle_blocks() "
                 "mixes whole runs of them, in the workers."
             )
-        if (share := op["padding"] / max(1, op["padding"] + op["tokens"])) > _MUCH_PADDING:
-            yield f"{percent(share)} of what {op['name']} gives is padding. {_less_padding(role)}"
+        if (fraction := op["padding"] / max(1, op["padding"] + op["tokens"])) > _MUCH_PADDING:
+            yield f"{percent(fraction)} of what {op['name']} gives is padding. {_less_padding(role)}"
 
 
 def _of_remote_reads(run: Figures) -> str:

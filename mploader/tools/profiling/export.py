@@ -34,7 +34,7 @@ def page(title: str, profile: Figures) -> str:
     shown = shown if shown["workers"] else max(runs, key=lambda run: run["worker_count"])
     ranked = sorted(profile["ops"], key=lambda op: -op["seconds"])
     names = list(dict.fromkeys(op["name"] for op in ranked))
-    colours = {name: _COLOURS[min(place, len(_COLOURS) - 1)] for place, name in enumerate(names)}
+    colours = {name: _COLOURS[min(index, len(_COLOURS) - 1)] for index, name in enumerate(names)}
     verdict = "".join(f"<p>{_text(line)}</p>" for line in profile["verdict"])
     body = f"""<div class="verdict">{verdict}</div>
 <h2>Elements a second, by number of workers</h2>{_curve(runs, profile["recommended_workers"])}

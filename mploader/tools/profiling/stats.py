@@ -55,7 +55,7 @@ class OpStats:
     elements_out: int
     tokens: int
     padding: int
-    """For an op that packs or pads: the places that hold data, and those that do not."""
+    """For an op that packs or pads: the values that are data, and those that are not."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class SlowElement:
     element: int
     seconds: float
     source: str
-    """`element` in words: its index, or its file and place."""
+    """`element` in words: its index, or its file and record."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def _consumer(record: ConsumerCounters, seconds: float) -> ConsumerStats:
     # One wait brings several elements, and the rest of those were at hand at once.
     instant = int(waits[:, 1].sum()) - len(waits)
     ordered = np.sort(waits[:, 0])
-    ranks = [int(share * (instant + len(waits) - 1)) - instant for share in (0.5, 0.9, 0.99, 1.0)]
+    ranks = [int(part * (instant + len(waits) - 1)) - instant for part in (0.5, 0.9, 0.99, 1.0)]
     percentiles = [float(ordered[rank]) if rank >= 0 and len(waits) else 0.0 for rank in ranks]
     first = record.first_wait or 0.0
     fraction = record.wait_seconds / (seconds - first) if seconds > first else 0.0

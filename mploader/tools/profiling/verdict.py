@@ -163,7 +163,7 @@ def _bound(
 
 
 def _on_cpu_and_queued(run: Figures) -> tuple[float, float]:
-    """The shares of its working time that a run had a core, and waited for one."""
+    """The fractions of its working time that a run had a core, and waited for one."""
     working = sum(worker["busy_fraction"] for worker in run["workers"])
     computing = _cores_used(run) if run["workers"] else run["coordinator_cpu_fraction"]
     working = max(working or run["consumer"]["wait_fraction"], 1e-9)
@@ -171,7 +171,7 @@ def _on_cpu_and_queued(run: Figures) -> tuple[float, float]:
 
 
 def _held_by_others(runs: list[Figures], cores: float) -> float:
-    """The share of its time that the work waits for cores which are not ours, or 0 if that is little."""
+    """The fraction of its time that the work waits for others' cores, or 0 if that is little."""
     # Our own processes queue behind one another only if there are more of them than cores.
     roomy = [run for run in runs if run["worker_count"] < cores]
     if not roomy:
