@@ -1,12 +1,11 @@
 """The weight schedules in a state, and whether a pipeline's own differ only where they may."""
 
-from collections.abc import Callable
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 from mploader.checkpoint.fingerprint import InnerIdentity, check_content_hashes
-from mploader.checkpoint.position_shapes import COUNT, anything, fits
+from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
 from mploader.errors import CheckpointError
 from mploader.graph.node import Node, early_children, walk
 from mploader.ops.mix.choices import WeightedChoices
@@ -87,16 +86,11 @@ def first_differences(schedules: list[Schedule], saved: Any) -> list[tuple[Mix, 
     """`saved` is None for a state in which no weight changes."""
     if saved is None:
         saved = [[None, [], []]] * len(schedules)
-    if not fits(
-        saved, [[anything, _all([COUNT, _all(anything)]), _all([anything] * 2)]] * len(schedules)
-    ):
+    shape = [anything, list_of([COUNT, list_of(anything)]), list_of([anything] * 2)]
+    if not fits(saved, [shape] * len(schedules)):
         raise CheckpointError("the state is damaged: its schedules are not those of its mixtures")
     firsts = [
         (each.mix, each.first_difference(*then))
         for each, then in zip(schedules, saved, strict=True)
     ]
     return [(mix, first) for mix, first in firsts if first is not None]
-
-
-def _all(shape: Any) -> Callable[[Any], bool]:
-    return lambda items: type(items) is list and all(fits(item, shape) for item in items)

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mploader.checkpoint.position_shapes import anything, fits
+from mploader.checkpoint.position_shapes import anything, fits, list_of
+from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
+from mploader.io.damage import reaching
 from mploader.io.files import File
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.fetching import stat
@@ -70,14 +72,8 @@ class FileHashes:
         return known
 
     def difference(self, saved: Any) -> str | None:
-        if not fits(
-            saved,
-            [
-                anything,
-                range(1, min(self.count, _MOST_LOCAL) + 1),
-                lambda hashes: type(hashes) is list,
-            ],
-        ):
+        sampled = range(1, min(self.count, _MOST_LOCAL) + 1)
+        if not fits(saved, [anything, sampled, list_of(anything)]):
             return "it had other files"
         if saved[0] != self.settings:
             return f"it was read with {saved[0]}, and now with {self.settings}"
@@ -95,26 +91,30 @@ class FileHashes:
 
     def _hash(self, rows: list[int]) -> str | None:
         digest = hashlib.sha256()  # A CRC would cancel out against the one at the end of a .gz.
-        try:
-            for system, path in map(self.address, rows):
-                beat()
-                size, version, _ = (
-                    Entry(os.path.getsize(path)) if system.is_local else stat(system, path)
+        for system, path in map(self.address, rows):
+            beat()
+            try:
+                with reaching(path):
+                    ends = _ends(system, path, self.listing)
+            except SourceError:
+                return (
+                    None  # Saving must not fail for this. Reading the file will say what is wrong.
                 )
-                file = File(system, path, size or 0, None, self.listing, version)
-                if (
-                    file.size > _WORTH_A_DOWNLOAD_BYTES
-                    and file.remote
-                    and not file.remote.has_ranges
-                ):
-                    return None
-                cut = min(file.size, _END_BYTES)
-                ends = file.read_ranges([0, max(cut, file.size - _END_BYTES)], [cut, file.size])
-                digest.update(b"%d %b%b" % (file.size, ends[0], ends[1]))
-        except Exception:
-            # Saving must not fail for this, and reading the file will say what is wrong.
-            return None
+            if ends is None:
+                return None
+            digest.update(ends)
         return digest.hexdigest()[:8]
+
+
+def _ends(system: FileSystem, path: str, listing: int) -> bytes | None:
+    """A file's size and its two ends. None if those would take downloading all of a large file."""
+    size, version, _ = Entry(os.path.getsize(path)) if system.is_local else stat(system, path)
+    file = File(system, path, size or 0, None, listing, version)
+    if file.size > _WORTH_A_DOWNLOAD_BYTES and file.remote and not file.remote.has_ranges:
+        return None
+    cut = min(file.size, _END_BYTES)
+    first, last = file.read_ranges([0, max(cut, file.size - _END_BYTES)], [cut, file.size])
+    return b"%d %b%b" % (file.size, first, last)
 
 
 def _spread(count: int, most: int) -> list[int]:

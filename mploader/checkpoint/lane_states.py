@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mploader.checkpoint.envelope import as_json, seal, short_hash
-from mploader.checkpoint.position_shapes import COUNT, anything, fits
+from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
 from mploader.checkpoint.states import LANE_KEY, Checkpoints, check_fits, split_lanes
 from mploader.errors import CheckpointError
 from mploader.graph import Position
@@ -21,6 +21,7 @@ from mploader.plan.nodes.lanes import Lanes
 from mploader.terminal import printable
 
 _MOST_NAMED = 4
+_ENTRY_SHAPE = [COUNT, COUNT, anything, COUNT, anything, list_of(anything)]
 
 
 class _Entry(NamedTuple):
@@ -42,13 +43,9 @@ def _read(fields: Mapping[str, Any], key: str, value: Any) -> _Entry:
     text, _, checksum = str(value).rpartition(" ")
     if checksum == _checksum(fields, key, text):
         with suppress(ValueError):
-            if fits(parts := json.loads(text), [COUNT, COUNT, anything, COUNT, anything, _is_list]):
+            if fits(parts := json.loads(text), _ENTRY_SHAPE):
                 return _Entry(*parts)
     raise CheckpointError(f"the state is damaged: the entry of {printable(key)} is not its own")
-
-
-def _is_list(value: Any) -> bool:
-    return type(value) is list
 
 
 def _epoch_of(entries: Collection[_Entry]) -> int:
@@ -143,7 +140,8 @@ def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     if len({(fields["fingerprint"], str(fields["seed"])) for fields, _ in parts}) > 1:
         raise CheckpointError("the states are from different pipelines, files or seeds")
     if not parts[0][1]:
-        return _the_one([fields for fields, _ in parts])
+        # Without lanes, any rank's state is the whole, unless that rank has run out before the others.
+        return _sealed(min((fields for fields, _ in parts), key=lambda fields: fields["epoch"]))
     fields = parts[0][0]
     found = [
         (key, value, _read(fields, key, value)) for _, own in parts for key, value in own.items()
@@ -157,11 +155,6 @@ def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     if missing := [lane for lane, key in enumerate(keys) if key not in values]:
         raise _lacking(len(keys), missing, "; merge_states needs the states of all ranks")
     return _sealed(fields) | {key: values[key] for key in keys}
-
-
-def _the_one(states: list[dict[str, Any]]) -> dict[str, Any]:
-    """Without lanes, any rank's state is the whole, unless that rank has run out before the others."""
-    return _sealed(min(states, key=lambda fields: fields["epoch"]))
 
 
 def _sealed(fields: dict[str, Any]) -> dict[str, Any]:

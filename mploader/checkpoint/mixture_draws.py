@@ -39,11 +39,9 @@ def draws_made(mix: Mix, root: Node, position: Position, context: Context, enoug
 
 def _over_all_lanes(mix: Mix, count: int, context: Context) -> int:
     lane = context.lane
-    return (
-        (count - 1) * lane.total + lane.number + 1
-        if count and isinstance(mix, StreamMix)
-        else count
-    )
+    if count and isinstance(mix, StreamMix):
+        return (count - 1) * lane.total + lane.number + 1
+    return count
 
 
 class _Descent:
@@ -113,9 +111,8 @@ def _probed(
                 count = max(count, int(request.indices.max()) + 1)
             return super().start(node, request)
 
-    with Watching(*context._replace(execution=Execution(limits=limits))).read(
-        root, position
-    ) as reader:
+    watching = Watching(*context._replace(execution=Execution(limits=limits)))
+    with watching.read(root, position) as reader:
         for _ in reader.fill():
             pass
     return count

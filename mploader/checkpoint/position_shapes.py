@@ -21,6 +21,10 @@ def optional(shape: Any) -> Callable[[Position], bool]:
     return lambda position: position is None or fits(position, shape)
 
 
+def list_of(shape: Any) -> Callable[[Position], bool]:
+    return lambda items: type(items) is list and all(fits(item, shape) for item in items)
+
+
 def fits(position: Position, shape: Any) -> bool:
     if isinstance(shape, Stream) and not shape.indexed:
         return position is None or fits(position, shape.position_shape(position))

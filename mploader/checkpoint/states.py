@@ -47,14 +47,10 @@ class Checked(NamedTuple):
 
 def split_lanes(state: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The checked fields that all ranks share, and the entries of the lanes."""
-    keys = (
-        [key for key in state if str(key).startswith(LANE_KEY)]
-        if isinstance(state, Mapping)
-        else []
-    )
-    if not keys:
+    keys = state if isinstance(state, Mapping) else ()
+    lanes = {key: state[key] for key in keys if str(key).startswith(LANE_KEY)}
+    if not lanes:
         return envelope.unseal(state, _FIELDS), {}
-    lanes = {key: state[key] for key in keys}
     shared = {key: value for key, value in state.items() if key not in lanes}
     return envelope.unseal(shared, _FIELDS_WITH_LANES), lanes
 

@@ -142,22 +142,14 @@ def explain(target: str, world_size: int | None) -> None:
 @cli.command("show")
 @click.argument("target")
 @click.option("--count", type=click.IntRange(1, 1000), default=3, metavar="N", help="Default: 3.")
-@click.option(
-    "--html",
-    type=new_file,
-    metavar="FILE",
-    help="Also write a page, with the images.",
-)
+@click.option("--html", type=new_file, metavar="FILE", help="Also write a page, with the images.")
 def show_elements(target: str, count: int, html: Path | None) -> None:
     """Print the fields, shapes and values of the first elements."""
     with closing(targets.load(target, 0)) as session:
         elements = list(islice(session, count))
     for number, element in enumerate(elements):
-        show(
-            f"Element {number}",
-            tables.table(shown.HEADERS, shown.fields_of(element), left=(0, 1, 2, 3)),
-            "",
-        )
+        fields = tables.table(shown.HEADERS, shown.fields_of(element), left=(0, 1, 2, 3))
+        show(f"Element {number}", fields, "")
     if not elements:
         show("The dataset is empty.")
     if html is not None:

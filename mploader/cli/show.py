@@ -4,7 +4,6 @@ import base64
 import io
 import re
 from collections.abc import Iterator
-from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ from mploader.data.elements.structure import leaves
 from mploader.graph.failure import preview
 from mploader.io.damage import require
 from mploader.sources.formats.images.pixels import decode_with_pillow
-from mploader.terminal import printable
-from mploader.tools.profiling.export import document
+from mploader.tools.profiling.export import document, html_text
 
 HEADERS = ("field", "type", "shape", "value")
 _VALUES_SHOWN, _MOST_IMAGES, _SIDE, _LEAST_SIDE = 6, 64, 192, 4
@@ -45,11 +43,8 @@ def _as_numpy(leaf: Any) -> Any:
     if tensors.is_tensor(leaf) and not leaf.is_sparse:
         leaf = leaf.detach().cpu()
         return (leaf.float() if leaf.is_floating_point() else leaf).numpy()
-    return (
-        np.asarray(leaf)
-        if hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
-        else leaf
-    )
+    is_array = hasattr(leaf, "__array__") or hasattr(leaf, "__array_interface__")
+    return np.asarray(leaf) if is_array else leaf
 
 
 def fields_of(element: Any) -> list[tuple[str, str, str, str]]:
@@ -66,11 +61,8 @@ def _described(leaf: Any) -> tuple[str, str, str]:
     values = ", ".join(map(_short, array.flat[:_VALUES_SHOWN].tolist()))
     if array.size > _VALUES_SHOWN:
         values += ", ..."
-        values += (
-            f" (from {_number(array.min())} to {_number(array.max())})"
-            if array.dtype.kind in "iuf"
-            else ""
-        )
+        if array.dtype.kind in "iuf":
+            values += f" (from {_short(array.min().item())} to {_short(array.max().item())})"
     return str(getattr(leaf, "dtype", type(leaf).__name__)), str(array.shape), values
 
 
@@ -84,18 +76,14 @@ def _as_image(value: Any) -> Any:
     """Encoded bytes, or an array with its channels last; or None."""
     if isinstance(value, bytes):
         return value if _ENCODED.match(value) else None
-    if not isinstance(value, np.ndarray) or not (
-        value.dtype == np.uint8 or value.dtype.kind == "f"
-    ):
+    if not (isinstance(value, np.ndarray) and (value.dtype == np.uint8 or value.dtype.kind == "f")):
         return None
     if value.ndim == 2 and value.dtype == np.uint8:
         value = value[..., None]
     if value.ndim == 3 and value.shape[2] not in (1, 3, 4):
         value = np.moveaxis(value, 0, 2)
-    is_image = (
-        value.ndim == 3 and value.shape[2] in (1, 3, 4) and min(value.shape[:2]) >= _LEAST_SIDE
-    )
-    return value if is_image else None
+    has_channels = value.ndim == 3 and value.shape[2] in (1, 3, 4)
+    return value if has_channels and min(value.shape[:2]) >= _LEAST_SIDE else None
 
 
 def _figures(element: Any) -> Iterator[_Figure]:
@@ -138,10 +126,8 @@ def _thumbnail(image: Any) -> str:
     if isinstance(image, bytes):
         pixels, orientation = decode_with_pillow(image, "RGB")
         image = orientation.applied(pixels)
-    small, file = (
-        Image.fromarray(_as_bytes(image).squeeze(2) if image.shape[2] == 1 else _as_bytes(image)),
-        io.BytesIO(),
-    )
+    pixels, file = _as_bytes(image), io.BytesIO()
+    small = Image.fromarray(pixels.squeeze(2) if image.shape[2] == 1 else pixels)
     small.thumbnail((_SIDE, _SIDE))
     small.save(file, "png")
     return base64.b64encode(file.getvalue()).decode()
@@ -156,20 +142,14 @@ def _as_bytes(pixels: Array) -> Array:
     return np.asarray((values - low) * (255 / (high - low)), np.uint8)
 
 
-def _text(value: str) -> str:
-    return escape(printable(value))
-
-
 def _figure_html(figure: _Figure) -> str:
     require("PIL.Image", "pillow", "showing images")
+    image, caption = "", figure.caption
     try:
-        image, caption = (
-            f'<img alt="" src="data:image/png;base64,{_thumbnail(figure.image)}">',
-            figure.caption,
-        )
-    except Exception as error:
-        image, caption = "", f"{figure.caption} (cannot be shown: {error})"
-    return f"<figure>{image}<figcaption>{_text(caption)}</figcaption></figure>"
+        image = f'<img alt="" src="data:image/png;base64,{_thumbnail(figure.image)}">'
+    except Exception as error:  # Pillow's decoders raise all kinds. The page says what it was.
+        caption += f" (cannot be shown: {error})"
+    return f"<figure>{image}<figcaption>{html_text(caption)}</figcaption></figure>"
 
 
 def page(title: str, elements: list[Any]) -> str:
@@ -177,10 +157,8 @@ def page(title: str, elements: list[Any]) -> str:
     parts = [f'<div class="grid">{figures}</div>'] if figures else []
     for number, element in enumerate(elements):
         rows = ["".join(f"<th>{header}</th>" for header in HEADERS)]
-        rows += ["".join(f"<td>{_text(cell)}</td>" for cell in row) for row in fields_of(element)]
+        rows += [
+            "".join(f"<td>{html_text(cell)}</td>" for cell in row) for row in fields_of(element)
+        ]
         parts.append(f"<h2>Element {number}</h2><table><tr>{'</tr><tr>'.join(rows)}</tr></table>")
     return document(title, "\n".join(parts), _STYLE)
-
-
-def _number(value: Any) -> str:
-    return f"{value:.4g}" if value.dtype.kind == "f" else str(value)

@@ -41,7 +41,8 @@ def screens(pid: int | None) -> Iterator[RenderableType]:
         parts: list[RenderableType] = []
         for key, (now, stats) in (later or earlier).items():
             then, before = earlier.get(key, (now, stats))
-            parts += _loader(key[0], between(before, stats, now - then) if now > then else stats)
+            recent = between(before, stats, now - then) if now > then else stats
+            parts += _loader(key[0], recent)
         yield Group(*parts[:-1])
         earlier = later
 

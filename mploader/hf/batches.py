@@ -1,7 +1,7 @@
 """One rank's batches, from a `Loader` or from a map-style dataset."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from accelerate.data_loader import BatchSamplerShard, SeedableRandomSampler
 from accelerate.utils import synchronize_rng_states
@@ -13,6 +13,13 @@ from mploader.runtime.delivery.epochs import Moment
 from mploader.torch import DataLoader
 from mploader.torch.generators import Generators, samplers
 
+_SEEDED_BY_EPOCH = (
+    data.SequentialSampler,
+    SeedableRandomSampler,
+    data.BatchSampler,
+    BatchSamplerShard,
+)
+
 
 class Step(NamedTuple):
     batch: Any
@@ -20,32 +27,31 @@ class Step(NamedTuple):
     """How many of its first rows count, if the others are there only to keep the ranks in step."""
 
 
-class Batches(Protocol):
+class Batches:
     loader: Any
+    order_follows_epoch: bool
+    """Whether an epoch's number is enough to give its samples again, with no state."""
 
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.loader)
 
-    @property
-    def order_follows_epoch(self) -> bool:
-        """Whether an epoch's number is enough to give its samples again, with no state."""
-
-    def steps(self, epoch: int) -> Iterator[Step]: ...
+    def steps(self, epoch: int) -> Iterator[Step]:
+        raise NotImplementedError
 
     def state(self, is_over: bool) -> State:
         """Unless the epoch is over, one step has been taken ahead, and is not to count."""
+        return state_at(self.loader, Moment.NEXT_EPOCH if is_over else Moment.BEFORE_LATEST)
 
     def load(self, states: list[State]) -> None:
         """From those of all ranks, takes up what later epochs depend on."""
+        self.go_on_from(states)
 
     def go_on_from(self, states: list[State]) -> None:
         """Has the next `steps` start inside their epoch."""
+        self.loader.load_state_dict(own_state(states))
 
 
-def moment_of(is_over: bool) -> Moment:
-    return Moment.NEXT_EPOCH if is_over else Moment.BEFORE_LATEST
-
-
-class PipelineBatches:
+class PipelineBatches(Batches):
     order_follows_epoch = True
 
     def __init__(self, loader: Loader, length: int | None = None) -> None:
@@ -58,31 +64,13 @@ class PipelineBatches:
         self.loader.set_epoch(epoch)
         return (Step(batch, 0 if self.loader.padding else None) for batch in self.loader)
 
-    def state(self, is_over: bool) -> State:
-        return state_at(self.loader, moment_of(is_over))
 
-    def load(self, states: list[State]) -> None:
-        self.loader.load_state_dict(own_state(states))
-
-    go_on_from = load
-
-
-class SampledBatches:
+class SampledBatches(Batches):
     """`shard` is Accelerate's own loader, whose samplers the drop-in uses too."""
 
     def __init__(self, loader: DataLoader[Any], shard: Any) -> None:
         self.loader, self._shard = loader, shard
-
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    @property
-    def order_follows_epoch(self) -> bool:
-        return all(
-            type(each)
-            in (data.SequentialSampler, SeedableRandomSampler, data.BatchSampler, BatchSamplerShard)
-            for each in samplers(self.loader)
-        )
+        self.order_follows_epoch = all(type(each) in _SEEDED_BY_EPOCH for each in samplers(loader))
 
     def steps(self, epoch: int) -> Iterator[Step]:
         shard = self._shard
@@ -94,11 +82,5 @@ class SampledBatches:
                 sampler.set_epoch(epoch)
         return map(Step, self.loader)
 
-    def state(self, is_over: bool) -> State:
-        return state_at(self.loader, moment_of(is_over))
-
     def load(self, states: list[State]) -> None:
         Generators(self.loader).write(own_state(states)["generators"])
-
-    def go_on_from(self, states: list[State]) -> None:
-        self.loader.load_state_dict(own_state(states))

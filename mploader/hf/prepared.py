@@ -94,13 +94,9 @@ class PreparedLoader:
         """That of all ranks, which must all call this at the same step."""
         if self._loaded is not None and self._loaded["epoch"] == self.epoch:
             return dict(self._loaded)
-        stage = (
-            "start"
-            if self._running is None
-            else "last step"
-            if self.end_of_dataloader
-            else "inside"
-        )
+        stage = "start"
+        if self._running is not None:
+            stage = "last step" if self.end_of_dataloader else "inside"
         return {
             "format": _FORMAT,
             "epoch": self.epoch if self._running is None else self._running,
@@ -135,12 +131,9 @@ class GatherForMetrics:
         if not is_uneven(loader) or self._accelerator.num_processes == 1:
             return self._stock(input_data, use_gather_object=use_gather_object)
         if use_gather_object or not _is_all_tensors(input_data):
-            return gather_object(
-                input_data[: loader.real_rows] if loader.real_rows is not None else input_data
-            )
-        return recursively_apply(
-            lambda tensor: self._gathered(tensor, loader.real_rows), input_data
-        )
+            rows = loader.real_rows
+            return gather_object(input_data if rows is None else input_data[:rows])
+        return recursively_apply(self._gathered, input_data, loader.real_rows)
 
     def _gathered(self, tensor: Any, real_rows: int | None) -> Any:
         own = torch.atleast_1d(tensor)[:real_rows]

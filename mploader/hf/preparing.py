@@ -69,9 +69,8 @@ def from_loader(
         group = group if group is not None and group.size == share.world_size else None
         loader = loader_of(session.for_rank(share, group, output or torch_output(None)))
     if count is not None:
-        count = (
-            count if share.remainder == "drop" else count + share.world_size - 1
-        ) // share.world_size
+        rounding_up = 0 if share.remainder == "drop" else share.world_size - 1
+        count = (count + rounding_up) // share.world_size
     Session.of(loader).knows_rank = True
     GatherForMetrics.install(accelerator)
     prepared = PreparedLoader(PipelineBatches(loader, count), accelerator)

@@ -22,7 +22,7 @@ from mploader.data.elements.sharing import plain_copy
 from mploader.errors import CheckpointError
 from mploader.functions.draws import globals_kept, seed_globals
 from mploader.functions.expansion import only_next
-from mploader.hf.batches import Step
+from mploader.hf.batches import Batches, Step
 from mploader.order import hashing
 from mploader.runtime.delivery.epochs import Moment
 from mploader.torch import DataLoader, internals
@@ -103,8 +103,8 @@ def _as_it_is(item: Any) -> Any:
     return item
 
 
-class StreamBatches:
-    """Implements `Batches`. `options` are those of the drop-in that runs the rounds."""
+class StreamBatches(Batches):
+    """`options` are those of the drop-in that runs the rounds."""
 
     order_follows_epoch = False
 

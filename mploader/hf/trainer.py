@@ -73,9 +73,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
         result = super().prediction_step(model, inputs, *args, **options)
         loader = self.accelerator.gradient_state.active_dataloader
-        self._rows_of_loss = (
-            rows_in(inputs) if is_uneven(loader) and result[0] is not None else None
-        )
+        weighs_rows = is_uneven(loader) and result[0] is not None
+        self._rows_of_loss = rows_in(inputs) if weighs_rows else None
         return result
 
     def _gather(self, data: Any) -> Any:
@@ -106,17 +105,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 groups = dataset.batch(batch_size, drops, collate=list)
             collator = self._get_collator_with_removed_columns(self.data_collator, description)
             dataset = groups.map(collator, seed_globals=True, name="data_collator")
-        forks = sys.platform == "linux" and args.dataloader_multiprocessing_context in (
-            None,
-            "fork",
-        )
+        context = args.dataloader_multiprocessing_context
+        forks = sys.platform == "linux" and context in (None, "fork")
         method = "fork" if forks else "forkserver"
         loader = Loader(
             dataset, args.dataloader_num_workers, seed=seed, start_method=method, name=description
         )
-        prepared = from_loader(
-            self.accelerator, loader, "drop" if args.dataloader_drop_last else "pad", count
-        )
+        remainder = "drop" if args.dataloader_drop_last else "pad"
+        prepared = from_loader(self.accelerator, loader, remainder, count)
         if not is_training:
             Session.of(prepared.loader).engine.last_epoch = 0
         return prepared
@@ -126,7 +122,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return partial(_length, self.args.length_column_name, names[0])
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
-        if not (isinstance(dataloader, PreparedLoader)):
+        if not isinstance(dataloader, PreparedLoader):
             return super().evaluation_loop(dataloader, *args, **options)
         dataloader.set_epoch(0)
         dataloader.rows_given = 0
@@ -227,7 +223,6 @@ def _by_length(
     size: int, drops: bool, length: Callable[[Any], int], elements: list[Any]
 ) -> list[list[Any]]:
     """The longest come first, as in transformers' own grouping."""
-    elements = sorted(
-        elements[: len(elements) - len(elements) % size * drops], key=length, reverse=True
-    )
+    kept = elements[: len(elements) - len(elements) % size] if drops else elements
+    elements = sorted(kept, key=length, reverse=True)
     return [elements[start : start + size] for start in range(0, len(elements), size)]

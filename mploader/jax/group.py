@@ -19,11 +19,8 @@ _LONGEST_POLL_SECONDS = 0.05
 class _StoreChannel:
     def __init__(self, name: str) -> None:
         self._name, self._round = f"mploader/{name}", 0
-        self._client, self._rank, self._size = (
-            global_state.client,
-            jax.process_index(),
-            jax.process_count(),
-        )
+        self._client = global_state.client
+        self._rank, self._size = jax.process_index(), jax.process_count()
 
     def texts(self, own: str) -> list[str]:
         self._round += 1

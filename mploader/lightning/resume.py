@@ -95,17 +95,12 @@ class Resuming:
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._loaded is not None:
             checkpoint[STATE_KEY] = self._loaded
-        elif (
-            self._epoch is not None
-            and "loops" in checkpoint
-            and any(map(_is_ours, _stateful(trainer)))
-        ):
+            return
+        loaders = _stateful(trainer) if self._epoch is not None and "loops" in checkpoint else []
+        if any(map(_is_ours, loaders)):
             from mploader.checkpoint.trainer_states import from_all_ranks
 
-            own = [
-                self._states(trainer, each) if _is_ours(each) else None
-                for each in _stateful(trainer)
-            ]
+            own = [self._states(trainer, each) if _is_ours(each) else None for each in loaders]
             ranks = [own] if self._is_failing else from_all_ranks(own)
             checkpoint[STATE_KEY] = {"epoch": self._epoch, "ranks": ranks}
 
@@ -185,10 +180,8 @@ class Resuming:
         assert self._loaded is not None
         epoch = self._loaded["epoch"] + 1
         for loader, saved in self._pairs(trainer):
-            samplers = [
-                getattr(each, "sampler", None)
-                for each in (loader, getattr(loader, "batch_sampler", None))
-            ]
+            holders = loader, getattr(loader, "batch_sampler", None)
+            samplers = [getattr(each, "sampler", None) for each in holders]
             try:
                 loader.load_state_dict(saved.next_epoch)
             except CheckpointError as error:

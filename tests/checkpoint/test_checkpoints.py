@@ -77,7 +77,7 @@ def test_an_indexed_pipeline_resumes_without_replay(calls):
         loader.load_state_dict(Session.of(loader).pipeline.checkpoints.save(0, 10**9))
         got = list(islice(loader, 3))
     made = len(calls.values)
-    assert got == list(dataset.skip(10**9).take(3))
+    assert got == list(dataset.skip(10**9, allow_reshuffled=True).take(3))
     assert made < 50_000
 
 

@@ -41,10 +41,8 @@ def _prepared(chunk: Chunk, output: Output) -> Chunk:
         try:
             rows[index] = row if type(row) is Failure else output.prepare(row)
         except Exception as error:
-            rows[index], failed = (
-                Failure(error, where=locate("the output", chunk.origins[index])),
-                True,
-            )
+            rows[index] = Failure(error, where=locate("the output", chunk.origins[index]))
+            failed = True
     return chunk.holding(Rows(rows), failed)
 
 

@@ -24,7 +24,7 @@ i { display: inline-block; width: .8em; height: .8em; margin: 0 .35em 0 1em }
 """
 
 
-def _text(value: object) -> str:
+def html_text(value: object) -> str:
     return escape(printable(value))
 
 
@@ -35,7 +35,7 @@ def page(title: str, profile: Figures) -> str:
     ranked = sorted(profile["ops"], key=lambda op: -op["seconds"])
     names = list(dict.fromkeys(op["name"] for op in ranked))
     colours = {name: _COLOURS[min(index, len(_COLOURS) - 1)] for index, name in enumerate(names)}
-    verdict = "".join(f"<p>{_text(line)}</p>" for line in profile["verdict"])
+    verdict = "".join(f"<p>{html_text(line)}</p>" for line in profile["verdict"])
     body = f"""<div class="verdict">{verdict}</div>
 <h2>Elements a second, by number of workers</h2>{_curve(runs, profile["recommended_workers"])}
 <h2>Time per op</h2>{_ops(work_rows(profile), colours)}
@@ -46,8 +46,8 @@ def page(title: str, profile: Figures) -> str:
 def document(title: str, body: str, more_style: str = "") -> str:
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{_text(title)}</title><style>{_STYLE}{more_style}</style>
-<h1>{_text(title)}</h1>{body}
+<title>{html_text(title)}</title><style>{_STYLE}{more_style}</style>
+<h1>{html_text(title)}</h1>{body}
 </html>
 """
 
@@ -80,7 +80,7 @@ def _curve(runs: list[Figures], recommended: int) -> str:
 
 def _ops(ops: list[Figures], colours: dict[str, str]) -> str:
     rows = [
-        f"<tr><td>{_text(op['name'])}<td>{duration(op['seconds_per_element'])}<td>{op['unit']}"
+        f"<tr><td>{html_text(op['name'])}<td>{duration(op['seconds_per_element'])}<td>{op['unit']}"
         f"<td>{percent(op['share'])}"
         f'<td><div style="width:{op["share"]:.1%};background:{colours.get(op["name"], "#aab3bc")}"></div>'
         for op in ops
@@ -108,12 +108,12 @@ def _timeline(run: Figures, colours: dict[str, str]) -> str:
             parts.append(
                 f'<rect x="{_LEFT + start * scale:.1f}" y="{22 * (span.worker + 1)}" height="18" '
                 f'width="{max(0.4, (stop - start) * scale - 0.8):.1f}" fill="{colour}">'
-                f"<title>{_text(span.label)}: {duration(span.seconds)}</title></rect>"
+                f"<title>{html_text(span.label)}: {duration(span.seconds)}</title></rect>"
             )
     parts.append(f'<text x="{_LEFT}" y="{height - 6}">0</text>')
     parts.append(f'<text x="{_WIDTH}" y="{height - 6}" text-anchor="end">{duration(window)}</text>')
     legend = "".join(
-        f'<i style="background:{colour}"></i>{_text(name)}' for name, colour in used.items()
+        f'<i style="background:{colour}"></i>{html_text(name)}' for name, colour in used.items()
     )
     return (
         f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="Timeline">{"".join(parts)}</svg>'

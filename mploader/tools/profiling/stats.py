@@ -217,18 +217,15 @@ def between(earlier: Figures, later: Figures, seconds: float) -> Figures:
         _minus(new, old, "seconds", "elements_in", "elements_out", "tokens", "padding")
         for new, old in zip(later["ops"], earlier["ops"], strict=True)
     ]
-    return (
-        counts
-        | token_rates(ops, seconds)
-        | {
-            "seconds": seconds,
-            "elements_per_second": counts["elements"] / seconds,
-            "workers": workers,
-            "ops": ops,
-            "consumer": consumer,
-            "remote": _minus(later["remote"], earlier["remote"], *later["remote"]),
-        }
-    )
+    return counts | {
+        **token_rates(ops, seconds),
+        "seconds": seconds,
+        "elements_per_second": counts["elements"] / seconds,
+        "workers": workers,
+        "ops": ops,
+        "consumer": consumer,
+        "remote": _minus(later["remote"], earlier["remote"], *later["remote"]),
+    }
 
 
 def token_rates(ops: list[Figures], seconds: float) -> Figures:
