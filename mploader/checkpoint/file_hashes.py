@@ -1,6 +1,7 @@
 """A hash of the two ends of each file, by which a state notices that its data has changed."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from mploader.io.remote.fetching import stat
 from mploader.io.remote.file_system import FileSystem
 from mploader.io.remote.services import Entry
 from mploader.terminal import printable
+
+log = logging.getLogger("mploader")
 
 _END_BYTES = 4096
 _MOST_LOCAL, _MOST_REMOTE, _MOST_BRIEF = 4096, 64, 16
@@ -96,10 +99,10 @@ class FileHashes:
             try:
                 with reaching(path):
                     ends = _ends(system, path, self.listing)
-            except SourceError:
-                return (
-                    None  # Saving must not fail for this. Reading the file will say what is wrong.
-                )
+            except SourceError as error:
+                # Saving must not fail for this, and reading the file will raise the same.
+                log.info("a state cannot check this file for changes: %s", error)
+                return None
             if ends is None:
                 return None
             digest.update(ends)
