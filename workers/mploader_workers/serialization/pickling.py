@@ -48,6 +48,13 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _set_class_state(cls: type, state: tuple[Callable[[type, Any], Any], Any, str]) -> None:
+    """cloudpickle alone would drop the qualified name, by which a store knows a class."""
+    set_state, members, qualified = state
+    set_state(cls, members)
+    type.__setattr__(cls, "__qualname__", qualified)
+
+
 def is_importable(definition: Any) -> bool:
     """Whether another process can import a class or function by its name."""
     name = getattr(definition, "__module__", None) or "__main__"
@@ -102,6 +109,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduction = super().reducer_override(value)
         if reduction is NotImplemented and is_importable(value):
             _by_name[id(value)] = value
+        elif isinstance(value, type) and reduction is not NotImplemented and len(reduction) == 6:
+            build, arguments, state, *_, set_state = reduction
+            state = set_state, state, value.__qualname__
+            return build, arguments, state, None, None, _set_class_state
         return reduction
 
 
