@@ -119,7 +119,9 @@ def _alike(items: list[Any], path: _Path) -> Encoded:
         flat = Rows(list(chain.from_iterable(items)))
         return _runs(RaggedColumn(flat, offsets_of(list(map(len, items))), False), path)
     if kind is int:
-        return Encoded(pyarrow.array(map(str, items), pyarrow.large_string()), ["digits"])
+        return Encoded(_text(list(map(str, items)), path), ["digits"])
+    if kind in (str, bytes):
+        return Encoded(_text(items, path), ["values"])
     if kind in (dict, OrderedDict):
         pairs = _encode(Rows([list(item.items()) for item in items]), path.below())
         return Encoded(pairs.array, ["pairs", class_name(Layout(kind, ())), pairs.form])
@@ -205,17 +207,35 @@ def _either(items: list[Any], groups: list[list[int]], path: _Path) -> Encoded:
     if len(groups) > _MOST_KINDS:
         raise ElementTypeError(f"{path.text} has over {_MOST_KINDS} types, which no store can hold")
     parts = [_encode(Rows([items[row] for row in rows]), path.below()) for rows in groups]
-    which, places = np.empty(len(items), np.int8), np.empty(len(items), np.int32)
+    which, offsets = np.empty(len(items), np.int8), np.empty(len(items), np.int32)
     for index, rows in enumerate(groups):
-        which[rows], places[rows] = index, np.arange(len(rows))
+        which[rows], offsets[rows] = index, np.arange(len(rows))
     forms = [part.form for part in parts]
     if len(parts) == 2 and ["none"] in forms:
         present = 1 - forms.index(["none"])
-        array = parts[present].array.take(pyarrow.array(places, mask=which != present))
+        buffers = [arrow_of(each).buffers()[1] for each in (which == present, offsets)]
+        indices = pyarrow.Array.from_buffers(pyarrow.int32(), len(items), buffers)
+        array = parts[present].array.take(indices)
         return Encoded(array, ["optional", forms[present]])
     arrays = [part.array for part in parts]
-    union = pyarrow.UnionArray.from_dense(arrow_of(which), arrow_of(places), arrays)
+    union = pyarrow.UnionArray.from_dense(arrow_of(which), arrow_of(offsets), arrays)
     return Encoded(union, ["either", forms])
+
+
+def _text(items: list[Any], path: _Path) -> Any:
+    """From buffers, since `pyarrow.array` would have every worker import pandas."""
+    import pyarrow
+
+    is_text = type(items[0]) is str
+    try:
+        encoded = list(map(str.encode, items)) if is_text else items
+    except UnicodeError as error:
+        advice = "encode it to bytes, since it is not valid Unicode"
+        raise _refusal(path, error.args[1], advice) from None
+    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(items)))
+    kind = pyarrow.large_string() if is_text else pyarrow.large_binary()
+    buffers = [None, pyarrow.py_buffer(offsets), pyarrow.py_buffer(b"".join(encoded))]
+    return pyarrow.Array.from_buffers(kind, len(items), buffers)
 
 
 def _values(items: list[Any], path: _Path) -> Encoded:
@@ -223,22 +243,14 @@ def _values(items: list[Any], path: _Path) -> Encoded:
     import pyarrow
 
     first = items[0]
-    text: dict[type, Any] = {str: pyarrow.large_string(), bytes: pyarrow.large_binary()}
-    kind = text.get(type(first))
-    if hasattr(first, "nanosecond"):
-        kind = pyarrow.timestamp("ns", first.tzinfo)
+    kind = pyarrow.timestamp("ns", first.tzinfo) if hasattr(first, "nanosecond") else None
     try:
         array = pyarrow.array(items, kind)
-    except UnicodeError as error:
-        raise _refusal(
-            path, error.args[1], "encode it to bytes, since it is not valid Unicode"
-        ) from None
     except (pyarrow.ArrowException, TypeError, ValueError, OverflowError):
         raise _refusal(path, first) from None
-    if type(first) not in (str, bytes):
-        for item, back in zip(items, array.to_pylist(), strict=True):
-            if type(item) is not type(back) or item != back:
-                raise _refusal(path, item)
+    for item, back in zip(items, array.to_pylist(), strict=True):
+        if type(item) is not type(back) or item != back:
+            raise _refusal(path, item)
     return Encoded(array, ["values"])
 
 
