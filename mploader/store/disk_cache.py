@@ -25,7 +25,7 @@ from mploader.store.format.folder import MANIFEST, Folder, part_name, unsealed
 from mploader.store.format.part import Part
 from mploader.store.memory_cache import copied
 from mploader.store.reader import PartReader
-from mploader.store.writer import Writer, sound_parts
+from mploader.store.writer import EncodingWriter, sound_parts
 
 _ROW = Layout(dict, ("element", "key", "origin", "before", "after"))
 
@@ -59,7 +59,7 @@ class _Files:
         self._parts: list[tuple[File, Part]] = []
         self._classes = Classes()
         self._reader: PartReader | None = None
-        self._writer: Writer | None = None
+        self._writer: EncodingWriter | None = None
         self._lock = ExitStack()
         self._has_offered = False
         folder.note_use()
@@ -153,7 +153,7 @@ class _Files:
             if start == self.count and not self.complete:
                 for name in self._folder.files().keys() - map(part_name, range(len(self._parts))):
                     self._folder.remove(name)
-                self._writer = Writer(self._folder, self._parts, None, self._checked_content)
+                self._writer = EncodingWriter(self._folder, self._parts, self._checked_content)
                 return
         self.close()
 

@@ -30,6 +30,9 @@ class EncodedPart:
     def __sizeof__(self) -> int:
         return self.data.nbytes
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "EncodedPart":
+        return self
+
 
 def _one(element: Any, position: Position) -> Chunk:
     return Chunk(Rows([element]), _NO_ID.view(np.uint64), _NO_ID, positions.fixed(position))

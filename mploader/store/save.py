@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from functools import partial
 
-from mploader.data.columns.types import Column
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.errors import CheckpointError, Error, StoreExists
-from mploader.graph import Chunk, Position
+from mploader.graph import Position
 from mploader.graph.node import Node, is_endless
 from mploader.io.damage import Damage, require
 from mploader.plan.rank_sharding import Share
@@ -15,6 +14,7 @@ from mploader.plan.record_indexing import make_scans
 from mploader.runtime.delivery.iterator import Elements
 from mploader.runtime.engine import Engine
 from mploader.runtime.pool.starting import Settings
+from mploader.store.encoded_parts import EncodedPart, EncodedParts, EncodePart
 from mploader.store.format.folder import (
     MANIFEST,
     Folder,
@@ -25,7 +25,6 @@ from mploader.store.format.folder import (
 )
 from mploader.store.format.part import Part
 from mploader.store.keys.content_key import OpKey, difference, op_keys
-from mploader.store.whole_chunks import WholeChunks
 from mploader.store.writer import Writer, sound_parts
 from mploader.tools.sharing import control
 
@@ -42,7 +41,7 @@ def save(
     on_change: str,
     progress: Callable[[int], None] = lambda count: None,
 ) -> int:
-    """Returns the number of elements. This process writes, so workers need not see the folder."""
+    """Returns the number of elements. Workers encode, and need not see the folder."""
     require("pyarrow", "pyarrow", "a store")
     if is_endless(root):
         raise ValueError("an endless dataset cannot be saved; leave out repeat(), or use take")
@@ -50,9 +49,6 @@ def save(
         _check_free(folder)
         make_scans(root)
         own, keys = RankPipeline(root, settings.seed, Share(), None), op_keys(root)
-
-        def content(chunk: Chunk) -> tuple[Column, dict[str, Any]]:
-            return chunk.column, {"state": own.checkpoints.save(0, chunk.end()())}
 
         with folder.writing() as is_ours:
             if not is_ours:
@@ -67,17 +63,25 @@ def save(
             for name in files.keys() - map(part_name, range(len(done))):
                 folder.remove(name)
             folder.write(_CONTENT_KEY, sealed({"ops": keys}))
-            writer = Writer(folder, done, compression, content)
-            progress(count := writer.count)
-            engine = Engine(WholeChunks(inputs=(own.root,)), workers, settings)
+            writer = Writer(folder, done)
+            progress(writer.count)
+            parts = EncodedParts(
+                inputs=(own.root,),
+                kernel=EncodePart(compression=compression),
+                state_at=partial(own.checkpoints.save, 0),
+            )
+            engine = Engine(parts, workers, settings)
             with closing(engine), _refusing_misfits(folder):
                 engine.last_epoch = 0
                 control.announce(engine)
-                for chunk in Elements(engine.deliver(0, start), None):
-                    writer.add(chunk)
-                    progress(count := count + len(chunk))
+                position = [start, writer.count, writer.next_rows]
+                for item in Elements(engine.deliver(0, position), None):
+                    if isinstance(item, EncodedPart):
+                        writer.write(item.data, item.part)
+                    else:
+                        progress(item)
             writer.finish()
-    return count
+    return writer.count
 
 
 def _check_free(folder: Folder) -> None:
@@ -92,7 +96,7 @@ def _check_free(folder: Folder) -> None:
 
 @contextmanager
 def _refusing_misfits(folder: Folder) -> Iterator[None]:
-    """A place inside a file that was rewritten is found to be void only when it is opened."""
+    """A position inside a file that was rewritten is found to be void only when it is opened."""
     try:
         yield
     except CheckpointError as error:

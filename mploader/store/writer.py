@@ -1,4 +1,4 @@
-"""Cutting a stream into the files of a store, at places that depend on its elements alone."""
+"""Cutting a stream into the files of a store, at rows that depend on its elements alone."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,14 +9,14 @@ from mploader.graph.chunk import join
 from mploader.io.damage import Damage
 from mploader.io.files import File
 from mploader.store.format.classes import names_in
-from mploader.store.format.encode import encode
+from mploader.store.format.encode import Encoded, encode
 from mploader.store.format.folder import MANIFEST, Folder, part_name, sealed
 from mploader.store.format.part import Part, part_bytes, read_description
 
 _PART_BYTES = 64 << 20
 _LEAST_ROWS, _MOST_ROWS = 256, 1 << 22
-_SHARE_AT_RISK = 8
-"""A kill loses at most this part of the work done, so early files are small."""
+_LOSS_DIVISOR = 8
+"""A kill loses at most an eighth of the work done, so early files are small."""
 
 
 def sound_parts(
@@ -34,21 +34,24 @@ def sound_parts(
         first, before = first + 1, before + part.count
 
 
-class Writer:
-    """`content` gives what to store for some elements, and the `extra` of their file."""
+def encode_from(
+    first: int, column: Column, extra: dict[str, Any]
+) -> tuple[Encoded, dict[str, Any]]:
+    """The elements of a file, from number `first` on, and its `extra` with the next file's rows."""
+    elements = encode(column)
+    fitting = max(1, _PART_BYTES // max(1, elements.array.nbytes // len(column)))
+    at_risk = max(_LEAST_ROWS, (first + len(column)) // _LOSS_DIVISOR)
+    return elements, extra | {"first": first, "next": min(fitting, at_risk, _MOST_ROWS)}
 
-    def __init__(
-        self,
-        folder: Folder,
-        done: list[tuple[File, Part]],
-        compression: str | None,
-        content: Callable[[Chunk], tuple[Column, dict[str, Any]]],
-    ) -> None:
-        self._folder, self._compression, self._content = folder, compression, content
+
+class Writer:
+    """Writes a store's files, after those that are `done`, and then its manifest."""
+
+    def __init__(self, folder: Folder, done: list[tuple[File, Part]]) -> None:
+        self._folder = folder
         self._entries: list[dict[str, Any]] = []
         self._classes: set[str] = set()
-        self._waiting: list[Chunk] = []
-        self.count = self._waiting_rows = self._wanted = 0
+        self.count = self.next_rows = 0
         for file, part in done:
             self._note(file.size, part)
 
@@ -58,37 +61,49 @@ class Writer:
             {"name": name, "elements": part.count, "bytes": size, "id": part.checksum}
         )
         self._classes |= names_in(part.form)
-        self.count, self._wanted = self.count + part.count, part.extra["next"]
+        self.count, self.next_rows = self.count + part.count, part.extra["next"]
 
-    def add(self, chunk: Chunk) -> None:
-        """It keeps the chunk, whose elements must not be changed."""
-        if chunk and not self._wanted:
-            self._wanted = _rows_to_follow(0, encode(chunk.column.slice(0, 1)).array.nbytes)
-        self._waiting.append(chunk)
-        self._waiting_rows += len(chunk)
-        if self._waiting_rows >= self._wanted > 0:
-            rest = join(self._waiting)
-            while len(rest) >= (count := self._wanted):
-                self._write(rest.slice(0, count))
-                rest = rest.slice(count, len(rest))
-            self._waiting, self._waiting_rows = [rest], len(rest)
-
-    def _write(self, chunk: Chunk) -> None:
-        column, extra = self._content(chunk)
-        elements = encode(column)
-        following = _rows_to_follow(self.count + len(chunk), elements.array.nbytes // len(chunk))
-        extra |= {"first": self.count, "next": following}
-        data, part = part_bytes(elements, self._compression, extra)
+    def write(self, data: Any, part: Part) -> None:
         self._folder.write(part_name(len(self._entries)), data)
         self._note(len(data), part)
 
     def finish(self) -> None:
-        if rest := join(self._waiting):
-            self._write(rest)
         fields = {"elements": self.count, "classes": sorted(self._classes), "files": self._entries}
         self._folder.write(MANIFEST, sealed(fields))
 
 
-def _rows_to_follow(done: int, row_bytes: int) -> int:
-    fitting = max(1, _PART_BYTES // max(1, row_bytes))
-    return min(fitting, max(_LEAST_ROWS, done // _SHARE_AT_RISK), _MOST_ROWS)
+class EncodingWriter(Writer):
+    """Encodes in this thread. `content` gives what to store for some elements, and their `extra`."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        done: list[tuple[File, Part]],
+        content: Callable[[Chunk], tuple[Column, dict[str, Any]]],
+    ) -> None:
+        super().__init__(folder, done)
+        self._content = content
+        self._waiting: list[Chunk] = []
+        self._waiting_rows = 0
+
+    def add(self, chunk: Chunk) -> None:
+        """It keeps the chunk, whose elements must not be changed."""
+        if chunk and not self.next_rows:
+            self.next_rows = encode_from(0, chunk.column.slice(0, 1), {})[1]["next"]
+        self._waiting.append(chunk)
+        self._waiting_rows += len(chunk)
+        if self._waiting_rows >= self.next_rows > 0:
+            rest = join(self._waiting)
+            while len(rest) >= (count := self.next_rows):
+                self._encode(rest.slice(0, count))
+                rest = rest.slice(count, len(rest))
+            self._waiting, self._waiting_rows = [rest], len(rest)
+
+    def _encode(self, chunk: Chunk) -> None:
+        elements, extra = encode_from(self.count, *self._content(chunk))
+        self.write(*part_bytes(elements, None, extra))
+
+    def finish(self) -> None:
+        if rest := join(self._waiting):
+            self._encode(rest)
+        super().finish()

@@ -4,12 +4,19 @@ import json
 import os
 import shutil
 import signal
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import pytest
 
 from mploader import CheckpointError, Dataset, Error, Loader, SourceError
+from mploader.runtime.pool.starting import Settings
+from mploader.store import encoded_parts, writer
+from mploader.store.format.encode import encode
+from mploader.store.format.folder import Folder
+from mploader.store.format.part import part_bytes
+from mploader.store.save import save
 from support import exact, python, read, script
 from support.server import Server
 
@@ -261,3 +268,49 @@ def test_saving_and_caching_on_s3(monkeypatch):
             assert list(made.cache("s3://bucket/cache", storage_options=options)) == [value] * 3
     finally:
         server.stop()
+
+
+def test_workers_encode_and_the_files_are_those_of_one_process(tmp_path, calls, monkeypatch):
+    def noting(*arguments):
+        calls(None)
+        return encode(*arguments)
+
+    @dataclass
+    class Row:
+        name: str | None
+        ids: np.ndarray
+
+    # With no function before the store, workers have nothing else to do.
+    dataset = Dataset.from_source([Row(None if n % 7 else "é", np.arange(n)) for n in range(900)])
+    for name, workers in [("here", 0), ("there", 2)]:
+        dataset.save(tmp_path / name, workers=workers, compression="zstd")
+    assert contents(tmp_path / "here") == contents(tmp_path / "there")
+    assert {type(row) for row in Dataset.load(tmp_path / "there")} == {Row}
+
+    monkeypatch.setattr(writer, "encode", noting)
+    folder = Folder.at(tmp_path / "forked", None)
+    save(dataset._node, folder, 2, Settings(start_method="fork"), None, "refuse")
+    assert len(calls.values) > 4 and os.getpid() not in calls.pids
+
+
+def test_a_worker_that_dies_while_it_encodes_changes_no_file(tmp_path, monkeypatch):
+    def fatal_once(elements, compression, extra):
+        if extra["first"] == 256 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part_bytes(elements, compression, extra)
+
+    rows().save(tmp_path / "whole", workers=0)
+    monkeypatch.setattr(encoded_parts, "part_bytes", fatal_once)
+    folder = Folder.at(tmp_path / "store", None)
+    save(rows()._node, folder, 2, Settings(start_method="fork"), None, "refuse")
+    assert (tmp_path / "died").exists()
+    assert contents(tmp_path / "store") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_files_before_an_element_that_no_store_can_hold_are_kept(workers, tmp_path):
+    dataset = Dataset.range(2000).map(lambda n: {"x": range(3) if n == 600 else n})
+    with pytest.raises(TypeError, match=r"cannot store element\['x'\], a range"):
+        dataset.save(tmp_path, workers=workers)
+    assert len(stamps(tmp_path)) == 2
