@@ -1,6 +1,7 @@
 """`batch` and `padded_batch`."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -100,16 +101,8 @@ class Batch(Kernel, Indexed):
         return None
 
     def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
-        ends = np.cumsum(counts)
-        firsts = ends - counts
-        column = None if chunk.failed else self._stack_many(chunk.column, counts, context)
-        failed = False
-        if column is None:
-            parts = map(chunk.slice, firsts.tolist(), ends.tolist())
-            batches = [batch_of(self, context, part, self._stack_one) for part in parts]
-            column, failed = Rows(batches), any(type(batch) is Failure for batch in batches)
-        located = positions.spanning(chunk.positions, firsts, ends - 1)
-        return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
+        together = partial(self._stack_many, counts=counts, context=context)
+        return batches_of(self, context, chunk, counts, self._stack_one, together)
 
     def _stack_one(self, column: Column) -> Any:
         return stack(column, self.padding)
@@ -126,19 +119,15 @@ class Batch(Kernel, Indexed):
             count_batches(self, context, self.padding, column, size)
         return batches
 
-    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
-        """All the batches at once, or None if that fails and the culprit must be found."""
+    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column:
         cuts = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
         parts, start = [], 0
-        try:
-            for first, end in pairwise(cuts):
-                size = int(counts[first])
-                stop = start + size * (end - first)
-                part = to_columns(column.slice(start, stop), keep_order=False)
-                parts.append(self._stack_all(part, size, context))
-                start = stop
-        except Exception:
-            return None
+        for first, end in pairwise(cuts):
+            size = int(counts[first])
+            stop = start + size * (end - first)
+            part = to_columns(column.slice(start, stop), keep_order=False)
+            parts.append(self._stack_all(part, size, context))
+            start = stop
         return concat(parts)
 
 
@@ -173,12 +162,43 @@ class ListBatch(Batch):
     def _stack_one(self, column: Column) -> Any:
         return as_list(column)
 
-    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column | None:
+    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column:
         return RaggedColumn(column, offsets_of(counts), as_arrays=False)
 
 
 def as_list(column: Column) -> list[Any]:
     return list(column.rows())
+
+
+def batches_of(
+    node: Node,
+    context: Context,
+    chunk: Chunk,
+    counts: Any,
+    combine: Callable[[Column], Any],
+    together: Callable[[Column], Column | None],
+) -> Chunk:
+    """Batches of so many rows each, as `combine` makes them.
+
+    `together` makes the same batches at once, or declines with None. If it raises, they are made one
+    by one to find which fail. If none does, the fault is its own, and its error is raised.
+    """
+    ends = np.cumsum(counts)
+    firsts, column, failed, unexplained = ends - counts, None, False, None
+    try:
+        column = None if chunk.failed else together(chunk.column)
+    except (ElementError, RecursionError, MemoryError):
+        pass  # These may come of batches that are each sound alone.
+    except Exception as error:
+        unexplained = error
+    if column is None:
+        parts = map(chunk.slice, firsts.tolist(), ends.tolist())
+        batches = [batch_of(node, context, part, combine) for part in parts]
+        column, failed = Rows(batches), any(type(batch) is Failure for batch in batches)
+    if unexplained is not None and not failed:
+        raise unexplained
+    located = positions.spanning(chunk.positions, firsts, ends - 1)
+    return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
 
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:

@@ -1,13 +1,17 @@
 """The first half of `pack`: checking sequences, ending them with a separator, and cutting them."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.convert import to_columns
-from mploader.data.columns.dtypes import is_untyped, to_array
+from mploader.checkpoint.position_shapes import COUNT, optional
+from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.dtypes import concatenated, is_untyped, to_array
+from mploader.data.columns.stack import no_common_dtype
 from mploader.data.columns.types import (
     ARRAYS,
     Array,
@@ -22,17 +26,83 @@ from mploader.data.columns.types import (
 )
 from mploader.data.elements.structure import Layout
 from mploader.errors import ElementError, ElementTypeError
-from mploader.functions.expansion import Expansion
-from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.cursor import only
+from mploader.functions.calls import call_each, failure_at
+from mploader.graph import Chunk, Context, Failure, Position, Reader, positions
 from mploader.graph.failure import preview
-from mploader.graph.kernel import Transformed, expanded
-from mploader.graph.node import Node
+from mploader.graph.kernel import Kernel, Transformed, expanded
+from mploader.graph.node import Node, Traits
 from mploader.ops.sequences.overflow import reason_not_to_split, too_long
 from mploader.ops.sequences.separators import Separator, Sequences, called
 
 _NUMERIC = "biuf"
 _UNCUT = 1 << 62
+
+
+class Alike(NamedTuple):
+    """The rows of a chunk that have the same fields and dtypes, field by field."""
+
+    rows: Indices
+    sequences: Sequences
+
+
+def alike_in(chunk: Chunk) -> list[Alike]:
+    """A chunk of dicts of arrays, as all of `pack` works on it. A failure is in no group."""
+    if not chunk.failures() and (sequences := ragged_fields(to_columns(chunk.column))):
+        return [Alike(np.arange(len(chunk)), sequences)]
+    elements, groups = chunk.column.rows(), defaultdict(list)
+    for row, element in enumerate(elements):
+        if type(element) is not Failure:
+            kind = tuple((key, type(key), a.dtype, a.shape[1:]) for key, a in element.items())
+            groups[kind].append(row)
+    return [
+        Alike(np.array(rows), joined([elements[row] for row in rows])) for rows in groups.values()
+    ]
+
+
+def joined(pieces: list[dict[Any, Array]]) -> Sequences:
+    """Pieces with the same fields, each field in a dtype that holds all of its values."""
+    sequences = {}
+    for key in pieces[0]:
+        parts = [piece[key] for piece in pieces]
+        if len(shapes := {part.shape[1:] for part in parts if len(part)}) > 1:
+            raise ElementError(
+                f"pack joins sequences along their first axis, but their other axes differ: "
+                f"{sorted(shapes)}. "
+                "If these are batches, pack before batching; if they are tensors of shape (1, n), "
+                "leave out the tokenizer's return_tensors."
+            )
+        values = concatenated([part for part in parts if len(part)] or parts)
+        if values.dtype.hasobject:
+            raise no_common_dtype(called(key), parts)
+        sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
+    return sequences
+
+
+def cut(groups: list[Alike], parents: Indices, starts: Indices, stops: Indices) -> Column:
+    """A piece of each of the rows `parents`, from its start to its stop or to a field's end."""
+    if len(groups) == 1:
+        rows, sequences = groups[0]
+        # A row's index is its number in the chunk, unless failures come between.
+        indices = parents if rows[-1] < len(rows) else np.searchsorted(rows, parents)
+        fields = [_cut_field(field, indices, starts, stops) for field in sequences.values()]
+        return Record(Layout(dict, tuple(sequences)), fields, len(parents))
+    picks = [np.flatnonzero(np.isin(parents, group.rows)) for group in groups]
+    parts = [
+        cut([group], parents[own], starts[own], stops[own])
+        for group, own in zip(groups, picks, strict=True)
+    ]
+    return concat(parts).take(np.argsort(np.concatenate(picks)))
+
+
+def _cut_field(field: RaggedColumn, rows: Indices, starts: Indices, stops: Indices) -> Column:
+    """Unless some are left out, the values stay where they are, and only get other offsets."""
+    begins, ends = field.offsets[rows], field.offsets[rows + 1]
+    firsts, lasts = np.minimum(begins + starts, ends), np.minimum(begins + stops, ends)
+    offsets = offsets_of(lasts - firsts)
+    if len(rows) and lasts[-1] - firsts[0] == offsets[-1]:
+        return RaggedColumn(field.values.slice(int(firsts[0]), int(lasts[-1])), offsets)
+    picks = np.repeat(firsts - offsets[:-1], lasts - firsts) + np.arange(offsets[-1])
+    return RaggedColumn(field.values.take(picks), offsets)
 
 
 class Cutting(NamedTuple):
@@ -71,60 +141,76 @@ class Cutting(NamedTuple):
 
 
 def pieces_of(node: Node, cutting: Cutting, name: str) -> Node:
-    separator = cutting.separator.given
-    op, cut = _Pieces if separator is None else _SeparatedPieces, partial(_cut, cutting)
-    return op(inputs=(node,), fn=cut, cutting=cutting, separator=separator, name=name)
+    separator, fn = cutting.separator.given, partial(_arrays, separator=cutting.separator)
+    op = _Pieces if separator is None else _SeparatedPieces
+    return op(inputs=(node,), fn=fn, cutting=cutting, separator=separator, name=name)
 
 
-class _Pieces(Expansion):
+class _Pieces(Kernel):
+    """Its `fn` makes a dict of arrays of an element. Its inner position is a count of pieces."""
+
     kind = "pack pieces"
-    is_seeded = False
     runs_in_lanes = True
+    traits = Traits(expands=True, unbounded=True)
 
     cutting: Cutting
     separator: Any
 
-    def call(self, element: Any) -> Any:
-        return self.fn(element)
+    def position_shape(self, position: Position) -> Any:
+        return [self.input, optional(COUNT)]
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        while chunk := (yield from reader.read()):
-            if inner is None and (sound := self._sound(chunk.column)) is not None:
-                yield self._cut_all(chunk, *sound)
-            else:
-                yield from super().transform(Reader(only(chunk)), context, inner)
-            inner = None
+        while given := (yield from reader.read()):
+            chunk = self._normalised(given, context)
+            edges = {0, len(chunk), *(row + i for row in chunk.failures() for i in (0, 1))}
+            for span in pairwise(sorted(edges)):
+                yield from self._pieces(chunk.slice(*span), given.slice(*span), context, inner or 0)
+                inner = None
         return None
 
-    def _sound(self, column: Column) -> tuple[Sequences, Indices] | None:
-        """The rows field by field, and their numbers of pieces, if all are sound and alike."""
-        separator = self.cutting.separator
-        try:
-            sequences = ragged_fields(to_columns(column))
-            if sequences is None or any(map(_has_untyped_row, sequences.values())):
-                rows = [_arrays(row, separator) for row in column.rows()]
-                sequences = ragged_fields(to_columns(Rows(rows)))
-            if sequences is None or (sequences := separator.appended(sequences)) is None:
-                return None
-            return sequences, self.cutting.piece_counts(sequences)
-        except Exception:
-            return None  # Row by row, the one at fault is found.
+    def _normalised(self, chunk: Chunk, context: Context) -> Chunk:
+        """With arrays of numbers for all sequences, and failures for all else."""
+        column = to_columns(chunk.column)
+        sequences = ragged_fields(column)
+        if sequences is None or any(map(_has_untyped_row, sequences.values())):
+            return call_each(self, context, chunk, self.fn, unpack=False)
+        return chunk.holding(column)
 
-    def _cut_all(self, chunk: Chunk, sequences: Sequences, counts: Indices) -> Chunk:
-        """Unless some are left out, the values stay where they are, and only get more offsets."""
+    def _pieces(self, chunk: Chunk, given: Chunk, context: Context, done: int) -> Iterator[Chunk]:
+        """Of one failure, or of sequences, which are halved until those that are refused stand alone."""
+        if not chunk.failures():
+            try:
+                made = self._cut(chunk, done)
+            except ElementError as error:
+                made = None
+                if len(chunk) == 1:
+                    failure = failure_at(
+                        self, context, error, chunk.origins[0], *given.column.rows()
+                    )
+                    chunk = chunk.failing({0: failure})
+            if made is not None:
+                yield made
+                return
+        if half := len(chunk) // 2:
+            for span, skipped in ((0, half), done), ((half, len(chunk)), 0):
+                yield from self._pieces(chunk.slice(*span), given.slice(*span), context, skipped)
+        else:
+            yield chunk.at(positions.listed(chunk.positions, positions.fixed(None)))
+
+    def _cut(self, chunk: Chunk, done: int) -> Chunk | None:
+        """The pieces, but for the first row's first `done`. None if the rows need different separators."""
+        groups, counts = [], np.zeros(len(chunk), np.int64)
+        for rows, sequences in alike_in(chunk):
+            if (separated := self.cutting.separator.appended(sequences)) is None:
+                return None
+            if separated:  # An empty dict gives nothing.
+                groups.append(Alike(rows, separated))
+                counts[rows] = self.cutting.piece_counts(separated)
         most, rows = self.cutting.longest_piece, np.arange(len(chunk))
         parents = np.repeat(rows, counts)
         starts = (np.arange(len(parents)) - offsets_of(counts)[parents]) * most
-        fields = []
-        for field in sequences.values():
-            lengths = np.clip(np.diff(field.offsets)[parents] - starts, 0, most)
-            values, offsets = field.values, offsets_of(lengths)
-            if offsets[-1] < field.offsets[-1]:
-                shifts = np.repeat(field.offsets[parents] + starts - offsets[:-1], lengths)
-                values = values.take(shifts + np.arange(offsets[-1]))
-            fields.append(RaggedColumn(values, offsets))
-        pieces = Record(Layout(dict, tuple(sequences)), fields, len(parents))
-        return expanded(chunk, pieces, rows, counts)
+        pieces = cut(groups, parents, starts, starts + most) if groups else Rows([])
+        return expanded(chunk, pieces, rows, counts).after_replay(min(done, int(counts[0])))
 
 
 class _SeparatedPieces(_Pieces):
@@ -159,20 +245,6 @@ def _arrays(element: Any, separator: Separator) -> dict[Any, Array]:
     return arrays
 
 
-def as_sequences(arrays: dict[Any, Array]) -> Sequences:
-    """Of one row."""
-    return {k: RaggedColumn(Dense(a, ARRAYS), np.array([0, len(a)])) for k, a in arrays.items()}
-
-
-def _cut(cutting: Cutting, element: Any) -> list[dict[Any, Array]]:
-    sequences = cutting.separator.appended(as_sequences(_arrays(element, cutting.separator)))
-    if not sequences:
-        return []
-    most = cutting.longest_piece
-    starts = range(0, int(cutting.piece_counts(sequences)[0]) * most, most)
-    return [{key: f.dense.array[i : i + most] for key, f in sequences.items()} for i in starts]
-
-
 def ragged_fields(column: Column) -> Sequences | None:
     fields: dict[Any, Column] = {None: column}
     if isinstance(column, Record) and column.layout.kind is dict:
@@ -184,8 +256,3 @@ def ragged_fields(column: Column) -> Sequences | None:
             return None
         sequences[key] = ragged
     return sequences or None
-
-
-def sequences_in(chunk: Chunk) -> Sequences | None:
-    """Its pieces field by field, if none has failed and all have the same fields and dtypes."""
-    return None if chunk.failed else ragged_fields(to_columns(chunk.column))

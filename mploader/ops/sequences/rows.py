@@ -1,33 +1,28 @@
 """The second half of `pack`: laying pieces into rows, however they were chosen."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.data.columns.dtypes import concatenated
+from mploader.data.columns.convert import to_columns
 from mploader.data.columns.padding import padding_of
-from mploader.data.columns.stack import no_common_dtype
 from mploader.data.columns.types import (
     ARRAYS,
     Column,
     Dense,
     Indices,
-    RaggedColumn,
     Record,
-    Rows,
     offsets_of,
 )
 from mploader.data.elements.structure import Layout
 from mploader.errors import ElementError
-from mploader.graph import Chunk, Context, Failure, positions
+from mploader.graph import Chunk, Context
 from mploader.graph.node import Stream
-from mploader.ops.batch import batch_of
+from mploader.ops.batch import batches_of
 from mploader.ops.sequences.padding_counts import count_tokens
-from mploader.ops.sequences.pieces import sequences_in
+from mploader.ops.sequences.pieces import joined, ragged_fields
 from mploader.ops.sequences.separators import Sequences, called, check_keys
 
 _BARE_NAMES = ("tokens", "segment_ids", "positions")
@@ -47,37 +42,18 @@ class Packing(Stream):
 
     def rows_of(self, chunk: Chunk, ends: Any, context: Context) -> Chunk:
         """A row of the pieces up to each of `ends`."""
-        firsts = np.concatenate([[0], ends[:-1]])
-        sequences = sequences_in(chunk)
-        column: Column | None = None
-        failed = False
-        if sequences is not None:
-            with suppress(ElementError):  # Each row then gets the error as its own.
-                column = self._laid_out(sequences, ends - firsts, context)
-        if column is None:
-            parts = map(chunk.slice, firsts.tolist(), ends.tolist())
-            rows = [batch_of(self, context, part, partial(self._row, context)) for part in parts]
-            column, failed = Rows(rows), any(type(row) is Failure for row in rows)
-        located = positions.spanning(chunk.positions, firsts, ends - 1)
-        return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
 
-    def _row(self, context: Context, column: Column) -> Any:
-        """Of pieces whose dtypes may differ."""
-        pieces, sequences = column.rows(), {}
-        for key in pieces[0]:
-            parts = [piece[key] for piece in pieces]
-            if len(shapes := {part.shape[1:] for part in parts if len(part)}) > 1:
-                raise ElementError(
-                    f"pack joins sequences along their first axis, but their other axes differ: "
-                    f"{sorted(shapes)}. "
-                    "If these are batches, pack before batching; if they are tensors of shape (1, n), "
-                    "leave out the tokenizer's return_tensors."
-                )
-            values = concatenated([part for part in parts if len(part)] or parts)
-            if values.dtype.hasobject:
-                raise no_common_dtype(called(key), parts)
-            sequences[key] = RaggedColumn(Dense(values, ARRAYS), offsets_of(list(map(len, parts))))
-        return self._laid_out(sequences, np.array([len(pieces)]), context).rows()[0]
+        def one_row(column: Column) -> Any:
+            pieces = column.rows()
+            return self._laid_out(joined(pieces), np.array([len(pieces)]), context).rows()[0]
+
+        def all_rows(column: Column) -> Column | None:
+            # Where dtypes differ, a row's own pieces decide its dtype, whatever the chunk holds.
+            sequences = ragged_fields(to_columns(column))
+            return self._laid_out(sequences, counts, context) if sequences else None
+
+        counts = ends - np.concatenate([[0], ends[:-1]])
+        return batches_of(self, context, chunk, counts, one_row, all_rows)
 
     def _laid_out(self, sequences: Sequences, counts: Indices, context: Context) -> Record:
         """Rows of so many pieces each."""
@@ -100,11 +76,10 @@ class Packing(Stream):
             lengths = np.insert(np.diff(field.offsets), bounds[1:], self.length - np.diff(cuts))
             segments = np.repeat(numbers, lengths).reshape(shape)
             starts = (offsets_of(lengths)[:-1] % self.length).astype(np.int32)
-            places = np.arange(self.length, dtype=np.int32) - np.repeat(starts, lengths).reshape(
-                shape
-            )
-            places *= segments > 0
-            fields += [Dense(array, ARRAYS) for array in (rows, segments, places)]
+            firsts = np.repeat(starts, lengths).reshape(shape)
+            positions = np.arange(self.length, dtype=np.int32) - firsts
+            positions *= segments > 0
+            fields += [Dense(array, ARRAYS) for array in (rows, segments, positions)]
         tokens = int(next(iter(sequences.values())).offsets[bounds[-1]])
         count_tokens(self, context, tokens, len(counts) * self.length)
         return Record(Layout(dict, tuple(names)), fields, len(counts))
