@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.nullable import nullable_numbers
 from mploader.data.columns.padding import Mismatch, Padding
 from mploader.data.columns.ragged_stack import (
     NULL_ADVICE,
@@ -16,7 +17,7 @@ from mploader.data.columns.ragged_stack import (
     ragged_spec,
     stack_ragged,
 )
-from mploader.data.columns.stack import nullable_numbers, stack, stack_all
+from mploader.data.columns.stack import stack, stack_all
 from mploader.data.columns.types import Column, RaggedColumn, Rows, offsets_of
 from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.spec import Spec

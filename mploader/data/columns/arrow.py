@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.text import TextColumn
 from mploader.data.columns.types import (
     ARRAYS,
@@ -15,7 +16,6 @@ from mploader.data.columns.types import (
     Column,
     Dense,
     Indices,
-    Nullable,
     RaggedColumn,
     Record,
     Rows,

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.types import (
     ARRAYS,
+    PLAIN_KEYS,
     PYTHON,
     SCALARS,
     Array,
     Column,
     Dense,
     Indices,
-    Nullable,
     RaggedColumn,
     Record,
     Rows,
@@ -28,7 +29,6 @@ from mploader.data.elements import tensors
 from mploader.data.elements.structure import layout_of, rebuilds_exactly, types_of
 
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
-_PLAIN_KEYS = frozenset({str, int, bytes})
 _MOST_LEVELS = 24
 _MANY_TO_ONE = 4
 _LARGE_ROW_BYTES = 1 << 14
@@ -126,7 +126,7 @@ def _all_have_keys(items: list[Any], keys: tuple[Any, ...]) -> bool:
     if all(map(is_, chain.from_iterable(items), cycle(keys))):
         return True
     found = list(chain.from_iterable(items))
-    return found == list(keys) * len(items) and _PLAIN_KEYS.issuperset(map(type, found))
+    return found == list(keys) * len(items) and PLAIN_KEYS.issuperset(map(type, found))
 
 
 def _from_arrays(arrays: list[Array], row_type: str) -> Column | None:
@@ -176,49 +176,18 @@ def concat(columns: Sequence[Column]) -> Column:
     count = sum(map(len, columns))
     if 0 < sum(len(column) for column in columns if type(column) is Rows) < count // _MANY_TO_ONE:
         columns = [to_columns(column) if type(column) is Rows else column for column in columns]
-    first = columns[0]
     classes = set(map(type, columns))
     if Nullable in classes and Rows not in classes:
-        values = [c.values if isinstance(c, Nullable) else c for c in columns]
-        valid = [c.valid if isinstance(c, Nullable) else np.ones(len(c), bool) for c in columns]
-        return Nullable(concat(values), np.concatenate(valid))
-    if classes == {Dense, RaggedColumn}:
+        columns = [
+            c if type(c) is Nullable else Nullable(c, np.ones(len(c), bool)) for c in columns
+        ]
+    elif classes == {Dense, RaggedColumn}:
         columns = [as_ragged(column) or column for column in columns]
-        first = columns[0]
-    if len(classes) == 1 and (own := first.joined(columns[1:])) is not None:
-        return own
-    if len(set(map(kind_of, columns))) == 1:
-        alike: Sequence[Any] = columns
-        if isinstance(first, Dense):
-            shape = (count, *first.shape[1:])
-            return Dense.filled(shape, first.dtype, first.row_type, partial(_write_all, alike))
-        if isinstance(first, Record):
-            fields = [concat(parts) for parts in zip(*(c.fields for c in alike), strict=True)]
-            return Record(first.layout, fields, count)
-        if isinstance(first, RaggedColumn):
-            offsets = offsets_of(np.concatenate([np.diff(c.offsets) for c in alike]))
-            return RaggedColumn(concat([c.values for c in alike]), offsets, first.as_arrays)
-    return Rows(list(chain.from_iterable(column.rows() for column in columns)))
-
-
-def kind_of(column: Column) -> object:
-    """Equal for columns that can be joined level by level."""
-    if isinstance(column, Dense):
-        return column.row_type, column.dtype, column.shape[1:]
-    if isinstance(column, RaggedColumn):
-        return RaggedColumn, column.as_arrays and kind_of(column.values)
-    if isinstance(column, Record):
-        return column.layout, *(
-            type(key) if type(key) in _PLAIN_KEYS else id(key) for key in column.layout.keys
-        )
-    return Rows
-
-
-def _write_all(columns: Sequence[Dense], out: Array) -> None:
-    start = 0
-    for column in columns:
-        column.write(out[start : start + len(column)])
-        start += len(column)
+    first, *others = columns
+    kind = first.kind
+    if all(other.kind == kind for other in others):
+        return first.concat(others, concat)
+    return Column.concat(first, others, concat)
 
 
 def concat_in_order(columns: Sequence[Column], order: Indices) -> Column:

@@ -1,25 +1,15 @@
 """Copies that make the elements of a column their holder's own."""
 
-import gc
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.text import TextColumn
-from mploader.data.columns.types import (
-    PYTHON,
-    SCALARS,
-    Column,
-    Dense,
-    Nullable,
-    RaggedColumn,
-    Record,
-    Rows,
-)
+from mploader.data.columns.types import Column, Dense, RaggedColumn, Record, Rows
 from mploader.data.elements.copying import IMMUTABLE, own_rows
-from mploader.data.elements.sharing import NotPlain, plain_copy
-
-_WORTH_A_SPARE_BYTES = 1 << 16
+from mploader.data.elements.sharing import NotPlain
 
 
 def detached_rows(column: Column) -> list[Any]:
@@ -42,33 +32,9 @@ def built_rows(column: Column, held: list[list[Any]]) -> list[Any]:
 def spare_of(column: Column) -> Column | None:
     """A copy that a function cannot change through the original's rows, if one is cheap to make."""
     try:
-        return _spare(column)
+        return column.copy()
     except NotPlain:
         return None
-
-
-def _spare(column: Column) -> Column:
-    if isinstance(column, Record):
-        return column.map(_spare, len(column))
-    if isinstance(column, (TextColumn, Nullable)):
-        return column
-    if isinstance(column, Dense) and column.row_type in (PYTHON, SCALARS):
-        return column
-    if isinstance(column, Rows):
-        kinds = set(map(type, column.items))
-        if kinds <= IMMUTABLE:
-            return column
-        if kinds == {dict} and IMMUTABLE.issuperset(map(type, gc.get_referents(*column.items))):
-            return Rows(list(map(dict.copy, column.items)))
-    if isinstance(column, RaggedColumn) and not column.as_arrays:
-        return RaggedColumn(_spare(column.values), column.offsets, False)
-    if column.nbytes > _WORTH_A_SPARE_BYTES * len(column):
-        raise NotPlain
-    if isinstance(column, Dense) and not column.dtype.hasobject:
-        return Dense(column.array.copy(), column.row_type)
-    if isinstance(column, RaggedColumn):
-        return RaggedColumn(Dense(column.dense.array.copy(), column.dense.row_type), column.offsets)
-    return Rows([plain_copy(row, strict=True) for row in column.rows()])
 
 
 def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
@@ -78,9 +44,7 @@ def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
     column holds one of them twice: pickling parts it from other holders, but not from itself.
     """
     if isinstance(column, Record):
-        return column.map(
-            lambda field: own_objects(field, only_repeated=only_repeated), len(column)
-        )
+        return column.map(partial(own_objects, only_repeated=only_repeated), len(column))
     if isinstance(column, RaggedColumn):
         values = own_objects(column.values, only_repeated=only_repeated)
         return RaggedColumn(values, column.offsets, column.as_arrays)

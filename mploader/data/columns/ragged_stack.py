@@ -11,6 +11,7 @@ import numpy as np
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.dtypes import concatenated, to_array
 from mploader.data.columns.nested import blocks_of, is_array_like, is_uneven
+from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.padding import Mismatch
 from mploader.data.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all
 from mploader.data.columns.text import TextColumn, as_objects
@@ -20,7 +21,6 @@ from mploader.data.columns.types import (
     Column,
     Dense,
     Indices,
-    Nullable,
     RaggedColumn,
     Record,
     Rows,
@@ -81,25 +81,24 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
         return Record(
             column.layout, [stack_ragged(field, size, own) for field, own in pairs], count
         )
-    if isinstance(column, RaggedColumn) and isinstance(column.values, TextColumn):
-        runs_of_text: list[Any] = [
-            column.slice(at, at + size) for at in range(0, len(column), size)
-        ]
-        if not form.is_stacked:
-            return Rows(
-                [Ragged(as_objects(each.values.rows()), each.offsets) for each in runs_of_text]
-            )
+    bounds = pairwise(range(0, len(column) + 1, size))
+    if (
+        not form.is_stacked
+        and isinstance(column, RaggedColumn)
+        and type(column.values) is TextColumn
+    ):
+        parts: list[Any] = [column.slice(start, stop) for start, stop in bounds]
+        return Rows([Ragged(as_objects(part.values.rows()), part.offsets) for part in parts])
     if not form.is_stacked and (runs := as_ragged(column)) is not None:
         cuts = runs.offsets[::size]
         offsets = (
             runs.offsets[np.arange(count)[:, None] * size + np.arange(size + 1)] - cuts[:-1, None]
         )
         return Record(_RAGGED, [RaggedColumn(runs.values, cuts), Dense(offsets, ARRAYS)], count)
-    if isinstance(column, TextColumn) and not column.batch_size:
-        return stack_all(column, size, None, form.path)
     if isinstance(column, Dense) and (form.is_stacked or len(column.shape) == 1):
         return stack_all(column, size, None, form.path)
-    bounds = pairwise(range(0, len(column) + 1, size))
+    if isinstance(column, TextColumn) and (batches := column.stack(size)) is not None:
+        return batches
     return Rows([_one_batch(column.slice(start, stop).rows(), form) for start, stop in bounds])
 
 

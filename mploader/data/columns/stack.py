@@ -13,8 +13,8 @@ from mploader.data.columns.convert import to_columns
 from mploader.data.columns.dtypes import NUMBERS, common_dtype, is_untyped, to_array
 from mploader.data.columns.nested import Block, blocks_of, is_array_like, is_uneven
 from mploader.data.columns.padding import Mismatch, Padding, unequal
-from mploader.data.columns.text import TextColumn, as_objects
-from mploader.data.columns.types import Array, Column, Dense, Nullable, RaggedColumn, Record, Rows
+from mploader.data.columns.text import as_objects
+from mploader.data.columns.types import Array, Column, Dense, RaggedColumn, Record, Rows
 from mploader.data.elements import sparse, tensors
 from mploader.data.elements.structure import layout_of
 
@@ -31,33 +31,19 @@ def stack_all(column: Column, size: int, padding: Padding | None, path: str = "e
             for i, (key, field) in enumerate(zip(layout.keys, column.fields, strict=True))
         ]
         return Record(layout, fields, count)
-    if _is_stacked(column, padding):
-        assert isinstance(column, Dense)
-        return column.reshaped((count, size, *column.shape[1:]))
-    if (
-        isinstance(column, TextColumn)
-        and not column.batch_size
-        and (padding is None or padding.shapes is None)
-    ):
-        return TextColumn(column.array, size)
+    if (batches := column.stack(size, padding)) is not None:
+        return batches
     bounds = pairwise(range(0, len(column) + 1, size))
     return Rows([stack(column.slice(start, stop), padding, path) for start, stop in bounds])
-
-
-def _is_stacked(column: Column, padding: Padding | None) -> bool:
-    """Whether the column's array is a batch as it stands. Single strings become objects."""
-    if not isinstance(column, Dense) or not (padding is None or padding.to_longest):
-        return False
-    if len(column.shape) == 1:
-        return column.dtype.kind not in "USOT"
-    return padding is None or padding.dtype_for(column.dtype) is column.dtype
 
 
 def stack(column: Column, padding: Padding | None = None, path: str = "element") -> Any:
     """One batch of all the rows."""
     column = to_columns(column, keep_order=False)
-    if _is_stacked(column, padding) or isinstance(column, Record):
+    if isinstance(column, Record):
         return stack_all(column, len(column), padding, path).rows()[0]
+    if (batches := column.stack(len(column), padding)) is not None:
+        return batches.rows()[0]
     if padding is not None and isinstance(column, RaggedColumn) and column.as_arrays:
         return _pad_ragged(column, padding, path)
     items = column.rows()
@@ -82,15 +68,6 @@ def as_record(items: list[Any], path: str) -> Record | None:
         return None
     fields = [Rows(list(field)) for field in zip(*map(layout.children, items), strict=True)]
     return Record(layout, fields, len(items))
-
-
-def nullable_numbers(column: Column, path: str = "element") -> str | None:
-    """The path of a field of numbers that has nulls, in a converted column."""
-    if isinstance(column, Record):
-        paths = (column.layout.path(path, key) for key in column.layout.keys)
-        return next(filter(None, map(nullable_numbers, column.fields, paths)), None)
-    has_numbers = isinstance(column, Nullable) and isinstance(column.values, (Dense, RaggedColumn))
-    return path if has_numbers else None
 
 
 def _pad_ragged(column: RaggedColumn, padding: Padding, path: str) -> Any:

@@ -1,4 +1,4 @@
-"""Text, bytes and other values that NumPy has no array for, left in Arrow's form until they are used.
+"""Text, bytes and other values that NumPy has no array for, left in Arrow's arrays until they are used.
 
 pyarrow imports pandas for any conversion from or to NumPy, which would cost each worker 35 MB. So
 values pass between the two as buffers.
@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.types import Array, Column, Indices
+from mploader.data.columns.padding import Padding
+from mploader.data.columns.types import Array, Column, Indices, Join
 
 
 class TextColumn(Column):
@@ -41,17 +42,22 @@ class TextColumn(Column):
         picks = pyarrow.Array.from_buffers(pyarrow.int64(), len(indices), [None, memory])
         return TextColumn(self.array.take(picks), size)
 
-    def joined(self, others: Sequence[Any]) -> Column | None:
+    @property
+    def kind(self) -> object:
+        return TextColumn, self.batch_size, self.array.type
+
+    def concat(self, others: Sequence[Any], join: Join) -> Column:
         import pyarrow
 
-        if any(
-            (each.batch_size, each.array.type) != (self.batch_size, self.array.type)
-            for each in others
-        ):
-            return None
-        return TextColumn(
-            pyarrow.concat_arrays([each.array for each in (self, *others)]), self.batch_size
-        )
+        arrays = [column.array for column in (self, *others)]
+        return TextColumn(pyarrow.concat_arrays(arrays), self.batch_size)
+
+    def stack(self, size: int, padding: Padding | None = None) -> Column | None:
+        has_shapes = padding is not None and padding.shapes is not None
+        return None if self.batch_size or has_shapes else TextColumn(self.array, size)
+
+    def copy(self) -> Column:
+        return self
 
     @property
     def nbytes(self) -> int:

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise, repeat
-from typing import Any
+from itertools import accumulate, chain, pairwise, repeat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mploader.data.elements import tensors
+from mploader.data.elements.copying import IMMUTABLE
+from mploader.data.elements.sharing import NotPlain, plain_copy
 from mploader.data.elements.sizes import size_of
 from mploader.data.elements.structure import Layout
+
+if TYPE_CHECKING:
+    from mploader.data.columns.padding import Padding
 
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+Join = Callable[[Sequence["Column"]], "Column"]
 
-# What the rows of a Dense column are. Any other row_type is the name of a torch dtype.
+# What the rows of a Dense column are. Any other row type is the name of a torch dtype.
 ARRAYS, SCALARS, PYTHON = "<arrays>", "<numpy scalars>", "<python scalars>"
 
-_DEFER_FROM_BYTES = 1 << 16
+PLAIN_KEYS = frozenset({str, int, bytes})
+_DEFER_FROM_BYTES = _WORTH_A_COPY_BYTES = 1 << 16
 _LONG_RUN = 128
 """From this length on, copying runs one by one beats picking their values by index."""
 
@@ -50,9 +58,27 @@ class Column(ABC):
     def nbytes(self) -> int:
         """An estimate of the memory held."""
 
-    def joined(self, others: Sequence[Any]) -> Column | None:
-        """This and other columns of its class in a row, if the class has its own way to do that."""
+    @property
+    def kind(self) -> object:
+        """Equal for columns that `concat` can join level by level."""
+        return Rows
+
+    def concat(self, others: Sequence[Any], join: Join) -> Column:
+        """This and other columns of its kind in a row. `join` does that for columns of any kinds."""
+        return Rows(list(chain.from_iterable(column.rows() for column in (self, *others))))
+
+    def stack(self, size: int, padding: Padding | None = None) -> Column | None:
+        """A batch of each `size` rows, if its values lie as those batches would have them."""
         return None
+
+    def copy(self) -> Column:
+        """One that no change to this one's rows can reach. Raises `NotPlain` unless that is cheap."""
+        self._check_small()
+        return Rows([plain_copy(row, strict=True) for row in self.rows()])
+
+    def _check_small(self) -> None:
+        if self.nbytes > _WORTH_A_COPY_BYTES * len(self):
+            raise NotPlain
 
     def materialized(self, allocate: Allocate) -> Column:
         """The same column, with copies that were put off made into memory from `allocate`."""
@@ -82,6 +108,14 @@ class Rows(Column):
     @property
     def nbytes(self) -> int:
         return size_of(self.items)
+
+    def copy(self) -> Column:
+        kinds = set(map(type, self.items))
+        if kinds <= IMMUTABLE:
+            return self
+        if kinds == {dict} and IMMUTABLE.issuperset(map(type, gc.get_referents(*self.items))):
+            return Rows(list(map(dict.copy, self.items)))
+        return super().copy()
 
 
 class Dense(Column):
@@ -188,6 +222,34 @@ class Dense(Column):
             return size * size_of(self._array.flat[0])
         return size * self.dtype.itemsize
 
+    @property
+    def kind(self) -> object:
+        return self.row_type, self.dtype, self.shape[1:]
+
+    def concat(self, others: Sequence[Dense], join: Join) -> Column:
+        def fill(out: Array) -> None:
+            for column, span in zip(columns, pairwise(starts), strict=True):
+                column.write(out[slice(*span)])
+
+        columns = [self, *others]
+        starts = [0, *accumulate(map(len, columns))]
+        return Dense.filled((starts[-1], *self.shape[1:]), self.dtype, self.row_type, fill)
+
+    def stack(self, size: int, padding: Padding | None = None) -> Column | None:
+        count, *rest = self.shape
+        if not rest and self.dtype.kind in "USOT":  # Single strings become objects.
+            return None
+        changes_dtype = rest and padding and padding.dtype_for(self.dtype) is not self.dtype
+        if changes_dtype or (padding and not padding.to_longest):
+            return None
+        return self.reshaped((count // size, size, *rest))
+
+    def copy(self) -> Column:
+        if self.row_type in (PYTHON, SCALARS):
+            return self
+        self._check_small()
+        return super().copy() if self.dtype.hasobject else Dense(self.array.copy(), self.row_type)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Dense, (self.array, self.row_type)
 
@@ -199,10 +261,6 @@ def gather(array: Array, indices: Indices, out: Array) -> None:
     else:
         # np.take would first make a contiguous copy of the whole array.
         out[...] = array[indices]
-
-
-def _concatenate(arrays: list[Array], out: Array) -> None:
-    np.concatenate(arrays, out=out)
 
 
 class RaggedColumn(Column):
@@ -234,9 +292,8 @@ class RaggedColumn(Column):
     def slice(self, start: int, stop: int) -> Column:
         offsets = self.offsets[start : stop + 1]
         first = int(offsets[0])
-        return RaggedColumn(
-            self.values.slice(first, int(offsets[-1])), offsets - first, self.as_arrays
-        )
+        values = self.values.slice(first, int(offsets[-1]))
+        return RaggedColumn(values, offsets - first, self.as_arrays)
 
     def take(self, indices: Indices) -> Column:
         starts = self.offsets[indices]
@@ -244,14 +301,11 @@ class RaggedColumn(Column):
         offsets = offsets_of(lengths)
         if len(indices) * _LONG_RUN < offsets[-1] and isinstance(self.values, Dense):
             values = self.values
-            runs = [
-                values.array[a : a + n]
-                for a, n in zip(starts.tolist(), lengths.tolist(), strict=True)
-            ]
-            shape, fill = (int(offsets[-1]), *values.shape[1:]), partial(_concatenate, runs)
-            return RaggedColumn(
-                Dense.filled(shape, values.dtype, values.row_type, fill), offsets, self.as_arrays
-            )
+            spans = zip(starts.tolist(), lengths.tolist(), strict=True)
+            runs = [values.array[a : a + n] for a, n in spans]
+            shape, fill = (int(offsets[-1]), *values.shape[1:]), partial(np.concatenate, runs, 0)
+            taken = Dense.filled(shape, values.dtype, values.row_type, fill)
+            return RaggedColumn(taken, offsets, self.as_arrays)
         picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return RaggedColumn(self.values.take(picks), offsets, self.as_arrays)
 
@@ -262,37 +316,20 @@ class RaggedColumn(Column):
     def materialized(self, allocate: Allocate) -> Column:
         return RaggedColumn(self.values.materialized(allocate), self.offsets, self.as_arrays)
 
-
-class Nullable(Column):
-    """Another column's rows, but None wherever `valid` is false."""
-
-    __slots__ = ("valid", "values")
-
-    def __init__(self, values: Column, valid: Array) -> None:
-        self.values = values
-        self.valid = valid
-
-    def __len__(self) -> int:
-        return len(self.valid)
-
-    def rows(self) -> list[Any]:
-        rows = list(self.values.rows())
-        for row in np.flatnonzero(~self.valid).tolist():
-            rows[row] = None
-        return rows
-
-    def slice(self, start: int, stop: int) -> Column:
-        return Nullable(self.values.slice(start, stop), self.valid[start:stop])
-
-    def take(self, indices: Indices) -> Column:
-        return Nullable(self.values.take(indices), self.valid[indices])
-
     @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + len(self)
+    def kind(self) -> object:
+        return RaggedColumn, self.as_arrays and self.values.kind
 
-    def materialized(self, allocate: Allocate) -> Column:
-        return Nullable(self.values.materialized(allocate), self.valid)
+    def concat(self, others: Sequence[RaggedColumn], join: Join) -> Column:
+        columns = [self, *others]
+        offsets = offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
+        return RaggedColumn(join([column.values for column in columns]), offsets, self.as_arrays)
+
+    def copy(self) -> Column:
+        if not self.as_arrays:
+            return RaggedColumn(self.values.copy(), self.offsets, False)
+        self._check_small()
+        return RaggedColumn(Dense(self.dense.array.copy(), self.dense.row_type), self.offsets)
 
 
 class Record(Column):
@@ -339,6 +376,18 @@ class Record(Column):
 
     def materialized(self, allocate: Allocate) -> Column:
         return self.map(lambda field: field.materialized(allocate), self.count)
+
+    @property
+    def kind(self) -> object:
+        keys = self.layout.keys
+        return self.layout, *(type(key) if type(key) in PLAIN_KEYS else id(key) for key in keys)
+
+    def concat(self, others: Sequence[Record], join: Join) -> Column:
+        fields = zip(self.fields, *(other.fields for other in others), strict=True)
+        return Record(self.layout, list(map(join, fields)), self.count + sum(map(len, others)))
+
+    def copy(self) -> Column:
+        return self.map(lambda field: field.copy(), self.count)
 
 
 def as_ragged(column: Column) -> RaggedColumn | None:

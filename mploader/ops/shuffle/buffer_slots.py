@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mploader.data.columns.convert import concat, kind_of, to_columns
+from mploader.data.columns.convert import concat, to_columns
 from mploader.data.columns.copying import detached_rows, own_objects
 from mploader.data.columns.text import as_objects
 from mploader.data.columns.types import Array, Column, Dense, Indices, Record, Rows
@@ -65,7 +65,7 @@ class _Uniform:
     """Holds columns of one kind, and gives way to other slots when it meets a second."""
 
     def __init__(self, model: Column, used: Callable[[], Indices]) -> None:
-        self._kind, self._used = kind_of(model), used
+        self._kind, self._used = model.kind, used
 
     def _put(self, slots: Indices, column: Any) -> None:
         raise NotImplementedError
@@ -74,7 +74,7 @@ class _Uniform:
         raise NotImplementedError
 
     def put(self, slots: Indices, column: Column) -> Slots:
-        if kind_of(column) != self._kind and kind_of(column := to_columns(column)) != self._kind:
+        if column.kind != self._kind and (column := to_columns(column)).kind != self._kind:
             is_columnar = isinstance(self, _Array) and isinstance(
                 new_slots(column, self._used), (_Array, _Segments)
             )
