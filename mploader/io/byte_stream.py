@@ -5,7 +5,7 @@ from typing import Any
 from mploader.graph import Context
 from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.heartbeat import beat
-from mploader.io.damage import Damage
+from mploader.io.damage import Damage, note_read_error
 
 _MOST_AT_ONCE = 1 << 22
 _LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE, _BYTES_AT_ONCE = 1 << 12, 1 << 15, 1 << 20
@@ -72,7 +72,7 @@ class ByteStream:
                 count -= len(piece)
                 self.offset += len(piece)
         except Exception as error:
-            self._error = error
+            self._error = note_read_error(error)
         if self._error is not None and count and not pieces:
             raise self._error
         return b"".join(pieces)

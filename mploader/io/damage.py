@@ -65,6 +65,27 @@ def is_transient(error: BaseException) -> bool:
     return lacks_resources(error) or is_transport_fault(error)
 
 
+def note_read_error(error: Exception) -> Exception:
+    """For what a decompressor or a file system raised. Their errors have no base class in common."""
+    vars(error)["_in_reading"] = True
+    return error
+
+
+def is_read_error(error: BaseException) -> bool:
+    """Whether a file or the way to it is at fault, and not the code that reads it."""
+    return isinstance(error, (Damage, SourceError, OSError)) or "_in_reading" in vars(error)
+
+
+@contextmanager
+def unless_unreadable() -> Iterator[None]:
+    """For a look at a file whose trouble is reported when it is read in earnest."""
+    try:
+        yield
+    except Exception as error:
+        if not (is_read_error(error) or is_transient(error)):
+            raise
+
+
 def source_failure(place: object, error: BaseException) -> Failure:
     named = error if isinstance(error, SourceError) else source_error(place, error)
     return Failure(named, severity_of(error))

@@ -13,7 +13,7 @@ from typing import Any
 from mploader.graph.heartbeat import beat
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import decompressed
-from mploader.io.damage import Damage
+from mploader.io.damage import Damage, note_read_error
 from mploader.io.local_file import LocalFile
 from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges
@@ -78,7 +78,12 @@ class File:
             elif not self.size:
                 raise Damage(f"it is empty, which no {self.compression} file is")
             else:
-                yield ByteStream(stack.enter_context(decompressed(stream, self.compression)))
+                try:
+                    stream = stack.enter_context(decompressed(stream, self.compression))
+                except Exception as error:
+                    note_read_error(error)
+                    raise
+                yield ByteStream(stream)
 
     def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
         if self.remote is not None:

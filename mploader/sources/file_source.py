@@ -13,7 +13,7 @@ from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed, Traits
 from mploader.graph.origins import Location
-from mploader.io.damage import is_transient, source_failure
+from mploader.io.damage import is_read_error, is_transient, source_failure
 from mploader.io.files import File, fingerprint
 from mploader.io.remote.access import REQUESTS_AT_ONCE
 
@@ -77,9 +77,12 @@ class RowFiles(FileSource, Indexed):
         except Exception as error:
             if len(rows) == 1 or is_transient(error):
                 return Rows([source_failure(self.file_list[index], error)] * len(rows)), True
-        # Only damaged rows may fail, whichever others were asked for with them.
-        halves = [self.rows_of(index, half, context)[0] for half in np.array_split(rows, 2)]
-        return Rows([row for half in halves for row in half.rows()]), True
+            # Only damaged rows may fail, whichever others were asked for with them.
+            halves = [self.rows_of(index, half, context) for half in np.array_split(rows, 2)]
+            failed = any(failed for _, failed in halves)
+            if not (failed or is_read_error(error)):
+                raise  # No row is at fault, so the code that reads many at once is.
+        return Rows([row for half, _ in halves for row in half.rows()]), failed
 
     def read_rows(self, index: int, rows: Indices, context: Context) -> Column:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Copies that make elements their holder's own, so that keeping or changing them is safe."""
 
 import copy
+import pickle
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ IMMUTABLE = frozenset(
     {str, bytes, int, float, bool, complex, type(None), np.str_, np.bytes_}
     | {np.dtype(code).type for code in "?bBhHiIlLqQefdFDmM"}
 )
+_REFUSALS = (
+    *(TypeError, ValueError, RuntimeError, OSError, copy.Error, pickle.PickleError),
+    *(AttributeError, LookupError),
+)
+"""How objects refuse to be copied. A `__getattr__` that looks in a dict raises the last two."""
 
 
 def own(value: Any) -> Any:
@@ -72,7 +78,7 @@ def _own(value: Any) -> Any:
 def _deep_copy(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
-    except Exception:
+    except _REFUSALS:
         return value  # An open file, say: there can only be one.
 
 

@@ -9,7 +9,6 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mploader.graph.heartbeat import beat
@@ -139,12 +138,15 @@ class _Streaming(Service):
         read: Callable[[int], Awaitable[bytes]],
         close: Callable[[], Any],
     ) -> Body:
+        errors: list[Exception] = []
+
         async def gather() -> bytes:
             """Each call costs two changes of thread, so it takes what comes within a moment."""
+            if errors:
+                raise errors.pop()
             pieces, began = [await read(_GATHERED_BYTES)], time.monotonic()
             size = len(pieces[0])
-            # An error comes again at the next call.
-            with suppress(Exception):
+            try:
                 while (
                     pieces[-1]
                     and size < _GATHERED_BYTES
@@ -152,6 +154,10 @@ class _Streaming(Service):
                 ):
                     pieces.append(await asyncio.wait_for(read(_GATHERED_BYTES), left))
                     size += len(pieces[-1])
+            except asyncio.TimeoutError:
+                pass
+            except Exception as error:
+                errors.append(error)  # The bytes that came before it go first.
             return b"".join(pieces)
 
         return Body(

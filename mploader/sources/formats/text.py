@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ import numpy as np
 
 from mploader.data.columns.types import Indices
 from mploader.io.byte_stream import ByteStream
-from mploader.io.damage import Damage, TooLarge
+from mploader.io.damage import Damage, TooLarge, unless_unreadable
 from mploader.io.files import File
 from mploader.sources.formats.not_text import HEAD_BYTES, refuse_other_content
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Decoder, Format, RawRecords
@@ -182,10 +182,7 @@ class JsonLines(Lines):
         )
 
     def _has_one_line(self, file: File) -> bool:
-        with (
-            self.open(file, peek=True) as data,
-            suppress(Exception),
-        ):  # Reading it will meet any damage again.
+        with self.open(file, peek=True) as data, unless_unreadable():
             lines = (
                 line for raw in self.read(file, data, 0, NO_STOP, True) for line in raw.records
             )

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,7 +16,14 @@ from mploader.graph import Context, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.origins import Location
 from mploader.io.compression import compression_hint
-from mploader.io.damage import Damage, is_transient, severity_of, source_error, source_failure
+from mploader.io.damage import (
+    Damage,
+    is_transient,
+    severity_of,
+    source_error,
+    source_failure,
+    unless_unreadable,
+)
 from mploader.io.files import File
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 from mploader.sources.records.slab import Slab, are_sound
@@ -209,23 +215,36 @@ class FileReader:
                 and (column := decoder.decode_all(raw.records)) is not None
             ):
                 return column, False
-            with suppress(Exception):
-                return Rows(list(map(decoder.decode, raw.records))), False
-        elif sound := [record for record in raw.records if not isinstance(record, Exception)]:
+            return self._decode_sound(raw)
+        if sound := [record for record in raw.records if not isinstance(record, Exception)]:
             self._warn(sound, context)
         return Rows([self._decode_one(raw, row) for row in range(len(raw.records))]), True
+
+    def _decode_sound(self, raw: RawRecords) -> tuple[Column, bool]:
+        rows, decoded, failed = list[Any](), map(self._decoder.decode, raw.records), False
+        while True:
+            try:
+                rows.extend(decoded)  # After an error it has what came before, and `map` goes on.
+                return Rows(rows), failed
+            except RecursionError:
+                rows.append(self._decode_one(raw, len(rows)))
+            except Exception as error:
+                rows.append(self._failure(raw, len(rows), error))
+            failed = True
 
     def _warn(self, records: Sequence[Any], context: Context) -> None:
         if self._decoder.warning and (text := self._decoder.warning(records)):
             context.warn(self.format.kind, f"{self.file}: {text}")
 
     def _decode_one(self, raw: RawRecords, row: int) -> Any:
-        record = raw.records[row]
+        if isinstance(record := raw.records[row], Exception):
+            return self._failure(raw, row, record)
         try:
-            if not isinstance(record, Exception):
-                return with_whole_stack(self._decoder.decode, record)
+            return with_whole_stack(self._decoder.decode, record)
         except Exception as error:
-            record = error
+            return self._failure(raw, row, error)
+
+    def _failure(self, raw: RawRecords, row: int, record: Exception) -> Failure:
         cause, offset = record.error if isinstance(record, Broken) else record, int(raw.starts[row])
         if is_transient(cause):
             return source_failure(self.file, cause)
@@ -249,7 +268,7 @@ class FileReader:
     def _hint(self, error: Exception) -> str:
         """Why the file cannot be read at all, perhaps."""
         if self.file.compression is None:
-            with suppress(Exception), self.file.open() as data:
+            with unless_unreadable(), self.file.open() as data:
                 return compression_hint(data.read(16), unreadable=True)
         elif isinstance(error, OSError):
             return f"if it is not {self.file.compression}-compressed, pass compression=None"

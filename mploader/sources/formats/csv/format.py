@@ -14,7 +14,7 @@ import numpy as np
 
 from mploader.graph.failure import preview
 from mploader.io.byte_stream import ByteStream
-from mploader.io.damage import Damage, is_transient
+from mploader.io.damage import Damage, is_read_error, is_transient
 from mploader.io.files import File
 from mploader.sources.formats.column_names import column_indices, normal
 from mploader.sources.formats.csv.header import Header, find_header, split_row
@@ -149,7 +149,7 @@ class Csv(Lines):
         try:
             model = self._header(self.model)[0].names
         except Exception as error:
-            if is_transient(error):
+            if is_transient(error) or not is_read_error(error):
                 raise
             model = header.names  # That file reports its own trouble.
         is_alike = sorted(map(normal, model)) == sorted(map(normal, header.names))

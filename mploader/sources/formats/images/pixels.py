@@ -1,6 +1,7 @@
 """Any image that Pillow opens, as 8-bit pixels; and the EXIF orientation."""
 
 import io
+import struct
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from mploader.io.damage import Damage
 
 _ORIENTATION_TAG = 0x0112
 _MOST_16_BITS = 65535
+_BAD_TAGS = (SyntaxError, struct.error, OSError, ValueError, TypeError, OverflowError, UserWarning)
+"""What Pillow raises for damaged EXIF data. It warns too, and warnings may be set to raise."""
 
 
 class Orientation(NamedTuple):
@@ -48,7 +51,7 @@ _BY_TAG = {
 
 def orientation_of(read_tags: Any) -> Orientation:
     """Damaged tags are no reason to lose an image."""
-    with suppress(Exception):
+    with suppress(*_BAD_TAGS):
         return _BY_TAG.get(read_tags().get(_ORIENTATION_TAG), UPRIGHT)
     return UPRIGHT
 

@@ -61,6 +61,13 @@ def from_parquet(
     )
 
 
+def _errors_of_files() -> tuple[type[Exception], ...]:
+    """What a damaged or unreachable file raises, down to values that Python has no object for."""
+    from pyarrow import ArrowException
+
+    return ArrowException, Damage, SourceError, OSError, EOFError, ValueError, OverflowError
+
+
 class Parquet(BlockReader, HasSchema):
     """A block is a row group, and a place in it is a count of rows."""
 
@@ -166,7 +173,7 @@ class Parquet(BlockReader, HasSchema):
                         yield start, selection.column(batch, partition), mask
                     start += batch.num_rows
                 return
-            except Exception as error:
+            except _errors_of_files() as error:
                 if size == least or is_transient(error):
                     raise
                 wanted = max(wanted, start)
@@ -183,7 +190,7 @@ class Parquet(BlockReader, HasSchema):
         if file.remote is None or group.is_ruled_out or (place or 0) >= group.rows:
             return
         if isinstance(footer, Footer) and isinstance(footer.selection, Selection):
-            with suppress(Exception):  # Reading the block will meet it again.
+            with suppress(*_errors_of_files()):  # Reading the block will meet it again.
                 metadata = self._metadata(index, context)
                 file.prefetch(
                     column_spans(file, metadata, block, footer.selection.stored_names, context)
