@@ -3,6 +3,7 @@
 import resource
 import weakref
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -11,7 +12,8 @@ T = TypeVar("T")
 class Recent:
     """Drops the least recently used past `most`, and whatever belongs to an owner that has gone.
 
-    It takes no lock: at worst, two threads make the same thing.
+    `lru_cache` would keep its owners alive, and with them their open files. This takes no lock:
+    at worst, two threads make the same thing.
     """
 
     def __init__(self, most: Callable[[], int]) -> None:
@@ -22,22 +24,26 @@ class Recent:
         name, entries = (id(owner), key), self._entries
         entry = entries.pop(name, None)
         if entry is None:
-            for old in list(entries)[: max(0, len(entries) + 1 - self._most())]:
+            for old in list(islice(entries, max(0, len(entries) + 1 - self._most()))):
                 entries.pop(old, None)
             entry = make(), weakref.ref(owner, lambda _: entries.pop(name, None))
         entries[name] = entry
         return entry[0]
 
+    def has(self, owner: object, key: Any) -> bool:
+        return (id(owner), key) in self._entries
+
     def drop(self, owner: object, key: Any) -> None:
         self._entries.pop((id(owner), key), None)
 
 
-def _most_open() -> int:
+def most_open(limit: int) -> int:
+    """How many descriptors one use may take, so that most are left for others."""
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 256 if soft == resource.RLIM_INFINITY else max(2, min(256, soft // 8))
+    return limit if soft == resource.RLIM_INFINITY else min(limit, soft // 8)
 
 
-descriptors = Recent(_most_open)
+descriptors = Recent(lambda: max(2, most_open(256)))
 """Things that hold a descriptor, and close it when they are collected."""
 
 metadata = Recent(lambda: 32)

@@ -16,6 +16,7 @@ import google_crc32c
 
 from mploader.graph.heartbeat import beat
 from mploader.io.private_folder import private_folder
+from mploader.io.recent import Recent
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
@@ -24,7 +25,9 @@ _LAYOUT = 1
 _CHECK_BYTES = 4
 _LEFT_AFTER_EVICTION = 0.9
 _LOCK_NAME_CHARACTERS = 3
-_MOST_VERIFIED = 1 << 16
+
+_verified = Recent(lambda: 1 << 16)
+"""The entries whose checksums this process has compared, so that it may read parts of them."""
 
 
 def entry_name(*parts: object) -> str:
@@ -39,7 +42,6 @@ class DiskCache:
             Path(folder, f"mploader-{os.getuid()}"), "choose another cache_dir"
         )
         self._size = size or (shutil.disk_usage(folder).free + self._stated_total()) // 2
-        self._verified: set[tuple[str, int]] = set()
         self._has_warned = False
 
     def _path(self, name: str) -> Path:
@@ -58,16 +60,14 @@ class DiskCache:
                 if status.st_uid != os.getuid() or not start <= stop <= size:
                     return None
                 os.utime(file.fileno())
-                if identity in self._verified and stop - start < size // 2:
+                if _verified.has(self, identity) and stop - start < size // 2:
                     return os.pread(file.fileno(), stop - start, start)
                 content = file.read(size)
                 if _check(content) != file.read(_CHECK_BYTES):
                     return None
         except OSError:
             return None
-        if len(self._verified) >= _MOST_VERIFIED:
-            self._verified.clear()
-        self._verified.add(identity)
+        _verified.get(self, identity, lambda: None)
         return content[start:stop]
 
     def put(self, name: str, content: bytes) -> bool:

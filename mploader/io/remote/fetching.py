@@ -1,12 +1,12 @@
 """The bytes of a remote file at any offset: from the network, through drops; or by way of the cache."""
 
 import logging
-import resource
 import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from mploader.io.recent import most_open
 from mploader.io.remote.access import Access, current
 from mploader.io.remote.disk_cache import DiskCache, entry_name
 from mploader.io.remote.file_system import FileSystem
@@ -19,7 +19,7 @@ log = logging.getLogger("mploader")
 T = TypeVar("T")
 
 PIECE_BYTES = 1 << 20
-_PIECES_A_REQUEST = 16
+_PIECES_A_REQUEST, _MOST_STREAMS = 16, 64
 _WORTH_A_WARNING_BYTES = 1 << 24
 _streams: "weakref.WeakSet[Fetcher]" = weakref.WeakSet()
 _without_ranges: set[str] = set()
@@ -73,11 +73,6 @@ def listing(system: FileSystem, path: str) -> dict[str, Entry]:
     return ask(system, path, service_of(system).list)
 
 
-def _most_streams() -> int:
-    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return 64 if soft == resource.RLIM_INFINITY else min(64, soft // 8)
-
-
 class Fetcher:
     """For one thread. Where too many requests are left open, its own are for `window` bytes at most."""
 
@@ -123,7 +118,9 @@ class Fetcher:
     def _open(self, offset: int, end: int, timeout: float) -> None:
         self.close()
         file = self._file
-        if end - offset > self._window and (len(_streams) < _most_streams() or not file.has_ranges):
+        if end - offset > self._window and (
+            len(_streams) < most_open(_MOST_STREAMS) or not file.has_ranges
+        ):
             _streams.add(self)
         else:
             end = min(end, offset + self._window)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -16,6 +16,7 @@ from mploader.graph.failure import preview
 from mploader.io.byte_stream import ByteStream
 from mploader.io.damage import Damage, is_read_error, is_transient
 from mploader.io.files import File
+from mploader.io.recent import Recent
 from mploader.sources.formats.column_names import column_indices, normal
 from mploader.sources.formats.csv.header import Header, find_header, split_row
 from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain
@@ -26,7 +27,8 @@ from mploader.sources.records.slab import Slab
 
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 100_000
-_MOST_HEADERS_KEPT = 64
+
+_headers = Recent(lambda: 256)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,19 +61,9 @@ class Csv(Lines):
         names = self.column_names, self.columns and tuple(self.columns)
         return *super().layout, names, self.delimiter, self.quoted, self.skip_rows
 
-    @cached_property
-    def _headers(self) -> dict[str, tuple[Header, int]]:
-        return {}
-
     def _header(self, file: File) -> tuple[Header, int]:
         """The header, and the offset at which the rows begin."""
-        known = self._headers.get(file.path)
-        if known is None:
-            known = self._read_header(file)
-            if len(self._headers) >= _MOST_HEADERS_KEPT:
-                self._headers.clear()
-            self._headers[file.path] = known
-        return known
+        return _headers.get(self, file.path, partial(self._read_header, file))
 
     def _read_header(self, file: File) -> tuple[Header, int]:
         self._check_start(file)

@@ -1,4 +1,8 @@
-"""The data files of a Parquet folder, and the columns that hive partitions keep in their paths."""
+"""The data files of a Parquet folder, and the columns that hive partitions keep in their paths.
+
+pyarrow's own parser of those paths gives other values: it reads `0x10` as 16, and refuses a column of
+nothing but nulls. It also imports pandas, which costs 50 MB.
+"""
 
 import os
 import re
