@@ -50,10 +50,8 @@ class ByteStream:
             self.offset += count
             return self._buffer[start : start + count]
         pieces = [self._buffer[start:]] if start < len(self._buffer) else []
-        count, self.offset = (
-            count - len(self._buffer) + start,
-            self.offset + len(self._buffer) - start,
-        )
+        count -= len(self._buffer) - start
+        self.offset += len(self._buffer) - start
         self._buffer, self._used = b"", 0
         # Small reads in a row are served from ever larger ones. A decompressor has its own buffer.
         ahead = (

@@ -32,10 +32,8 @@ class CyclingBatch(Stream):
                 before, rows = reader.position, reader.take(self.sizes[turn])
                 if self.drop_remainder and len(rows) < self.sizes[turn] and not rows.failures():
                     return
-                batch, following = (
-                    batch_of(self, context, rows, stack),
-                    (turn + 1) % len(self.sizes),
-                )
+                batch = batch_of(self, context, rows, stack)
+                following = (turn + 1) % len(self.sizes)
                 located = positions.listed(
                     positions.between(before, reader.position),
                     positions.between(positions.lazy(turn), positions.lazy(following)),

@@ -156,10 +156,8 @@ class RandomResizedCrop:
         (least, most), (narrowest, widest) = self._scale, self._ratio
         for _ in range(_TRIES):
             share, shape, across, down = rng.random(4).tolist()
-            area, ratio = (
-                width * height * (least + share * (most - least)),
-                narrowest * (widest / narrowest) ** shape,
-            )
+            area = width * height * (least + share * (most - least))
+            ratio = narrowest * (widest / narrowest) ** shape
             columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < columns <= width and 0 < rows <= height:
                 return _Box(
@@ -169,10 +167,8 @@ class RandomResizedCrop:
                     rows,
                 )
         # The largest box in the middle whose shape is allowed.
-        columns, rows = (
-            max(1, min(width, round(height * widest))),
-            max(1, min(height, round(width / narrowest))),
-        )
+        columns = max(1, min(width, round(height * widest)))
+        rows = max(1, min(height, round(width / narrowest)))
         return _Box((width - columns) // 2, (height - rows) // 2, columns, rows)
 
 

@@ -68,10 +68,8 @@ class Gathering(Stream):
                     element = batch_of(self, context, group, partial(self.combine, context, label))
                     group = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
                 made.append(group)
-            before, ends = (
-                self.still_needed(done, anchor[0]),
-                [(label, end) for end, label, _ in full],
-            )
+            before = self.still_needed(done, anchor[0])
+            ends = [(label, end) for end, label, _ in full]
             done = before | dict(ends)
             return join(made).at(
                 stepped(partial(_position, *anchor, self.saved_form(), before, ends))

@@ -59,10 +59,8 @@ def _rows(lines: RawRecords, lasts: Indices, pending: list[RawRecords]) -> RawRe
     starts, ends, spans = lines.starts[cuts[:-1]], lines.ends[lasts], np.diff(cuts)
     head = b"".join(joined(part.records) for part in pending)
     if pending:
-        starts[0], spans[0] = (
-            pending[0].starts[0],
-            spans[0] + sum(len(part.starts) for part in pending),
-        )
+        starts[0] = pending[0].starts[0]
+        spans[0] += sum(len(part.starts) for part in pending)
     if isinstance(records, Slab):
         slab = Slab(head + records.joined(), np.append(starts, ends[-1]) - starts[0])
         return RawRecords(slab, starts, ends, spans)

@@ -129,11 +129,9 @@ class _Batch:
     def _names(self, starts: Indices, lengths: Indices) -> tuple[list[str], Indices]:
         """The distinct ones, and the number of each among those."""
         _require(lengths <= _LONGEST_NAME)
-        view, words, hashes = (
-            self._at_every_byte("<u8"),
-            list[Array]([lengths]),
-            lengths.astype(np.uint64),
-        )
+        view = self._at_every_byte("<u8")
+        words = list[Array]([lengths])
+        hashes = lengths.astype(np.uint64)
         for skip in range(0, int(lengths.max()), 8):
             mask = _LOW_BYTES.take(lengths - skip, mode="clip")
             words.append(view[starts + np.minimum(skip, lengths)] & mask)

@@ -155,10 +155,8 @@ class Parquet(BlockReader, HasSchema):
         whatever the budget.
         """
         rows, nbytes, _ = self._group(index, group)
-        row_bytes, partition = (
-            max(1, nbytes // max(1, rows)),
-            cast(Footer, self.footers[index]).partition,
-        )
+        row_bytes = max(1, nbytes // max(1, rows))
+        partition = cast(Footer, self.footers[index]).partition
         least = max(1, min(CHUNK_ELEMENTS, _LEAST_RUN_BYTES // row_bytes))
         room = context.chunk_bytes // (4 if context.fan_in > 1 else 2)
         most = least * max(1, min(_MOST_RUN_ROWS, room // row_bytes) // least)

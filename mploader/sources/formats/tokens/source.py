@@ -84,11 +84,9 @@ class Windows(_Tokens):
             context.op(self), index, partial(mapped, file.path, file.size)
         )
         check_size(file.size, memory.size())
-        starts, size, source = (
-            (offset + rows * self.row_bytes).tolist(),
-            self.length * width,
-            memoryview(memory),
-        )
+        starts = (offset + rows * self.row_bytes).tolist()
+        size = self.length * width
+        source = memoryview(memory)
 
         def copy_rows(out: Array) -> None:
             with reaching(file):  # This may run later, when the file has been cut.
