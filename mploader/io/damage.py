@@ -31,17 +31,17 @@ def require(module: str, package: str, purpose: str) -> Any:
 
 
 @contextmanager
-def reaching(place: object) -> Iterator[None]:
-    """Turns whatever goes wrong inside into a SourceError that names the place."""
+def reaching(location: object) -> Iterator[None]:
+    """Turns whatever goes wrong inside into a SourceError that names the location."""
     try:
         yield
     except SourceError:
         raise
     except Exception as error:
-        raise source_error(place, error) from error
+        raise source_error(location, error) from error
 
 
-def source_error(place: object, error: BaseException) -> SourceError:
+def source_error(location: object, error: BaseException) -> SourceError:
     if isinstance(error, SourceError) and is_transport_error(error):
         return error
     text = str(error) if isinstance(error, Damage) else f"{type(error).__name__}: {error}"
@@ -51,7 +51,7 @@ def source_error(place: object, error: BaseException) -> SourceError:
         text = f"the file is cut off ({error})"
     if lacks_resources(error):
         text += ". The file is not at fault; raise `ulimit -n`, or free some memory"
-    result = SourceError(printable(f"{place}: {text}"))
+    result = SourceError(printable(f"{location}: {text}"))
     result.__cause__ = error if lacks_resources(error) else None
     return result
 
@@ -86,8 +86,8 @@ def unless_unreadable() -> Iterator[None]:
             raise
 
 
-def source_failure(place: object, error: BaseException) -> Failure:
-    named = error if isinstance(error, SourceError) else source_error(place, error)
+def source_failure(location: object, error: BaseException) -> Failure:
+    named = error if isinstance(error, SourceError) else source_error(location, error)
     return Failure(named, severity_of(error))
 
 
@@ -97,8 +97,8 @@ def severity_of(error: BaseException) -> Severity:
     return Severity.UNSKIPPABLE if isinstance(error, TooLarge) else Severity.ELEMENT
 
 
-def lasting(place: object, error: BaseException) -> SourceError:
-    """The error to keep in place of a file's content. One that may pass is raised instead."""
+def lasting(location: object, error: BaseException) -> SourceError:
+    """The error to keep instead of a file's content. One that may pass is raised instead."""
     if is_transient(error):
-        raise source_error(place, error)
-    return source_error(place, error)
+        raise source_error(location, error)
+    return source_error(location, error)

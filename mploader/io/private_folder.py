@@ -1,4 +1,4 @@
-"""A folder in a shared place that no other user can read or write."""
+"""A folder under a common one, such as /tmp, that no other user can read or write."""
 
 import os
 import stat

@@ -103,10 +103,10 @@ def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found
 def _url_like(pattern: str, system: FileSystem, path: str, name: str) -> str:
     """The URL of a match, with the pattern's host and user, and the other links of its chain."""
     links = pattern.split("::")
-    place = next((place for place, link in enumerate(links) if link.endswith(path)), 0)
-    start = links[place].removesuffix(path)
-    has_host = links[place].endswith(path) and (
+    index = next((index for index, link in enumerate(links) if link.endswith(path)), 0)
+    start = links[index].removesuffix(path)
+    has_host = links[index].endswith(path) and (
         len(links) > 1 or not start.rstrip("/").endswith(":")
     )
-    links[place] = start + name if has_host else system.url_of(name)
+    links[index] = start + name if has_host else system.url_of(name)
     return "::".join(links)

@@ -25,9 +25,10 @@ class InterleaveCalls(Expansion):
 
 
 class Interleave(Delegating):
-    """Its position is `[input position, elements read, slot, offset in block, slots]`.
+    """Its position is `[input position, elements read, branch, offset in block, branches]`.
 
-    Each open slot is `[input position before its element, that element's number, inner position]`.
+    A branch is the expansion of one element. Each open one is
+    `[input position before its element, that element's number, inner position]`.
     """
 
     kind = "interleave order"
@@ -42,9 +43,9 @@ class Interleave(Delegating):
         return with_inputs(self, [lanes.share(self.input, expanded_by=self.kernel)])
 
     def position_shape(self, position: Position) -> Any:
-        slot = optional([self.input, COUNT, optional([range(2), anything])])
+        branch = optional([self.input, COUNT, optional([range(2), anything])])
         cycle = self.cycle_length
-        return [self.input, COUNT, range(cycle), range(self.block_length), [slot] * cycle]
+        return [self.input, COUNT, range(cycle), range(self.block_length), [branch] * cycle]
 
     def stream(self, context: Context, position: Position) -> Chunks:
         cycle = _Cycle(self, context)
@@ -55,7 +56,7 @@ class Interleave(Delegating):
             cycle.close()
 
 
-class _Slot(NamedTuple):
+class _Branch(NamedTuple):
     number: int
     origin: Positions
     """The positions of the one input element that it expands."""
@@ -65,25 +66,27 @@ class _Slot(NamedTuple):
 class _Cycle:
     def __init__(self, node: Interleave, context: Context) -> None:
         self._node, self._context = node, context
-        self._slots: list[_Slot | None] = [None] * node.cycle_length
-        self._ahead: deque[_Slot] = deque()
+        self._branches: list[_Branch | None] = [None] * node.cycle_length
+        self._ahead: deque[_Branch] = deque()
         self._input = Reader(only(EMPTY))
         self._read = 0
         self._used, self._mark = 0, positions.lazy(None)
         self._current = self._offset = 0
 
     def close(self) -> None:
-        for slot in filter(None, [*self._slots, *self._ahead]):
-            slot.reader.close()
+        for branch in filter(None, [*self._branches, *self._ahead]):
+            branch.reader.close()
         self._input.close()
 
     def restore(self, position: Position) -> Reading[None]:
         after, self._used, self._current, self._offset, saved = position or (None, 0, 0, 0, [])
         self._mark, self._read = positions.lazy(after), -2 * _NEAR
-        for number, index in sorted((slot[1], index) for index, slot in enumerate(saved) if slot):
+        for number, index in sorted(
+            (branch[1], index) for index, branch in enumerate(saved) if branch
+        ):
             before, _, inner = saved[index]
             yield from self._seek(number, before)
-            self._slots[index] = self._open((yield from self._input.read(1)), inner)
+            self._branches[index] = self._open((yield from self._input.read(1)), inner)
         yield from self._seek(self._used, after)
 
     def _seek(self, number: int, position: Position) -> Reading[None]:
@@ -94,18 +97,18 @@ class _Cycle:
             yield from self._input.discard(number - self._read)
         self._read = number
 
-    def _open(self, element: Chunk, position: Position = None) -> _Slot:
+    def _open(self, element: Chunk, position: Position = None) -> _Branch:
         done, inner = position or (False, None)
         done = done and element.fatal_row() is None
         reader = Reader(only(EMPTY), position)
         if not done:
             reader = self._node.delegate(
-                element, self._context.side_by_side(len(self._slots)), inner
+                element, self._context.side_by_side(len(self._branches)), inner
             )
         self._read += 1
-        return _Slot(self._read - 1, element.positions, reader)
+        return _Branch(self._read - 1, element.positions, reader)
 
-    def _next_slot(self) -> Reading[_Slot | None]:
+    def _next_branch(self) -> Reading[_Branch | None]:
         source = self._input
         if not self._ahead and (element := (yield from source.read(1))):
             self._ahead.append(self._open(element))
@@ -117,54 +120,58 @@ class _Cycle:
                 break
         if not self._ahead:
             return None
-        slot = self._ahead.popleft()
-        self._used, self._mark = slot.number + 1, partial(slot.origin, 0, True)
-        return slot
+        branch = self._ahead.popleft()
+        self._used, self._mark = branch.number + 1, partial(branch.origin, 0, True)
+        return branch
 
     def run(self) -> Chunks:
-        slots = self._slots
+        branches = self._branches
         while True:
-            slot = slots[self._current] = slots[self._current] or (yield from self._next_slot())
-            if slot is not None and (yield from slot.reader.fill()):
+            branch = branches[self._current] = branches[self._current] or (
+                yield from self._next_branch()
+            )
+            if branch is not None and (yield from branch.reader.fill()):
                 yield self._rounds()
                 continue
-            # As in tf.data, an input is found empty only on its turn, and then loses that turn.
-            if slot is not None:
-                slot.reader.close()
-                slots[self._current] = None
+            # As in tf.data, an input is found empty only when it is due, and the cycle then moves on.
+            if branch is not None:
+                branch.reader.close()
+                branches[self._current] = None
                 yield Pause.BUSY
-            elif not any(slots):
+            elif not any(branches):
                 return
-            self._current, self._offset = (self._current + 1) % len(slots), 0
+            self._current, self._offset = (self._current + 1) % len(branches), 0
 
     def _rounds(self) -> Chunk:
-        """Takes elements in turn, for as long as the slot whose turn it is has one ready."""
-        slots, block = self._slots, self._node.block_length
-        order = [*range(self._current, len(slots)), *range(self._current)]
+        """Takes elements round the cycle, for as long as the branch that is due has one ready."""
+        branches, block = self._branches, self._node.block_length
+        order = [*range(self._current, len(branches)), *range(self._current)]
         if self._input.ended and not self._ahead:
-            order = [index for index in order if slots[index]]
-        ready = [slot.reader.available if (slot := slots[index]) else 0 for index in order]
+            order = [index for index in order if branches[index]]
+        ready = [branch.reader.available if (branch := branches[index]) else 0 for index in order]
         ready[0] += self._offset
         stop = min(
-            (count // block * len(order) + place) * block + count % block
-            for place, count in enumerate(ready)
+            (count // block * len(order) + index) * block + count % block
+            for index, count in enumerate(ready)
         )
         picks = np.array(order)[np.arange(self._offset, stop + 1) // block % len(order)]
-        counts = np.bincount(picks[:-1], minlength=len(slots)).tolist()
+        counts = np.bincount(picks[:-1], minlength=len(branches)).tolist()
         parts: list[Chunk] = []
-        states: list[_SlotState | None] = []
-        for slot, count in zip(slots, counts, strict=True):
-            mark = slot and slot.reader.position
-            parts.append(slot.reader.take(count) if slot and count else EMPTY)
+        states: list[_BranchState | None] = []
+        for branch, count in zip(branches, counts, strict=True):
+            mark = branch and branch.reader.position
+            parts.append(branch.reader.take(count) if branch and count else EMPTY)
             states.append(
-                slot and mark and _SlotState(slot.origin, slot.number, mark, parts[-1].positions)
+                branch
+                and mark
+                and _BranchState(branch.origin, branch.number, mark, parts[-1].positions)
             )
         state = partial(_position, self._mark, self._used, picks, self._offset, block, states)
         self._current, self._offset = int(picks[-1]), stop % block
         return merge(parts, picks[:-1]).at(positions.stepped(state))
 
 
-class _SlotState(NamedTuple):
+class _BranchState(NamedTuple):
     origin: Positions
     number: int
     start: LazyPosition
@@ -177,12 +184,17 @@ def _position(
     picks: Indices,
     offset: int,
     block: int,
-    slots: list[_SlotState | None],
+    branches: list[_BranchState | None],
     rows: int,
 ) -> Position:
-    counts = np.bincount(picks[:rows], minlength=len(slots)).tolist()
+    counts = np.bincount(picks[:rows], minlength=len(branches)).tolist()
     saved = [
-        slot and [slot.origin(0, False), slot.number, positions.past(slot.taken, slot.start, count)]
-        for slot, count in zip(slots, counts, strict=True)
+        branch
+        and [
+            branch.origin(0, False),
+            branch.number,
+            positions.past(branch.taken, branch.start, count),
+        ]
+        for branch, count in zip(branches, counts, strict=True)
     ]
     return [mark(), used, int(picks[rows]), (offset + rows) % block, saved]

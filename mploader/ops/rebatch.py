@@ -26,19 +26,19 @@ class CyclingBatch(Stream):
         return [self.input, range(len(self.sizes))]
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        start, turn = position or (None, 0)
+        start, index = position or (None, 0)
         with context.read(self.input, start) as reader:
-            while (yield from reader.fill(self.sizes[turn])):
-                before, rows = reader.position, reader.take(self.sizes[turn])
-                if self.drop_remainder and len(rows) < self.sizes[turn] and not rows.failures():
+            while (yield from reader.fill(self.sizes[index])):
+                before, rows = reader.position, reader.take(self.sizes[index])
+                if self.drop_remainder and len(rows) < self.sizes[index] and not rows.failures():
                     return
                 batch = batch_of(self, context, rows, stack)
-                following = (turn + 1) % len(self.sizes)
+                following = (index + 1) % len(self.sizes)
                 located = positions.listed(
                     positions.between(before, reader.position),
-                    positions.between(positions.lazy(turn), positions.lazy(following)),
+                    positions.between(positions.lazy(index), positions.lazy(following)),
                 )
-                failed, turn = type(batch) is Failure, following
+                failed, index = type(batch) is Failure, following
                 yield Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed)
 
 

@@ -19,7 +19,7 @@ _STREAM_ADVICE = "move it before that op, or pick by file or with filter"
 
 
 class SplitPart(Indexed):
-    """The places from `start` on, in one fixed permutation of its input."""
+    """The indices from `start` on, in one fixed permutation of its input."""
 
     kind = "split"
     shown = ("start", "count", "seed")
@@ -77,13 +77,13 @@ def _counts(sizes: Any, total: int) -> list[int]:
                 f"the sizes add up to {sum(counts):,}, and the dataset has {total:,} elements"
             )
         return counts
-    shares = [arguments.amount("a size", size) for size in sizes]
-    if not math.isclose(sum(shares), 1, abs_tol=1e-6):
-        raise ValueError(f"fractions must add up to 1, and these add up to {sum(shares):g}")
-    ends = [*(min(total, round(end * total)) for end in accumulate(shares[:-1])), total]
+    fractions = [arguments.amount("a size", size) for size in sizes]
+    if not math.isclose(sum(fractions), 1, abs_tol=1e-6):
+        raise ValueError(f"fractions must add up to 1, and these add up to {sum(fractions):g}")
+    ends = [*(min(total, round(end * total)) for end in accumulate(fractions[:-1])), total]
     counts = [end - start for start, end in zip([0, *ends], ends, strict=False)]
-    if any(share and not count for share, count in zip(shares, counts, strict=True)):
+    if any(fraction and not count for fraction, count in zip(fractions, counts, strict=True)):
         raise ValueError(
-            f"the dataset's {total:,} element(s) are too few for the fractions {shares}"
+            f"the dataset's {total:,} element(s) are too few for the fractions {fractions}"
         )
     return counts

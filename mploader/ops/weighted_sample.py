@@ -26,7 +26,7 @@ class WeightedSample(Indexed):
     weights: str
     """A hash of them."""
     totals: Array
-    """Their running sum, as a share of the whole."""
+    """Their running sum, as a fraction of the whole."""
     seed: int | None
 
     @classmethod

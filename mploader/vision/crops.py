@@ -131,7 +131,7 @@ def _bounds(name: str, value: Any) -> tuple[float, float]:
 class RandomResizedCrop:
     """A box of random area and shape, drawn as torchvision draws it, resized to `size`.
 
-    `size` is a side, or a height and a width. `scale` bounds the share of the area, and `ratio` the
+    `size` is a side, or a height and a width. `scale` bounds the fraction of the area, and `ratio` the
     width over the height. With `flip`, half of the results are mirrored.
 
     >>> RandomResizedCrop(4)(np.zeros((9, 9, 3), np.uint8), np.random.default_rng(0)).shape
@@ -155,8 +155,8 @@ class RandomResizedCrop:
     def _box(self, width: int, height: int, rng: np.random.Generator) -> _Box:
         (least, most), (narrowest, widest) = self._scale, self._ratio
         for _ in range(_TRIES):
-            share, shape, across, down = rng.random(4).tolist()
-            area = width * height * (least + share * (most - least))
+            fraction, shape, across, down = rng.random(4).tolist()
+            area = width * height * (least + fraction * (most - least))
             ratio = narrowest * (widest / narrowest) ** shape
             columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < columns <= width and 0 < rows <= height:

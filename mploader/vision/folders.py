@@ -18,7 +18,7 @@ class Images(NamedTuple):
 def find_images(root: Any, classes: Sequence[str] | None = None) -> Images:
     """The images in the class folders of `root`, with nothing decoded.
 
-    A label is the place of its folder's name in `classes`, which are the sorted names by default.
+    A label is the index of its folder's name in `classes`, which are the sorted names by default.
     """
     systems, listed, names = list_images(root, None, classes, EXTENSIONS)
     paths = [

@@ -110,7 +110,7 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
 
 
 def numbers_of(array: Any, dtype: np.dtype[Any] | None = None) -> Array:
-    """May be a view of Arrow's memory. In the place of a null stands any value."""
+    """May be a view of Arrow's memory. A null has any value."""
     dtype = dtype_of(array.type) if dtype is None else dtype
     if not len(array):
         return np.empty(0, dtype)
@@ -198,7 +198,7 @@ def _tensors(array: Any) -> Column:
 
 
 def _objects(array: Any) -> Column:
-    """Conversion is put off only where it cannot fail later, far from the file that is to blame."""
+    """Conversion is put off only where it cannot fail later, far from the file at fault."""
     import pyarrow
     from pyarrow import compute, types
 

@@ -94,8 +94,8 @@ class Download:
                     raise error
                 beat()
                 self._changed.wait(0.05)
-            place = bisect_right(self._starts, offset) - 1
-            data = memoryview(self._pieces[place])[offset - self._starts[place] :][:count]
+            index = bisect_right(self._starts, offset) - 1
+            data = memoryview(self._pieces[index])[offset - self._starts[index] :][:count]
             if (
                 not keep_all
                 and (old := bisect_right(self._starts, offset - self.span.keep) - 1) > 0
@@ -261,10 +261,10 @@ def read_ranges(file: Remote, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
     joined = merged(ranges, _MERGED_GAP_BYTES, _LARGEST_WINDOW_BYTES)
     firsts = [start for start, _ in joined]
     contents = side_by_side(read, firsts, [end for _, end in joined])
-    places = (bisect_right(firsts, start) - 1 for start, _ in ranges)
+    indices = (bisect_right(firsts, start) - 1 for start, _ in ranges)
     return [
         contents[i][start - firsts[i] : end - firsts[i]]
-        for i, (start, end) in zip(places, ranges, strict=True)
+        for i, (start, end) in zip(indices, ranges, strict=True)
     ]
 
 

@@ -42,8 +42,8 @@ class Remote(NamedTuple):
     @property
     def identity(self) -> str:
         """The same in every job, whatever its credentials, if it has a version."""
-        place = self.system.args, without_credentials(self.system.options)
-        return entry_name(without_signature(self.url), place, self.size, self.version, self.listing)
+        where = self.system.args, without_credentials(self.system.options)
+        return entry_name(without_signature(self.url), where, self.size, self.version, self.listing)
 
     @property
     def host(self) -> str:

@@ -55,7 +55,7 @@ class Bucket(Gathering):
     def combine(self, context: Context, label: int, column: Column) -> Any:
         return stack_counting(self, context, self.paddings[label], column)
 
-    def saved_form(self) -> Any:
+    def saver(self) -> Any:
         return partial(_as_list, len(self.sizes))
 
     def loaded(self, saved: list[int]) -> Done:

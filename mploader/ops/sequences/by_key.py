@@ -56,7 +56,7 @@ class KeyGroups(Gathering):
     def combine(self, context: Context, label: _Label, column: Column) -> Any:
         return label.key, as_list(column)
 
-    def saved_form(self) -> Any:
+    def saver(self) -> Any:
         return _as_pairs
 
     def loaded(self, saved: list[Any]) -> Done:

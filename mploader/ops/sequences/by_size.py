@@ -67,7 +67,7 @@ class BatchBySize(Windowed):
 
     def _groups(self, sizes: list[float]) -> list[Indices]:
         order, firsts = np.argsort(sizes, kind="stable"), [0]
-        for place, row in enumerate(order.tolist()):
-            if (place - firsts[-1] + 1) * sizes[row] > self.most:
-                firsts.append(place)
+        for index, row in enumerate(order.tolist()):
+            if (index - firsts[-1] + 1) * sizes[row] > self.most:
+                firsts.append(index)
         return np.split(order, firsts[1:])

@@ -20,7 +20,7 @@ Done = dict[Any, int]
 
 
 class _Waiting(NamedTuple):
-    """Elements of one label, and the place in the input of the chunk that they came in."""
+    """Elements of one label, and the offset in the input of the chunk that they came in."""
 
     chunk: Chunk
     read: int
@@ -41,7 +41,7 @@ class Gathering(Stream):
     def combine(self, context: Context, label: Any, column: Column) -> Any:
         raise NotImplementedError
 
-    def saved_form(self) -> Any:
+    def saver(self) -> Any:
         """A function that makes JSON data of a `Done`. It must not hold this op."""
         raise NotImplementedError
 
@@ -71,9 +71,7 @@ class Gathering(Stream):
             before = self.still_needed(done, anchor[0])
             ends = [(label, end) for end, label, _ in full]
             done = before | dict(ends)
-            return join(made).at(
-                stepped(partial(_position, *anchor, self.saved_form(), before, ends))
-            )
+            return join(made).at(stepped(partial(_position, *anchor, self.saver(), before, ends)))
 
         def oldest() -> tuple[int, LazyPosition]:
             first = next(iter(waiting.values()), None)  # Labels are in the order of their arrival.
@@ -110,6 +108,6 @@ class Gathering(Stream):
 
 
 def _position(
-    read: int, mark: LazyPosition, form: Any, before: Done, ends: list[tuple[Any, int]], rows: int
+    read: int, mark: LazyPosition, save: Any, before: Done, ends: list[tuple[Any, int]], rows: int
 ) -> Position:
-    return [mark(), read, form(before | dict(ends[:rows]))]
+    return [mark(), read, save(before | dict(ends[:rows]))]

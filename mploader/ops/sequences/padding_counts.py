@@ -11,10 +11,10 @@ from mploader.graph import Context
 from mploader.graph.node import Node
 
 
-def count_tokens(node: Node, context: Context, tokens: int, places: int) -> None:
+def count_tokens(node: Node, context: Context, tokens: int, capacity: int) -> None:
     totals = context.op(node).timer.payer.totals
     totals.tokens += tokens
-    totals.padding += places - tokens
+    totals.padding += capacity - tokens
 
 
 def count_batches(
@@ -23,8 +23,8 @@ def count_batches(
     """For a column that has been padded in batches of `size`. Its first field of sequences counts."""
     if found := _sequences(column, padding):
         lengths, width = found[0].reshape(-1, size), found[1]
-        places = lengths.max(axis=1).sum() * size if width is None else lengths.size * width
-        count_tokens(node, context, int(lengths.sum()), int(places))
+        capacity = lengths.max(axis=1).sum() * size if width is None else lengths.size * width
+        count_tokens(node, context, int(lengths.sum()), int(capacity))
 
 
 def stack_counting(node: Node, context: Context, padding: Padding | None, column: Column) -> object:

@@ -15,7 +15,7 @@ Sequences = dict[Any, RaggedColumn]
 """Field by field. A bare sequence has the key None."""
 
 _OWN = object()
-"""In place of a value, for a field whose role decides it."""
+"""Instead of a value, for a field whose role decides it."""
 
 
 class Separator(NamedTuple):

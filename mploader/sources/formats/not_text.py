@@ -29,12 +29,12 @@ def refuse_other_content(head: bytes) -> None:
         if head.startswith(mark):
             raise Damage(f'it is UTF-{bits} text, so pass encoding="utf-{bits}"')
     if b"\0" in head:
-        share, name = max(
+        fit, name = max(
             (_fit(head, f"utf-{bits}-{end}"), f"utf-{bits}-{end}")
             for bits in (16, 32)
             for end in ("le", "be")
         )
-        if share >= 0.5:
+        if fit >= 0.5:
             raise Damage(f'it is {name[:6].upper()} text with no BOM, so pass encoding="{name}"')
 
 
@@ -46,7 +46,7 @@ def _fit(head: bytes, encoding: str) -> float:
         return 0.0
     if len(text) < 2 or not all(c.isprintable() or c.isspace() for c in text):
         return 0.0
-    ascii_share = sum(map(str.isascii, text)) / len(text)
+    ascii_fraction = sum(map(str.isascii, text)) / len(text)
     # Other scripts have few NULs, but then their bytes do not look like ASCII text either.
     other_script = ("\n" in text or " " in text) and _CONTROL.search(head)
-    return 0.5 + ascii_share / 2 if other_script or ascii_share >= 0.5 else 0.0
+    return 0.5 + ascii_fraction / 2 if other_script or ascii_fraction >= 0.5 else 0.0

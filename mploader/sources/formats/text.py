@@ -102,13 +102,13 @@ class Lines(Format):
             piece = data.read(max(size, min(len(rest), self.max_record_bytes)))
             buffer = rest + piece
             bounds = _line_bounds(buffer, is_last=not piece)
-            places, rest = bounds + offset, buffer[bounds[-1] :]
+            offsets, rest = bounds + offset, buffer[bounds[-1] :]
             if foreign and len(bounds) > 1:
-                bounds, places, foreign = bounds[1:], places[1:], False
-            offset = int(places[-1])
-            if count := int(np.searchsorted(places[:-1], stop)):
+                bounds, offsets, foreign = bounds[1:], offsets[1:], False
+            offset = int(offsets[-1])
+            if count := int(np.searchsorted(offsets[:-1], stop)):
                 lines = self._within_limit(Slab(buffer, bounds[: count + 1]))
-                yield RawRecords(lines, places[:count], places[1 : count + 1])
+                yield RawRecords(lines, offsets[:count], offsets[1 : count + 1])
             if len(rest) > self.max_record_bytes + 2 and not foreign and offset < stop:
                 yield RawRecords.of([self.too_large()], [offset], [offset + 1])
                 foreign = True

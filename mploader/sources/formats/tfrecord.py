@@ -76,14 +76,14 @@ class TfRecord(Format):
         if len(bounds) == 1:
             return None
         data.skip(bounds[-1], "a record")
-        places, records = np.array(bounds), list[Any]([None]) * (len(bounds) - 1)
+        offsets, records = np.array(bounds), list[Any]([None]) * (len(bounds) - 1)
         if not skim:
             records = [buffer[a + _HEAD.size : b - _TAIL_BYTES] for a, b in pairwise(bounds)]
-            stored = np.ndarray(end - 3, "<u4", buffer, strides=(1,))[places[1:] - _TAIL_BYTES]
+            stored = np.ndarray(end - 3, "<u4", buffer, strides=(1,))[offsets[1:] - _TAIL_BYTES]
             found = _masked(np.fromiter(map(google_crc32c.value, records), np.int64, len(records)))
             for row in np.flatnonzero(found != stored).tolist():
                 records[row] = Damage(_WRONG_DATA)
-        return RawRecords(records, start + places[:-1], start + places[1:])
+        return RawRecords(records, start + offsets[:-1], start + offsets[1:])
 
     def _learn(self, head: bytes, sizes: dict[bytes, int]) -> int:
         """The whole size of a small record with a sound header, or else 0."""

@@ -1,4 +1,4 @@
-"""Long lists of strings that a source holds, such as paths, in a form that workers can share."""
+"""Long lists of strings that a source holds, such as paths, in arrays that workers can share."""
 
 from collections.abc import Sequence
 from typing import Any

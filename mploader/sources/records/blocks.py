@@ -56,7 +56,7 @@ def is_block_position(position: Position) -> bool:
 
 
 class BlockReader(FileSource, Kernel):
-    """Its inner position is a place in the block, and the size and content hash of its file.
+    """Its inner position is an offset in the block, and the size and content hash of its file.
 
     Those guard the file in use, wherever the source stands. In a block that lanes share, the number
     of rows before this lane's next comes last.
@@ -69,7 +69,7 @@ class BlockReader(FileSource, Kernel):
     def traits(self) -> Traits:
         return Traits(costly=True, expands=True, unbounded=True, may_run_early=not self.is_remote)
 
-    def prefetch(self, index: int, block: int, place: int | None, context: Context) -> None:
+    def prefetch(self, index: int, block: int, offset: int | None, context: Context) -> None:
         """Starts to fetch what `read_block` will read of a remote file."""
         raise NotImplementedError
 
@@ -87,15 +87,15 @@ class BlockReader(FileSource, Kernel):
         """A split takes whole requests, and several small ones, so that it can make them early."""
         cuts, size, most = [0], 0, min(_MOST_PREFETCHED, self.block_count // _LEAST_SPLITS)
         for number in range(self.block_count):
-            place = self.locate(number)
+            block = self.locate(number)
             if (
                 number
-                and not self.follows_on(*place)
+                and not self.follows_on(*block)
                 and (size >= _PREFETCHED_BYTES or number - cuts[-1] >= most)
             ):
                 cuts.append(number)
                 size = 0
-            size += self.block_size(*place)[0]
+            size += self.block_size(*block)[0]
         return [*cuts, self.block_count]
 
     def _prefetch_after(self, reader: Reader, share: BlockShare, context: Context) -> Reading[None]:
@@ -107,19 +107,19 @@ class BlockReader(FileSource, Kernel):
                 _PREFETCHED_BYTES, 4 * context.chunk_bytes
             ):
                 break
-            place = self.locate(share.blocks[number])
-            size += self.block_size(*place)[0]
-            if not self.follows_on(*place):
-                self.prefetch(*place, None, context)
+            block = self.locate(share.blocks[number])
+            size += self.block_size(*block)[0]
+            if not self.follows_on(*block):
+                self.prefetch(*block, None, context)
 
     def read_block(
-        self, index: int, block: int, place: int | None, sharder: RowSharder, context: Context
+        self, index: int, block: int, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
-        """The elements of one block of file `index`. Their positions are places in the block."""
+        """The elements of one block of file `index`. Their positions are offsets in the block."""
         raise NotImplementedError
 
     def block_size(self, index: int, block: int) -> tuple[int, float]:
-        """About how many bytes it has, and how many lie between two places. The file alone decides."""
+        """About how many bytes it has, and how many lie between two offsets. The file alone decides."""
         raise NotImplementedError
 
     def with_separate_blocks(self) -> "BlockReader":
@@ -177,7 +177,7 @@ class BlockReader(FileSource, Kernel):
         sample = self.sample_of([file])
         fresh: list[Any] = [None, file.size, sample, share.skip]
         saved = block_position(inner or [], sample)
-        place, size, content_hash, skip = saved + fresh[len(saved) :]
+        offset, size, content_hash, skip = saved + fresh[len(saved) :]
         try:
             if size != file.size:
                 raise CheckpointError(
@@ -190,6 +190,6 @@ class BlockReader(FileSource, Kernel):
         guards = [positions.fixed(size), positions.fixed(sample)]
         guards += [partial(_rows_to_skip, share.step)] if share.step > 1 else []
         sharder = RowSharder(skip % share.step, share.step)
-        with Reader(self.read_block(index, block, place, sharder, context)) as rows:
+        with Reader(self.read_block(index, block, offset, sharder, context)) as rows:
             while chunk := (yield from rows.read()):
                 yield chunk.at(positions.listed(chunk.positions, *guards))

@@ -81,7 +81,7 @@ class Format(ABC):
     ) -> Iterator[RawRecords]:
         """The records that begin from `start` and before `stop`. Raises if it cannot go on.
 
-        With `skim`, only their places matter.
+        With `skim`, only their offsets matter.
         """
 
     @abstractmethod

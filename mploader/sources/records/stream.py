@@ -46,7 +46,7 @@ class RecordSource(FileSource):
 
 
 class RecordStream(BlockReader, RecordSource):
-    """A block is a range of bytes or a whole file, and a place in it is an offset in the file."""
+    """A block is a range of bytes or a whole file, and an offset in it counts the file's bytes."""
 
     separate: bool = False
     """Whether neighbouring blocks are read at different times."""

@@ -102,7 +102,7 @@ class Csv(Lines):
         text, names, width = self.text_decoder(), header.names, len(header.names)
         fields, dialect = self._fields(file, header), header.dialect
         converters = [
-            (name, place, _converter(name, kind, self.decimal)) for name, place, kind in fields
+            (name, index, _converter(name, kind, self.decimal)) for name, index, kind in fields
         ]
         repeated = names[0] if width > 1 and self.column_names is None else None
 
@@ -112,17 +112,17 @@ class Csv(Lines):
                 raise Damage(_wrong_width(values, header))
             if values[0] == repeated and [value.strip() for value in values[:width]] == names:
                 raise Damage("the header comes again, as if two files had been joined")
-            return {name: convert(values[place]) for name, place, convert in converters}
+            return {name: convert(values[index]) for name, index, convert in converters}
 
         parser = None
-        if self.arrow and 0 < len(fields) == len({field.place for field in fields}):
+        if self.arrow and 0 < len(fields) == len({field.column for field in fields}):
             encoding = "utf-8" if self._is_wide else self.encoding
             parser = PlainParser(header, fields, self.decimal, encoding, repeated is not None)
-        padding = f" \t\r\n{dialect.delimiter}".encode()
+        blanks = f" \t\r\n{dialect.delimiter}".encode()
         return Decoder(
             decode,
-            lambda row: row.strip(padding),
-            padding,
+            lambda row: row.strip(blanks),
+            blanks,
             first,
             partial(_ambiguity, header),
             parser,
@@ -131,10 +131,10 @@ class Csv(Lines):
     def _fields(self, file: File, header: Header) -> list[Field]:
         columns = self._all_columns(header) if self.columns is None else self.columns
         advice = f"; {header.ambiguity}" if header.ambiguity else ""
-        places = column_indices(header.names, columns, advice)
+        indices = column_indices(header.names, columns, advice)
         return [
-            Field(name, place, kind)
-            for (name, kind), place in zip(columns.items(), places, strict=True)
+            Field(name, index, kind)
+            for (name, kind), index in zip(columns.items(), indices, strict=True)
         ]
 
     def _all_columns(self, header: Header) -> dict[str, Any]:

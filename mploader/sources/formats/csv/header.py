@@ -107,7 +107,7 @@ class _Reading(NamedTuple):
         return Header(names, self.dialect, self.ends[row])
 
     def agreement(self, row: int) -> float:
-        """The share of the rows from `row` on that are as wide as that one."""
+        """The fraction of the rows from `row` on that are as wide as that one."""
         widths = [len(cells) for cells in self.rows[row:]]
         return widths.count(widths[0]) / len(widths)
 

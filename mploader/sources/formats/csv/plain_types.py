@@ -30,7 +30,7 @@ _ARROW_TYPES |= {
 
 class Field(NamedTuple):
     name: str
-    place: int
+    column: int
     kind: Callable[[str], Any]
 
 
@@ -47,13 +47,13 @@ class PlainParser:
         from pyarrow import csv, type_for_alias
 
         self._dialect, self._fields, self._encoding = header.dialect, fields, encoding
-        self._names = [str(place) for place in range(len(header.names))]
+        self._names = [str(column) for column in range(len(header.names))]
         self._parsing = csv.ParseOptions(
             delimiter=header.dialect.delimiter,
             quote_char='"' if header.dialect.quoted else False,
             newlines_in_values=header.dialect.quoted,
         )
-        types = {str(field.place): _ARROW_TYPES[field.kind] for field in fields}
+        types = {str(field.column): _ARROW_TYPES[field.kind] for field in fields}
         self._integers = [name for name, alias in types.items() if "int" in alias]
         spellings = {
             truth: [s for w, t in TRUTH.items() if t is truth for s in (w, w.title(), w.upper())]
@@ -73,7 +73,7 @@ class PlainParser:
         self._has_text = "large_string" in types.values()
         # A header that comes again fails by itself if one of its names is no value of its column.
         stops_header = not all(
-            _could_be_value(header.names[f.place]) for f in fields if f.kind is not str
+            _could_be_value(header.names[f.column]) for f in fields if f.kind is not str
         )
         self._first_name = header.names[0].encode() if has_header and not stops_header else None
 

@@ -165,7 +165,7 @@ class _Batch:
 
 
 def _runs(starts: Indices, counts: Indices, step: int) -> Indices:
-    """From each start, so many places."""
+    """From each start, so many offsets."""
     if (counts == 1).all():
         return starts
     offsets = offsets_of(counts) * step

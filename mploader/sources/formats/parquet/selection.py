@@ -70,10 +70,10 @@ class Selection:
         self._whole = pyarrow.schema([*stored, *extra])
         names = self._whole.names
         self._keys = tuple(names if wanted.columns is None else wanted.columns)
-        self._fields = [self._whole.field(place) for place in column_indices(names, self._keys)]
+        self._fields = [self._whole.field(index) for index in column_indices(names, self._keys)]
         self._fills = {
-            names[place]: _fill(self._whole.field(place), value)
-            for place, value in zip(
+            names[index]: _fill(self._whole.field(index), value)
+            for index, value in zip(
                 column_indices(names, wanted.fill_nulls), wanted.fill_nulls.values(), strict=True
             )
         }

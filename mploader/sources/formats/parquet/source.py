@@ -69,7 +69,7 @@ def _errors_of_files() -> tuple[type[Exception], ...]:
 
 
 class Parquet(BlockReader, HasSchema):
-    """A block is a row group, and a place in it is a count of rows."""
+    """A block is a row group, and an offset in it is a count of rows."""
 
     kind = "from_parquet"
 
@@ -106,12 +106,12 @@ class Parquet(BlockReader, HasSchema):
         return nbytes, max(1, nbytes) / max(1, rows)
 
     def read_block(
-        self, index: int, block: int, place: int | None, sharder: RowSharder, context: Context
+        self, index: int, block: int, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
         footer, file = self.footers[index], self.file_list[index]
         size, _, is_ruled_out = self._group(index, block)
         first = rows_in(footer, block) if block else 0
-        row, wanted = 0, place or 0
+        row, wanted = 0, offset or 0
 
         def chunk_of(column: Column, failed: bool = False) -> Chunk:
             numbers = first + row + np.arange(len(column))
@@ -183,9 +183,9 @@ class Parquet(BlockReader, HasSchema):
 
         return _footers.get(context.op(self), index, read)
 
-    def prefetch(self, index: int, block: int, place: int | None, context: Context) -> None:
+    def prefetch(self, index: int, block: int, offset: int | None, context: Context) -> None:
         file, footer, group = self.file_list[index], self.footers[index], self._group(index, block)
-        if file.remote is None or group.is_ruled_out or (place or 0) >= group.rows:
+        if file.remote is None or group.is_ruled_out or (offset or 0) >= group.rows:
             return
         if isinstance(footer, Footer) and isinstance(footer.selection, Selection):
             with suppress(*_errors_of_files()):  # Reading the block will meet it again.
