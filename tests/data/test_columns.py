@@ -4,10 +4,12 @@ import random
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader
+from mploader.data.columns.arrow import from_arrow
 from mploader.data.columns.types import Record
 from support import exact, plain, read, through_json
 from support.tables import KINDS, random_table
@@ -125,3 +127,10 @@ def test_no_row_object_is_made_without_a_function_of_rows(name, workers, tmp_pat
     assert len(read(PIPELINES[name](source, path), workers, start_method="fork")) > 4
     with pytest.raises(AssertionError):
         list(source.map(len))
+
+
+def test_a_copy_of_arrays_among_nulls_is_its_own():
+    column = from_arrow(pa.array([[1, 2], None, [3]]))
+    copy = column.copy()
+    column.rows()[0][:] = 0
+    assert plain(copy.rows()) == [[1, 2], None, [3]]

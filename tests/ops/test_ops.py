@@ -266,7 +266,8 @@ def test_pack_gives_the_same_rows_by_the_column_and_one_by_one(seed, monkeypatch
     sequence = lambda: form(list(range(1, rng.choice([1, 2, 4, 4, 12]))))
     element = rng.choice([sequence, lambda: {"a": sequence(), "b": sequence()}])
     rows = Dataset.from_source([element() if rng.random() < 0.97 else "bad" for _ in range(60)])
-    dataset = rows.pack(5).ignore_errors().random_map(lambda row, draws: (row, draws.random()))
+    packed = rows.pack(5, overflow="split").ignore_errors()
+    dataset = packed.random_map(lambda row, draws: (row, draws.random()))
     with Loader(dataset, 0) as loader:
         by_the_column = [(exact(row), loader.state_dict()) for row in loader]
     monkeypatch.setattr(pieces, "ragged_fields", lambda column: None)

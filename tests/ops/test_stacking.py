@@ -11,6 +11,7 @@ import torch
 from scipy.sparse import coo_array
 
 from mploader import Dataset, ElementError, Ragged
+from mploader.ops import batch
 from support import exact, plain, read
 
 ODD = 2**60 + 1
@@ -146,3 +147,10 @@ def test_uneven_lists_may_be_deep_or_hold_text_but_must_be_equally_deep():
     for batches in (mixed.padded_batch(2), mixed.ragged_batch(2)):
         with pytest.raises(ElementError, match=r"cannot batch.*source element 1"):
             list(batches)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_bug_in_stacking_many_batches_at_once_is_raised(workers, monkeypatch):
+    monkeypatch.setattr(batch, "stack_all", lambda *_: {}["a bug"])  # Forked workers inherit this.
+    with pytest.raises(KeyError, match="a bug"):
+        read(Dataset.range(8).batch(2).ignore_errors(), workers, start_method="fork")

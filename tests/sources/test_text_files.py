@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mploader import Dataset, SourceError
+from mploader.sources.formats import text as text_format
 from mploader.sources.records import stream
 from support import read
 
@@ -157,3 +158,10 @@ def test_csv_round_trip_in_any_parts(tmp_path_factory, rows, delimiter, part):
         dataset = Dataset.from_csv(path)
         assert [(row["x"], row["y"]) for row in dataset] == rows
         assert len(dataset) == len(rows)
+
+
+def test_a_bug_in_looking_at_a_file_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "a").write_text('[{"a": 1}]')
+    monkeypatch.setattr(text_format, "islice", lambda *_: {}["a bug"])
+    with pytest.raises(SourceError, match="a bug"):
+        list(Dataset.from_jsonl(tmp_path / "a"))

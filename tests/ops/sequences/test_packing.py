@@ -8,6 +8,7 @@ import pytest
 from transformers import BatchEncoding
 
 from mploader import Dataset, Error, Loader
+from mploader.ops.sequences import pieces
 from support import exact, plain, read
 
 LENGTHS = np.random.default_rng(0).lognormal(5.5, 1.0, 6000).astype(int) + 1
@@ -126,3 +127,9 @@ def test_an_element_above_the_budget_is_named(workers):
         read(dataset, workers)
     assert "source element 1" in str(caught.value) + str(getattr(caught.value, "__notes__", ""))
     assert plain(read(dataset.ignore_errors(), workers)) == [[[1], [3]]]
+
+
+def test_a_bug_in_cutting_is_no_failure_of_an_element(monkeypatch):
+    monkeypatch.setattr(pieces, "cut", lambda *_: {}["a bug"])
+    with pytest.raises(KeyError, match="a bug"):
+        list(Dataset.from_source([[1, 2], [3]]).pack(4).ignore_errors())
