@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from mploader.dataset.dataset import Dataset, sleep
     from mploader.dataset.transformations import AUTOTUNE
     from mploader.loader import Loader
-    from mploader.sources.formats.example.parse import parse_example
-    from mploader.sources.formats.example.schema import Feature
+    from mploader.sources.formats.example.parse import Feature, parse_example
     from mploader.tools.sharing.shared_loader import connect
 
 __version__ = "0.2.0"
@@ -55,7 +54,7 @@ __all__ = [
 _HOMES = {
     "AUTOTUNE": "dataset.transformations",
     "Dataset": "dataset.dataset",
-    "Feature": "sources.formats.example.schema",
+    "Feature": "sources.formats.example.parse",
     "Loader": "loader",
     "Ragged": "data.elements.ragged",
     "connect": "tools.sharing.shared_loader",

@@ -27,8 +27,7 @@ from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar import Tar
 from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
-from mploader.sources.formats.tokens.files import token_files
-from mploader.sources.formats.tokens.source import from_tokens
+from mploader.sources.formats.tokens import from_tokens, token_files
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource

@@ -29,8 +29,8 @@ from mploader.ops.scan import Scan, ScanSteps
 from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups, bucket_paddings
 from mploader.ops.sequences.by_key import AssignKey, KeyGroups, reduce_group
 from mploader.ops.sequences.by_size import BatchBySize, Measure
-from mploader.ops.sequences.overflow import OVERFLOWS
 from mploader.ops.sequences.pack import MODES, pack
+from mploader.ops.sequences.pieces import OVERFLOWS
 from mploader.ops.sequences.separators import Separator
 from mploader.ops.sequences.windowed import LONGEST_WINDOW
 from mploader.ops.shuffle.blocks import shuffle_blocks

@@ -1,4 +1,4 @@
-"""`batch` and `padded_batch`."""
+"""`batch` and `padded_batch`, and counting the tokens and padding of batches for `Loader.stats()`."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -17,8 +17,16 @@ from mploader.data.columns.ragged_stack import (
     ragged_spec,
     stack_ragged,
 )
-from mploader.data.columns.stack import stack, stack_all
-from mploader.data.columns.types import Column, RaggedColumn, Rows, offsets_of
+from mploader.data.columns.stack import as_record, stack, stack_all
+from mploader.data.columns.types import (
+    Column,
+    Dense,
+    Indices,
+    RaggedColumn,
+    Record,
+    Rows,
+    offsets_of,
+)
 from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.spec import Spec
 from mploader.data.elements.structure import layout_of, map_leaves
@@ -38,7 +46,6 @@ from mploader.graph import (
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
 from mploader.graph.origins import name_origin
-from mploader.ops.sequences.padding_counts import count_batches
 
 _WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024
 
@@ -257,3 +264,49 @@ def _batched_spec(
         )
     dtype = spec.dtype if padding is None or not shape else padding.dtype_for(spec.dtype)
     return Spec((size, *shape), dtype, spec.sparse)
+
+
+def count_tokens(node: Node, context: Context, tokens: int, capacity: int) -> None:
+    totals = context.op(node).timer.payer.totals
+    totals.tokens += tokens
+    totals.padding += capacity - tokens
+
+
+def count_batches(
+    node: Node, context: Context, padding: Padding, column: Column, size: int
+) -> None:
+    """For a column that has been padded in batches of `size`. Its first field of sequences counts."""
+    if found := _sequences(column, padding):
+        lengths, width = found[0].reshape(-1, size), found[1]
+        capacity = lengths.max(axis=1).sum() * size if width is None else lengths.size * width
+        count_tokens(node, context, int(lengths.sum()), int(capacity))
+
+
+def stack_counting(node: Node, context: Context, padding: Padding | None, column: Column) -> object:
+    column = to_columns(column, keep_order=False)
+    batch = stack(column, padding)
+    if padding is not None:
+        count_batches(node, context, padding, column, len(column))
+    return batch
+
+
+def _sequences(column: Column, padding: Padding) -> tuple[Indices, int | None] | None:
+    """Their lengths, and the one that they are padded to if that is fixed."""
+    if isinstance(column, Rows) and layout_of(column.items[0]) is not None:
+        column = as_record(column.items, "") or column
+    if isinstance(column, Record):
+        fields = enumerate(column.fields)
+        found = (_sequences(field, padding.field(column.layout, i, "")) for i, field in fields)
+        return next(filter(None, found), None)
+    if isinstance(column, RaggedColumn):
+        lengths = np.diff(column.offsets)
+    elif isinstance(column, Dense) and len(column.shape) > 1:
+        lengths = np.full(len(column), column.shape[1])
+    elif isinstance(column, Rows) and all(
+        type(item) is list or getattr(item, "shape", ()) for item in column.items
+    ):
+        lengths = np.array([len(i) if type(i) is list else i.shape[0] for i in column.items])
+    else:
+        return None
+    rank = 1 if np.ndim(padding.shapes) == 0 else len(padding.shapes)
+    return lengths, padding.limits(rank, "")[0] if rank else None

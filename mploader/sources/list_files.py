@@ -7,9 +7,8 @@ from mploader.checkpoint.file_hashes import FileHashes
 from mploader.checkpoint.fingerprint import HasContentHash
 from mploader.graph.node import Node, Traits
 from mploader.io.files import File
-from mploader.io.globbing import match, new_listing
+from mploader.io.globbing import Found, match, new_listing
 from mploader.io.remote.file_system import FileSystem, Options
-from mploader.io.remote_glob import Found
 from mploader.sources.memory.from_tensors import FromTensorSlices
 
 

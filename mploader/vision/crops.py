@@ -10,8 +10,7 @@ from mploader import arguments
 from mploader.data.columns.types import Array
 from mploader.io.damage import require
 from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, pixels_of
-from mploader.vision.decoding import as_bytes, decode_image, decoding
-from mploader.vision.jpeg import Jpeg, pillow
+from mploader.vision.decoding import Jpeg, as_bytes, decode_image, decoding, pillow
 
 _TRIES = 10
 _LARGEST_SIDE = 1 << 14

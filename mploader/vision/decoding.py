@@ -1,16 +1,33 @@
-"""`decode_image`."""
+"""`decode_image`. Ordinary JPEG files are decoded no further and no larger than is needed."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mploader import arguments
 from mploader.data.columns.types import Array
-from mploader.io.damage import source_error
-from mploader.sources.formats.images.pixels import decode_with_pillow
-from mploader.vision.jpeg import Jpeg
+from mploader.io.damage import Damage, require, source_error
+from mploader.sources.formats.images.pixels import (
+    UPRIGHT,
+    Orientation,
+    check_pixels,
+    decode_with_pillow,
+    orientation_of,
+)
+
+simplejpeg = require("simplejpeg", "simplejpeg", "mploader.vision")
+pillow = require("PIL.Image", "pillow", "mploader.vision")
+
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_SEQUENTIAL, _PROGRESSIVE, _SCAN, _EXIF = (0xC0, 0xC1), 0xC2, 0xDA, 0xE1
+_BLOCK_ROWS = 16
+# A block of 64 pixels takes at least one bit.
+_MOST_PIXELS_A_BYTE = 8 * 64
 
 
 def decode_image(data: Any, *, mode: str = "RGB", upright: bool = True) -> Array:
@@ -48,3 +65,79 @@ def decoding() -> Iterator[None]:
         yield
     except Exception as error:
         raise source_error("cannot decode the image", error) from error
+
+
+class Jpeg(NamedTuple):
+    data: bytes
+    width: int
+    height: int
+    orientation: Orientation
+    height_at: int | None
+    """Where the header has the height, if the rows come in order from the top."""
+
+    @classmethod
+    def of(cls, data: bytes) -> Jpeg | None:
+        """None for all but a whole file of 8 bits, in colour or grey."""
+        at, frame, orientation = 2, 0, None
+        while data.startswith(_START) and len(data) > at + 10 and data[at] == 0xFF:
+            marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+            if marker in (*_SEQUENTIAL, _PROGRESSIVE):
+                frame = at
+            elif marker == _EXIF and orientation is None and data.startswith(b"Exif\0\0", at + 4):
+                orientation = orientation_of(partial(_tags, data[at + 4 : end]))
+            elif marker == _SCAN:
+                if not (
+                    frame
+                    and data[frame + 4] == 8
+                    and data[frame + 9] in (1, 3)
+                    and data.rfind(_END, end) > 0
+                ):
+                    return None
+                height, width = (
+                    int.from_bytes(data[frame + n : frame + n + 2], "big") for n in (5, 7)
+                )
+                check_pixels(width, height)
+                if not 0 < width * height <= len(data) * _MOST_PIXELS_A_BYTE:
+                    raise Damage(
+                        f"its header declares {width:,} x {height:,} pixels, which its bytes cannot hold"
+                    )
+                in_order = data[frame + 1] in _SEQUENTIAL and data[at + 4] == data[frame + 9]
+                return cls(
+                    data, width, height, orientation or UPRIGHT, frame + 5 if in_order else None
+                )
+            at = end
+        return None
+
+    def decode(
+        self, mode: str, rows: int | None = None, reduction: int = 1, rough: bool = False
+    ) -> Array:
+        """At least the first `rows`, as stored, and `reduction` times smaller.
+
+        `rough` repeats the coarser colour samples, and does not blend them.
+        """
+        data, height = self.data, self.height
+        if (
+            rows is not None
+            and self.height_at
+            and (fewer := (rows // _BLOCK_ROWS + 2) * _BLOCK_ROWS) < height
+        ):
+            # The decoder stops at the height that the header gives, and passes over the rest.
+            view, height = memoryview(data), fewer
+            data = b"".join(
+                [view[: self.height_at], height.to_bytes(2, "big"), view[self.height_at + 2 :]]
+            )
+        least = {"min_width": -(-self.width // reduction), "min_height": -(-height // reduction)}
+        pixels: Array = simplejpeg.decode_jpeg(
+            data,
+            "GRAY" if mode == "L" else mode,
+            fastupsample=rough,
+            strict=False,
+            **(least if reduction > 1 else {}),
+        )
+        return pixels
+
+
+def _tags(segment: bytes) -> Any:
+    tags = pillow.Exif()
+    tags.load(segment)
+    return tags

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Indices
-from mploader.sources.formats.images.listing import EXTENSIONS, list_images
+from mploader.sources.formats.images.folder import EXTENSIONS, list_images
 
 
 class Images(NamedTuple):

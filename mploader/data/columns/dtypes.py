@@ -1,7 +1,10 @@
-"""Putting values of several types into one array, without rounding an integer."""
+"""Making arrays of values of several types, without rounding an integer, and of nested lists.
 
-from collections.abc import Sequence
-from typing import Any
+Lists of lists whose inner lengths differ stay arrays of objects, which are read as `Block`s.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,3 +75,36 @@ def _may_have_changed(items: list[Any], kinds: set[type], floats: Array) -> bool
         return False
     only_integers = all(issubclass(kind, _INTEGERS) for kind in kinds)
     return only_integers or bool((np.abs(floats) >= np.float64(_EXACT_IN_FLOAT64)).any())
+
+
+class Block(NamedTuple):
+    """An even part of nested lists, and the indices that lead to it."""
+
+    at: tuple[int, ...]
+    array: Array
+
+    @property
+    def extent(self) -> tuple[int, ...]:
+        """The least shape that has room for it."""
+        return (*(index + 1 for index in self.at), *self.array.shape)
+
+
+def is_array_like(item: Any) -> bool:
+    return isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
+def is_uneven(array: Any) -> bool:
+    return (
+        isinstance(array, np.ndarray)
+        and array.dtype == object
+        and array.size > 0
+        and all(map(is_array_like, array.flat))
+    )
+
+
+def blocks_of(array: Array, at: tuple[int, ...] = ()) -> Iterator[Block]:
+    if not is_uneven(array):
+        yield Block(at, array)
+        return
+    for index, item in np.ndenumerate(array):
+        yield from blocks_of(to_array(item) if isinstance(item, list) else item, at + index)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.convert import to_columns
-from mploader.data.columns.dtypes import concatenated, to_array
-from mploader.data.columns.nested import blocks_of, is_array_like, is_uneven
+from mploader.data.columns.dtypes import blocks_of, concatenated, is_array_like, is_uneven, to_array
 from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.padding import Mismatch
 from mploader.data.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all

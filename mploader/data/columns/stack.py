@@ -10,8 +10,16 @@ from typing import Any
 import numpy as np
 
 from mploader.data.columns.convert import to_columns
-from mploader.data.columns.dtypes import NUMBERS, common_dtype, is_untyped, to_array
-from mploader.data.columns.nested import Block, blocks_of, is_array_like, is_uneven
+from mploader.data.columns.dtypes import (
+    NUMBERS,
+    Block,
+    blocks_of,
+    common_dtype,
+    is_array_like,
+    is_uneven,
+    is_untyped,
+    to_array,
+)
 from mploader.data.columns.padding import Mismatch, Padding, unequal
 from mploader.data.columns.text import as_objects
 from mploader.data.columns.types import Array, Column, Dense, RaggedColumn, Record, Rows

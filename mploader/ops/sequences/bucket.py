@@ -10,10 +10,9 @@ from mploader.data.columns.types import Column
 from mploader.errors import ElementError
 from mploader.graph import Context, Position
 from mploader.graph.node import SpecOf
-from mploader.ops.batch import as_list, padded_spec
+from mploader.ops.batch import as_list, padded_spec, stack_counting
 from mploader.ops.sequences.gathering import Done, Gathering
 from mploader.ops.sequences.labels import Labelling, as_size
-from mploader.ops.sequences.padding_counts import stack_counting
 
 
 class AssignBucket(Labelling):

@@ -10,9 +10,8 @@ from mploader.data.columns.types import Indices, Rows
 from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.node import SpecOf, Traits
-from mploader.ops.batch import as_list, batch_of, padded_spec
+from mploader.ops.batch import as_list, batch_of, padded_spec, stack_counting
 from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
-from mploader.ops.sequences.padding_counts import stack_counting
 from mploader.ops.sequences.windowed import Windowed
 from mploader.order import hashing
 

@@ -25,8 +25,7 @@ from mploader.io.damage import (
     unless_unreadable,
 )
 from mploader.io.files import File
-from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
-from mploader.sources.records.slab import Slab, are_sound
+from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords, Slab, are_sound
 
 _NOTHING_YET = RawRecords.of([], [], [])
 _WORTH_COUNTING_BYTES, _WORTH_FETCHING_BYTES = 1 << 30, 1 << 20

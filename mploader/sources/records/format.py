@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.types import Column, Indices
+from mploader.data.columns.types import Array, Column, Indices
 from mploader.io.byte_stream import ByteStream
 from mploader.io.damage import Damage, TooLarge
 from mploader.io.files import File
@@ -18,6 +19,51 @@ NO_STOP = 1 << 62
 OVERSHOOT_BYTES = 1 << 13
 """How far past the end of a block its last line is looked for at first."""
 _GROUP_RECORDS = 1024
+
+
+class Slab(Sequence[Any]):
+    """Records that lie side by side in one buffer, and are cut out only if they are needed one by one.
+
+    Record i is `data[bounds[i]:bounds[i + 1]]`, and none is empty.
+    """
+
+    def __init__(self, data: bytes, bounds: Indices) -> None:
+        self._data, self.bounds = data, bounds
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = range(len(self))[index]
+        if isinstance(rows, int):
+            return self._data[self.bounds[rows] : self.bounds[rows + 1]]
+        if rows.step == 1:
+            return Slab(self._data, self.bounds[rows.start : rows.start + len(rows) + 1])
+        return [self[row] for row in rows]
+
+    def __iter__(self) -> Iterator[bytes]:
+        data = self._data
+        return iter([data[start:stop] for start, stop in pairwise(self.bounds.tolist())])
+
+    def joined(self) -> bytes:
+        return self._data[self.bounds[0] : self.bounds[-1]]
+
+    def may_hold(self, part: bytes) -> bool:
+        return self._data.find(part, self.bounds[0], self.bounds[-1]) >= 0
+
+    def first_bytes(self) -> Array:
+        return np.frombuffer(self._data, np.uint8)[self.bounds[:-1]]
+
+
+def joined(records: Sequence[bytes]) -> bytes:
+    return records.joined() if isinstance(records, Slab) else b"".join(records)
+
+
+def are_sound(records: Sequence[Any]) -> bool:
+    """Whether none is an exception."""
+    return isinstance(records, Slab) or not any(
+        issubclass(kind, Exception) for kind in set(map(type, records))
+    )
 
 
 class RawRecords(NamedTuple):

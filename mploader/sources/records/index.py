@@ -20,8 +20,7 @@ from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange
 from mploader.order.keys import record_ids
 from mploader.sources.records.file_reader import Broken
-from mploader.sources.records.format import NO_STOP, RawRecords
-from mploader.sources.records.slab import Slab, are_sound
+from mploader.sources.records.format import NO_STOP, RawRecords, Slab, are_sound
 from mploader.sources.records.stream import RecordSource
 from mploader.terminal import printable
 

@@ -22,8 +22,7 @@ from mploader.sources.formats.csv.header import Header, find_header, split_row
 from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain
 from mploader.sources.formats.csv.rows import rows_of
 from mploader.sources.formats.text import Lines
-from mploader.sources.records.format import NO_STOP, Decoder, RawRecords
-from mploader.sources.records.slab import Slab
+from mploader.sources.records.format import NO_STOP, Decoder, RawRecords, Slab
 
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 100_000

@@ -15,8 +15,8 @@ from mploader.data.columns.arrow import from_arrow, numbers_of
 from mploader.data.columns.types import PYTHON, SCALARS, Column, Dense, Record
 from mploader.data.elements.structure import Layout
 from mploader.sources.formats.csv.header import Header
-from mploader.sources.formats.csv.quotes import regular_quotes
-from mploader.sources.records.slab import joined
+from mploader.sources.formats.csv.rows import regular_quotes
+from mploader.sources.records.format import joined
 
 TRUTH = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)
 

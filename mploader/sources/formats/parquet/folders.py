@@ -13,10 +13,9 @@ from urllib.parse import unquote
 
 from mploader.errors import SourceError
 from mploader.io.files import File
-from mploader.io.globbing import as_files, files_under, find, patterns_of
+from mploader.io.globbing import Found, as_files, files_under, find, patterns_of
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
-from mploader.io.remote_glob import Found
 from mploader.terminal import printable
 
 _NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".html", ".py", ".log", "_$folder$")

@@ -20,7 +20,6 @@ from mploader.io.damage import Damage, is_transient, require, source_failure
 from mploader.io.recent import Recent
 from mploader.io.remote.file_system import Options
 from mploader.order.keys import record_ids
-from mploader.sources.formats.parquet.ranges import column_spans, footer_of
 from mploader.sources.formats.parquet.selection import (
     Selection,
     Wanted,
@@ -29,6 +28,8 @@ from mploader.sources.formats.parquet.selection import (
 from mploader.sources.formats.parquet.survey import (
     Footer,
     RowGroup,
+    column_spans,
+    footer_of,
     rows_in,
     selections_of,
     survey_files,
