@@ -18,7 +18,7 @@ _IN_FILE = 1 << 58
 _NUMBER_BITS = 28
 _MOST_LOCATIONS = 8192
 
-PADDING = -2
+FILLER = -2
 """The origin of an element that a rank gets again, so as to keep in step with the others."""
 
 

@@ -14,7 +14,7 @@ from mploader.graph.chunk import EMPTY
 from mploader.graph.cursor import Reading
 from mploader.graph.failure import Severity
 from mploader.graph.node import Stream, Traits
-from mploader.graph.origins import PADDING
+from mploader.graph.origins import FILLER
 from mploader.graph.positions import LazyPosition, Positions
 
 CHOICES = (
@@ -93,7 +93,7 @@ class Fillers(Stream):
                     )
                     yield _with_positions(held)
                     held, filler = EMPTY, _copy(latest)
-                    filler.origins = np.array([PADDING])
+                    filler.origins = np.array([FILLER])
                     at_gap = positions.shifted(chunk.positions, row)
                     yield filler.at(partial(_gap_position, at_gap, before_latest))
         yield _with_positions(held)

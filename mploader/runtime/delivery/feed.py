@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.context import Notice
-from mploader.graph.origins import PADDING, locate
+from mploader.graph.origins import FILLER, locate
 from mploader.graph.positions import Positions
 from mploader.runtime.delivery.output import Output
 
@@ -56,7 +56,7 @@ def ready_chunks(chunk: Chunk, context: Context, output: Output | None) -> Itera
     for stop, failure in [*chunk.failures().items(), (len(chunk), None)]:
         if start < stop:
             part = chunk.slice(start, stop)
-            rows, is_filler = deque(part.column.rows()), bool(part.origins[0] == PADDING)
+            rows, is_filler = deque(part.column.rows()), bool(part.origins[0] == FILLER)
             yield ReadyChunk(rows, part.positions, row_bytes * len(part), is_filler=is_filler)
         if failure is not None:
             yield ReadyChunk(deque(), chunk.slice(stop, stop + 1).positions, failure=failure)
