@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from mploader.checkpoint import envelope, old_formats
 from mploader.checkpoint.changed_batch_size import Resizing, resizing
-from mploader.checkpoint.changed_weights import first_differences, schedules_of
+from mploader.checkpoint.changed_weights import draws_made, first_differences, schedules_of
 from mploader.checkpoint.fingerprint import PipelineIdentity, check_content_hashes, check_position
-from mploader.checkpoint.mixture_draws import draws_made
 from mploader.checkpoint.outline import Difference, Outline
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
