@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import reduce
 from itertools import islice
 
 import pytest
@@ -153,6 +154,8 @@ def test_a_wrong_schedule_is_refused(weights):
         lambda size: Dataset.range(99).filter(bool).shuffle(9).padded_batch(size),
         lambda size: Dataset.range(99).batch(3).unbatch().batch(size, collate=list),
         lambda size: Dataset.range(99).filter(bool).batch(size).lanes(3),
+        # So many ops that the state's outline leaves out the middle ones.
+        lambda size: reduce(Dataset.skip, [1] * 40, Dataset.range(99)).batch(size),
     ],
 )
 def test_a_state_resumes_under_another_size_of_the_final_batch(build):
