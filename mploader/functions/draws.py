@@ -66,7 +66,7 @@ def seeder(generators: Mapping[str, Kept]) -> Callable[[Sequence[int]], None]:
     return seed
 
 
-class Watch:
+class DrawWatch:
     """Covers a stretch of calls. `seeded` names the generators that the caller will seed."""
 
     def __init__(self, reachable: Reachable, seeded: Iterable[str] | None = ()) -> None:
@@ -114,7 +114,7 @@ def watched(work: Callable[[], T], reachable: Reachable, is_first: bool) -> tupl
     It gets a second chance: it may draw only as it loads a model, or another thread may have drawn.
     """
     for _ in range(2):
-        watch = Watch(reachable)
+        watch = DrawWatch(reachable)
         try:
             result = work()
         finally:
@@ -133,7 +133,7 @@ def seed_globals(words: Keys) -> None:
 def globals_kept() -> Iterator[None]:
     """Puts the global generators back as they were."""
     with GLOBALS_LOCK:
-        watch = Watch(Reachable({}), None)
+        watch = DrawWatch(Reachable({}), None)
         try:
             yield
         finally:

@@ -19,7 +19,7 @@ from mploader.data.elements.copying import own_rows
 from mploader.data.elements.sharing import is_held, plain_copy
 from mploader.errors import FunctionError
 from mploader.functions.calls import Function, call_each
-from mploader.functions.draws import GLOBALS_LOCK, Reachable, Watch, seeder
+from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
 from mploader.graph.chunk import Chunk, join
 from mploader.graph.context import Context, Request
 from mploader.graph.failure import Failure
@@ -58,7 +58,7 @@ def _from_spare(chunk: Chunk) -> Chunk:
     return chunk.holding(Rows(own_rows(chunk.column.rows())), chunk.failed)
 
 
-def learn(habits: Habits, watch: Watch, reachable: Reachable) -> bool:
+def learn(habits: Habits, watch: DrawWatch, reachable: Reachable) -> bool:
     """Ends the watch. Returns whether its calls drew from something that had not been seeded."""
     habits.draws_from.update(watch.drawn_since_seeded())
     drawn, was_known = watch.end(), habits.is_known
@@ -123,7 +123,7 @@ class Calls:
             fn = partial(call_and_copy if habits.returns_held else call_and_detach, fn)
         seeds_all = takes_care or self._seeds_all or not habits.is_known
         with GLOBALS_LOCK if self._seeds_all or habits.draws_from else nullcontext():
-            watch = Watch(reachable, None if seeds_all else habits.draws_from)
+            watch = DrawWatch(reachable, None if seeds_all else habits.draws_from)
             try:
                 if watch.seeded:
                     seed = seeder(watch.seeded) if habits.is_known else watch.seed

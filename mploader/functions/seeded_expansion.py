@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mploader.functions.draws import GLOBALS_LOCK, Watch
+from mploader.functions.draws import GLOBALS_LOCK, DrawWatch
 from mploader.functions.seeded_calls import learn, reachable_from
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
@@ -36,7 +36,7 @@ class ExpansionSeeds(Seeds):
         # A source's generator may drain a queue. Then it must not be run again on suspicion, nor
         # keep the thread that fills the queue from drawing.
         self._may_have_effects = not node.traits.may_run_early
-        self._watch: Watch | None = None
+        self._watch: DrawWatch | None = None
         self._words: list[list[int]] = []
         self._states: dict[str, Any] = {}
         self._row = -1
@@ -48,7 +48,7 @@ class ExpansionSeeds(Seeds):
             self._locks = bool(self._habits.draws_from) and not self._may_have_effects
             if self._locks:
                 GLOBALS_LOCK.acquire()
-            self._watch, self.is_entered = Watch(self._reachable, names), True
+            self._watch, self.is_entered = DrawWatch(self._reachable, names), True
         if row != self._row:
             self._row, self._states = row, {}
         if self._watch.seeded:

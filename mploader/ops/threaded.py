@@ -14,7 +14,7 @@ from mploader.arguments import is_async
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own
 from mploader.functions.calls import failure_at, show_element
-from mploader.functions.draws import Watch
+from mploader.functions.draws import DrawWatch
 from mploader.functions.seeded_calls import call_and_detach, detached, draw_error, reachable_from
 from mploader.graph import Chunk, Context, Position, Reader, Request, Started, then
 from mploader.graph.heartbeat import tags
@@ -103,7 +103,7 @@ class _Calls(Pending):
         if (runner := memo.get(os.getpid())) is None:
             runner = memo[os.getpid()] = _Runner(node.fn, node.threads)
         self._runner: _Runner = runner
-        self._watch = Watch(reachable_from(node, context))
+        self._watch = DrawWatch(reachable_from(node, context))
         self._start(self._calls)
 
     def _start(self, calls: list[_Call]) -> None:
@@ -126,7 +126,7 @@ class _Calls(Pending):
         # Without workers, a training loop that draws would raise the alarm at every step.
         if not context.execution.in_worker and runner.alarms.bit_count() > 1:
             return []
-        watch, calls = Watch(reachable), [_Call(own(call.arguments)) for call in self._calls]
+        watch, calls = DrawWatch(reachable), [_Call(own(call.arguments)) for call in self._calls]
         self._start(calls)
         for call, tag in zip(calls, self._tags, strict=True):
             show_element(context, tag)

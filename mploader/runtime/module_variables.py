@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mploader.store.keys.watch import BoundedHasher
+from mploader.store.keys.bounded_hash import BoundedHasher
 from mploader_workers.serialization import pickling
 
 _MISSING = object()

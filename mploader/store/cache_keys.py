@@ -8,8 +8,8 @@ from dataclasses import field
 
 from mploader.graph.node import Identity, Node, walk
 from mploader.graph.numbering import Ops
+from mploader.store.keys.bounded_hash import ChangeWatch, held_by
 from mploader.store.keys.content_key import content_key, op_keys, unkeyed_nodes
-from mploader.store.keys.watch import Watch, held_by
 from mploader.store.memory_cache import Cache, Caching
 
 
@@ -37,7 +37,7 @@ class Guard:
 
     def __init__(self, cache: KeyedCache, ops: Ops) -> None:
         self.key = cache.current_key(ops)
-        self._cache, self._ops, self._watch = cache, ops, Watch()
+        self._cache, self._ops, self._watch = cache, ops, ChangeWatch()
         self._expected: list[str] | None = self._digest()
         self._keeps_state: bool | None = None
         """If the first calls change nothing, the later ones are spared the checks around them."""

@@ -18,7 +18,7 @@ from mploader.data.columns.types import Column, Indices, Rows
 from mploader.data.elements.sharing import is_held, plain_copy, repeats_memory
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.captured_generators import Captured
-from mploader.functions.draws import GLOBALS_LOCK, Reachable, Watch, seeder
+from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
 from mploader.functions.expansion import only_next
 from mploader.functions.seeded_calls import call_and_copy, detached, learn, reachable_from
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
@@ -92,7 +92,7 @@ class Fetch(Elementwise):
         habits, reachable = context.op(self).timer.habits, reachable_from(self, context)
         rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
         with GLOBALS_LOCK:
-            watch = Watch(reachable, None)
+            watch = DrawWatch(reachable, None)
             try:
                 seed_all = seeder(watch.seeded)
                 batches = [

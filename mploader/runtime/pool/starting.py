@@ -13,7 +13,7 @@ from mploader.runtime.delivery.output import Output
 from mploader.runtime.module_variables import ModuleVariables
 from mploader.runtime.worker_program import Program
 from mploader.store.cache_keys import cache_keys
-from mploader.store.keys.watch import Watch, held_by
+from mploader.store.keys.bounded_hash import ChangeWatch, held_by
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.pools.local import LocalPool
 from mploader_workers.processes.launch import CleanLauncher, ForkLauncher
@@ -93,7 +93,7 @@ class SentValues:
 
     def __init__(self, root: Node, settings: Settings, ops: Ops) -> None:
         self._root, self._settings, self._ops = root, settings, ops
-        self._watch, self._variables = Watch(), ModuleVariables()
+        self._watch, self._variables = ChangeWatch(), ModuleVariables()
         self._digests: list[str] = []
         self._keys: dict[Identity, str] = {}
 

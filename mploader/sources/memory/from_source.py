@@ -11,7 +11,7 @@ import numpy as np
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import PYTHON, Dense, Rows
 from mploader.functions.calls import call_each
-from mploader.functions.draws import Watch
+from mploader.functions.draws import DrawWatch
 from mploader.functions.seeded_calls import Calls, detached, learn, reachable_from
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.failure import preview
@@ -75,7 +75,7 @@ class FromSource(IndexedSource):
         if calls.habits.draws_from or context.execution.limits.one_at_a_time:
             return calls.on(indices).results
         reachable, trouble = reachable_from(self, context), None
-        watch = Watch(reachable)
+        watch = DrawWatch(reachable)
         try:
             items = [many(indices.column.rows())]
         except (Exception, SystemExit) as error:

@@ -28,7 +28,7 @@ def held_by(node: Node) -> Any:
     return node.fn, *(value for name, value in arguments.items() if name not in _READ_FROM_FILES)
 
 
-class Watch:
+class ChangeWatch:
     """Its digests mean something only in this process, and only against its own earlier ones."""
 
     def __init__(self) -> None:
