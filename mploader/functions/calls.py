@@ -42,7 +42,7 @@ def begin_call(context: Context, origins: Indices) -> None:
 
 
 def show_element(context: Context, tag: int = NO_ELEMENT) -> None:
-    """Shows which element is to blame for a crash or a stall from now on, by one of its `tags`."""
+    """Shows which element a crash or a stall is put down to from now on, by one of its `tags`."""
     context.execution.clock.heartbeat.words[ELEMENT] = tag
 
 

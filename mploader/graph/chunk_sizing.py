@@ -49,9 +49,9 @@ class ChunkSizer:
         self._count = self._count * _MEMORY + count
         self._seconds = self._seconds * _MEMORY + seconds
         self._bytes = self._bytes * _MEMORY + nbytes
-        share = min(max_seconds / max(self._seconds, 1e-9), max_bytes / max(self._bytes, 1.0))
+        fraction = min(max_seconds / max(self._seconds, 1e-9), max_bytes / max(self._bytes, 1.0))
         proven = max(self.size, count * _GROWTH)
-        self.size = max(1, min(int(share * self._count), proven, _MOST_ELEMENTS))
+        self.size = max(1, min(int(fraction * self._count), proven, _MOST_ELEMENTS))
 
 
 def ramped_size(done: int, least: int) -> int:

@@ -125,12 +125,12 @@ class Context(NamedTuple):
         """The context of `count` streams that are open at once, and so must each hold less."""
         return self._replace(fan_in=self.fan_in * count)
 
-    def share_of(self, chunk_bytes: int) -> int:
+    def bytes_for_each_stream(self, chunk_bytes: int) -> int:
         return max(1, chunk_bytes * _FULL_SIZE_STREAMS // max(_FULL_SIZE_STREAMS, self.fan_in))
 
     @property
     def chunk_bytes(self) -> int:
-        return self.share_of(self.execution.limits.chunk_bytes)
+        return self.bytes_for_each_stream(self.execution.limits.chunk_bytes)
 
     def is_inner(self, node: Node) -> bool:
         """Whether the node is in a dataset that a user's function has returned."""

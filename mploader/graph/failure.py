@@ -1,7 +1,7 @@
 """A failed element.
 
 A failure takes the place of the element that could not be made and travels down the pipeline like
-any other. So it is raised at its place in the stream, and only if the consumer gets that far.
+any other. So it is raised at its position in the stream, and only if the consumer gets that far.
 """
 
 from __future__ import annotations

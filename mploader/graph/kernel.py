@@ -148,7 +148,7 @@ def nest(expands: Sequence[bool], position: Position, inners: Sequence[Position]
 
 
 class Chain:
-    """Applies kernels in turn, and notes whether one of them has ended the stream."""
+    """Applies kernels one after another, and notes whether one of them has ended the stream."""
 
     stopped = False
 

@@ -103,7 +103,7 @@ def _as_mask(result: Any) -> Column:
 
 
 class _Calls:
-    """Halves a run for which the function fails, down to the rows that are to blame."""
+    """Halves a run for which the function fails, down to the rows that fail alone."""
 
     def __init__(
         self,
@@ -138,12 +138,12 @@ class _Calls:
         for row, failure in failures.items():
             self._fail(row, failure)
         if nulls := find_nulls(column, self._form):
-            for place, path in nulls.items():
-                self._fail(rows[place], self._failure(ElementError(null_error(path)), rows[place]))
+            for index, path in nulls.items():
+                self._fail(rows[index], self._failure(ElementError(null_error(path)), rows[index]))
             sound = np.delete(np.arange(len(rows)), list(nulls))
             column, rows = to_columns(column.take(sound)), rows[sound]
-        for places in rows_by_form(column, self._form) if len(rows) else ():
-            self._run(column, places, rows[places])
+        for indices in rows_by_form(column, self._form) if len(rows) else ():
+            self._run(column, indices, rows[indices])
         show_element(self._context)
         result = concat([part for _, part in self._done])
         if len(self._done) > 1:
@@ -157,12 +157,12 @@ class _Calls:
         self._done.append((np.array([row]), Rows([failure])))
         self._failures += 1
 
-    def _run(self, column: Column, places: Indices, rows: Indices) -> None:
-        """On the `places` of `column`, which are these `rows` of the chunk."""
+    def _run(self, column: Column, indices: Indices, rows: Indices) -> None:
+        """On the `indices` of `column`, which are these `rows` of the chunk."""
         begin_call(self._context, self._chunk.origins[rows[:1]])
         try:
             # A copy, so that what the function changes reaches neither a second try nor the output.
-            run = ragged_batch_of(column.take(places), self._form)
+            run = ragged_batch_of(column.take(indices), self._form)
             result = [self._node.fn(*run) if type(run) is tuple else self._node.fn(run)]
         except BaseException as error:
             failure = self._failure(error, rows[0])
@@ -173,11 +173,11 @@ class _Calls:
                 return
             failure = outcome
         if len(rows) == 1:
-            self._fail(rows[0], self._explained(failure, column.take(places).rows()[0]))
+            self._fail(rows[0], self._explained(failure, column.take(indices).rows()[0]))
             return
         before, half = (self._failures, len(self._done)), len(rows) // 2
-        self._run(column, places[:half], rows[:half])
-        self._run(column, places[half:], rows[half:])
+        self._run(column, indices[:half], rows[:half])
+        self._run(column, indices[half:], rows[half:])
         if self._failures == before[0]:
             del self._done[before[1] :]
             if failure.severity is Severity.ELEMENT:

@@ -177,7 +177,7 @@ class ExchangeCursor:
             context.pass_key,
             context.branch,
             context.lane,
-            context.share_of(self._scheduler.chunk_bytes),
+            context.bytes_for_each_stream(self._scheduler.chunk_bytes),
             self._scheduler.turn_seconds,
         )
         self._inners = [None] * len(node.kernels)

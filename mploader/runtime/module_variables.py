@@ -53,16 +53,16 @@ class _Finder(BoundedHasher):
         return super().load(module)
 
     def note_read(self, owner: Any, name: str) -> None:
-        value = vars(owner).get(name, _MISSING) if (place := _place_of(owner)) else _MISSING
-        if place and value is not _MISSING and not _is_definition(name, value):
-            self.read[(*place, name)] = value
+        value = vars(owner).get(name, _MISSING) if (address := _address_of(owner)) else _MISSING
+        if address and value is not _MISSING and not _is_definition(name, value):
+            self.read[(*address, name)] = value
 
     def note_assigned(self, owner: Any, names: set[str]) -> None:
-        if place := _place_of(owner):
-            self.assigned |= {(*place, name) for name in names}
+        if address := _address_of(owner):
+            self.assigned |= {(*address, name) for name in names}
 
 
-def _place_of(owner: Any) -> tuple[str, ...] | None:
+def _address_of(owner: Any) -> tuple[str, ...] | None:
     """If a worker would import it."""
     if isinstance(owner, type):
         is_imported = pickling.is_importable(owner) and not issubclass(owner, enum.Enum)
@@ -92,18 +92,18 @@ class ModuleVariables:
         finder, found = _Finder(), []
         for value in values:
             finder.with_new_budget(value)
-        for place, value in finder.read.items():
-            if place in finder.assigned:
+        for address, value in finder.read.items():
+            if address in finder.assigned:
                 continue
             hasher = BoundedHasher()
             digest = hasher.digest(value)
-            has_changed = self._first.setdefault(place, (digest, hasher.large))[0] != digest
+            has_changed = self._first.setdefault(address, (digest, hasher.large))[0] != digest
             if hasher.has_handle or not (hasher.is_complete or has_changed):
                 continue
             # One that has no pickle is a handle of a kind that only pickling shows.
             with suppress(pickle.PicklingError, TypeError, AttributeError):
                 pickled = pickling.dumps(value, lambda _: True, reducer, frozenset())
                 known = digest if hasher.is_complete else None
-                is_late = place[0] in finder.imported
-                found.append(Variable(place[0], place[1:], known, pickled, is_late))
+                is_late = address[0] in finder.imported
+                found.append(Variable(address[0], address[1:], known, pickled, is_late))
         return found

@@ -92,7 +92,7 @@ class _Files:
         file, part = self._parts[index]
         if self._reader is None or self._reader.part is not part:
             try:
-                for name in names_in(part.form):
+                for name in names_in(part.encoding):
                     class_called(name, self._classes)
             except UndefinedClass as error:
                 self._warn(f"is not used: it holds {error}. Define or import that class first")

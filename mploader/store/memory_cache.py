@@ -119,7 +119,7 @@ class Caching(Stream):
         start = positions.lazy(inner)
         salt = hashing.digest(context.pass_key, context.branch)
 
-        def placed(chunk: Chunk) -> Chunk:
+        def delivered(chunk: Chunk) -> Chunk:
             # Random ops after the cache must still draw anew in each epoch.
             located = positions.listed(chunk.positions, positions.counted(count))
             return Chunk(
@@ -128,7 +128,7 @@ class Caching(Stream):
 
         with closing(self.kept(context, key)) as kept:
             while count < kept.count and (chunk := kept.starting_at(count)):
-                yield placed(chunk)
+                yield delivered(chunk)
                 count, start = count + len(chunk), chunk.end()
             if kept.complete:
                 return
@@ -136,7 +136,7 @@ class Caching(Stream):
                 kept.expect()
                 while chunk := (yield from reader.read()):
                     kept.offer(chunk, count)
-                    yield placed(chunk)
+                    yield delivered(chunk)
                     count += len(chunk)
                     kept.expect()
             kept.finish(count)

@@ -35,29 +35,29 @@ class PartReader:
     def __init__(self, file: File, part: Part, classes: Classes, may_map: bool) -> None:
         self.file, self.part, self._classes = file, part, classes
         self._may_map = may_map and file.system.is_local and part.compression is None
-        self._schema, self._is_view = schema_of(part), is_view(part.form)
+        self._schema, self._is_view = schema_of(part), is_view(part.encoding)
         self._checked = bytearray(len(part.crcs))
 
     def take(self, rows: Indices) -> Column:
         """`rows` must rise or repeat."""
-        numbers, places = np.divmod(rows, self.part.rows_per_batch)
+        numbers, offsets = np.divmod(rows, self.part.rows_per_batch)
         used, firsts = np.unique(numbers, return_index=True)
         batches = self._mapped(used.tolist()) if self._may_map else self._read(used.tolist())
         if self._is_view and len(rows) < _FEW_ROWS * len(used):
             views = dict(zip(used.tolist(), (batch.view for batch in batches), strict=True))
-            return scattered_rows([views[number] for number in numbers.tolist()], places.tolist())
-        return concat(list(map(self._take, batches, np.split(places, firsts[1:]))))
+            return scattered_rows([views[number] for number in numbers.tolist()], offsets.tolist())
+        return concat(list(map(self._take, batches, np.split(offsets, firsts[1:]))))
 
-    def _take(self, batch: _Batch, places: Indices) -> Column:
+    def _take(self, batch: _Batch, offsets: Indices) -> Column:
         if batch.view is not None:
-            return own_rows_of(batch.view, places)
-        column = decode(batch.array.take(arrow_of(places)), self.part.form, self._classes)
-        return own_rows_of(column, np.arange(len(places)))
+            return own_rows_of(batch.view, offsets)
+        column = decode(batch.array.take(arrow_of(offsets)), self.part.encoding, self._classes)
+        return own_rows_of(column, np.arange(len(offsets)))
 
     def _opened(self, data: Any) -> _Batch:
         array = elements_in(self.part, self._schema, data)
         return _Batch(
-            array, decode(array, self.part.form, self._classes) if self._is_view else None
+            array, decode(array, self.part.encoding, self._classes) if self._is_view else None
         )
 
     def _mapped(self, numbers: list[int]) -> list[_Batch]:

@@ -60,7 +60,7 @@ class Writer:
         self._entries.append(
             {"name": name, "elements": part.count, "bytes": size, "id": part.checksum}
         )
-        self._classes |= names_in(part.form)
+        self._classes |= names_in(part.encoding)
         self.count, self.next_rows = self.count + part.count, part.extra["next"]
 
     def write(self, data: Any, part: Part) -> None:

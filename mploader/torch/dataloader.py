@@ -25,7 +25,7 @@ from mploader.tools.sharing import control
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators
 from mploader.torch.output import PinnedOutput
-from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
+from mploader.torch.pipeline import SamplerHolder, WorkerStart, pipeline
 from mploader.torch.progress import Progress
 
 _FORMAT = 1
@@ -143,15 +143,15 @@ def _length(sized: Any) -> int | str:
 class _Running:
     """An engine that runs one epoch at a time. Its workers end when this is dropped."""
 
-    def __init__(self, engine: Engine, slot: SamplerSlot, num_workers: int) -> None:
-        self.engine, self.num_workers, self._slot = engine, num_workers, slot
+    def __init__(self, engine: Engine, holder: SamplerHolder, num_workers: int) -> None:
+        self.engine, self.num_workers, self._holder = engine, num_workers, holder
         self._delivery: Delivery | None = None
         weakref.finalize(self, engine.close)
 
     def start_epoch(self, progress: Progress) -> Delivery:
         if self._delivery is not None:
             self._delivery.end(None)
-        self._slot.draws = progress.sampling.draws
+        self._holder.draws = progress.sampling.draws
         self._delivery = self.engine.deliver(0, progress.position)
         control.announce(self.engine)
         return self._delivery
@@ -171,9 +171,9 @@ def _start(loader: DataLoader[Any], count: int | None, seed: int) -> _Running:
         resizable=not isinstance(loader.dataset, data.IterableDataset),
         name=type(loader.dataset).__name__,
     )
-    slot = SamplerSlot()
-    engine = Engine(pipeline(loader, slot, start), count, settings)
-    return _Running(engine, slot, loader.num_workers)
+    holder = SamplerHolder()
+    engine = Engine(pipeline(loader, holder, start), count, settings)
+    return _Running(engine, holder, loader.num_workers)
 
 
 def _output(loader: DataLoader[Any]) -> Output | None:

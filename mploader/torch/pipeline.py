@@ -46,13 +46,13 @@ class Draws:
     complete: bool = False
 
 
-class SamplerSlot:
+class SamplerHolder:
     """Holds the current epoch's draws. Workers get an empty one."""
 
     draws = Draws()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SamplerSlot, ()
+        return SamplerHolder, ()
 
 
 class FromSampler(Stream):
@@ -61,13 +61,13 @@ class FromSampler(Stream):
     kind = "sampler"
     traits = Traits(may_run_early=False)
 
-    slot: SamplerSlot
+    holder: SamplerHolder
 
     def position_shape(self, position: Position) -> Any:
         return COUNT
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        draws, start = self.slot.draws, position or 0
+        draws, start = self.holder.draws, position or 0
         while not (draws.complete and start >= draws.count):
             stop = min(draws.count, start + context.execution.limits.elements(_DRAWS_AT_ONCE))
             if start >= stop:
@@ -227,8 +227,8 @@ class OnItsOwnWorker(InterleaveCalls):
         return int(chunk.origins[0])
 
 
-def pipeline(loader: Any, slot: SamplerSlot, start: WorkerStart) -> Node:
-    draws = (FromSampler(slot=slot),)
+def pipeline(loader: Any, holder: SamplerHolder, start: WorkerStart) -> Node:
+    draws = (FromSampler(holder=holder),)
     if not isinstance(loader.dataset, torch.utils.data.IterableDataset):
         batched = loader.batch_sampler is not None
         return Fetch(inputs=draws, fn=loader.dataset, collate_fn=loader.collate_fn, batched=batched)

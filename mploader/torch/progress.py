@@ -14,7 +14,7 @@ from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators, States, samplers
-from mploader.torch.pipeline import SamplerSlot, WorkerStart, pipeline
+from mploader.torch.pipeline import SamplerHolder, WorkerStart, pipeline
 from mploader.torch.sampling import Sampling, checksum_of, distance_ahead
 
 
@@ -85,7 +85,7 @@ class Progress:
 
     @staticmethod
     def can_resume(loader: Any, saved: Any) -> bool:
-        """Whether `saved` has the form that `save` gives it, or is None."""
+        """Whether `saved` has the structure that `save` gives it, or is None."""
         if type(saved) is not dict:
             return saved is None
         start, can_write = (
@@ -97,7 +97,7 @@ class Progress:
             "sampler epochs": _are_epochs,
             "delivered": COUNT,
             "witness": COUNT,
-            "position": pipeline(loader, SamplerSlot(), start),
+            "position": pipeline(loader, SamplerHolder(), start),
         }
         if not predates_pulls(saved):
             shapes |= {"pulls": COUNT, "pulls at the start": COUNT, "first": can_write}

@@ -30,13 +30,13 @@ def class_name(layout: Layout) -> str:
     return " ".join([family, kind.__module__, kind.__qualname__, *fields])
 
 
-def names_in(form: Any) -> set[str]:
+def names_in(encoding: Any) -> set[str]:
     """Those of the user's own classes."""
-    if type(form) is not list or not form:
+    if type(encoding) is not list or not encoding:
         return set()
-    if form[0] == "record":
-        return {form[1]} - _PLAIN.keys() | names_in(form[3])
-    return set().union(*map(names_in, form))
+    if encoding[0] == "record":
+        return {encoding[1]} - _PLAIN.keys() | names_in(encoding[3])
+    return set().union(*map(names_in, encoding))
 
 
 class UndefinedClass(LookupError):

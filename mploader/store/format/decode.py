@@ -1,4 +1,4 @@
-"""Elements from an Arrow array and its form; see `encode.py`."""
+"""Elements from an Arrow array and its encoding; see `encode.py`."""
 
 from itertools import pairwise
 from typing import Any
@@ -22,19 +22,19 @@ from mploader.data.columns.types import (
 from mploader.data.elements.structure import Layout
 from mploader.io.damage import require
 from mploader.store.format.classes import Classes, class_called
-from mploader.store.format.encode import Form
+from mploader.store.format.encode import Encoding
 
 
-def is_view(form: Form) -> bool:
+def is_view(encoding: Encoding) -> bool:
     """Whether decoding makes no object for each row."""
-    if form[0] == "record":
-        return all(map(is_view, form[3]))
-    return is_view(form[2]) if form[0] == "runs" else form[0] in ("numbers", "values")
+    if encoding[0] == "record":
+        return all(map(is_view, encoding[3]))
+    return is_view(encoding[2]) if encoding[0] == "runs" else encoding[0] in ("numbers", "values")
 
 
-def decode(array: Any, form: Form, classes: Classes) -> Column:
+def decode(array: Any, encoding: Encoding, classes: Classes) -> Column:
     """The column may be a view of the array's memory."""
-    match form:
+    match encoding:
         case ["none"]:
             return Rows([None] * len(array))
         case ["values"]:
@@ -50,8 +50,8 @@ def decode(array: Any, form: Form, classes: Classes) -> Column:
             return RaggedColumn(decode(array.flatten(), inner, classes), _offsets(array), as_arrays)
         case ["shaped", of_objects, inner]:
             return _shaped(array, of_objects, decode(array.field(1).flatten(), inner, classes))
-        case ["record", name, keys, forms]:
-            fields = [decode(array.field(i), inner, classes) for i, inner in enumerate(forms)]
+        case ["record", name, keys, encodings]:
+            fields = [decode(array.field(i), inner, classes) for i, inner in enumerate(encodings)]
             return Record(Layout(class_called(name, classes), tuple(keys)), fields, len(array))
         case ["pairs", name, inner]:
             return Rows(list(map(class_called(name, classes), _objects(array, inner, classes))))
@@ -60,13 +60,13 @@ def decode(array: Any, form: Form, classes: Classes) -> Column:
             return Rows(
                 [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
             )
-        case ["either", forms]:
-            return _either(array, forms, classes)
-    raise ValueError(f"it holds the unknown kind {form[0]!r}")
+        case ["either", encodings]:
+            return _either(array, encodings, classes)
+    raise ValueError(f"it holds the unknown kind {encoding[0]!r}")
 
 
-def _objects(array: Any, form: Form, classes: Classes) -> list[Any]:
-    return own_rows_of(decode(array, form, classes), np.arange(len(array))).rows()
+def _objects(array: Any, encoding: Encoding, classes: Classes) -> list[Any]:
+    return own_rows_of(decode(array, encoding, classes), np.arange(len(array))).rows()
 
 
 def own_rows_of(column: Column, rows: Indices) -> Column:
@@ -100,14 +100,16 @@ def _shaped(array: Any, of_objects: bool, values: Column) -> Column:
     return Rows([values.whole(values.array[a:b].reshape(shape).copy()) for (a, b), shape in spans])
 
 
-def _either(array: Any, forms: list[Form], classes: Classes) -> Column:
+def _either(array: Any, encodings: list[Encoding], classes: Classes) -> Column:
     _, codes, offsets = array.buffers()[:3]
     span = slice(array.offset, array.offset + len(array))
     which = np.frombuffer(codes, np.int8, span.stop)[span]
-    places = np.frombuffer(offsets, np.int32, span.stop)[span]
+    indices = np.frombuffer(offsets, np.int32, span.stop)[span]
     parts = [
-        iter(_objects(array.field(index).take(arrow_of(places[which == index])), form, classes))
-        for index, form in enumerate(forms)
+        iter(
+            _objects(array.field(index).take(arrow_of(indices[which == index])), encoding, classes)
+        )
+        for index, encoding in enumerate(encodings)
     ]
     return Rows([next(parts[index]) for index in which.tolist()])
 

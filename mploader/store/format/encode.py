@@ -1,17 +1,17 @@
-"""Elements as an Arrow array, and the *form* that tells how to get their own types back.
+"""Elements as an Arrow array, and the *encoding* that tells how to get their own types back.
 
-A form is a list, of one of these kinds:
+An encoding is a list, of one of these kinds:
 
     ["none"]
     ["values"]                          text, bytes, times and decimals, as Arrow converts them
     ["digits"]                          integers past 64 bits, as text
     ["numbers", rows, dtype, shape]     fixed-size lists; `rows` is the `row_type` of a `Dense`
-    ["runs", as_arrays, form]           lists, or arrays of which only the first axis varies
-    ["shaped", of_objects, form]        other arrays: a struct of `shape` and flat `values`
-    ["record", class, keys, forms]      a struct; see `classes.py`
-    ["pairs", class, form]              dicts whose keys vary, as lists of keys and values
-    ["optional", form]                  with nulls for None
-    ["either", forms]                   a dense union
+    ["runs", as_arrays, encoding]           lists, or arrays of which only the first axis varies
+    ["shaped", of_objects, encoding]        other arrays: a struct of `shape` and flat `values`
+    ["record", class, keys, encodings]      a struct; see `classes.py`
+    ["pairs", class, encoding]              dicts whose keys vary, as lists of keys and values
+    ["optional", encoding]                  with nulls for None
+    ["either", encodings]                   a dense union
 """
 
 from collections import OrderedDict, defaultdict
@@ -41,7 +41,7 @@ from mploader.errors import ElementTypeError
 from mploader.graph.failure import preview
 from mploader.store.format.classes import class_name
 
-Form = list[Any]
+Encoding = list[Any]
 
 _MOST_LEVELS = 48
 """Arrow's own limit is 64."""
@@ -51,7 +51,7 @@ _JSON_KEYS = frozenset({str, int, bool, type(None)})
 
 class Encoded(NamedTuple):
     array: Any
-    form: Form
+    encoding: Encoding
 
 
 class _Path(NamedTuple):
@@ -124,7 +124,7 @@ def _alike(items: list[Any], path: _Path) -> Encoded:
         return Encoded(_text(items, path), ["values"])
     if kind in (dict, OrderedDict):
         pairs = _encode(Rows([list(item.items()) for item in items]), path.below())
-        return Encoded(pairs.array, ["pairs", class_name(Layout(kind, ())), pairs.form])
+        return Encoded(pairs.array, ["pairs", class_name(Layout(kind, ())), pairs.encoding])
     if issubclass(kind, np.generic) and not items[0].dtype.hasobject:
         return _numbers(np.array(items), SCALARS)
     if kind in (np.ndarray, np.memmap) and (
@@ -166,7 +166,9 @@ def _struct(count: int, pairs: list[tuple[str, Any]]) -> Any:
 
 def _runs(column: RaggedColumn, path: _Path) -> Encoded:
     values = _encode(column.values, path.below(f"{path.text}[...]"))
-    return Encoded(_lists(column.offsets, values.array), ["runs", column.as_arrays, values.form])
+    return Encoded(
+        _lists(column.offsets, values.array), ["runs", column.as_arrays, values.encoding]
+    )
 
 
 def _shaped(arrays: list[Array], rows: str, path: _Path) -> Encoded:
@@ -179,7 +181,8 @@ def _shaped(arrays: list[Array], rows: str, path: _Path) -> Encoded:
         "values": _lists(offsets_of([array.size for array in arrays]), values.array),
     }
     return Encoded(
-        _struct(len(arrays), list(fields.items())), ["shaped", flat.dtype.hasobject, values.form]
+        _struct(len(arrays), list(fields.items())),
+        ["shaped", flat.dtype.hasobject, values.encoding],
     )
 
 
@@ -192,7 +195,7 @@ def _record(column: Record, path: _Path) -> Encoded:
     names = map(_field_name, getattr(layout.kind, "_fields", layout.keys))
     array = _struct(len(column), [(n, f.array) for n, f in zip(names, fields, strict=True)])
     return Encoded(
-        array, ["record", class_name(layout), list(layout.keys), [f.form for f in fields]]
+        array, ["record", class_name(layout), list(layout.keys), [f.encoding for f in fields]]
     )
 
 
@@ -210,16 +213,16 @@ def _either(items: list[Any], groups: list[list[int]], path: _Path) -> Encoded:
     which, offsets = np.empty(len(items), np.int8), np.empty(len(items), np.int32)
     for index, rows in enumerate(groups):
         which[rows], offsets[rows] = index, np.arange(len(rows))
-    forms = [part.form for part in parts]
-    if len(parts) == 2 and ["none"] in forms:
-        present = 1 - forms.index(["none"])
+    encodings = [part.encoding for part in parts]
+    if len(parts) == 2 and ["none"] in encodings:
+        present = 1 - encodings.index(["none"])
         buffers = [arrow_of(each).buffers()[1] for each in (which == present, offsets)]
         indices = pyarrow.Array.from_buffers(pyarrow.int32(), len(items), buffers)
         array = parts[present].array.take(indices)
-        return Encoded(array, ["optional", forms[present]])
+        return Encoded(array, ["optional", encodings[present]])
     arrays = [part.array for part in parts]
     union = pyarrow.UnionArray.from_dense(arrow_of(which), arrow_of(offsets), arrays)
-    return Encoded(union, ["either", forms])
+    return Encoded(union, ["either", encodings])
 
 
 def _text(items: list[Any], path: _Path) -> Any:

@@ -1,6 +1,6 @@
 """One file of a store: an Arrow IPC file, whose last batch is empty and describes the others.
 
-That description is in the batch's custom metadata, under "mploader". It has the schema, the form of
+That description is in the batch's custom metadata, under "mploader". It has the schema, the encoding of
 the elements, and where each batch lies with the CRC-32C of those bytes, so nothing is read unchecked.
 """
 
@@ -13,13 +13,13 @@ import google_crc32c
 
 from mploader.io.damage import Damage, is_transient
 from mploader.io.files import File
-from mploader.store.format.encode import Encoded, Form
+from mploader.store.format.encode import Encoded, Encoding
 from mploader.store.format.folder import sealed, unsealed
 
 _BATCH_BYTES = 1 << 17
 """A row that is read alone costs the check of its whole batch."""
 _KEY = "mploader"
-_MOST_PADDING = 128
+_MOST_LEADING_BYTES = 128
 
 
 class Part(NamedTuple):
@@ -27,7 +27,7 @@ class Part(NamedTuple):
 
     count: int  # type: ignore[assignment]
     rows_per_batch: int
-    form: Form
+    encoding: Encoding
     schema: str
     offsets: list[int]
     crcs: list[int]
@@ -36,9 +36,12 @@ class Part(NamedTuple):
     checksum: str = ""
 
 
-def _is_table(form: Form) -> bool:
+_STORED_NAMES = ["form" if name == "encoding" else name for name in Part._fields[:-1]]
+
+
+def _is_table(encoding: Encoding) -> bool:
     """Whether the elements' fields are the file's columns. If not, it has one, called "element"."""
-    return form[0] == "record" and bool(form[2])
+    return encoding[0] == "record" and bool(encoding[2])
 
 
 def part_bytes(
@@ -47,8 +50,8 @@ def part_bytes(
     import pyarrow
     from pyarrow import ipc
 
-    array, form = elements
-    if _is_table(form):
+    array, encoding = elements
+    if _is_table(encoding):
         table = pyarrow.RecordBatch.from_struct_array(array)
     else:
         table = pyarrow.RecordBatch.from_arrays([array], ["element"])
@@ -65,8 +68,8 @@ def part_bytes(
         with sink.getbuffer() as data:
             crcs = [google_crc32c.value(bytes(data[a:b])) for a, b in pairwise(offsets)]
         schema = base64.b64encode(table.schema.serialize()).decode()
-        fields = Part(len(array), rows, form, schema, offsets, crcs, compression, extra)._asdict()
-        del fields["checksum"]
+        values = len(array), rows, encoding, schema, offsets, crcs, compression, extra
+        fields = dict(zip(_STORED_NAMES, values, strict=True))
         writer.write_batch(table.slice(0, 0), custom_metadata={_KEY: (text := sealed(fields))})
     return sink.getbuffer(), _parsed(text)
 
@@ -74,13 +77,13 @@ def part_bytes(
 def _end_of_schema(sink: io.BytesIO) -> int:
     """After the magic comes a message: a marker, its length, and so many bytes."""
     with sink.getbuffer() as data:
-        start = bytes(data[:_MOST_PADDING]).index(b"\xff" * 4) + 4
+        start = bytes(data[:_MOST_LEADING_BYTES]).index(b"\xff" * 4) + 4
         return start + 4 + int.from_bytes(data[start : start + 4], "little")
 
 
 def _parsed(text: bytes) -> Part:
     fields = unsealed(text)
-    return Part(*(fields[name] for name in Part._fields))
+    return Part(*(fields[name] for name in (*_STORED_NAMES, "checksum")))
 
 
 def read_description(file: File) -> Part:
@@ -118,4 +121,4 @@ def elements_in(part: Part, schema: Any, data: Any) -> Any:
     from pyarrow import ipc
 
     batch = ipc.read_record_batch(pyarrow.py_buffer(data), schema)
-    return batch.to_struct_array() if _is_table(part.form) else batch.column(0)
+    return batch.to_struct_array() if _is_table(part.encoding) else batch.column(0)

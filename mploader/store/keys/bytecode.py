@@ -41,9 +41,9 @@ def uses_of(code: CodeType) -> Uses:
     for each in codes:
         codes += [const for const in each.co_consts if isinstance(const, CodeType)]
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-        for place, step in enumerate(steps):
+        for index, step in enumerate(steps):
             if step.opname in _GLOBAL_LOADS or step.opname in _CELL_LOADS:
-                following = steps[place + 1 : place + _LONGEST_CHAIN]
+                following = steps[index + 1 : index + _LONGEST_CHAIN]
                 loads = takewhile(lambda step: step.opname in _ATTRIBUTE_LOADS, following)
                 chain = tuple(load.argval for load in loads)
                 chains = (uses.cells if step.opname in _CELL_LOADS else uses.globals)[step.argval]
@@ -52,7 +52,7 @@ def uses_of(code: CodeType) -> Uses:
             elif step.opname == "STORE_GLOBAL":
                 uses.assigned_globals.add(step.argval)
             elif step.opname == "IMPORT_NAME":
-                level, names = (operand.argval for operand in steps[place - 2 : place])
+                level, names = (operand.argval for operand in steps[index - 2 : index])
                 uses.imports.append(Import(step.argval, level, names or ()))
     return uses
 

@@ -20,13 +20,13 @@ def is_library(module: str) -> bool:
     if package in ("", "__main__"):
         return False
     if (loaded := sys.modules.get(module) or sys.modules.get(package)) is not None:
-        places = [vars(loaded).get("__file__"), *vars(loaded).get("__path__", ())]
+        paths = [vars(loaded).get("__file__"), *vars(loaded).get("__path__", ())]
     elif (spec := importlib.util.find_spec(package)) is not None:
-        places = [spec.has_location and spec.origin, *(spec.submodule_search_locations or ())]
+        paths = [spec.has_location and spec.origin, *(spec.submodule_search_locations or ())]
     else:
-        places = []
-    if (place := next(filter(None, places), None)) is not None:
-        return is_installed(place)
+        paths = []
+    if (path := next(filter(None, paths), None)) is not None:
+        return is_installed(path)
     # A module with no file is built into Python or into the package above it, or was made by hand.
     return package in sys.stdlib_module_names or (package != module and is_library(package))
 

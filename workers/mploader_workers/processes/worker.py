@@ -63,7 +63,7 @@ def prepare(load: Load, index: int, heartbeat: Any) -> tuple[Job, frozenset[str]
 
 
 def describe_failure(error: BaseException) -> tuple[Serialized | None, str]:
-    """Why a worker could not start, in the form of `Died.error`."""
+    """Why a worker could not start, as `Died.error` has it."""
     text = "".join(traceback.format_exception(error))
     try:
         body = pickling.dumps(error, lambda _: True, lambda _: NotImplemented, frozenset())
