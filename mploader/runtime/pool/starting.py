@@ -12,7 +12,7 @@ from mploader.io.remote.access import Access
 from mploader.runtime.delivery.output import Output
 from mploader.runtime.module_variables import ModuleVariables
 from mploader.runtime.worker_program import Program
-from mploader.store.cache_keys import cache_keys
+from mploader.store.disk_cache import cache_keys
 from mploader.store.keys.bounded_hash import ChangeWatch, held_by
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.pools.local import LocalPool
