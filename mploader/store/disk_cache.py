@@ -38,29 +38,14 @@ from mploader.store.writer import EncodingWriter, sound_parts
 _ROW = Layout(dict, ("element", "key", "origin", "before", "after"))
 
 
-class KeyedCache(Caching):
-    earlier_keys: dict[str, str] = field(default_factory=dict)
-    """A function that counts its calls, or remembers results, has another key after it has run.
-    This leads from that key to the one under which its elements are kept."""
-
-    def current_key(self, ops: Ops) -> str:
-        key = content_key(self, ops)
-        for node in walk(self.input):
-            if isinstance(
-                node, Cache
-            ):  # Or it would pass old elements off as those of the new key.
-                node.prefixes.keep_if_made_by(op_keys(node, ops))
-        return self.earlier_keys.get(key, key)
-
-
 def cache_keys(root: Node, ops: Ops) -> dict[Identity, str]:
-    return {n.identity: n.current_key(ops) for n in walk(root) if isinstance(n, KeyedCache)}
+    return {n.identity: n.current_key(ops) for n in walk(root) if isinstance(n, FileCache)}
 
 
 class Guard:
     """Tells what the functions before a cache do to their own values from what others do to them."""
 
-    def __init__(self, cache: KeyedCache, ops: Ops) -> None:
+    def __init__(self, cache: "FileCache", ops: Ops) -> None:
         self.key = cache.current_key(ops)
         self._cache, self._ops, self._watch = cache, ops, ChangeWatch()
         self._expected: list[str] | None = self._digest()
@@ -89,10 +74,21 @@ class Guard:
             self._cache.earlier_keys[content_key(self._cache, self._ops)] = self.key
 
 
-class FileCache(KeyedCache):
+class FileCache(Caching):
     """Keeps a store for each content key, seed and lane, in a folder of its own below `folder`."""
 
     folder: Folder
+    earlier_keys: dict[str, str] = field(default_factory=dict)
+    """A function that counts its calls, or remembers results, has another key after it has run.
+    This leads from that key to the one under which its elements are kept."""
+
+    def current_key(self, ops: Ops) -> str:
+        key = content_key(self, ops)
+        for node in walk(self.input):
+            # Or a cache in memory would pass old elements off as those of the new key.
+            if isinstance(node, Cache):
+                node.prefixes.keep_if_made_by(op_keys(node, ops))
+        return self.earlier_keys.get(key, key)
 
     def check(self) -> None:
         require("pyarrow", "pyarrow", "cache(filename)")

@@ -67,7 +67,6 @@ class _ContentHasher(Hasher):
     def __init__(self) -> None:
         super().__init__()
         self._mapped_files = MappedFiles()
-        self._datasets: list[Node] = []
 
     def array_digest(self, array: Any) -> bytes:
         """A large file that is mapped for reading is not read. Writing to a map may leave its times."""
