@@ -2,7 +2,6 @@
 
 import functools
 import random
-import sys
 import types
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,7 @@ import numpy as np
 
 from mploader.data.elements.copying import IMMUTABLE
 from mploader.functions.generators import generator_types, reduce_global_generator
-from mploader_workers.serialization.installed import is_installed
+from mploader.functions.introspection import closure_of, is_library, nested_codes
 
 _DEPTH, _MOST_OBJECTS = 16, 20_000
 _ITEMS_OF_DATA, _ITEMS_OF_OBJECTS = 32, 1024
@@ -70,7 +69,7 @@ def _held_by(value: Any) -> Named:
         yield "__func__", value.fget if kind is property else value.__func__
     elif issubclass(kind, type):
         # By name, since a class that was pickled by value has its members in another order.
-        for base in filter(_is_users, value.__mro__):
+        for base in (base for base in value.__mro__ if not is_library(base.__module__)):
             yield from sorted((k, v) for k, v in vars(base).items() if not k.startswith("_abc"))
     elif not issubclass(kind, types.ModuleType):
         yield from _items(value) if issubclass(kind, _CONTAINERS) else ()
@@ -100,36 +99,21 @@ def _attributes(value: Any) -> Named:
     yield "__class__", kind
 
 
-def _is_users(value: Any) -> bool:
-    """For a class or a module. A script's classes have no file in a worker."""
-    name = value.__name__ if isinstance(value, types.ModuleType) else value.__module__
-    path = vars(sys.modules.get(name, types)).get("__file__") if name in sys.modules else None
-    is_builtin = str(name).partition(".")[0] in sys.stdlib_module_names
-    return name == "__main__" or not (is_builtin or _is_ours(name) or (path and is_installed(path)))
-
-
-def _is_ours(module: Any) -> bool:
-    """By name, since an editable install is outside site-packages, and is slow to search whole."""
-    return str(module).partition(".")[0] in ("mploader", "mploader_workers")
-
-
 def _referenced(function: types.FunctionType) -> Named:
-    code = function.__code__
     values = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
-    values += vars(function).items()
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            values.append((name, cell.cell_contents))
-    names: dict[str, None] = {}
-    is_library = _is_ours(function.__globals__.get("__name__")) or is_installed(code.co_filename)
-    codes = [] if is_library else [code]
-    for each in codes:
-        codes += [const for const in each.co_consts if isinstance(const, types.CodeType)]
-        names |= dict.fromkeys(each.co_names)
+    values += [*vars(function).items(), *closure_of(function)]
+    codes = (
+        [] if is_library(function.__globals__.get("__name__")) else nested_codes(function.__code__)
+    )
+    names = dict.fromkeys(name for code in codes for name in code.co_names)
     values += [(name, function.__globals__[name]) for name in names if name in function.__globals__]
     modules: list[types.ModuleType] = []
     for path, value in values:
-        if type(value) is types.ModuleType and value not in modules and _is_users(value):
+        if (
+            type(value) is types.ModuleType
+            and value not in modules
+            and not is_library(value.__name__)
+        ):
             modules.append(value)
             values += [
                 (f"{path}.{name}", vars(value)[name]) for name in names if name in vars(value)

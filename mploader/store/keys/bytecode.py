@@ -7,6 +7,8 @@ from itertools import takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
+from mploader.functions.introspection import nested_codes
+
 Attributes = tuple[str, ...]
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -37,9 +39,8 @@ class Uses(NamedTuple):
 @functools.lru_cache(4096)
 def uses_of(code: CodeType) -> Uses:
     """With those of the functions, classes and comprehensions inside it."""
-    uses, codes = Uses(defaultdict(list), defaultdict(list), set(), []), [code]
-    for each in codes:
-        codes += [const for const in each.co_consts if isinstance(const, CodeType)]
+    uses = Uses(defaultdict(list), defaultdict(list), set(), [])
+    for each in nested_codes(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
             if step.opname in _GLOBAL_LOADS or step.opname in _CELL_LOADS:

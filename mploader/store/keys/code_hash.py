@@ -6,14 +6,13 @@ import importlib.util
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
+from mploader.functions.introspection import closure_of, is_library, version_of
 from mploader.store.keys.bytecode import Attributes, Import, code_parts, uses_of
 from mploader.store.keys.data_hash import DataHasher, Parts, Unhashable
-from mploader.store.keys.libraries import is_library, version_of
 from mploader_workers.serialization.pickling import is_importable
 
 _CACHED_FUNCTION = type(functools.cache(int))
@@ -97,9 +96,8 @@ class Hasher(DataHasher):
         if library and self.library(function.__module__) and is_importable(function):
             return "library function", library, function.__module__, function.__qualname__
         uses, used = uses_of(code), list[Any]()
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable has no value yet.
-                used += self._read(name, cell.cell_contents, uses.cells.get(name, [()]))
+        for name, value in closure_of(function):
+            used += self._read(name, value, uses.cells.get(name, [()]))
         if not library:
             if "globals" in uses.globals and "globals" not in scope:
                 self.unknown_globals(function)

@@ -1,10 +1,12 @@
-"""Telling libraries, which a name and a version stand for, from the user's own modules."""
+"""Looking into the user's functions, and telling their modules from libraries."""
 
 import functools
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import CodeType, FunctionType
 from typing import Any
 
 from mploader_workers.serialization.installed import is_installed
@@ -12,8 +14,27 @@ from mploader_workers.serialization.installed import is_installed
 _OURS = ("mploader", "mploader_workers")
 
 
-def is_library(module: str) -> bool:
-    """Whether it is installed, and not as an editable package. This imports nothing."""
+def nested_codes(code: CodeType) -> list[CodeType]:
+    """It, and those of the functions, classes and comprehensions inside it."""
+    codes = [code]
+    for each in codes:
+        codes += [const for const in each.co_consts if isinstance(const, CodeType)]
+    return codes
+
+
+def closure_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            yield name, cell.cell_contents
+
+
+def is_library(module: Any) -> bool:
+    """Whether a module of this name is installed, and not as an editable package.
+
+    This imports nothing. mploader counts however it is installed, since it is slow to search whole.
+    """
+    if not isinstance(module, str):
+        return False
     package = module.partition(".")[0]
     if package in _OURS or package in sys.builtin_module_names:
         return True
