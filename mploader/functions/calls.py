@@ -68,6 +68,11 @@ def call_each(
             failed = True
     words[ELEMENT] = NO_ELEMENT
     timer.seconds_per_call = (perf_counter() - began) / max(1, len(rows))
+    return with_results(chunk, results, failed)
+
+
+def with_results(chunk: Chunk, results: list[Any], failed: bool) -> Chunk:
+    """The chunk with `results` for its elements that had not failed."""
     for index, failure in chunk.failures().items():
         results.insert(index, failure)
     return chunk.holding(Rows(results), failed)

@@ -18,7 +18,7 @@ from mploader.data.columns.types import Array, Record, Rows
 from mploader.data.elements.copying import own_rows
 from mploader.data.elements.sharing import is_held, plain_copy
 from mploader.errors import FunctionError
-from mploader.functions.calls import Function, call_each
+from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
 from mploader.graph.chunk import Chunk, join
 from mploader.graph.context import Context, Request
@@ -67,13 +67,19 @@ def learn(habits: Habits, watch: DrawWatch, reachable: Reachable) -> bool:
     return (not was_known and reachable.look_again()) or bool(drawn)
 
 
-def draw_error(node: Node, drawn: list[str], how: str) -> FunctionError:
+def refused_for_draws(
+    node: Node, context: Context, chunk: Chunk, drawn: list[str], how: str
+) -> Chunk:
+    """In place of a chunk whose calls cannot be seeded, and drew from the generators `drawn`."""
     name = drawn[0] if "." not in drawn[0].removeprefix("numpy.") else f"a generator, {drawn[0]}"
-    return FunctionError(
+    error = FunctionError(
         f"{node.label} drew from {name}, which cannot be seeded for each element {how}, so its "
         "results would differ from run to run. Use random_map, and draw from the generator that "
         "it passes. If the draws do not affect the results, pass ignore_draws=True."
     )
+    origin = (chunk.without_failures() or chunk).origins[0]
+    failure = failure_at(node, context, error, origin, fatal=True)
+    return chunk.holding(Rows([failure] * len(chunk)), True)
 
 
 class Called(NamedTuple):

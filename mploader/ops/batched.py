@@ -22,7 +22,7 @@ from mploader.data.elements.structure import layout_of, leaves, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.functions.calls import begin_call, failure_at, show_element
 from mploader.functions.draws import watched
-from mploader.functions.seeded_calls import detached, draw_error, reachable_from
+from mploader.functions.seeded_calls import detached, reachable_from, refused_for_draws
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.failure import Severity, preview
 from mploader.graph.kernel import Elementwise
@@ -124,11 +124,9 @@ class _Calls:
         habits, reachable = context.op(node).timer.habits, reachable_from(node, context)
         is_first, habits.is_known = not habits.is_known, True
         results, drawn = watched(self._results, reachable, is_first)
-        if not drawn:
-            return results
-        refusal = draw_error(node, drawn, "with batched=True")
-        failure = failure_at(node, context, refusal, chunk.origins[0], fatal=True)
-        return chunk.holding(Rows([failure] * len(chunk)), True)
+        if drawn:
+            return refused_for_draws(node, context, chunk, drawn, "with batched=True")
+        return results
 
     def _results(self) -> Chunk:
         self._done, self._failures = [], 0

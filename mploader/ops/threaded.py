@@ -11,11 +11,15 @@ from typing import Any
 
 from mploader import arguments
 from mploader.arguments import is_async
-from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own
-from mploader.functions.calls import failure_at, show_element
+from mploader.functions.calls import failure_at, show_element, with_results
 from mploader.functions.draws import DrawWatch
-from mploader.functions.seeded_calls import call_and_detach, detached, draw_error, reachable_from
+from mploader.functions.seeded_calls import (
+    call_and_detach,
+    detached,
+    reachable_from,
+    refused_for_draws,
+)
 from mploader.graph import Chunk, Context, Position, Reader, Request, Started, then
 from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
@@ -150,9 +154,8 @@ class _Calls(Pending):
     def _results(self) -> Chunk:
         node, context, results, failed = self._node, self._context, [], self._chunk.failed
         if self._calls and (drawn := self._drawn()):
-            refusal = draw_error(node, drawn, "while several calls run at once")
-            failure = failure_at(node, context, refusal, self._origins[0], fatal=True)
-            return self._chunk.holding(Rows([failure] * len(self._chunk)), True)
+            how = "while several calls run at once"
+            return refused_for_draws(node, context, self._chunk, drawn, how)
         for call, row, origin in zip(self._calls, self._rows, self._origins, strict=True):
             result, error = call.future.result()
             results.append(
@@ -163,9 +166,7 @@ class _Calls(Pending):
         context.op(node).timer.payer.totals.add(
             0.0, 0, list(zip(seconds, self._origins.tolist(), strict=True))
         )
-        for row, failure in self._chunk.failures().items():
-            results.insert(row, failure)
-        return self._chunk.holding(Rows(results), failed)
+        return with_results(self._chunk, results, failed)
 
     def cancel(self) -> None:
         for call in self._calls:
