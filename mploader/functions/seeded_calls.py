@@ -15,8 +15,8 @@ import numpy as np
 
 from mploader.data.columns.copying import built_rows, spare_of
 from mploader.data.columns.types import Array, Record, Rows
-from mploader.data.elements.copying import own_rows
-from mploader.data.elements.sharing import is_held, plain_copy
+from mploader.data.elements.copying import own_rows, plain_copy
+from mploader.data.elements.sharing import is_held
 from mploader.errors import FunctionError
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder

@@ -18,7 +18,7 @@ import torch
 from torch.utils import data
 
 from mploader.checkpoint.trainer_states import State, state_at
-from mploader.data.elements.sharing import plain_copy
+from mploader.data.elements.copying import plain_copy
 from mploader.errors import CheckpointError
 from mploader.functions.draws import globals_kept, seed_globals
 from mploader.functions.expansion import only_next

@@ -15,7 +15,8 @@ import torch
 from mploader.checkpoint.position_shapes import COUNT
 from mploader.data.columns.convert import concat
 from mploader.data.columns.types import Column, Indices, Rows
-from mploader.data.elements.sharing import is_held, plain_copy, repeats_memory
+from mploader.data.elements.copying import plain_copy
+from mploader.data.elements.sharing import is_held, repeats_memory
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.captured_generators import Captured
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder

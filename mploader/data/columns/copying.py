@@ -8,8 +8,7 @@ import numpy as np
 from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.text import TextColumn
 from mploader.data.columns.types import Column, Dense, RaggedColumn, Record, Rows
-from mploader.data.elements.copying import IMMUTABLE, own_rows
-from mploader.data.elements.sharing import NotPlain
+from mploader.data.elements.copying import IMMUTABLE, NotPlain, own_rows
 
 
 def detached_rows(column: Column) -> list[Any]:

@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mploader.data.elements import tensors
-from mploader.data.elements.copying import IMMUTABLE
-from mploader.data.elements.sharing import NotPlain, plain_copy
+from mploader.data.elements.copying import IMMUTABLE, NotPlain, plain_copy
 from mploader.data.elements.sizes import size_of
 from mploader.data.elements.structure import Layout
 

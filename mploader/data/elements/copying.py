@@ -1,4 +1,7 @@
-"""Copies that make elements their holder's own, so that keeping or changing them is safe."""
+"""Copies that make elements their holder's own, so that keeping or changing them is safe.
+
+`own` copies all that it can. `plain_copy` runs no code of the user's classes, and is quicker.
+"""
 
 import copy
 import pickle
@@ -18,6 +21,10 @@ _REFUSALS = (
     *(AttributeError, LookupError),
 )
 """How objects refuse to be copied. A `__getattr__` that looks in a dict raises the last two."""
+
+MOST_LEVELS = 32
+FLAT = frozenset({bytearray, set})
+_LONG_LIST = 16
 
 
 def own(value: Any) -> Any:
@@ -84,3 +91,43 @@ def _deep_copy(value: Any) -> Any:
 
 def own_rows(rows: list[Any]) -> list[Any]:
     return rows.copy() if IMMUTABLE.issuperset(map(type, rows)) else list(map(own, rows))
+
+
+def is_flat(items: list[Any]) -> bool:
+    """A long list that begins and ends with plain values, as tokens do, is taken to hold no others."""
+    if len(items) > _LONG_LIST:
+        return type(items[0]) in IMMUTABLE and type(items[-1]) in IMMUTABLE
+    return IMMUTABLE.issuperset(map(type, items))
+
+
+class NotPlain(Exception):
+    """A value holds an object that only its own code could copy."""
+
+
+def plain_copy(value: Any, strict: bool = False, levels: int = MOST_LEVELS) -> Any:
+    """With its arrays, tensors and containers copied. Other objects stay, or raise if `strict`."""
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.copy(order="K")
+    if kind in FLAT or (kind is list and is_flat(value)):
+        return value.copy()
+    if below := levels - 1:
+        if kind is dict:
+            return {
+                key: item if type(item) in IMMUTABLE else plain_copy(item, strict, below)
+                for key, item in value.items()
+            }
+        if kind is list or kind is tuple:
+            return kind([plain_copy(item, strict, below) for item in value])
+        if tensors.is_plain_tensor(value):
+            return value.clone()
+        if kind is np.ndarray and value.dtype.kind == "O":
+            items = (plain_copy(item, strict, below) for item in value.flat)
+            return np.fromiter(items, object, value.size).reshape(value.shape)
+        if (layout := layout_of(value)) is not None and rebuilds_exactly(layout, value):
+            return layout.build(plain_copy(item, strict, below) for item in layout.children(value))
+    if strict:
+        raise NotPlain
+    return value

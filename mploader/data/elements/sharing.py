@@ -1,4 +1,4 @@
-"""Whether results share memory with something that a user's function still holds, and copies.
+"""Whether results share memory with something that a user's function still holds.
 
 A function that fills one buffer again for each element would change the results that it gave
 earlier. Reference counts show whether anything but the results leads to their arrays.
@@ -15,29 +15,19 @@ from typing import Any
 import numpy as np
 
 from mploader.data.elements import tensors
-from mploader.data.elements.copying import IMMUTABLE
-from mploader.data.elements.structure import layout_of, rebuilds_exactly, types_of
+from mploader.data.elements.copying import FLAT, IMMUTABLE, MOST_LEVELS, is_flat
+from mploader.data.elements.structure import layout_of, types_of
 
-_MOST_LEVELS = 32
-_LONG_LIST = 16
-_FLAT = frozenset({bytearray, set})
 _BUILT_IN = frozenset({dict, tuple})
 _CONTAINERS = _BUILT_IN | {list}
 _COUNTABLE = _CONTAINERS | {np.ndarray}
 _base = attrgetter("base")
 
 
-def _is_flat(items: list[Any]) -> bool:
-    """A long list that begins and ends with plain values, as tokens do, is taken to hold no others."""
-    if len(items) > _LONG_LIST:
-        return type(items[0]) in IMMUTABLE and type(items[-1]) in IMMUTABLE
-    return IMMUTABLE.issuperset(map(type, items))
-
-
 def _parts(value: Any) -> list[Any]:
     """What it refers to: a container's items, or the object whose memory an array uses."""
     if type(value) is list:
-        return [] if _is_flat(value) else value
+        return [] if is_flat(value) else value
     if isinstance(value, np.ndarray):
         return [value.base, *value.flat] if value.dtype.kind == "O" else [value.base]
     layout = layout_of(value)
@@ -67,7 +57,7 @@ def _can_change(value: Any) -> bool:
         return bool(value.flags.writeable)
     if isinstance(value, tuple):
         return any(map(_can_change, value))
-    is_container = type(value) is list or type(value) in _FLAT or layout_of(value) is not None
+    is_container = type(value) is list or type(value) in FLAT or layout_of(value) is not None
     return is_container or tensors.is_plain_tensor(value)
 
 
@@ -95,7 +85,7 @@ def _own_their_memory(arrays: list[Any]) -> bool:
     return not [array for array in arrays if array.base is not None]
 
 
-def _is_new(values: list[Any], levels: int = _MOST_LEVELS) -> bool:
+def _is_new(values: list[Any], levels: int = MOST_LEVELS) -> bool:
     """The quick test, which most results pass: each object has one holder apart from the list."""
     kinds = types_of(values)
     if not kinds.isdisjoint(IMMUTABLE):
@@ -142,7 +132,7 @@ def is_held(results: list[Any], given: list[list[Any]]) -> bool:
 def _reachable(level: list[Any]) -> tuple[dict[int, Any], Counter[int], bool]:
     """The objects by id, how often they refer to each, and whether some are of other kinds."""
     objects, inside, has_foreign = dict[int, Any](), Counter[int](), False
-    for _ in range(_MOST_LEVELS):
+    for _ in range(MOST_LEVELS):
         level, kinds = _changeable(level)
         if not level:
             break
@@ -156,7 +146,7 @@ def _reachable(level: list[Any]) -> tuple[dict[int, Any], Counter[int], bool]:
 
 def repeats_memory(values: list[Any]) -> bool:
     """Whether two of the arrays, tensors or containers in `values` start at the same address."""
-    for _ in range(_MOST_LEVELS):
+    for _ in range(MOST_LEVELS):
         values, kinds = _changeable(values)
         if not values:
             break
@@ -178,36 +168,3 @@ def _address(value: Any) -> int | None:
     if tensors.is_plain_tensor(value):
         return int(value.data_ptr())
     return id(value) if _can_change(value) else None
-
-
-class NotPlain(Exception):
-    """A value holds an object that only its own code could copy."""
-
-
-def plain_copy(value: Any, strict: bool = False, levels: int = _MOST_LEVELS) -> Any:
-    """With its arrays, tensors and containers copied. Other objects stay, or raise if `strict`."""
-    kind = type(value)
-    if kind in IMMUTABLE:
-        return value
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return value.copy(order="K")
-    if kind in _FLAT or (kind is list and _is_flat(value)):
-        return value.copy()
-    if below := levels - 1:
-        if kind is dict:
-            return {
-                key: item if type(item) in IMMUTABLE else plain_copy(item, strict, below)
-                for key, item in value.items()
-            }
-        if kind is list or kind is tuple:
-            return kind([plain_copy(item, strict, below) for item in value])
-        if tensors.is_plain_tensor(value):
-            return value.clone()
-        if kind is np.ndarray and value.dtype.kind == "O":
-            items = (plain_copy(item, strict, below) for item in value.flat)
-            return np.fromiter(items, object, value.size).reshape(value.shape)
-        if (layout := layout_of(value)) is not None and rebuilds_exactly(layout, value):
-            return layout.build(plain_copy(item, strict, below) for item in layout.children(value))
-    if strict:
-        raise NotPlain
-    return value
