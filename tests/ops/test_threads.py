@@ -23,6 +23,9 @@ SHAPES = {
             op(Dataset.range(50)).repeat(),
         ]
     ).take(300),
+    "a mix that runs out": lambda op: Dataset.sample_from_datasets(
+        [op(Dataset.range(99)), op(Dataset.range(50))]
+    ),
     "lanes": lambda op: op(Dataset.range(300)).filter(bool).lanes(2),
 }
 
