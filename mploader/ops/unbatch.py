@@ -6,8 +6,8 @@ import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
 from mploader.data.columns import unstack
+from mploader.data.columns.arrow import TextColumn
 from mploader.data.columns.convert import concat, to_columns
-from mploader.data.columns.text import TextColumn
 from mploader.data.columns.types import (
     ARRAYS,
     SCALARS,

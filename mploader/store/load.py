@@ -9,9 +9,8 @@ from mploader.data.columns.types import Column, Indices
 from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Request
 from mploader.io.damage import Damage, reaching, require
-from mploader.io.files import File
+from mploader.io.files import File, are_worth_mapping
 from mploader.io.globbing import new_listing
-from mploader.io.local_file import are_worth_mapping
 from mploader.sources.file_source import RowFiles
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part, unsealed

@@ -9,8 +9,7 @@ from mploader.data.columns.arrow import arrow_of
 from mploader.data.columns.convert import concat
 from mploader.data.columns.types import Column, Indices
 from mploader.io import recent
-from mploader.io.files import File
-from mploader.io.local_file import check_size, mapped
+from mploader.io.files import File, check_size, mapped
 from mploader.store.format.classes import Classes
 from mploader.store.format.decode import decode, is_view, own_rows_of, scattered_rows
 from mploader.store.format.part import Part, check_batch, elements_in, schema_of

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from mploader import Dataset, Error, Loader
-from mploader.io.local_file import LocalFile
+from mploader.io.files import LocalFile
 from mploader.sources.records import stream
 from support import eventually
 from support.shards import number, source, write_shard

@@ -19,7 +19,7 @@ import pytest
 import zstandard
 
 from mploader import Dataset, Loader, SourceError, WorkerCrashed
-from mploader.io.local_file import LocalFile
+from mploader.io.files import LocalFile
 from mploader.sources.records import stream
 from support import exact, plain, read
 from support.shards import FORMATS, number, source, write_shard, write_shards

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from mploader import Dataset, Loader, SourceError
-from mploader.io.local_file import LocalFile
+from mploader.io.files import LocalFile
 from mploader.ops.shuffle import blocks as shuffle_blocks
 from mploader.sources.records import stream
 from support import through_json

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.arrow import TextColumn
 from mploader.data.columns.nullable import Nullable
-from mploader.data.columns.text import TextColumn
 from mploader.data.columns.types import Column, Dense, RaggedColumn, Record, Rows
 from mploader.data.elements.copying import IMMUTABLE, NotPlain, own_rows
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.data.columns.arrow import TextColumn, as_objects
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.dtypes import blocks_of, concatenated, is_array_like, is_uneven, to_array
 from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.padding import Mismatch
 from mploader.data.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all
-from mploader.data.columns.text import TextColumn, as_objects
 from mploader.data.columns.types import (
     ARRAYS,
     Array,

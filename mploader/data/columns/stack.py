@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.arrow import as_objects
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.dtypes import (
     NUMBERS,
@@ -21,7 +22,6 @@ from mploader.data.columns.dtypes import (
     to_array,
 )
 from mploader.data.columns.padding import Mismatch, Padding, unequal
-from mploader.data.columns.text import as_objects
 from mploader.data.columns.types import Array, Column, Dense, RaggedColumn, Record, Rows
 from mploader.data.elements import sparse, tensors
 from mploader.data.elements.structure import layout_of

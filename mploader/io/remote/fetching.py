@@ -1,16 +1,19 @@
-"""The bytes of a remote file at any offset: from the network, through drops; or by way of the cache."""
+"""The bytes of a remote file at any offset: from the network, through drops; or by way of the cache.
+
+Its identity tells it from other files, whatever the credentials by which it is reached.
+"""
 
 import logging
+import re
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mploader.io.recent import most_open
 from mploader.io.remote.access import Access, current
 from mploader.io.remote.disk_cache import DiskCache, entry_name
 from mploader.io.remote.file_system import FileSystem
-from mploader.io.remote.identity import without_credentials, without_signature
 from mploader.io.remote.retries import Changed, persisting
 from mploader.io.remote.services import Body, Entry, service_of
 from mploader.terminal import printable
@@ -23,6 +26,30 @@ _PIECES_A_REQUEST, _MOST_STREAMS = 16, 64
 _WORTH_A_WARNING_BYTES = 1 << 24
 _streams: "weakref.WeakSet[Fetcher]" = weakref.WeakSet()
 _without_ranges: set[str] = set()
+_V4_FIELDS = ("algorithm", "credential", "date", "expires", "signedheaders")
+_SIGNING_FIELDS = {
+    # S3, and Google Cloud Storage.
+    "x-amz-signature": {f"x-amz-{name}" for name in (*_V4_FIELDS, "security-token")},
+    "x-goog-signature": {f"x-goog-{name}" for name in _V4_FIELDS},
+    # The older signatures of those two, and CloudFront's.
+    "signature": {
+        *("awsaccesskeyid", "x-amz-security-token", "googleaccessid"),
+        *("expires", "policy", "key-pair-id"),
+    },
+    # Azure's shared access signatures.
+    "sig": {
+        *("sv", "ss", "srt", "sr", "sp", "st", "se", "si", "sip", "spr", "sdd"),
+        *("skoid", "sktid", "skt", "ske", "sks", "skv", "saoid", "suoid", "scid"),
+    },
+}
+"""The fields that go with each kind of signature. Without it, `policy=` or `st=` may mean anything."""
+
+_CREDENTIALS = {
+    *("key", "secret", "token", "password", "anon", "profile", "auth", "authorization"),
+    *("aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
+    *("account_key", "sas_token", "credential", "client_secret"),
+}
+_NESTED_OPTIONS = {"client_kwargs", "headers", "target_options"}
 
 
 class Remote(NamedTuple):
@@ -227,3 +254,30 @@ def fetcher_for(file: Remote, access: Access, window: int) -> Fetcher | CachedFe
     if access.cache is not None and is_known and service_of(file.system).is_worth_caching:
         return CachedFetcher(file, access, access.cache, window)
     return Fetcher(file, access, window)
+
+
+def without_signature(url: str) -> str:
+    base, _, query = url.partition("?")
+    fields = [(field.partition("=")[0].lower(), field) for field in query.split("&") if field]
+    signing = set[str]()
+    for name, _ in fields:
+        if name in _SIGNING_FIELDS:
+            signing |= {name, *_SIGNING_FIELDS[name]}
+    kept = "&".join(field for name, field in fields if name not in signing)
+    return f"{base}?{kept}" if kept else base
+
+
+def without_credentials(options: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Any other of a file system's options may choose the content, as an endpoint or an archive does."""
+    return [
+        (name, _option(name, options[name]))
+        for name in sorted(options)
+        if name.lower() not in _CREDENTIALS
+    ]
+
+
+def _option(name: str, value: Any) -> Any:
+    if name in _NESTED_OPTIONS and isinstance(value, dict):
+        return without_credentials(value)
+    is_url = isinstance(value, str) and re.match(r"https?://", value)
+    return without_signature(value) if is_url else value

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mploader.data.columns.arrow import as_objects
 from mploader.data.columns.convert import concat, to_columns
 from mploader.data.columns.copying import detached_rows, own_objects
-from mploader.data.columns.text import as_objects
 from mploader.data.columns.types import Array, Column, Dense, Indices, Record, Rows
 
 # Larger rows go out as they are, since copying them again costs more than an object does.

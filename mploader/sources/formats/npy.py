@@ -18,8 +18,7 @@ from mploader.io import recent
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
 from mploader.io.damage import Damage, lasting, reaching, source_error, source_failure
-from mploader.io.files import File
-from mploader.io.local_file import check_size, mapped
+from mploader.io.files import File, check_size, mapped
 from mploader.io.remote.access import side_by_side
 from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped

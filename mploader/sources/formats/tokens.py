@@ -23,9 +23,8 @@ from mploader.graph import Context
 from mploader.graph.node import Node, SpecOf
 from mploader.io import recent
 from mploader.io.damage import Damage, is_transient, reaching
-from mploader.io.files import File
+from mploader.io.files import File, are_worth_mapping, check_size, mapped
 from mploader.io.globbing import find, patterns_of
-from mploader.io.local_file import are_worth_mapping, check_size, mapped
 from mploader.io.remote import fetching
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import Options

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.arrow import arrow_of, numbers_of
+from mploader.data.columns.arrow import TextColumn, arrow_of, as_objects, numbers_of
 from mploader.data.columns.convert import concat
-from mploader.data.columns.text import TextColumn, as_objects
 from mploader.data.columns.types import (
     ARRAYS,
     Array,

@@ -21,9 +21,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.arrow import arrow_of
+from mploader.data.columns.arrow import TextColumn, arrow_of
 from mploader.data.columns.convert import to_columns
-from mploader.data.columns.text import TextColumn
 from mploader.data.columns.types import (
     ARRAYS,
     SCALARS,

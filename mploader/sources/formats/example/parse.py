@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mploader import arguments
-from mploader.data.columns.text import as_objects
+from mploader.data.columns.arrow import as_objects
 from mploader.data.columns.types import Array, offsets_of
 from mploader.data.elements.ragged import Ragged
 from mploader.errors import SourceError

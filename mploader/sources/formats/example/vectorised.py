@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.text import as_objects
+from mploader.data.columns.arrow import as_objects
 from mploader.data.columns.types import Array, Indices, offsets_of
 from mploader.sources.formats.example.wire import (
     BYTES,
