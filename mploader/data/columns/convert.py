@@ -22,7 +22,6 @@ from mploader.data.columns.types import (
     RaggedColumn,
     Record,
     Rows,
-    as_ragged,
     offsets_of,
 )
 from mploader.data.elements import tensors
@@ -68,6 +67,15 @@ def _if_even(column: RaggedColumn) -> Column:
     if rest or not count or (np.diff(column.offsets) != length).any():
         return column
     return values.reshaped((count, length, *values.shape[1:]))
+
+
+def as_ragged(column: Column) -> RaggedColumn | None:
+    """A column whose rows are NumPy arrays with a first axis, as runs along that."""
+    if isinstance(column, Dense) and column.row_type == ARRAYS and len(column.shape) > 1:
+        count, length, *rest = column.shape
+        values = Dense(column.array.reshape(count * length, *rest), ARRAYS)
+        return RaggedColumn(values, np.arange(count + 1) * length)
+    return column if isinstance(column, RaggedColumn) and column.as_arrays else None
 
 
 def _with_nulls(items: list[Any]) -> Column | None:

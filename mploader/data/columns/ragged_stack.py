@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.arrow import TextColumn, as_objects
-from mploader.data.columns.convert import to_columns
+from mploader.data.columns.convert import as_ragged, to_columns
 from mploader.data.columns.dtypes import blocks_of, concatenated, is_array_like, is_uneven, to_array
 from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.padding import Mismatch
@@ -23,7 +23,6 @@ from mploader.data.columns.types import (
     RaggedColumn,
     Record,
     Rows,
-    as_ragged,
     offsets_of,
 )
 from mploader.data.elements import tensors

@@ -389,15 +389,6 @@ class Record(Column):
         return self.map(lambda field: field.copy(), self.count)
 
 
-def as_ragged(column: Column) -> RaggedColumn | None:
-    """A column whose rows are NumPy arrays with a first axis, as runs along that."""
-    if isinstance(column, Dense) and column.row_type == ARRAYS and len(column.shape) > 1:
-        count, length, *rest = column.shape
-        values = Dense(column.array.reshape(count * length, *rest), ARRAYS)
-        return RaggedColumn(values, np.arange(count + 1) * length)
-    return column if isinstance(column, RaggedColumn) and column.as_arrays else None
-
-
 def offsets_of(lengths: Sequence[int] | Indices) -> Indices:
     """Zero, then the running total."""
     offsets = np.zeros(len(lengths) + 1, np.int64)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
-from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.convert import as_ragged, concat, to_columns
 from mploader.data.columns.dtypes import concatenated, is_untyped, to_array
 from mploader.data.columns.stack import no_common_dtype
 from mploader.data.columns.types import (
@@ -24,7 +24,6 @@ from mploader.data.columns.types import (
     RaggedColumn,
     Record,
     Rows,
-    as_ragged,
     offsets_of,
 )
 from mploader.data.elements.roles import MASKS_NOT_OF_LOSS, Role, role_of
