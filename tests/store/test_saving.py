@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import pyarrow.ipc
 import pytest
 
 from mploader import CheckpointError, Dataset, Error, Loader, SourceError
@@ -314,3 +315,11 @@ def test_the_files_before_an_element_that_no_store_can_hold_are_kept(workers, tm
     with pytest.raises(TypeError, match=r"cannot store element\['x'\], a range"):
         dataset.save(tmp_path, workers=workers)
     assert len(stamps(tmp_path)) == 2
+
+
+def test_a_field_of_several_types_brings_no_stray_memory_into_the_files(tmp_path):
+    Dataset.range(2000).map(lambda n: {"x": "a" * 999 if n % 7 else 1.0}).save(tmp_path, workers=0)
+    for path in tmp_path.glob("*.arrow"):
+        file = pyarrow.ipc.open_file(path)
+        last = file.get_batch(file.num_record_batches - 2)["x"]
+        assert not any(last.buffers()[1].to_pybytes()[len(last) :])

@@ -209,7 +209,9 @@ def _either(items: list[Any], groups: list[list[int]], path: _Path) -> Encoded:
     if len(groups) > _MOST_KINDS:
         raise ElementTypeError(f"{path.text} has over {_MOST_KINDS} types, which no store can hold")
     parts = [_encode(Rows([items[row] for row in rows]), path.below()) for rows in groups]
-    which, offsets = np.empty(len(items), np.int8), np.empty(len(items), np.int32)
+    # Arrow writes up to 63 bytes from past the end of a sliced union's type ids, so those are zeros.
+    which = np.zeros(len(items) + 64, np.int8)[: len(items)]
+    offsets = np.empty(len(items), np.int32)
     for index, rows in enumerate(groups):
         which[rows], offsets[rows] = index, np.arange(len(rows))
     encodings = [part.encoding for part in parts]
