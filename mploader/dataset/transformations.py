@@ -278,10 +278,11 @@ class Transformations(Pipeline):
         *,
         replace: bool = False,
         whole_batches: bool = False,
+        too_large: bool = False,
     ) -> Self:
         """Drops, counts and logs the elements that failed in earlier ops. Put it before `batch`.
 
-        Lost connections, timeouts and records over a size limit are always raised.
+        Lost connections and timeouts are always raised.
 
         >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
         [1, 3]
@@ -292,16 +293,16 @@ class Transformations(Pipeline):
             replace: Whether another element stands in for the failed one, so that a finite, indexed
                 dataset keeps its length. It takes no `limit`.
             whole_batches: A failure that would cost a whole batch is raised, unless this allows it.
+            too_large: So is a record over its source's `max_record_bytes`, unless this allows it.
         """
         if replace and limit is not None:
             raise ValueError("replace=True takes no limit: no rank would see all of the failures")
+        allowed: Any = {"whole_batches": bool(whole_batches), "too_large": bool(too_large)}
         if replace:
             inputs = (with_record_indexes(self._node),)
-            return type(self)(
-                ReplaceErrors(inputs=inputs, whole_batches=bool(whole_batches), name=name)
-            )
+            return type(self)(ReplaceErrors(inputs=inputs, name=name, **allowed))
         most = None if limit is None else arguments.integer("limit", limit, least=0)
-        return self._then(IgnoreErrors, name, limit=most, whole_batches=bool(whole_batches))
+        return self._then(IgnoreErrors, name, limit=most, **allowed)
 
     def unique(self, name: str | None = None, *, key: Function | None = None) -> Self:
         """Each integer or string the first time that it comes. All are kept in memory.

@@ -87,7 +87,7 @@ def _only_failed_here(error: BaseException) -> bool:
 class Failure:
     """An error, and its op and element. `sharpen` can rewrite `where`, at a cost, to be more exact."""
 
-    __slots__ = ("costs_batch", "error", "severity", "sharpen", "trace", "where")
+    __slots__ = ("costs_batch", "error", "is_too_large", "severity", "sharpen", "trace", "where")
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Failure:
         is_sound = is_shortage(error) or _is_outage(error) or _only_failed_here(error)
         is_sound = is_sound or isinstance(error, ChoiceNeeded)
         self.severity = max(severity, Severity.UNSKIPPABLE) if is_sound else severity
-        self.costs_batch = False
+        self.costs_batch = self.is_too_large = False
         if is_transport_fault(error):
             self.severity = max(severity, Severity.TRANSIENT)
         self.where = where

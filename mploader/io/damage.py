@@ -20,7 +20,7 @@ class Damage(Exception):
 
 
 class TooLarge(Damage):
-    """A record is over a limit that the user can raise. It may be sound, so it is never skipped."""
+    """A record is over a limit that the user can raise. It may be sound, so it is not skipped unasked."""
 
 
 def require(module: str, package: str, purpose: str) -> Any:
@@ -88,13 +88,13 @@ def unless_unreadable() -> Iterator[None]:
 
 def source_failure(location: object, error: BaseException) -> Failure:
     named = error if isinstance(error, SourceError) else source_error(location, error)
-    return Failure(named, severity_of(error))
+    return failure_for(named, error)
 
 
-def severity_of(error: BaseException) -> Severity:
-    if is_transient(error):
-        return Severity.TRANSIENT
-    return Severity.UNSKIPPABLE if isinstance(error, TooLarge) else Severity.ELEMENT
+def failure_for(error: SourceError, cause: BaseException) -> Failure:
+    failure = Failure(error, Severity.TRANSIENT if is_transient(cause) else Severity.ELEMENT)
+    failure.is_too_large = isinstance(cause, TooLarge)
+    return failure
 
 
 def lasting(location: object, error: BaseException) -> SourceError:

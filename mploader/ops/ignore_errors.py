@@ -39,6 +39,7 @@ class IgnoreErrors(Stream):
 
     limit: int | None
     whole_batches: bool = False
+    too_large: bool = False
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT]
@@ -74,6 +75,7 @@ class ReplaceErrors(Indexed):
     replace: ClassVar[bool] = True
 
     whole_batches: bool = False
+    too_large: bool = False
 
     def check(self) -> None:
         if not self.input.indexed:
@@ -122,11 +124,15 @@ class ReplaceErrors(Indexed):
 
 
 def _is_skippable(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> bool:
+    if failure.is_too_large and not op.too_large:
+        return False
     return failure.severity is Severity.ELEMENT and (op.whole_batches or not failure.costs_batch)
 
 
 def _passed_on(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> Failure:
     """With the reason that it is not skipped."""
+    if failure.is_too_large and not op.too_large:
+        return failure.noting(f"and {op.label} skips such a record only with too_large=True")
     if failure.severity is Severity.ELEMENT:
         refusal = copy.copy(failure)
         refusal.error = ElementError(

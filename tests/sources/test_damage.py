@@ -171,7 +171,7 @@ def test_lines_under_any_part_block_and_limit(tmp_path_factory, text, part, bloc
         patch.setattr(text_format, "_READ_BYTES", block)
         dataset = Dataset.from_text(path, max_record_bytes=limit)
         assert len(dataset) == len(text.splitlines())
-        with Loader(dataset.ignore_errors(), 0) as loader:
+        with Loader(dataset.ignore_errors(too_large=True), 0) as loader:
             assert list(loader) == [line for line in text.splitlines() if len(line) <= limit]
             assert loader.stats().skipped == sum(len(line) > limit for line in text.splitlines())
 

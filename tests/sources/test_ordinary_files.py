@@ -183,7 +183,11 @@ def test_sparse_tar_members(options, tmp_path):
     dataset = Dataset.from_tar(tmp_path / "s.tar")
     assert list(dataset) == [dataset[0], dataset[1]] == expected
     assert (
-        list(Dataset.from_tar(tmp_path / "s.tar", max_record_bytes="1MB").ignore_errors())
+        list(
+            Dataset.from_tar(tmp_path / "s.tar", max_record_bytes="1MB").ignore_errors(
+                too_large=True
+            )
+        )
         == expected[1:]
     )
 

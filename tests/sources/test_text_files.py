@@ -121,7 +121,7 @@ def test_a_line_past_the_limit_costs_one_element_even_across_parts(file, source,
     rows = [f"{number},x" for number in range(30_000)]
     expected = list(source(file("\n".join(["a,b", *rows]))))
     path = file("\n".join(["a,b", *rows[:9], "y" * 450_000, *rows[9:]]))
-    assert [*source(path, max_record_bytes=1000).ignore_errors(1)] == expected
+    assert [*source(path, max_record_bytes=1000).ignore_errors(1, too_large=True)] == expected
 
 
 def test_zip_archives(tmp_path):

@@ -8,9 +8,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from storing.random_pipelines import build, elements, random_recipe
 
 from mploader import Dataset, Loader, PicklingError
+from store.random_pipelines import build, elements, random_recipe
 from support import python, read, script
 
 TESTS = os.path.dirname(os.path.dirname(__file__))
@@ -37,7 +37,7 @@ def test_no_one_change_gives_a_stale_element(seed, tmp_path):
 RANK = """
     import random, sys
     from pathlib import Path
-    from storing.random_pipelines import build, elements, random_recipe
+    from store.random_pipelines import build, elements, random_recipe
 
     for seed in range(40):
         (folder := Path(str(seed))).mkdir(exist_ok=True)

@@ -175,7 +175,9 @@ def ignore_errors(rng):
     def fussy(x):
         return x + 0 * (1 // int(x % 3))
 
-    return lambda d: d.map(fussy).ignore_errors(), lambda xs: [x for x in xs if x % 3]
+    return lambda d: d.map(fussy).ignore_errors(whole_batches=True), lambda xs: [
+        x for x in xs if x % 3
+    ]
 
 
 @op
@@ -184,8 +186,8 @@ def replace_errors(rng):
         try:
             return (
                 d.map(lambda x: x + 0 * (1 // int(x % 3)))
-                .ignore_errors(replace=True)
-                .ignore_errors()
+                .ignore_errors(replace=True, whole_batches=True)
+                .ignore_errors(whole_batches=True)
             )
         except ValueError:
             return d

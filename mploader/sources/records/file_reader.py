@@ -18,8 +18,8 @@ from mploader.graph.origins import Location
 from mploader.io.compression import compression_hint
 from mploader.io.damage import (
     Damage,
+    failure_for,
     is_transient,
-    severity_of,
     source_error,
     source_failure,
     unless_unreadable,
@@ -262,7 +262,7 @@ class FileReader:
                 else f"From there to byte {record.stop:,}, it"
             )
             error_text += f"{advice}. {lost} cannot be read."
-        return Failure(SourceError(error_text), severity_of(cause))
+        return failure_for(SourceError(error_text), cause)
 
     def _hint(self, error: Exception) -> str:
         """Why the file cannot be read at all, perhaps."""
