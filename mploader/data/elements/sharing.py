@@ -52,11 +52,11 @@ def _all_parts(values: list[Any], kinds: set[type]) -> list[Any]:
     return [part for value in values for part in _parts(value)]
 
 
-def _can_change(value: Any) -> bool:
+def _can_change(value: Any, levels: int = MOST_LEVELS) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.flags.writeable)
     if isinstance(value, tuple):
-        return any(map(_can_change, value))
+        return levels > 0 and any(_can_change(item, levels - 1) for item in value)
     is_container = type(value) is list or type(value) in FLAT or layout_of(value) is not None
     return is_container or tensors.is_plain_tensor(value)
 
