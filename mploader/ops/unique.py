@@ -11,7 +11,7 @@ from mploader.functions.calls import call_each
 from mploader.graph import Chunks, Context, Position, positions
 from mploader.graph.failure import preview
 from mploader.graph.node import SpecOf, Stream, Traits
-from mploader.ops.sequences.labels import Labelling, unlabelled
+from mploader.ops.sequences.sizes_and_groups import Labelling, unlabelled
 
 
 def as_key(value: Any) -> int | str | bytes:

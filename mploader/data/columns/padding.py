@@ -10,7 +10,7 @@ import numpy as np
 
 from mploader.data.columns.types import Array
 from mploader.data.elements import tensors
-from mploader.data.elements.roles import (
+from mploader.data.elements.padding_roles import (
     PADDING,
     Role,
     ambiguity,

@@ -12,7 +12,7 @@ from mploader.graph import Context, Position
 from mploader.graph.node import SpecOf
 from mploader.ops.batch import as_list, padded_spec, stack_counting
 from mploader.ops.sequences.gathering import Done, Gathering
-from mploader.ops.sequences.labels import Labelling, as_size
+from mploader.ops.sequences.sizes_and_groups import Labelling, as_size
 
 
 class AssignBucket(Labelling):

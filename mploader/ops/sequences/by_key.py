@@ -11,7 +11,7 @@ from mploader.graph import Context, Position
 from mploader.graph.node import Pipeline
 from mploader.ops.batch import as_list
 from mploader.ops.sequences.gathering import Done, Gathering
-from mploader.ops.sequences.labels import Labelling
+from mploader.ops.sequences.sizes_and_groups import Labelling
 from mploader.ops.unique import as_key
 from mploader.sources.memory.from_source import FromSource
 

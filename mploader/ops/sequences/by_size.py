@@ -11,7 +11,7 @@ from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.node import SpecOf, Traits
 from mploader.ops.batch import as_list, batch_of, padded_spec, stack_counting
-from mploader.ops.sequences.labels import Labelling, as_size, unlabelled
+from mploader.ops.sequences.sizes_and_groups import Labelling, as_size, unlabelled
 from mploader.ops.sequences.windowed import Windowed
 from mploader.order import hashing
 

@@ -13,7 +13,7 @@ from mploader.graph.chunk import join
 from mploader.graph.node import Stream
 from mploader.graph.positions import LazyPosition, stepped
 from mploader.ops.batch import batch_of
-from mploader.ops.sequences.labels import unlabelled
+from mploader.ops.sequences.sizes_and_groups import unlabelled
 
 Done = dict[Any, int]
 """For each label, and None for failures: how far into the input all is delivered."""

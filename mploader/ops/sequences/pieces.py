@@ -26,7 +26,7 @@ from mploader.data.columns.types import (
     Rows,
     offsets_of,
 )
-from mploader.data.elements.roles import MASKS_NOT_OF_LOSS, Role, role_of
+from mploader.data.elements.padding_roles import MASKS_NOT_OF_LOSS, Role, role_of
 from mploader.data.elements.structure import Layout
 from mploader.errors import ChoiceNeeded, ElementError, ElementTypeError
 from mploader.functions.calls import call_each, failure_at

@@ -8,7 +8,14 @@ import numpy as np
 from mploader import arguments
 from mploader.data.columns.padding import scalar_for, with_sign
 from mploader.data.columns.types import ARRAYS, Array, Dense, RaggedColumn
-from mploader.data.elements.roles import IGNORED, PADDING, Role, ambiguity, role_of, tokens_beside
+from mploader.data.elements.padding_roles import (
+    IGNORED,
+    PADDING,
+    Role,
+    ambiguity,
+    role_of,
+    tokens_beside,
+)
 from mploader.errors import ChoiceNeeded
 
 Sequences = dict[Any, RaggedColumn]
