@@ -166,6 +166,16 @@ def test_values_that_only_look_alike_are_told_apart(tmp_path):
     assert len(os.listdir(tmp_path)) == len(values)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_environment_variable_that_a_function_names_counts(workers, tmp_path, monkeypatch):
+    dataset = Dataset.range(1).map(lambda _: os.environ.get("ROW_LENGTH")).cache(tmp_path)
+    for value in ("8", "16", "8"):
+        monkeypatch.setenv("ROW_LENGTH", value)
+        monkeypatch.setenv("NOT_READ", str(random.random()))
+        assert read(dataset, workers) == [value]
+    assert len(os.listdir(tmp_path)) == 2
+
+
 def test_names_sharing_and_unread_attributes_do_not_count(tmp_path):
     row, lock = {"text": "x" * 9}, threading.Lock()
 

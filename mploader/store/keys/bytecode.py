@@ -34,13 +34,17 @@ class Uses(NamedTuple):
     cells: dict[str, list[Attributes]]
     assigned_globals: set[str]
     imports: list[Import]
+    environment: list[str]
+    """Its strings, if it looks at the environment: any of them may name a variable."""
 
 
 @functools.lru_cache(4096)
 def uses_of(code: CodeType) -> Uses:
     """With those of the functions, classes and comprehensions inside it."""
-    uses = Uses(defaultdict(list), defaultdict(list), set(), [])
+    uses = Uses(defaultdict(list), defaultdict(list), set(), [], [])
     for each in nested_codes(code):
+        if not {"environ", "getenv"}.isdisjoint(each.co_names):
+            uses.environment.extend(const for const in each.co_consts if type(const) is str)
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         for index, step in enumerate(steps):
             if step.opname in _GLOBAL_LOADS or step.opname in _CELL_LOADS:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 import types
 from collections.abc import Iterator
@@ -110,6 +111,7 @@ class Hasher(DataHasher):
                     used += self._read(name, scope[name], chains)
             for statement in uses.imports:
                 used += self._imported(statement, scope.get("__package__"))
+            used += [(name, os.environ[name]) for name in uses.environment if name in os.environ]
         defaults = function.__defaults__, function.__kwdefaults__
         return "function", function.__name__, library, code, *defaults, vars(function), *used
 
