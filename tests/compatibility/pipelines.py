@@ -272,7 +272,7 @@ def rank_cases():
     # No count of elements divides by any of the world sizes.
     builds = {
         "indexed": lambda _: indexed(403).batch(4),
-        "stream": lambda _: stream(1805).batch(3).map(np.negative).skip(2),
+        "stream": lambda _: stream(1805).batch(3).map(np.negative).skip(2, allow_reshuffled=True),
         "files": lambda f: source(f, FEW, "jsonl").shuffle(10).batch(8),
     }
     others = ((0, 1, "drop"), (0, 2, "drop"), (1, 2, "keep"), (4, 5, "keep"))
