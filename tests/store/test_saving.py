@@ -76,11 +76,11 @@ JOB = """
     from mploader import Dataset
 
     def make(n):
-        if n == 1200 and "KILL" in os.environ:
+        if n == 1200 and os.path.exists("KILL"):
             os.kill(os.getpid(), signal.SIGKILL)
         return np.full(300 if n < 600 else 900, n)
 
-    if "FULL" in os.environ:
+    if os.path.exists("FULL"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
     dataset = Dataset.range(1500).map(make)
     endless = dataset.repeat()
@@ -91,7 +91,10 @@ JOB = """
 def test_the_command_goes_on_after_a_kill_or_a_full_disk(fault, tmp_path):
     script(tmp_path, JOB, "job.py")
     command = ["-m", "mploader", "save", "job.py:dataset", "out", "--workers", "0"]
-    first = python(*command, cwd=tmp_path, env=os.environ | {fault: "1"}, check=False)
+    # A file sets the fault off: an environment variable would be part of the function's key.
+    (tmp_path / fault).touch()
+    first = python(*command, cwd=tmp_path, check=False)
+    (tmp_path / fault).unlink()
     assert first.returncode == (-signal.SIGKILL if fault == "KILL" else 1)
     assert fault == "KILL" or ("cannot write" in first.stderr and "Traceback" not in first.stderr)
     before = stamps(tmp_path / "out")
