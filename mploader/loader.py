@@ -13,7 +13,7 @@ from mploader.distributed.group import NOT_GIVEN, resolve
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
 from mploader.plan.rank_sharding import Share
-from mploader.plan.record_indexing import known_length, make_scans
+from mploader.plan.record_indexing import known_length
 from mploader.plan.repeated_work import repeated_work
 from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.delivery.output import Output
@@ -105,8 +105,8 @@ class Loader:
         rank, world_size, group = resolve(rank, world_size, distributed)
         with settings.access.in_use():
             settings.access.cache  # noqa: B018  # Raises if the folder cannot be used.
-            make_scans(dataset._node)
-        own = RankPipeline(dataset._node, settings.seed, Share(rank, world_size, remainder), group)
+            share = Share(rank, world_size, remainder)
+            own = RankPipeline(dataset._node, settings.seed, share, group)
         for text in repeated_work(own.root):
             warnings.warn(text, stacklevel=2)
         self._session = Session(own, count, settings)

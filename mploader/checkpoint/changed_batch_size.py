@@ -1,10 +1,11 @@
 """Resuming under another size of the final `batch`."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mploader.checkpoint.fingerprint import fingerprint_of
-from mploader.checkpoint.outline import Outline
+from mploader.checkpoint.outline import Op
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.kernel import Elementwise
@@ -35,7 +36,7 @@ class Resizing(NamedTuple):
         return rows // size
 
 
-def resizing(root: Node, fingerprint: str, outline: Outline) -> Resizing | None:
+def resizing(root: Node, fingerprint: str, saved: Sequence[Op]) -> Resizing | None:
     """How to load a state whose pipeline differs only in that size, if this one's does."""
     batch = root
     while isinstance(batch, (Elementwise, IndexedLanes, Lanes)):
@@ -43,7 +44,7 @@ def resizing(root: Node, fingerprint: str, outline: Outline) -> Resizing | None:
     if not isinstance(batch, Batch):
         return None
     # The fingerprint tells which of the state's sizes, if any, was that of this batch.
-    for size in (op.size for op in (*outline.first_ops, *outline.later_ops)):
+    for size in dict.fromkeys(op.size for op in reversed(saved)):
         if size is not None and _fingerprint_at(root, batch, size) == fingerprint:
             return Resizing(batch, size)
     return None

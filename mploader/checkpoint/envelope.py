@@ -9,7 +9,7 @@ import numpy as np
 
 from mploader.errors import CheckpointError
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Deferred(Protocol):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mploader.checkpoint.envelope import Deferred, short_hash
-from mploader.checkpoint.old_formats import INNER_TAG, inner_position
-from mploader.checkpoint.outline import Op, written
+from mploader.checkpoint.old.positions import INNER_TAG, inner_position
+from mploader.checkpoint.outline import Op, described, outlined_nodes
 from mploader.checkpoint.position_shapes import fits
 from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
@@ -89,11 +89,10 @@ class PipelineIdentity:
     """`fingerprint` is a hash of all that decides a pipeline's order. It must never change."""
 
     def __init__(self, root: Node) -> None:
-        nodes = list(walk(root, early_children))
         self.fingerprint = fingerprint_of(root)
-        self.content_hashes = _content_hashes(nodes, brief=False)
-        self.ops = [Op.of(node) for node in nodes if node.traits.affects_output]
-        self.outline, self.op_hashes = written(self.ops)
+        self.content_hashes = _content_hashes(list(walk(root, early_children)), brief=False)
+        self.ops = list(map(Op.of, outlined_nodes(root)))
+        self.outline = described(self.ops)
 
 
 class InnerIdentity(NamedTuple):

@@ -5,50 +5,23 @@ the keys that a fresh loader's state has. So each of a rank's lanes has a key, w
 string, and all other keys are equal on every rank. That string is JSON, a space and a checksum.
 """
 
-import json
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from mploader.checkpoint.envelope import as_json, seal, short_hash
-from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
-from mploader.checkpoint.states import LANE_KEY, Checkpoints, check_fits, split_lanes
+from mploader.checkpoint.envelope import seal
+from mploader.checkpoint.fields import LANE_KEY, LaneFields, SavedState, lane_value, read_state
+from mploader.checkpoint.position_shapes import COUNT, fits
+from mploader.checkpoint.states import Checkpoints, check_fits
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.node import Node
 from mploader.plan.nodes.lanes import Lanes
-from mploader.terminal import printable
 
 _MOST_NAMED = 4
-_ENTRY_SHAPE = [COUNT, COUNT, anything, COUNT, anything, list_of(anything)]
 
 
-class _Entry(NamedTuple):
-    epoch: int
-    elements: int
-    position: Position
-    taken: int
-    """As in `LanesPosition`, when its rank saved it."""
-    ended: bool
-    earlier: list[Position]
-    """With `remainder="pad"`: its position before the rank's latest element, if that came from it."""
-
-
-def _checksum(fields: Mapping[str, Any], key: str, text: str) -> str:
-    return short_hash([fields["fingerprint"], fields["seed"], key, text])
-
-
-def _read(fields: Mapping[str, Any], key: str, value: Any) -> _Entry:
-    text, _, checksum = str(value).rpartition(" ")
-    if checksum == _checksum(fields, key, text):
-        with suppress(ValueError):
-            if fits(parts := json.loads(text), _ENTRY_SHAPE):
-                return _Entry(*parts)
-    raise CheckpointError(f"the state is damaged: the entry of {printable(key)} is not its own")
-
-
-def _epoch_of(entries: Collection[_Entry]) -> int:
+def _epoch_of(entries: Collection[LaneFields]) -> int:
     """A rank that has seen the end of an epoch stands at the start of the next."""
     epoch = min(entry.epoch for entry in entries)
     if any(entry.epoch > epoch + 1 or (entry.epoch > epoch and entry.taken) for entry in entries):
@@ -66,9 +39,14 @@ def _lacking(count: int, missing: list[int], advice: str) -> CheckpointError:
 class LaneCheckpoints(Checkpoints):
     """For the rank that runs the lanes `own` of `lanes`."""
 
-    def __init__(self, root: Node, seed: int, fills: bool, lanes: Lanes, own: range) -> None:
-        super().__init__(root, seed, fills)
+    def __init__(
+        self, root: Node, seed: int, rules: int, fills: bool, lanes: Lanes, own: range
+    ) -> None:
+        super().__init__(root, seed, rules, fills)
         self._lanes, self._own = lanes, own
+
+    def is_inside(self, position: Position) -> bool:
+        return bool((self._unwrap(position).position or LanesPosition()).taken)
 
     def save(self, epoch: int, position: Position) -> dict[str, Any]:
         now, earlier = self._unwrap(position)
@@ -80,26 +58,25 @@ class LaneCheckpoints(Checkpoints):
             moved = [
                 [old.elements, old.position] for old in before if old.elements != mark.elements
             ]
-            text = as_json(_Entry(epoch, mark.elements, mark.position, taken, mark.ended, moved))
-            state[key] = f"{text} {_checksum(state, key, text)}"
+            fields = LaneFields(epoch, mark.elements, mark.position, taken, mark.ended, moved)
+            state[key] = lane_value(state, self._rules, key, fields)
         return state
 
-    def load(self, state: Any) -> tuple[int, Position]:
-        fields, values = split_lanes(state)
-        if fields.get("lanes", self._lanes.count) != self._lanes.count:
+    def load(self, state: SavedState) -> tuple[int, Position]:
+        if (count := state.shared.get("lanes", self._lanes.count)) != self._lanes.count:
             raise CheckpointError(
-                f"the state is from a different pipeline: it has lanes({printable(fields['lanes'])}), and "
+                f"the state is from a different pipeline: it has lanes({count}), and "
                 f"this one has lanes({self._lanes.count}). The count cannot change at a resume."
             )
-        differences = self._check(fields).differences
-        if missing := [lane for lane in self._own if f"{LANE_KEY}{lane}" not in values]:
+        differences = self._check(state).differences
+        if missing := [lane for lane in self._own if f"{LANE_KEY}{lane}" not in state.lanes]:
             raise _lacking(
                 self._lanes.count,
                 missing,
                 ", which this rank needs. Each rank saves only its own: use state_dict(gather=True), "
                 "mploader.merge_states on the states of all ranks, or torch.distributed.checkpoint",
             )
-        entries = {key: _read(fields, key, value) for key, value in values.items()}
+        entries = {key: state.lane(key) for key in state.lanes}
         epoch = _epoch_of(entries.values())
         marks, before = {}, {}
         for lane in self._own:
@@ -134,28 +111,30 @@ def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """
     if isinstance(states, Mapping):
         raise TypeError("merge_states needs a list of states, not one state")
-    parts = [split_lanes(state) for state in states]
+    parts = list(map(read_state, states))
     if not parts:
         raise ValueError("merge_states needs at least one state")
-    if len({(fields["fingerprint"], str(fields["seed"])) for fields, _ in parts}) > 1:
+    if len({(part.shared["format"], part.fields.rules) for part in parts}) > 1:
+        raise CheckpointError(
+            "the states differ in their formats, or in the format by whose rules they run; resume "
+            "all ranks from one checkpoint, and save them at one step"
+        )
+    if len({(str(part.fingerprint), str(part.seed), bool(part.lanes)) for part in parts}) > 1:
         raise CheckpointError("the states are from different pipelines, files or seeds")
-    if not parts[0][1]:
+    if not parts[0].lanes:
         # Without lanes, any rank's state is the whole, unless that rank has run out before the others.
-        return _sealed(min((fields for fields, _ in parts), key=lambda fields: fields["epoch"]))
-    fields = parts[0][0]
-    found = [
-        (key, value, _read(fields, key, value)) for _, own in parts for key, value in own.items()
-    ]
+        return _sealed(min(parts, key=lambda part: part.shared["epoch"]))
+    found = [(key, value, part.lane(key)) for part in parts for key, value in part.lanes.items()]
     epoch = _epoch_of([entry for _, _, entry in found])
     if len({entry.taken for _, _, entry in found if entry.epoch == epoch}) > 1:
         raise CheckpointError("the states are from different steps; save all ranks at one step")
     # Where ranks share a lane, one that is still in the epoch knows where the lane stands.
     values = {key: value for key, value, _ in sorted(found, key=lambda item: -item[2].epoch)}
-    keys = [f"{LANE_KEY}{lane}" for lane in range(fields["lanes"])]
+    keys = [f"{LANE_KEY}{lane}" for lane in range(parts[0].shared["lanes"])]
     if missing := [lane for lane, key in enumerate(keys) if key not in values]:
         raise _lacking(len(keys), missing, "; merge_states needs the states of all ranks")
-    return _sealed(fields) | {key: values[key] for key in keys}
+    return _sealed(parts[0]) | {key: values[key] for key in keys}
 
 
-def _sealed(fields: dict[str, Any]) -> dict[str, Any]:
-    return seal(fields, fields["format"])
+def _sealed(state: SavedState) -> dict[str, Any]:
+    return seal(state.shared, state.shared["format"])

@@ -1,20 +1,16 @@
-"""The states of a `Loader`.
-
-A state's `position` is a list of the pipeline's position, the content hash of each source, and hashes
-of the ops if the outline is too long to show them all. Where weights change, those hashes are in a list
-with the schedules (see `checkpoint/changed_weights.py`). With `remainder="pad"`, the position before
-the latest element comes last.
-"""
+"""The states of a `Loader`. `checkpoint/fields.py` has what they hold."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mploader.checkpoint import envelope, old_formats
+from mploader.checkpoint import envelope
 from mploader.checkpoint.changed_batch_size import Resizing, resizing
 from mploader.checkpoint.changed_weights import draws_made, first_differences, schedules_of
+from mploader.checkpoint.differences import Change, changes_from, summary
+from mploader.checkpoint.fields import SavedState, SharedFields, written_fields
 from mploader.checkpoint.fingerprint import PipelineIdentity, check_content_hashes, check_position
-from mploader.checkpoint.outline import Difference, Outline
-from mploader.checkpoint.position_shapes import COUNT, fits
+from mploader.checkpoint.outline import written
+from mploader.checkpoint.position_shapes import fits
 from mploader.errors import CheckpointError
 from mploader.graph.context import Context, Execution
 from mploader.graph.lane import ONLY_LANE, Lane
@@ -26,32 +22,13 @@ from mploader.ops.mix.mixture import Mix
 from mploader.plan.nodes.remainder import FillerPosition
 from mploader.terminal import printable
 
-_FIELDS = ("fingerprint", "outline", "seed", "epoch", "position")
-_FIELDS_WITH_LANES = ("fingerprint", "outline", "seed", "lanes", "position")
-
-
-LANE_KEY = "lane "
-"""A state with lanes has a key with this prefix for each, and no `epoch`. See `checkpoint/lane_states.py`."""
-
 
 class Checked(NamedTuple):
-    """What a state of this pipeline holds, apart from its epoch and its lanes."""
+    """How this pipeline differs from a state's, in the ways that a resume allows."""
 
-    position: Position
-    earlier: list[Position]
     differences: list[tuple[Mix, int]]
     """The mixtures whose schedules have changed, each with the first draw that has."""
     resizing: Resizing | None
-
-
-def split_lanes(state: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The checked fields that all ranks share, and the entries of the lanes."""
-    keys = state if isinstance(state, Mapping) else ()
-    lanes = {key: state[key] for key in keys if str(key).startswith(LANE_KEY)}
-    if not lanes:
-        return envelope.unseal(state, _FIELDS), {}
-    shared = {key: value for key, value in state.items() if key not in lanes}
-    return envelope.unseal(shared, _FIELDS_WITH_LANES), lanes
 
 
 def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
@@ -61,11 +38,16 @@ def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
     )
 
 
-def _other_pipeline(difference: Difference) -> CheckpointError:
-    text = f"the state is from a different pipeline, or its files have changed: {difference.text}"
-    if any(op.kind == WeightedChoices.kind for op in difference.ops):
+def other_pipeline(changes: list[Change]) -> CheckpointError:
+    if of_files := [change for change in changes if change.of_files]:
+        return CheckpointError(
+            f"the files have changed since the state was saved: {summary(of_files)}. Resume on the "
+            "files that the state was saved with"
+        )
+    text = summary(changes) or "it lists the same ops, but they are joined or set in another way"
+    if any(isinstance(change.node, WeightedChoices) for change in changes):
         text += ". To change weights, give a schedule: {0: the old ones, a later draw: the new}"
-    return CheckpointError(text)
+    return CheckpointError(f"the state is from a different pipeline: {text}")
 
 
 def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]]) -> None:
@@ -75,12 +57,16 @@ def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]
 
 
 class Checkpoints:
-    """Writes and reads the states of one pipeline. With `fills`, its positions are `FillerPosition`."""
+    """Writes and reads the states of one pipeline, which already goes by `rules`.
+
+    With `fills`, its positions are `FillerPosition`.
+    """
 
     compares_files = True
 
-    def __init__(self, root: Node, seed: int, fills: bool) -> None:
+    def __init__(self, root: Node, seed: int, rules: int, fills: bool) -> None:
         self._root, self._identity, self._fills = root, PipelineIdentity(root), fills
+        self._rules, self._outline = rules, written(self._identity.ops)
         # The seed is text, because many JSON readers round integers past 2**53.
         self._seed, self._schedules = str(seed), schedules_of(root)
 
@@ -94,38 +80,38 @@ class Checkpoints:
     def _wrap(self, position: Position, earlier: Sequence[Position]) -> Position:
         return FillerPosition(position, tuple(earlier)) if self._fills else position
 
+    def is_inside(self, position: Position) -> bool:
+        """Whether it is past the start of its epoch."""
+        return bool(self._unwrap(position).position)
+
     def _seal(self, position: Position, earlier: Sequence[Position], **rest: int) -> dict[str, Any]:
         own = self._identity
-        identity = {"fingerprint": own.fingerprint, "outline": own.outline, "seed": self._seed}
-        ops: Any = own.op_hashes
-        if any(schedule.changes for schedule in self._schedules):
-            ops = [ops, [schedule.saved() for schedule in self._schedules]]
-        whole = [position, own.content_hashes, ops, *earlier]
-        return envelope.seal(identity | rest | {"position": whole})
+        changes = any(schedule.changes for schedule in self._schedules)
+        fields = SharedFields(
+            rules=self._rules,
+            position=position,
+            earlier=list(earlier),
+            content_hashes=own.content_hashes,
+            schedules=[schedule.saved() for schedule in self._schedules] if changes else None,
+        )
+        identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}
+        return envelope.seal(identity | rest | {"position": written_fields(fields)})
 
-    def _check(self, fields: dict[str, Any]) -> Checked:
-        """Raises unless the fields are of this pipeline, seed and data."""
-        body = old_formats.state_body(fields)
-        if not (type(body) is list and len(body) in (3, 4)):
+    def _check(self, state: SavedState) -> Checked:
+        """Raises unless the state is of this pipeline, seed and data."""
+        fields, resized = state.fields, None
+        if state.fingerprint != self._identity.fingerprint:
+            ops = state.ops(self._identity.ops)
+            if (resized := resizing(self._root, state.fingerprint, ops)) is None:
+                raise other_pipeline(changes_from(ops, self._root))
+        if state.seed != self._seed:
             raise CheckpointError(
-                "the state is damaged: its position does not have a state's parts"
-            )
-        position, content_hashes, op_hashes, *earlier = body
-        schedules = resized = None
-        if type(op_hashes) is list and len(op_hashes) == 2:
-            op_hashes, schedules = op_hashes
-        if fields["fingerprint"] != self._identity.fingerprint:
-            outline = Outline.read(str(fields["outline"]), str(op_hashes))
-            if (resized := resizing(self._root, fields["fingerprint"], outline)) is None:
-                raise _other_pipeline(outline.difference(self._identity.ops))
-        if fields["seed"] != self._seed:
-            raise CheckpointError(
-                f"the state is from a loader with a different seed: pass seed={fields['seed']} "
+                f"the state is from a loader with a different seed: pass seed={state.seed} "
                 f"instead of {self._seed}"
             )
-        if content_hashes is not None and self.compares_files:
-            check_content_hashes(self._identity.content_hashes, content_hashes)
-        return Checked(position, earlier, first_differences(self._schedules, schedules), resized)
+        if fields.content_hashes is not None and self.compares_files:
+            check_content_hashes(self._identity.content_hashes, fields.content_hashes)
+        return Checked(first_differences(self._schedules, fields.schedules), resized)
 
     def _check_unreached(
         self,
@@ -147,15 +133,19 @@ class Checkpoints:
     def save(self, epoch: int, position: Position) -> dict[str, Any]:
         return self._seal(*self._unwrap(position), epoch=epoch)
 
-    def load(self, state: Any) -> tuple[int, Position]:
+    def load(self, state: SavedState) -> tuple[int, Position]:
         """The epoch and the position in it."""
-        fields, _ = split_lanes(state)
-        position, earlier, differences, resized = self._check(fields)
-        if not fits(fields.get("epoch"), COUNT):
-            raise CheckpointError("the state is damaged: its epoch is not a count")
+        differences, resized = self._check(state)
+        if state.lanes:
+            raise CheckpointError("the state is damaged: it has lanes, and its pipeline has none")
+        epoch, position, earlier = (
+            state.shared["epoch"],
+            state.fields.position,
+            state.fields.earlier,
+        )
         for each in (position, *earlier):
             check_fits(self._root, each, differences)
         if resized is not None:
             position, earlier = resized.position(position), []
-        self._check_unreached(differences, fields["epoch"], self._root, {ONLY_LANE: position})
-        return fields["epoch"], self._wrap(position, earlier)
+        self._check_unreached(differences, epoch, self._root, {ONLY_LANE: position})
+        return epoch, self._wrap(position, earlier)

@@ -1,13 +1,17 @@
 """One rank's part of a dataset: what it runs, what it saves, and what it owes the other ranks."""
 
+from __future__ import annotations
+
 import json
 import weakref
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from mploader.checkpoint.envelope import short_hash
-from mploader.checkpoint.fingerprint import PipelineIdentity
+from mploader.checkpoint.envelope import FORMAT, short_hash
+from mploader.checkpoint.fingerprint import PipelineIdentity, fingerprint_of
 from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
+from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.states import Checkpoints
 from mploader.distributed.agreement import Agreement
 from mploader.distributed.group import Group, is_in_a_worker
@@ -17,25 +21,39 @@ from mploader.graph.node import Node, limit_of, walk
 from mploader.order.keys import key_of_epoch
 from mploader.plan.nodes.remainder import FillerPosition, short_round
 from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes
+from mploader.plan.record_indexing import make_scans
 
 _compared: set[str] = set()
+_starts: Counter[str] = Counter()
 
 
 class RankPipeline:
-    def __init__(self, whole: Node, seed: int, share: Share, group: Group | None) -> None:
-        self.whole, self.share, self._seed, self._group = whole, share, seed, group
+    """`given` is the user's dataset, `whole` is that by the `rules`, and `root` is this rank's part."""
+
+    def __init__(
+        self, given: Node, seed: int, share: Share, group: Group | None, rules: int = FORMAT
+    ) -> None:
+        self.given, self.share, self._seed, self._group = given, share, seed, group
+        self.rules, self.has_compared_rules = rules, False
+        self.whole = whole = by_rules(rules, given)
+        make_scans(whole)
         self._lanes = lanes_of(whole)
         self._agreement = None
         if self._lanes is not None and group is not None:
-            self._agreement = Agreement(group, PipelineIdentity(whole).fingerprint)
+            self._agreement = Agreement(group, f"{fingerprint_of(whole)}/{rules}")
         self.root = for_rank(whole, share, self._agreement)
+
+    def by_rules(self, rules: int) -> RankPipeline:
+        if rules == self.rules:
+            return self
+        return RankPipeline(self.given, self._seed, self.share, self._group, rules)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
+        common = self.whole, self._seed, self.rules, self.share.fills
         if self._lanes is None:
-            return Checkpoints(self.whole, self._seed, self.share.fills)
-        own = own_lanes(self._lanes.count, self.share)
-        return LaneCheckpoints(self.whole, self._seed, self.share.fills, self._lanes, own)
+            return Checkpoints(*common)
+        return LaneCheckpoints(*common, self._lanes, own_lanes(self._lanes.count, self.share))
 
     def gathered(self, state: dict[str, Any]) -> dict[str, Any]:
         """The whole state, given this rank's. If that is not the whole, all ranks must call this."""
@@ -50,7 +68,28 @@ class RankPipeline:
 
     def check_order(self) -> None:
         if self._group is not None:
-            check_same_order(self._group, self.whole, self._seed)
+            check_same_order(self._group, self.given, self._seed)
+
+    def check_rules(self, epoch: int, position: Position) -> None:
+        """Raises if another rank has started here by other rules. Only a first start is compared.
+
+        A start inside an epoch is not compared with one at its beginning, since a rank may look at
+        a first batch on its own before all load a state.
+        """
+        group = self._group
+        if group is None or group.size == 1 or self.has_compared_rules or is_in_a_worker():
+            return
+        is_inside = self.checkpoints.is_inside(position)
+        name = short_hash([group.size, fingerprint_of(self.given), self._seed, epoch, is_inside])
+        first = group.first_said(f"rules/{name}/{_starts[name]}", str(self.rules))
+        if first != str(self.rules):
+            raise Error(
+                f"rank {group.rank} runs by the rules of checkpoint format {self.rules}, and another "
+                f"rank by those of format {first}. They would share out different orders, and so "
+                "repeat some elements and miss others. Load the same checkpoint on all ranks."
+            )
+        _starts[name] += 1
+        self.has_compared_rules = True
 
     def check_remainder(self, position: Position) -> None:
         """Raises before an epoch whose last round is known to be refused. Else that round does."""

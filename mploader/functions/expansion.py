@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from time import perf_counter
@@ -42,6 +42,9 @@ class Expansion(Kernel):
     """Whether errors should name the item, as the source element, and not the input."""
     is_seeded: ClassVar[bool] = True
     """If not, its function does not draw, or sees to its own seeds."""
+
+    inner_rules: Callable[[Node], Node] | None = None
+    """In a run that goes by an earlier format's rules, it gives inner datasets those too."""
 
     def call(self, element: Any) -> Any:
         return self.fn(*element) if type(element) is tuple else self.fn(element)
@@ -120,6 +123,7 @@ class Expansion(Kernel):
         if node.has_lanes:
             message = "an inner dataset cannot have lanes; call lanes() last, on the outer one"
             return failure_at(self, context, ValueError(message), chunk.origins[row], fatal=True)
+        node = node if self.inner_rules is None else self.inner_rules(node)
         outer, identity = positions.within(chunk.positions, row), InnerIdentity.of(node)
         try:
             start = identity.position_in(node, inner)

@@ -102,6 +102,14 @@ def fingerprint(sizes: Sequence[int]) -> str:
     return f"{len(sizes)} of {sum(sizes)} bytes #{zlib.crc32(repr(list(sizes)).encode()):08x}"
 
 
+def count_and_bytes(fingerprint: str) -> str:
+    """What a `fingerprint` tells, for people."""
+    match fingerprint.split():
+        case [count, "of", size, "bytes", _] if count.isdecimal() and size.isdecimal():
+            return f"{int(count):,} file(s) of {int(size):,} bytes"
+    return fingerprint
+
+
 def check_size(expected: int, size: int) -> None:
     if size != expected:
         raise OSError(f"its size has changed from {expected:,} to {size:,} bytes")

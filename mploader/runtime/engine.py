@@ -25,20 +25,30 @@ class Engine:
     """It holds no reference to its owner or its iterators, so that dropping those can close it."""
 
     def __init__(self, root: Node, workers: int | None, settings: Settings) -> None:
-        self.root, self.settings = root, settings
-        self.counters = Counters(root, settings.backend != "local", settings.access)
-        self.consumer = ConsumerCounters()
-        self.size = PoolSize(settings.memory, self.counters, self.consumer, cluster_cores(settings))
-        self.size.set(workers)
+        self.settings, self.consumer = settings, ConsumerCounters()
+        self._set_up(root, workers)
         self.on_close: list[Callable[[], None]] = []
         self.last_epoch: int | None = None
         """The workers do not start early on the epoch after this one."""
         self._closed = False
-        self._sent = SentValues(root, settings, self.counters.ops)
         self._driver: Driver | None = None
         self._feed: Feed | None = None
         self._lock = threading.RLock()
         _engines.add(self)
+
+    def _set_up(self, root: Node, workers: int | None) -> None:
+        self.root, settings = root, self.settings
+        self.counters = Counters(root, settings.backend != "local", settings.access)
+        self.size = PoolSize(settings.memory, self.counters, self.consumer, cluster_cores(settings))
+        self.size.set(workers)
+        self._sent = SentValues(root, settings, self.counters.ops)
+
+    def replace_root(self, root: Node) -> None:
+        """Workers hold a copy of the pipeline, so they end, and the statistics start afresh."""
+        with self._lock:
+            if root is not self.root:
+                self._stop()
+                self._set_up(root, self.size.choice)
 
     def deliver(self, epoch: int, position: Position) -> Delivery:
         with self._lock:

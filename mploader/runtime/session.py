@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Protocol
 
+from mploader.checkpoint.fields import read_state
 from mploader.distributed.group import Group, check_not_in_a_job
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph import Position
@@ -51,7 +52,8 @@ class Session:
 
     def for_rank(self, share: Share, group: Group | None, output: Output | None) -> Session:
         """One like this, at the start of its next epoch, for another share."""
-        pipeline = RankPipeline(self.pipeline.whole, self.settings.seed, share, group)
+        own = self.pipeline
+        pipeline = RankPipeline(own.given, self.settings.seed, share, group, own.rules)
         settings = dataclasses.replace(self.settings, output=output)
         other = Session(pipeline, self.engine.size.choice, settings)
         other.set_epoch(self.epochs.next[0])
@@ -79,6 +81,7 @@ class Session:
     def _start_epoch(self) -> Elements:
         with self._lock:
             epoch, position = self.epochs.next
+            self.pipeline.check_rules(epoch, position)
             self.pipeline.check_remainder(position)
             elements = Elements(self.epochs.start(self._deliver), self)
             self.pipeline.watch(elements, epoch)
@@ -127,9 +130,18 @@ class Session:
             return self.pipeline.checkpoints.save(*self.epochs.at(moment))
 
     def load_state(self, state: Mapping[str, Any]) -> None:
+        """From here on, the run goes by the state's rules. One that is refused changes nothing."""
         with self._lock, self.settings.access.in_use():
-            self.epochs.resume(*self.pipeline.checkpoints.load(state))
+            saved = read_state(state)
+            pipeline = self.pipeline.by_rules(saved.fields.rules)
+            self.epochs.resume(*pipeline.checkpoints.load(saved))
             self._end_epoch("the loader has loaded a state since this iterator was made")
+            pipeline.has_compared_rules = False
+            if pipeline is not self.pipeline:
+                self.engine.replace_root(pipeline.root)
+                self.engine.on_close.append(pipeline.close)
+                self.pipeline.close()
+                self.pipeline = pipeline
 
     def close(self) -> None:
         self._end_epoch("the loader is closed")

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
+from mploader.checkpoint.fields import read_state
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Position
 from mploader.graph.node import Node, is_endless
 from mploader.io.damage import Damage, require
 from mploader.plan.rank_sharding import Share
-from mploader.plan.record_indexing import make_scans
 from mploader.runtime.delivery.iterator import Elements
 from mploader.runtime.engine import Engine
 from mploader.runtime.pool.starting import Settings
@@ -47,7 +47,6 @@ def save(
         raise ValueError("an endless dataset cannot be saved; leave out repeat(), or use take")
     with settings.access.in_use():
         _check_free(folder)
-        make_scans(root)
         own, keys = RankPipeline(root, settings.seed, Share(), None), op_keys(root)
 
         with folder.writing() as is_ours:
@@ -57,7 +56,7 @@ def save(
                 )
             _check_free(folder)
             done = list(sound_parts(files := folder.files()))
-            start = _position_after(done[-1][1], own, folder) if done else None
+            own, start = _going_on_after(done[-1][1], own, folder) if done else (own, None)
             if done and on_change == "refuse":
                 _check_unchanged(folder, keys)
             for name in files.keys() - map(part_name, range(len(done))):
@@ -106,15 +105,17 @@ def _refusing_misfits(folder: Folder) -> Iterator[None]:
         ) from None
 
 
-def _position_after(part: Part, own: RankPipeline, folder: Folder) -> Position:
-    state = part.extra.get("state", {})
-    # The content key compares them, and `on_change` may waive that.
-    own.checkpoints.compares_files = False
+def _going_on_after(part: Part, own: RankPipeline, folder: Folder) -> tuple[RankPipeline, Position]:
+    """The pipeline by the rules that began the store, and the position in it."""
     with _refusing_misfits(folder):
+        state = read_state(part.extra.get("state", {}))
+        own = own.by_rules(state.fields.rules)
+        # The content key compares them, and `on_change` may waive that.
+        own.checkpoints.compares_files = False
         position = own.checkpoints.load(state)[1]
-        if state["fingerprint"] != own.checkpoints.fingerprint:
+        if state.fingerprint != own.checkpoints.fingerprint:
             raise CheckpointError("its batches had another size")
-    return position
+    return own, position
 
 
 def _check_unchanged(folder: Folder, keys: list[OpKey]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from mploader.checkpoint.old_formats import predates_pulls, replay_far_ahead
+from mploader.checkpoint.old.dropin import predates_pulls, replay_far_ahead
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
 from mploader.torch import datapipes, internals

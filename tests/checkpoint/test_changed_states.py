@@ -11,7 +11,7 @@ from PIL import Image
 from mploader import CheckpointError, Dataset, Loader, WorkerCrashed
 from mploader.checkpoint import file_hashes as file_sample
 from mploader.checkpoint.envelope import seal
-from support import exact, through_json
+from support import edited_state, exact, fields_of, through_json
 from support.battery import OPS
 from support.shards import FORMATS, number, source, write_shard, write_shards
 
@@ -133,10 +133,10 @@ def test_an_edited_function_resumes_or_is_refused(old, expand):
 def test_a_shuffle_buffer_that_cannot_be_filled_again_is_refused():
     dataset = Dataset.range(20_000).shuffle(1500)
     state, _ = saved(dataset, 9000)
-    state["position"][0][2] = 0  # As if nothing had gone out since the anchor.
-    fields = {key: value for key, value in state.items() if key not in ("format", "checksum")}
+    position = fields_of(state)["position"]
+    position[2] = 0  # As if nothing had gone out since the anchor.
     with pytest.raises(CheckpointError, match="input of shuffle"):
-        resumed(dataset, seal(fields))
+        resumed(dataset, edited_state(state, position=position))
 
 
 @pytest.mark.parametrize(
@@ -170,12 +170,17 @@ def test_an_edited_state_resumes_or_is_refused_even_with_a_new_checksum(name):
     rng = random.Random(name)
     dataset = OPS[name](rng)[0](Dataset.range(3, 40).filter(lambda x: x % 7))
     state, _ = saved(dataset, 2)
-    fields = {key: value for key, value in state.items() if key not in ("format", "checksum")}
-    for key in ["position"] * 40 + list(fields):
+    keys = {key: value for key, value in state.items() if key not in ("format", "checksum")}
+    fields = fields_of(state) | {"schedules": None}
+    names, states = ["position", "content_hashes", "schedules"], []
+    for _ in range(40):
+        if isinstance(values := edited([fields[name] for name in names], rng), list):
+            states.append(edited_state(state, **dict(zip(names, values))))
+    states += [edited_state(state, **{name: edited(fields[name], rng)}) for name in fields]
+    states += [seal(keys | {key: edited(keys[key], rng)}) for key in keys]
+    for each in states:
         try:
-            assert None not in resumed(
-                dataset, seal(fields | {key: edited(fields[key], rng)}), limit=99
-            )
+            assert None not in resumed(dataset, each, limit=99)
         except CheckpointError:
             continue
 

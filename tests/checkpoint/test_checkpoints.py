@@ -10,7 +10,7 @@ import pytest
 import mploader
 from mploader import CheckpointError, Dataset, Loader
 from mploader.runtime.session import Session
-from support import exact, python, read, script, through_json
+from support import exact, fields_of, python, read, script, through_json
 
 PIPELINE = """
 from mploader import Dataset
@@ -118,7 +118,7 @@ def test_scan_saves_its_carry_with_its_types():
     initial = Carry({1: np.float32(0), "x": [float("nan"), b"\xff"]}, np.zeros((1, 2), np.uint8))
     dataset = Dataset.range(9).scan(initial, lambda s, x: (s._replace(b=s.b + 1), s))
     state = state_after(dataset, 7)
-    assert state["position"][0][1] is not None
+    assert fields_of(state)["position"][1] is not None
     with Loader(dataset, 0) as loader:
         loader.load_state_dict(state)
         assert exact(list(loader)) == exact(read(dataset, 0)[7:])
@@ -136,7 +136,7 @@ def test_a_state_that_does_not_fit_says_why():
         (Loader(Dataset.range(20).map(int).batch(5)), state, "sizes that would do include 1, 2, 4"),
         (Loader(Dataset.range(21).map(int).batch(4)), state, "different pipeline"),
         (Loader(dataset, seed=1), state, "seed=0"),
-        (Loader(dataset), state | {"format": 3}, "newer format"),
+        (Loader(dataset), state | {"format": 4}, "newer format"),
         (Loader(dataset), state | {"position": 3}, "damaged"),
         (Loader(dataset), {"format": 1}, "damaged"),
         (Loader(dataset), json.dumps(state)[:50], "damaged"),

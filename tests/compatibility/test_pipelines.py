@@ -61,6 +61,15 @@ def resume(loader, state):
     return summary(islice(loader, WINDOW))
 
 
+def resume_twice(loader, state):
+    """The second time from the state that today's loader saves, two steps on."""
+    loader.load_state_dict(through_json(state))
+    if len(rows := list(islice(loader, 2))) == 2:
+        loader.load_state_dict(through_json(loader.state_dict()))
+        rows += islice(loader, WINDOW - 2)
+    return summary(rows)
+
+
 def record(cases, folder, name):
     case = cases[name]
     with loader_of(case, folder) as loader:
@@ -86,6 +95,7 @@ def case(file, name):
 
 
 def check_epoch(loader, entry):
+    """For a loader that has had one of the states, and so goes by their rules."""
     rows, states = run_epoch(loader, [stop["step"] for stop in entry["stops"]])
     assert summary(rows) == entry["epoch"]
     # Later releases may add to the position, and so change the format and the checksum.
@@ -94,7 +104,7 @@ def check_epoch(loader, entry):
         assert state["fingerprint"] == stop["state"]["fingerprint"]
 
 
-def check_resumes(loader, entry):
+def check_resumes(loader, entry, resume=resume):
     # The deepest first, while the loader is new and has learned nothing about its files.
     for stop in reversed(entry["stops"]):
         assert resume(loader, stop["state"]) == stop["next"], f"from step {stop['step']}"
@@ -104,7 +114,7 @@ def check_resumes(loader, entry):
 def test_elements_draws_and_states_are_as_recorded(file, name, case, folder):
     entry = recorded(file)[name]
     with loader_of(case, folder) as loader:
-        check_resumes(loader, entry)
+        check_resumes(loader, entry, resume_twice)
         check_epoch(loader, entry)
     for number, share in enumerate(case.other_shares):
         with loader_of(case, folder, share=share) as loader:

@@ -62,6 +62,18 @@ def test_a_stored_folder_resumes_on_as_many_ranks_and_on_one(name, folder):
             assert summary(loader) == expected, f"rank {rank} of {size}"
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("name", CASES)
+def test_a_stored_folder_goes_on_through_further_folders(name, folder, tmp_path):
+    path, rows = CHECKPOINTS / name, []
+    for steps in (0, 3, None):
+        with loader_of(name, folder, world_size=1) as loader:
+            checkpoint.load({"loader": loader}, checkpoint_id=path)
+            rows += islice(loader, steps)
+            checkpoint.save({"loader": loader}, checkpoint_id=(path := tmp_path / str(steps)))
+    assert summary(rows) == json.loads((CHECKPOINTS / name / "rest.json").read_text())["together"]
+
+
 def test_no_folder_has_lost_its_case():
     assert {path.name for path in CHECKPOINTS.iterdir()} == CASES.keys()
 

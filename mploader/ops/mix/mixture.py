@@ -99,6 +99,10 @@ class Mix(Node):
     def early_inputs(self) -> tuple[Node, ...]:
         return self.inputs[: len(self.inputs) - self.late]
 
+    @property
+    def datasets(self) -> tuple[Node, ...]:
+        return self.inputs[1:]
+
 
 class ReplicatedMix(Mix):
     """Over indexed inputs. The first has the numbers of the choices, and the second the choices.

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from mploader.checkpoint.fingerprint import check_content_hashes
-from mploader.checkpoint.old_formats import block_position
+from mploader.checkpoint.old.positions import block_position
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from mploader.checkpoint.envelope import FORMAT
 from mploader.errors import PicklingError
 from mploader.graph.node import Node, children, walk
 from mploader.graph.numbering import Ops, number_ops
@@ -114,14 +115,14 @@ def op_keys(root: Node, ops: Ops | None = None) -> list[OpKey]:
 
 
 def content_key(root: Node, ops: Ops) -> str:
-    """Names do not count."""
+    """Names do not count. The format does, since the same ops may have another order in the next."""
     keys = op_keys(root, ops)
     if (trouble := _unhashable(keys)) is not None:
         raise PicklingError(
             f"cache cannot tell when its elements are out of date, because {trouble}. Pass a key that "
             'you change whenever the functions before it do, as in cache(folder, key="v1").'
         )
-    return hashlib.sha256(repr([key[1:] for key in keys]).encode()).hexdigest()
+    return hashlib.sha256(repr([FORMAT, *(key[1:] for key in keys)]).encode()).hexdigest()
 
 
 def _unhashable(keys: list[OpKey]) -> str | None:

@@ -1,0 +1,33 @@
+"""Looking into states, and making those that no loader would save."""
+
+import json
+
+from mploader.checkpoint.envelope import seal, short_hash
+from mploader.checkpoint.fingerprint import fingerprint_of
+from mploader.runtime.session import Session
+
+
+def fields_of(state):
+    """The named fields that all ranks share."""
+    return json.loads(state["position"])
+
+
+def edited_state(state, **fields):
+    """With other shared fields, and a checksum that fits them. For a state without lanes."""
+    keys = {key: value for key, value in state.items() if key not in ("format", "checksum")}
+    return seal(keys | {"position": json.dumps(fields_of(state) | fields)})
+
+
+def by_old_rules(loader):
+    """Gives it a state of format 2 from the start of its next epoch, and returns it."""
+    session, own = Session.of(loader), loader.state_dict()
+    with session.settings.access.in_use():
+        fingerprint = fingerprint_of(session.pipeline.by_rules(2).whole)
+    where = {"lanes": own["lanes"]} if "lanes" in own else {"epoch": loader.epoch}
+    keys = {"fingerprint": fingerprint, "outline": "", "seed": own["seed"]}
+    state = seal(keys | where | {"position": [None, None, ""]}, 2)
+    for key in own.keys() - state.keys():
+        text = json.dumps([loader.epoch, 0, None, 0, False, []])
+        state[key] = f"{text} {short_hash([fingerprint, own['seed'], key, text])}"
+    loader.load_state_dict(state)
+    return loader
