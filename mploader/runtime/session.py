@@ -134,14 +134,23 @@ class Session:
         with self._lock, self.settings.access.in_use():
             saved = read_state(state)
             pipeline = self.pipeline.by_rules(saved.fields.rules)
-            self.epochs.resume(*pipeline.checkpoints.load(saved))
-            self._end_epoch("the loader has loaded a state since this iterator was made")
-            pipeline.has_compared_rules = False
-            if pipeline is not self.pipeline:
-                self.engine.replace_root(pipeline.root)
-                self.engine.on_close.append(pipeline.close)
-                self.pipeline.close()
-                self.pipeline = pipeline
+            self._resume(pipeline, *pipeline.checkpoints.load(saved))
+
+    def go_by(self, rules: int) -> None:
+        """For trainers, which ask for a length before they load the state that has these rules."""
+        with self._lock, self.settings.access.in_use():
+            if rules != self.pipeline.rules:
+                self._resume(self.pipeline.by_rules(rules), self.epochs.next[0], None)
+
+    def _resume(self, pipeline: RankPipeline, epoch: int, position: Position) -> None:
+        self.epochs.resume(epoch, position)
+        self._end_epoch("the loader has loaded a state since this iterator was made")
+        pipeline.has_compared_rules = False
+        if pipeline is not self.pipeline:
+            self.engine.replace_root(pipeline.root)
+            self.engine.on_close.append(pipeline.close)
+            self.pipeline.close()
+            self.pipeline = pipeline
 
     def close(self) -> None:
         self._end_epoch("the loader is closed")
