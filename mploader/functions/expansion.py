@@ -129,11 +129,15 @@ class Expansion(Kernel):
             start = identity.position_in(node, inner)
         except CheckpointError as error:
             return self._misfit(str(error))
+
+        def as_own(piece: Chunk) -> Chunk:
+            origins = np.where(has_location(piece.origins), piece.origins, chunk.origins[row])
+            located = positions.listed(outer, partial(identity.wrap, piece.positions))
+            return Chunk(piece.column, piece.keys, origins, located, piece.failed)
+
         with context.inside(self, node, int(chunk.keys[row])).read(node, start) as reader:
-            while piece := (yield from reader.read()):
-                origins = np.where(has_location(piece.origins), piece.origins, chunk.origins[row])
-                located = positions.listed(outer, partial(identity.wrap, piece.positions))
-                yield Chunk(piece.column, piece.keys, origins, located, piece.failed)
+            while (yield from reader.fill()):
+                yield as_own(reader.take(reader.available))
         return None
 
 

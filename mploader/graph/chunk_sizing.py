@@ -10,6 +10,7 @@ TURN_SECONDS = 0.02
 """How long a worker works between two messages."""
 CHUNK_BYTES = 4 << 20
 CHUNK_ELEMENTS = 4096
+DEFAULT_BUDGET = 1 << 30
 _MOST_ELEMENTS = 1 << 14
 _GROWTH = 4
 _MEMORY = 0.7
@@ -24,6 +25,8 @@ class Limits:
     turn_seconds: float = TURN_SECONDS
     one_at_a_time: bool = False
     """As when looking for the element that kills the process."""
+    budget: int = DEFAULT_BUDGET
+    """The loader's `memory`. Lanes divide it."""
 
     def elements(self, most: int) -> int:
         return 1 if self.one_at_a_time else most

@@ -16,7 +16,7 @@ from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
 from mploader.graph.failure import Failure
-from mploader.graph.lane import ONLY_LANE, Lane
+from mploader.graph.lane import ONLY_LANE, Held, Lane, Need, Room
 from mploader.graph.look_ahead import Pending, Started, Starts, finished, look_ahead, then
 from mploader.graph.node import Indexed, Node, Stream, rows_at_once
 from mploader.graph.numbering import Op, Ops, number_ops
@@ -28,6 +28,7 @@ from mploader.order.hashing import Keys
 from mploader.order.keys import function_entropy, key_of_epoch, lane_seed, op_entropy
 
 _FULL_SIZE_STREAMS = 16
+_CHUNKS_A_ROOM = 4
 
 
 class Notice(NamedTuple):
@@ -94,6 +95,8 @@ class Context(NamedTuple):
     lane: Lane = ONLY_LANE
     ramps_up: bool = False
     """Whether little of this stream may be wanted, so that work on it should start in small steps."""
+    room: Room | None = None
+    """In lanes: how much this stream may hold while its lane is idle."""
 
     @classmethod
     def of_epoch(cls, seed: int, epoch: int, ops: Ops, execution: Execution) -> Context:
@@ -123,10 +126,12 @@ class Context(NamedTuple):
 
     def side_by_side(self, count: int) -> Context:
         """The context of `count` streams that are open at once, and so must each hold less."""
-        return self._replace(fan_in=self.fan_in * count)
+        room = self.room and self.room.divided(count)
+        return self._replace(fan_in=self.fan_in * count, room=room)
 
     def bytes_for_each_stream(self, chunk_bytes: int) -> int:
-        return max(1, chunk_bytes * _FULL_SIZE_STREAMS // max(_FULL_SIZE_STREAMS, self.fan_in))
+        each = chunk_bytes * _FULL_SIZE_STREAMS // max(_FULL_SIZE_STREAMS, self.fan_in)
+        return max(1, each if self.room is None else min(each, self.room.nbytes // _CHUNKS_A_ROOM))
 
     @property
     def chunk_bytes(self) -> int:
@@ -187,6 +192,14 @@ class Context(NamedTuple):
         """A reader of any node."""
         return Reader(self.open(node, position), position)
 
+    def read_into_buffer(self, op: Node, position: Position, size: int) -> Reader:
+        """A reader of the input of an op that keeps up to `size` elements of it."""
+        if self.room is None:
+            return self.read(op.input, position)
+        need = Need(f"the {size:,} elements that {op.label} keeps in each", "have it keep fewer")
+        cursor = _noting(self.open(op.input, position), self.room.divided(1), need, size)
+        return Reader(cursor, position)
+
     def open(self, node: Node, position: Position = None) -> Cursor:
         if node.indexed:
             return self.open_range(node, node.indices(position or 0))
@@ -194,16 +207,19 @@ class Context(NamedTuple):
         return self.timed(node, node.stream(self, position))
 
     def open_range(self, node: Node, indices: range) -> Chunks:
-        steps = self.steps(node)
-        with closing(look_ahead(self._starts(node, indices, steps), self.execution)) as items:
-            steps.begin()
-            for item in items:
-                if isinstance(item, Pause):
-                    yield item
-                    continue
-                steps.end(len(item), item.nbytes)
-                yield item
+        steps, has_ended = self.steps(node), True
+
+        def measured(items: Cursor) -> Chunk | Pause | None:
+            nonlocal has_ended
+            if has_ended:
                 steps.begin()
+            item = next(items, None)
+            if has_ended := isinstance(item, Chunk):
+                steps.end(len(item), item.nbytes)
+            return item
+
+        with closing(look_ahead(self._starts(node, indices, steps), self.execution)) as items:
+            yield from iter(partial(measured, items), None)
 
     def _starts(self, node: Node, indices: range, steps: Steps) -> Starts:
         while wanted := indices[: steps.size()]:
@@ -225,6 +241,21 @@ class Context(NamedTuple):
             node.traits.batched,
             rows_at_once(node),
         )
+
+
+def _noting(cursor: Cursor, room: Room, need: Need, size: int) -> Chunks:
+    """The same chunks. The room is told how large the first `size` of their elements are."""
+    count = nbytes = 0
+
+    def noted(item: Chunk | Pause) -> Chunk | Pause:
+        nonlocal count, nbytes
+        if count < size and isinstance(item, Chunk) and item:
+            count, nbytes = count + len(item), nbytes + item.nbytes
+            room.note(Held(need, nbytes * min(count, size) // count))
+        return item
+
+    with closing(cursor), closing(room):
+        yield from map(noted, cursor)
 
 
 class Request(NamedTuple):

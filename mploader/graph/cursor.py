@@ -3,18 +3,21 @@
 A cursor never blocks. When it has no element yet it gives a `Pause`, and the op that reads it passes
 that on. Most cursors are generators, so `yield from reader.read()` does this for them and they read
 like blocking code. Every chunk carries the cursor's state in its positions.
+
+A suspended generator keeps its variables, and a rank may have a thousand lanes suspended. So a cursor
+should have no variable for a chunk that it has given.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from enum import Enum
 from typing import Protocol, TypeVar
 
 from mploader.graph import positions
 from mploader.graph.chunk import EMPTY, Chunk, join
-from mploader.graph.positions import LazyPosition, Position
+from mploader.graph.positions import LazyPosition, Position, Positions
 
 T = TypeVar("T")
 
@@ -123,6 +126,15 @@ class Reader:
         """Waits for an element, then takes up to `limit`. The chunk is empty only at the end."""
         yield from self.fill()
         return self.take(self.available if limit is None else limit)
+
+    def relay(self, located: Callable[[Positions], Positions]) -> Chunks:
+        """All that is left, each chunk with the positions that `located` makes of its own."""
+
+        def moved(chunk: Chunk) -> Chunk:
+            return chunk.at(located(chunk.positions))
+
+        while (yield from self.fill()):
+            yield moved(self.take(self.available))
 
     def discard(self, count: int) -> Reading[None]:
         """Stops at a fatal failure, which is then the next to be read."""

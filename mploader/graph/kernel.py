@@ -104,16 +104,20 @@ def in_steps(
     kernel: Kernel, reader: Reader, context: Context, step: Callable[[Chunk], Chunk | Last]
 ) -> Transformed:
     """Applies `step` to the input, in chunks of bounded time and size."""
-    steps = context.steps(kernel)
-    while chunk := (yield from reader.read(steps.size())):
+    steps, stopped = context.steps(kernel), False
+
+    def measured(chunk: Chunk) -> Chunk:
+        nonlocal stopped
         steps.begin()
-        count, result = len(chunk), step(chunk)
-        if isinstance(result, Last):
-            yield result.chunk
-            return True
-        steps.end(count, result.nbytes)
-        yield result
-    return None
+        if isinstance(result := step(chunk), Last):
+            stopped = True
+            return result.chunk
+        steps.end(len(chunk), result.nbytes)
+        return result
+
+    while not stopped and (yield from reader.fill()):
+        yield measured(reader.take(steps.size()))
+    return stopped
 
 
 def expanded(

@@ -1,5 +1,9 @@
-"""Which lane a cursor runs in, and where the lanes of a rank stand."""
+"""Which lane a cursor runs in, what it may hold there, and where the lanes of a rank stand."""
 
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mploader.graph.positions import Position
@@ -15,6 +19,51 @@ class Lane(NamedTuple):
 
 
 ONLY_LANE = Lane()
+
+
+class Need(NamedTuple):
+    """A use of memory that smaller chunks do not shrink, and what the user can do about it."""
+
+    what: str
+    advice: str
+
+
+class Held(NamedTuple):
+    need: Need
+    nbytes: int
+    reopening: float = math.inf
+    """How many bytes a source would read to get back to where it is, were it closed."""
+    element: int = 0
+    """The size of one of that source's elements, which is the least that an opening gives."""
+
+
+@dataclass(eq=False)
+class Room:
+    """The part of the memory `budget` that one stream may hold, in one of a rank's `lanes`."""
+
+    nbytes: int
+    budget: int
+    lanes: int
+    held: dict[Room, Held] = field(default_factory=dict)
+    """What each of the lane's streams says that it holds."""
+
+    def divided(self, count: int) -> Room:
+        """That of each of so many streams in the same lane."""
+        return Room(self.nbytes // count, self.budget, self.lanes, self.held)
+
+    def unused(self) -> Room:
+        """The same, for another lane or process."""
+        return Room(self.nbytes, self.budget, self.lanes)
+
+    @property
+    def own(self) -> Held | None:
+        return self.held.get(self)
+
+    def note(self, held: Held) -> None:
+        self.held[self] = held
+
+    def close(self) -> None:
+        self.held.pop(self, None)
 
 
 class LaneMark(NamedTuple):

@@ -87,11 +87,12 @@ def look_ahead(starts: Starts, execution: Execution) -> Chunks:
                 if step is None or isinstance(step, Pause):
                     pause = step
                     break
-                if queue or isinstance(step[0], Pending):
-                    queue.append(step)
+                queue.append(step)
+                if len(queue) > 1 or isinstance(step[0], Pending):
                     under_way += step[1]
                 else:
-                    yield step[0]
+                    del step
+                    yield finished(queue.pop()[0])
             if not queue:
                 if pause is None:
                     return
@@ -102,13 +103,14 @@ def look_ahead(starts: Starts, execution: Execution) -> Chunks:
             first, fraction = queue[0]
             if isinstance(first, Pending):
                 first = first.poll(0 if is_filling else _POLL_SECONDS)
+            queue[0] = first, fraction
             if isinstance(first, Pending):
-                queue[0] = first, fraction
                 # A worker ends its turn at a wait. Elsewhere, nobody would say when to ask again.
                 yield Pause.WAITING if execution.in_worker and not is_filling else Pause.BUSY
             else:
-                queue.popleft()
-                yield first
+                del first
+                step = None
+                yield finished(queue.popleft()[0])
     finally:
         for started, _ in queue:
             cancel(started)

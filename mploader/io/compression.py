@@ -29,6 +29,9 @@ _SIGNATURES |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
 _WEAK_SIGNATURES = {b"x" + bytes([level]): "zlib" for level in b"\x01\x5e\x9c\xda"}
 """Sound text may start like this too."""
 _PIECE_BYTES = 1 << 16
+_WINDOW_BYTES = {"bz2": 7 << 19, "xz": 8 << 20, "lzma": 8 << 20}
+"""At the default level. The others' are small, but for zstd's, which each file chooses."""
+_BUFFER_BYTES, _USUAL_RATIO = 1 << 17, 5
 
 
 def compression_hint(head: bytes, unreadable: bool = False) -> str:
@@ -58,6 +61,16 @@ def compression_of(path: str, compression: str | None) -> str | None:
         names = [*compr, "zlib"]
         raise ValueError(f'compression must be "infer" or one of {names}, not {compression!r}')
     return name
+
+
+def decompressor_bytes(compression: str, stream: Any, size: int) -> int:
+    """About how much memory it takes to read the `size` bytes of `stream`."""
+    window = _WINDOW_BYTES.get(compression, 0)
+    if compression == "zstd":
+        # RFC 8878, 3.1.1.1: a frame that is a single segment names no window, and is its own.
+        head = stream.read(6).ljust(6, b"\0")
+        window = sys.maxsize if head[4] & 0x20 else (1024 << (head[5] >> 3)) + 4 * _BUFFER_BYTES
+    return min(window + _BUFFER_BYTES, size * _USUAL_RATIO)
 
 
 class _Zlib(io.RawIOBase):

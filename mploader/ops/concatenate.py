@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -77,6 +77,5 @@ class Concatenate(Indexed, Stream):
         first, inner = position or (0, None)
         for index in range(first, len(self.inputs)):
             with context.on_branch(index).read(self.inputs[index], inner) as reader:
-                while chunk := (yield from reader.read()):
-                    yield chunk.at(positions.listed(positions.fixed(index), chunk.positions))
+                yield from reader.relay(partial(positions.listed, positions.fixed(index)))
             inner = None

@@ -1,6 +1,6 @@
 """`repeat`."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -94,9 +94,9 @@ class Repeat(Indexed, Stream):
             empty_passes += inner is None
             pass_key = self._pass_key(context.pass_key, number)
             with context.in_pass(pass_key, number).read(self.input, inner) as reader:
-                while chunk := (yield from reader.read()):
+                if (yield from reader.fill()):
                     empty_passes = 0
-                    yield chunk.at(positions.listed(positions.fixed(number), chunk.positions))
+                yield from reader.relay(partial(positions.listed, positions.fixed(number)))
             if empty_passes >= most_empty and self.count == INFINITE:
                 return
             number, inner = number + 1, None

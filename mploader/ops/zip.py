@@ -84,8 +84,10 @@ class Zip(Indexed, Stream):
                     if not (yield from reader.fill()):
                         return
                 count = min(reader.available for reader in readers)
-                parts = [reader.take(count) for reader in readers]
-                yield self._zip(*parts).at(positions.listed(*(part.positions for part in parts)))
+                yield self._located([reader.take(count) for reader in readers])
+
+    def _located(self, parts: list[Chunk]) -> Chunk:
+        return self._zip(*parts).at(positions.listed(*(part.positions for part in parts)))
 
     def _zip(self, *parts: Chunk) -> Chunk:
         columns = (part.column for part in parts)

@@ -184,9 +184,8 @@ class Driver:
         deadline = perf_counter() + _LISTEN_EVERY_SECONDS
         while (epoch := self._choose_epoch()) is not None and self._has_room(epoch):
             if self._running is None:
-                execution = Execution(
-                    limits=Limits(self._scheduler.chunk_bytes), workers=self._exchanges
-                )
+                limits = Limits(self._scheduler.chunk_bytes, budget=self._size.budget)
+                execution = Execution(limits=limits, workers=self._exchanges)
                 context = Context.of_epoch(self._settings.seed, epoch.number, self._ops, execution)
                 self._running = epoch, context.open(self._plan, epoch.position), context
             _, cursor, context = self._running

@@ -64,7 +64,8 @@ class Engine:
             if driver is None:
                 self._sent.note_no_workers()
                 plain = settings.torch_like_inline
-                execution = Execution(limits=Limits(one_at_a_time=plain), copies_objects=not plain)
+                limits = Limits(one_at_a_time=plain, budget=self.size.budget)
+                execution = Execution(limits=limits, copies_objects=not plain)
                 context = Context.of_epoch(settings.seed, epoch, self.counters.ops, execution)
                 self._feed = InlineFeed(
                     self.root, context, position, settings.output, settings.access

@@ -179,6 +179,7 @@ class ExchangeCursor:
             context.lane,
             context.bytes_for_each_stream(self._scheduler.chunk_bytes),
             self._scheduler.turn_seconds,
+            room=context.room and context.room.unused(),
         )
         self._inners = [None] * len(node.kernels)
         size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0

@@ -23,7 +23,7 @@ from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.failure import Severity, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
-from mploader.graph.lane import Lane
+from mploader.graph.lane import Lane, Room
 from mploader.graph.node import MAX_LENGTH, Identity, Node, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.op_timing import OpClock, OpTimer
@@ -64,6 +64,7 @@ class Split(NamedTuple):
     single_turns: int = 0
     """For how many turns to reply after every element."""
     locations: Locations | None = None
+    room: Room | None = None
 
     def payload(self, allocate: Allocate) -> tuple[Any, ...]:
         """A plain tuple, since those pickle several times faster."""
@@ -171,7 +172,13 @@ class OpenSplit:
         self._single_turns = split.single_turns
         remember_locations(split.locations or {})
         context = Context(
-            split.seed, split.pass_key, split.branch, program.ops, self._execution, lane=split.lane
+            split.seed,
+            split.pass_key,
+            split.branch,
+            program.ops,
+            self._execution,
+            lane=split.lane,
+            room=split.room,
         )
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop

@@ -32,7 +32,7 @@ class Windowed(Stream):
 
     def stream(self, context: Context, position: Position) -> Chunks:
         start, done = position or (None, 0)
-        with context.read(self.input, start) as reader:
+        with context.read_into_buffer(self, start, self.window) as reader:
             while (yield from reader.fill(self.window)):
                 before, chunk = reader.position, reader.take(self.window)
                 if (fatal := chunk.fatal_row()) is not None:

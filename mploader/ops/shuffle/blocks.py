@@ -1,5 +1,6 @@
 """`shuffle_blocks`: a file source's blocks in random order, with the rows of a few mixed at a time."""
 
+import math
 from bisect import bisect_left
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -9,10 +10,10 @@ import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, Request, Started, positions
-from mploader.graph.chunk import join
+from mploader.graph.chunk import EMPTY, join
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.kernel import Kernel, Transformed
-from mploader.graph.lane import Lane
+from mploader.graph.lane import Held, Lane, Need
 from mploader.graph.node import Indexed, LaneSharder, Node, SpecOf, Traits
 from mploader.ops.shuffle.full import Reordering
 from mploader.order import hashing
@@ -22,7 +23,10 @@ from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.memory.range import Range
 from mploader.sources.records.blocks import BlockReader, BlockShare, is_block_position
+from mploader.sources.records.reopening import within_room
 from mploader.terminal import printable
+
+_PIECES = Need("the rows that shuffle_blocks is mixing", "give it a smaller window")
 
 
 def shuffle_blocks(source: Node, window: int, seed: int | None, name: str | None) -> Node:
@@ -96,12 +100,9 @@ class ShuffleBlocks(Reordering, Kernel):
                 return True
             blocks = hashing.permute(np.array(own), self.source.block_count, seed).tolist()
             outer = positions.within(numbers.positions, 0)
-            mixes = self._mixes(
-                blocks, share, hashing.digest(seed, own[0], share.skip), inner, context
-            )
-            with Reader(mixes) as rows:
-                while chunk := (yield from rows.read()):
-                    yield chunk.at(positions.listed(outer, chunk.positions))
+            mixes = partial(self._mixes, blocks, share, hashing.digest(seed, own[0], share.skip))
+            with Reader(within_room(mixes, inner, context)) as rows:
+                yield from rows.relay(partial(positions.listed, outer))
             inner = None
         return None
 
@@ -125,6 +126,7 @@ class ShuffleBlocks(Reordering, Kernel):
             context.side_by_side(len(blocks)),
         )
         most_rows = [max(1, MOST_PIECE_ROWS * length // max(lengths)) for length in lengths]
+        is_quick = all(self.source.is_quick_to_reopen(self.source.locate(b)[0]) for b in blocks)
         with ExitStack() as stack:
             readers = []
             for block, start in zip(blocks, starts, strict=True):
@@ -140,12 +142,16 @@ class ShuffleBlocks(Reordering, Kernel):
                 if (fatal := mixed.fatal_row()) is not None:
                     yield mixed.slice(fatal, fatal + 1).at(positions.fixed(None))
                     return
-                order = random_order(len(mixed), hashing.digest(seed, number))
-                size = max(1, len(mixed) * context.chunk_bytes // mixed.nbytes)
+                del pieces
+                order, nbytes = random_order(len(mixed), hashing.digest(seed, number)), mixed.nbytes
+                size = max(1, len(mixed) * context.chunk_bytes // nbytes)
+                if context.room is not None:
+                    reopening = nbytes if is_quick else math.inf
+                    context.room.note(Held(_PIECES, nbytes, reopening, nbytes // len(mixed)))
                 for first in range(skip, len(mixed), size):
                     located = positions.stepped(partial(_position, number, first, marks))
                     yield mixed.take(order[first : first + size]).at(located)
-                number, skip = number + 1, 0
+                number, skip, mixed = number + 1, 0, EMPTY
 
 
 def _position(number: int, first: int, marks: list[Position], rows: int) -> Position:

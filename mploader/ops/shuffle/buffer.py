@@ -60,7 +60,7 @@ class BufferShuffle(Reordering, Stream):
                 )
             return chunk
 
-        with context.read(self.input, start) as reader:
+        with context.read_into_buffer(self, start, self.size) as reader:
             while chunk := (yield from reader.read(gap - buffer.read % gap)):
                 first = 0
                 for row in [*chunk.failures(), len(chunk)]:

@@ -41,6 +41,7 @@ from mploader.graph.node import (
 )
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.ops.slice import Slice
+from mploader.plan.nodes.lane_memory import bytes_ahead, check_room, room_of_each
 from mploader.sources.memory.range import Range
 
 MOST_LANES = 1 << 16
@@ -78,10 +79,15 @@ class WholeLane(Kernel):
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         number = yield from reader.read(1)
-        context = context._replace(lane=Lane(int(number.origins[0]), self.count), ramps_up=True)
+        lane, room = (
+            Lane(int(number.origins[0]), self.count),
+            context.room and context.room.unused(),
+        )
+        context = context._replace(lane=lane, ramps_up=True, room=room)
         with context.read(self.body, inner) as body:
-            while chunk := (yield from body.read()):
-                yield chunk.at(positions.listed(positions.fixed(0), chunk.positions))
+            if (yield from body.fill()):
+                check_room(self, context)
+            yield from body.relay(partial(positions.listed, positions.fixed(0)))
         return None
 
 
@@ -129,7 +135,9 @@ class Lanes(Delegating):
         return INFINITE if self.input.cardinality == INFINITE else UNKNOWN
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        lanes = _RoundRobin(self, context.side_by_side(len(self.own)), position or {})
+        room = room_of_each(len(self.own), context.execution.limits.budget)
+        context = context.side_by_side(len(self.own))._replace(room=room)
+        lanes = _RoundRobin(self, context, position or {})
         try:
             yield from lanes.run()
         finally:
@@ -165,8 +173,8 @@ class _RoundRobin:
             first = int(missing.argmin())
             if missing[first] > now:
                 # The driver's queue holds several chunks, and they count as reading ahead too.
-                limit = now + max(1, span // 4) if capacity else _NEVER
-                yield self._take(min(int(missing[first]), limit))
+                most = (span if capacity else self._ordinals_in(self._fitting())) // 4
+                yield self._take(min(int(missing[first]), now + max(1, most)))
             elif (pause := self._poll(first)) is not None:
                 yield Pause.BUSY if moved else pause
             elif not self._ready[first]:
@@ -179,13 +187,17 @@ class _RoundRobin:
     def _span(self, capacity: int) -> int:
         """How many ordinals to look ahead: little at first, and then up to a chunk or two a lane."""
         lanes, least = int(self._alive.sum()), max(1, capacity)
-        room = (
-            _CHUNKS_AHEAD
-            * self._context.execution.limits.chunk_bytes
-            // max(1, self._element_bytes)
-        )
-        wanted = min(ramped_size(self._sent, least), 2 * lanes * self._most_at_once, room)
-        return max(least, wanted) * self._node.count // lanes
+        wanted = min(ramped_size(self._sent, least), 2 * lanes * self._most_at_once)
+        return self._ordinals_in(max(least, min(wanted, self._fitting())))
+
+    def _fitting(self) -> int:
+        """How many elements may wait for their turn."""
+        limits = self._context.execution.limits
+        nbytes = min(_CHUNKS_AHEAD * limits.chunk_bytes, bytes_ahead(limits.budget))
+        return nbytes // max(1, self._element_bytes)
+
+    def _ordinals_in(self, elements: int) -> int:
+        return elements * self._node.count // int(self._alive.sum())
 
     def _ask_ahead(self, horizon: int, capacity: int) -> bool:
         """Returns whether any lane has made headway."""

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import psutil
 
+from mploader.graph.chunk_sizing import DEFAULT_BUDGET
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.iterator import ConsumerCounters
 from mploader.runtime.pool.supervisor import Supervisor
 from mploader_workers import system
 
 MOST_WORKERS = 1024
-_LEAST_BUDGET = 1 << 30
 _BUDGET_PER_WORKER = 128 << 20
 
 _FIRST_WORKERS = 4
@@ -141,8 +141,12 @@ class PoolSize:
                 )
                 if autoscaler is self._autoscaler:
                     self.workers = autoscaler.workers = count
-        default = min(max(_LEAST_BUDGET, _BUDGET_PER_WORKER * self.workers), self._our_memory // 4)
-        return self.workers, self._memory or default
+        return self.workers, self.budget
+
+    @property
+    def budget(self) -> int:
+        default = max(DEFAULT_BUDGET, _BUDGET_PER_WORKER * self.workers)
+        return self._memory or min(default, self._our_memory // 4)
 
     def _rates(self) -> Rates | None:
         """The rates since they were last taken, once there is enough to go by."""

@@ -117,9 +117,8 @@ class Lines(Format):
             )
             # A decompressor loses the output of the call that meets damage, so its calls never vary.
             size = _READ_BYTES if data.size is None else size
-            piece = data.read(max(size, min(len(rest), self.max_record_bytes)))
-            buffer = rest + piece
-            bounds = _line_bounds(buffer, is_last=not piece)
+            buffer = rest + data.read(max(size, min(len(rest), self.max_record_bytes)))
+            bounds = _line_bounds(buffer, is_last := len(buffer) == len(rest))
             offsets, rest = bounds + offset, buffer[bounds[-1] :]
             if foreign and len(bounds) > 1:
                 bounds, offsets, foreign = bounds[1:], offsets[1:], False
@@ -132,7 +131,7 @@ class Lines(Format):
                 foreign = True
             if foreign and rest:
                 offset, rest = offset + len(rest) - 1, rest[-1:]
-            if not piece:
+            if is_last:
                 return
 
     def _within_limit(self, lines: Slab) -> Sequence[Any]:

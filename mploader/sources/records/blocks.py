@@ -10,12 +10,13 @@ from mploader.checkpoint.old.positions import block_position
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
-from mploader.graph.cursor import Reading
+from mploader.graph.cursor import Cursor, Reading
 from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.lane import Lane
 from mploader.graph.node import LaneSharder, Node, Traits
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.range import Range
+from mploader.sources.records.reopening import within_room
 
 _MOST_PREFETCHED, _PREFETCHED_BYTES = 8, 1 << 23
 _LEAST_SPLITS = 16
@@ -75,6 +76,10 @@ class BlockReader(FileSource, Kernel):
 
     def follows_on(self, index: int, block: int) -> bool:
         """Whether the request for the block before goes on through this one."""
+        return False
+
+    def is_quick_to_reopen(self, index: int) -> bool:
+        """Whether a block of this file opens at any position with nothing before that read."""
         return False
 
     def next_cut(self, index: int) -> int:
@@ -163,15 +168,19 @@ class BlockReader(FileSource, Kernel):
                 if self.is_remote and (context.lane.total == 1 or (number and inner is None)):
                     self.prefetch(*self.locate(share.blocks[number]), inner and inner[0], context)
                     yield from self._prefetch_after(reader, share, context)
-                while chunk := (yield from rows.read()):
-                    yield chunk.at(positions.listed(outer, chunk.positions))
+                yield from rows.relay(partial(positions.listed, outer))
             inner = None
         return None
 
     def open_block(
         self, number: int, share: BlockShare, inner: Position, context: Context
-    ) -> Chunks:
+    ) -> Cursor:
         """The lane's rows of one block, from an inner position on, and with inner positions."""
+        return within_room(partial(self._own_rows, number, share), inner, context)
+
+    def _own_rows(
+        self, number: int, share: BlockShare, inner: Position, context: Context
+    ) -> Chunks:
         index, block = self.locate(number)
         file = self.file_list[index]
         sample = self.sample_of([file])
@@ -191,5 +200,4 @@ class BlockReader(FileSource, Kernel):
         guards += [partial(_rows_to_skip, share.step)] if share.step > 1 else []
         sharder = RowSharder(skip % share.step, share.step)
         with Reader(self.read_block(index, block, offset, sharder, context)) as rows:
-            while chunk := (yield from rows.read()):
-                yield chunk.at(positions.listed(chunk.positions, *guards))
+            yield from rows.relay(lambda offsets: positions.listed(offsets, *guards))

@@ -1,5 +1,6 @@
 """Reading one file of records: from any offset, and with errors that give the line or record."""
 
+import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
@@ -14,8 +15,9 @@ from mploader.errors import FunctionError, SourceError
 from mploader.functions.draws import Reachable, watched
 from mploader.graph import Context, Failure
 from mploader.graph.failure import Severity
+from mploader.graph.lane import Held, Need
 from mploader.graph.origins import Location
-from mploader.io.compression import compression_hint
+from mploader.io.compression import compression_hint, decompressor_bytes
 from mploader.io.damage import (
     Damage,
     failure_for,
@@ -29,6 +31,19 @@ from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 
 _NOTHING_YET = RawRecords.of([], [], [])
 _WORTH_COUNTING_BYTES, _WORTH_FETCHING_BYTES = 1 << 30, 1 << 20
+_LEAST_AHEAD_BYTES = 1 << 16
+_READER_BYTES = 1 << 15
+"""What an open block takes in cursors and buffers, whatever it reads."""
+_OPENING_BYTES, _REQUEST_BYTES = 1 << 16, 1 << 24
+"""As many as could be read in the time that it takes to open a local file, or a remote one."""
+
+_FEWER_FILES = "open fewer at once, with a smaller window in shuffle_blocks"
+_OPEN_FILES = Need("open files, and what is read ahead of them", _FEWER_FILES)
+_DECOMPRESSORS = Need("decompressors", f"{_FEWER_FILES}, or decompress the files")
+
+
+def remote_bytes_ahead(context: Context) -> int:
+    return max(_LEAST_AHEAD_BYTES, context.chunk_bytes // (2 if context.fan_in > 1 else 1))
 
 
 class Broken(Exception):
@@ -123,6 +138,35 @@ class FileReader:
                 yield raw
         if end >= stop:
             self._next = stop, end, before
+
+    def read_within_room(
+        self, start: int, stop: int, exact: bool, context: Context
+    ) -> Iterator[RawRecords]:
+        """As `read`. In a lane, it says what it holds, and gives no more at once than a chunk may have."""
+        need, standing, reopening = self._cost_of_staying_open(context)
+        for raw in self.read(start, stop, exact=exact, context=context):
+            if context.room is None or not raw.records:
+                yield raw
+                continue
+            count = len(raw.starts)
+            nbytes = (int(raw.starts[-1]) if raw.end == NO_STOP else raw.end) - int(raw.starts[0])
+            # A decompressor is always asked for the same amount, however small the room.
+            step = max(1, count * context.chunk_bytes // max(1, nbytes))
+            decoded = nbytes * min(step, count) // count
+            context.room.note(Held(need, standing + nbytes + decoded, reopening, nbytes // count))
+            for first in range(0, count, step):
+                yield raw if step >= count else raw.select(slice(first, first + step))
+
+    def _cost_of_staying_open(self, context: Context) -> tuple[Need, int, float]:
+        """What it holds besides records, and what it would cost to open it again."""
+        file, nbytes, reopening = self.file, _READER_BYTES, _OPENING_BYTES
+        if file.remote is not None:
+            nbytes, reopening = nbytes + min(file.size, remote_bytes_ahead(context)), _REQUEST_BYTES
+        if file.compression is None or context.room is None:
+            return _OPEN_FILES, nbytes, reopening if self.format.can_seek(file) else math.inf
+        with unless_unreadable(), file.raw(peek=True) as stream:
+            nbytes += decompressor_bytes(file.compression, stream, file.size)
+        return _DECOMPRESSORS, nbytes, math.inf
 
     def _reported(self, broken: RawRecords, stop: int) -> bool:
         """Whether another block of the file will meet the same damage, and is the one to say so."""

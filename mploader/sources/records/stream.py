@@ -12,11 +12,10 @@ from mploader.order.constants import BLOCK_BYTES, FEW_FILES
 from mploader.order.keys import record_ids
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
-from mploader.sources.records.file_reader import Broken, FileReader
+from mploader.sources.records.file_reader import Broken, FileReader, remote_bytes_ahead
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
 
 _BLOCKS_A_REQUEST = 32
-_LEAST_AHEAD_BYTES = 1 << 16
 
 
 def from_records(files: tuple[File, ...], format: Format, name: str | None) -> Node:
@@ -67,6 +66,9 @@ class RecordStream(BlockReader, RecordSource):
         is_remote = self.file_list[index].remote is not None
         return is_remote and block > 0 and self._request_end(index, block - 1) > block
 
+    def is_quick_to_reopen(self, index: int) -> bool:
+        return self.file_list[index].remote is None and self.format.can_seek(self.file_list[index])
+
     def prefetch(self, index: int, block: int, offset: int | None, context: Context) -> None:
         file, stop = self.file_list[index], self._request_end(index, block)
         start = block * BLOCK_BYTES if offset is None else offset
@@ -81,7 +83,7 @@ class RecordStream(BlockReader, RecordSource):
             else min(file.size, stop * BLOCK_BYTES + OVERSHOOT_BYTES)
         )
         goes_on = block + 1 < min(stop, self.counts[index])
-        ahead = max(_LEAST_AHEAD_BYTES, context.chunk_bytes // (2 if context.fan_in > 1 else 1))
+        ahead = remote_bytes_ahead(context)
         file.prefetch([ByteRange(start, end, ahead, BLOCK_BYTES * goes_on, goes_on)])
 
     def block_size(self, index: int, block: int) -> tuple[int, float]:
@@ -95,7 +97,7 @@ class RecordStream(BlockReader, RecordSource):
         stop = NO_STOP if block == self.counts[index] - 1 else (block + 1) * BLOCK_BYTES
         start = block * BLOCK_BYTES if offset is None else offset
         self.prefetch(index, block, offset, context)
-        for raw in reader.read(start, stop, exact=offset is not None, context=context):
+        for raw in reader.read_within_room(start, stop, offset is not None, context):
             if raw.records and type(raw.records[-1]) is Remark:
                 context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")
                 raw = raw.select(slice(-1))

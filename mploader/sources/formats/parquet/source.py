@@ -1,10 +1,11 @@
 """`from_parquet`."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from mploader.errors import SourceError
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
+from mploader.graph.lane import Held, Need
 from mploader.graph.node import UNKNOWN, HasSchema, Node
 from mploader.graph.origins import Location
 from mploader.io.damage import Damage, is_transient, require, source_failure
 from mploader.io.recent import Recent
+from mploader.io.remote.downloads import ByteRange
 from mploader.io.remote.file_system import Options
 from mploader.order.keys import record_ids
 from mploader.sources.formats.parquet.selection import (
@@ -39,8 +42,19 @@ from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""
 _LEAST_RUN_BYTES, _MOST_RUN_ROWS = 1 << 20, 1 << 15
+_DECODED_FOR_EACH_STORED = 4
+"""How much larger than in the file a run may be, before it gets fewer rows for that."""
+_PARSED_FOR_EACH_STORED = 8
+"""A footer's size in memory, and the time that it takes, against its bytes."""
+
+_ROW_GROUPS = Need(
+    "open row groups of Parquet",
+    "read fewer columns, give shuffle_blocks a smaller window, or write smaller row groups",
+)
 
 _footers = Recent(lambda: 16)  # One may take megabytes.
+_decoded_row_bytes = Recent(lambda: 256)
+"""For each file, in a list: as last measured. A footer does not tell, where values repeat."""
 
 
 def from_parquet(
@@ -67,6 +81,18 @@ def _errors_of_files() -> tuple[type[Exception], ...]:
     from pyarrow import ArrowException
 
     return ArrowException, Damage, SourceError, OSError, EOFError, ValueError, OverflowError
+
+
+class _RunSizes(NamedTuple):
+    """A run has a multiple of `least` rows, up to `most`, and if it can, `nbytes` once decoded."""
+
+    least: int
+    most: int
+    nbytes: int
+
+    def rows(self, decoded_row_bytes: int) -> int:
+        fitting = min(self.most, self.nbytes // max(1, decoded_row_bytes))
+        return self.least * max(1, fitting // self.least)
 
 
 class Parquet(BlockReader, HasSchema):
@@ -162,9 +188,9 @@ class Parquet(BlockReader, HasSchema):
         room = context.chunk_bytes // (4 if context.fan_in > 1 else 2)
         most = least * max(1, min(_MOST_RUN_ROWS, room // row_bytes) // least)
         for size in dict.fromkeys([most, least]):
-            start = 0
+            start, sizes = 0, _RunSizes(least, size, room * _DECODED_FOR_EACH_STORED)
             try:
-                for batch in self._batches(index, group, selection.stored_names, size, context):
+                for batch in self._batches(index, group, selection.stored_names, sizes, context):
                     if start + batch.num_rows <= wanted:
                         yield start + batch.num_rows, None, None
                     else:
@@ -196,10 +222,14 @@ class Parquet(BlockReader, HasSchema):
                 )
 
     def _batches(
-        self, index: int, group: int, names: list[str], size: int, context: Context
+        self, index: int, group: int, names: list[str], sizes: _RunSizes, context: Context
     ) -> Iterator[Any]:
+        from pyarrow import total_allocated_bytes
+
         footer, file = self._metadata(index, context), self.file_list[index]
-        with file.raw(column_spans(file, footer, group, names, context)) as stream:
+        spans, before = column_spans(file, footer, group, names, context), total_allocated_bytes()
+        decoded = _decoded_row_bytes.get(context.op(self), index, lambda: [sizes.nbytes])
+        with file.raw(spans) as stream:
             parquet = self.opener(
                 stream,
                 metadata=footer,
@@ -207,4 +237,20 @@ class Parquet(BlockReader, HasSchema):
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            yield from parquet.iter_batches(size, [group], names, use_threads=False)
+            first = sizes.rows(decoded[0])
+            for batch in parquet.iter_batches(first, [group], names, use_threads=False):
+                decoded[0] = batch.get_total_buffer_size() // max(1, batch.num_rows)
+                parquet.reader.set_batch_size(sizes.rows(decoded[0]))
+                if context.room is not None and context.room.own is None:
+                    # Pages and dictionaries are as large as the writer made them, so we measure.
+                    nbytes = max(batch.get_total_buffer_size(), total_allocated_bytes() - before)
+                    context.room.note(_held(footer, group, spans, nbytes, decoded[0]))
+                yield batch
+
+
+def _held(footer: Any, group: int, spans: list[ByteRange], nbytes: int, row_bytes: int) -> Held:
+    """A row group opens only at its first row. One that is remote is never fetched twice."""
+    parsed = footer.serialized_size * _PARSED_FOR_EACH_STORED
+    ahead = sum(min(span.end - span.start, span.ahead + span.keep) for span in spans)
+    reopening = math.inf if spans else footer.row_group(group).num_rows * row_bytes + parsed
+    return Held(_ROW_GROUPS, nbytes + ahead, reopening, row_bytes)
