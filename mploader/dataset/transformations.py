@@ -848,8 +848,8 @@ class Transformations(Pipeline):
             return self._then(Cache, name)
         return self._then(FileCache, name, folder=Folder.at(filename, storage_options), key=key)
 
-    def lanes(self, count: int, name: str | None = None) -> Self:
-        """Runs copies of all that comes before, each over its own share of every source.
+    def lanes(self, count: int, name: str | None = None, *, allow_uneven: bool = False) -> Self:
+        """Runs copies of all that comes before, each over an equal share of every source.
 
         It takes one element from each in rotation. A rank runs only its own lanes, so none repeats
         another's work. Only `map`, `random_map`, `sleep` and `take` may follow.
@@ -860,9 +860,11 @@ class Transformations(Pipeline):
         Args:
             count: How many copies, from 1 to 65,536. It cannot change at a resume.
             name: Shown in errors and profiles.
+            allow_uneven: A `flat_map` or `interleave` that is repeated needs 128 inputs a lane, or
+                lanes with short inputs would repeat them early. This allows as few as one.
         """
         count = arguments.integer("count", count, least=1, most=MOST_LANES)
-        node = in_lanes(self._node, count, name)
+        node = in_lanes(self._node, count, name, allow_uneven)
         if text := generator_warning(node):
             warnings.warn(text, stacklevel=2)
         return type(self)(node)

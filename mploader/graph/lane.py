@@ -15,7 +15,7 @@ class Lane(NamedTuple):
     number: int = 0
     total: int = 1
     passes: int = 0
-    """How many passes of `repeat` have gone before. Each moves a file's blocks on by one lane."""
+    """How many passes of `repeat` have gone before. Each moves a file source's shares on by one lane."""
 
 
 ONLY_LANE = Lane()

@@ -17,6 +17,13 @@ DEFAULT_CYCLE_LENGTH = 16
 LEAST_PIECE_BYTES, MOST_PIECE_ROWS = 1 << 12, 1 << 14
 """The bounds on the piece that `shuffle_blocks` takes from a block for one mix."""
 
+SHUFFLED_COLUMNS = 1 << 12
+"""Lanes get shuffled blocks by so many columns at most. See `order/shares.py`."""
+CUT_TOLERANCE = 512
+"""A cut between two lanes moves to the edge of its block if that is within one part in so many of a share."""
+FINEST_FRACTION = 1 << 24
+"""The largest denominator of a lane's fraction of a block's rows, so that products fit in 64 bits."""
+
 SWEEP_EVERY = 4
 """A shuffle buffer sweeps through its slots at every so many steps. See `order/shuffles.py`."""
 LEAST_ANCHOR_GAP = 1024

@@ -1,21 +1,30 @@
 """The pass behind `lanes`: each op says how it divides, and indexed data is sharded here."""
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, walk
+from mploader.ops.interleave import Interleave
+from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
 from mploader.plan.nodes.lanes import IndexedLanes, LaneRows, Lanes, LaneShare
 from mploader.terminal import printable
 
+_INPUTS_A_LANE = 128
+"""Where inputs differ in size by half, so many bring the part of a pass that goes unseen below 2%."""
 
-def in_lanes(root: Node, count: int, name: str | None) -> Node:
+
+def in_lanes(root: Node, count: int, name: str | None, allow_uneven: bool) -> Node:
     if root.has_lanes:
         raise ValueError("lanes do not nest or combine; call lanes() once, after everything else")
     if root.indexed:
         return IndexedLanes(inputs=(root,), count=count, name=name)
-    return Lanes.of(_Sharder(count, {}).share(root), count, name)
+    repeats = [node for node in walk(root) if isinstance(node, Repeat) and node.count not in (0, 1)]
+    repeated = set() if allow_uneven or count == 1 else {n for r in repeats for n in walk(r)}
+    return Lanes.of(_Sharder(count, {}, repeated).share(root), count, name)
 
 
 class _Sharder(NamedTuple):
@@ -24,13 +33,31 @@ class _Sharder(NamedTuple):
     lanes: int
     shares: dict[tuple[Node, Node | None], Node]
     """A node that several ops read stays one node."""
+    must_be_even: set[Node]
+    """Those that are repeated: a lane with less of one would start its next pass before the others."""
     expanded_by: Node | None = None
 
     def share(self, node: Node, expanded_by: Node | None = None) -> Node:
         below = self._replace(expanded_by=expanded_by or self.expanded_by)
         if (key := (node, below.expanded_by)) not in self.shares:
             self.shares[key] = below._of_indexed(node) if node.indexed else node.in_lanes(below)
+        if expanded_by is not None and not self.must_be_even.isdisjoint(walk(node)):
+            self._check_even(node, expanded_by)
         return self.shares[key]
+
+    def _check_even(self, node: Node, expanded_by: Node) -> None:
+        """How much an input expands to is known only afterwards, so only many inputs even out."""
+        if 1 < (count := _elements_a_pass(node)) < _INPUTS_A_LANE * self.lanes:
+            most = int(count) // _INPUTS_A_LANE
+            fewer = f" Or use at most {most:,} lanes." if most > 1 else ""
+            raise ValueError(
+                f"{printable(expanded_by.label)} has only {count:,} inputs a pass for {self.lanes:,} "
+                "lanes. A lane with short ones would repeat its data while others are still in their "
+                "first pass. Give the files to a source such as from_jsonl(paths).shuffle_blocks(), "
+                f"which lanes share equally; or save the elements first, and load those.{fewer} If "
+                "all inputs expand to about as much, or to resume a run that began like this, pass "
+                f"lanes({self.lanes}, allow_uneven=True)."
+            )
 
     def rows(self, node: Node) -> Node:
         return LaneRows(inputs=(node,), step=self.lanes)
@@ -43,6 +70,20 @@ class _Sharder(NamedTuple):
                 "files to a source such as from_jsonl(paths).shuffle_blocks(), which lanes can share"
             )
         return LaneShare.of(node, self.lanes)
+
+
+def _elements_a_pass(root: Node) -> float:
+    """About how many it has, leaving `repeat` aside. An endless source, such as a counter, adds none."""
+
+    @cache
+    def count(node: Node) -> float:
+        if node.traits.expands or isinstance(node, Interleave):
+            return math.inf
+        if node.indexed and not any(isinstance(each, Repeat) for each in walk(node)):
+            return max(0, node.cardinality)
+        return sum(map(count, node.inputs))
+
+    return count(root)
 
 
 def check_after_lanes(root: Node) -> None:

@@ -1,6 +1,9 @@
 """Finding the work that several ranks or lanes will each do, and what the user can do about it."""
 
+import math
 from collections.abc import Iterator
+
+import numpy as np
 
 from mploader.graph.node import Node, walk
 from mploader.ops.ignore_errors import IgnoreErrors
@@ -16,6 +19,7 @@ from mploader.terminal import printable
 
 _WORTH_SHARING_BYTES = 1 << 24
 _MOST_NAMED = 3
+_TOLERATED_READS = 3
 
 
 def repeated_work(root: Node) -> list[str]:
@@ -23,7 +27,7 @@ def repeated_work(root: Node) -> list[str]:
     nodes = list(walk(root.input if isinstance(root, Fillers) else root))
     if steps := next((node for node in nodes if isinstance(node, LaneSteps)), None):
         lanes = next(node for node in nodes if isinstance(node, Lanes))
-        return [*_of_lanes(lanes.count, steps), *_of_blocks(lanes)]
+        return [*_of_lanes(lanes.count, steps), *_of_blocks(lanes, steps.world_size)]
     shares = [node for node in nodes if isinstance(node, RankShare) and not node.indexed]
     repeated = [node for share in shares for node in walk(share) if _does_work(node)]
     if not repeated:
@@ -55,13 +59,31 @@ def _of_lanes(count: int, steps: LaneSteps) -> Iterator[str]:
         )
 
 
-def _of_blocks(lanes: Lanes) -> Iterator[str]:
-    for node in walk(lanes):
-        if isinstance(node, BlockReader) and 0 < node.block_count < lanes.count:
-            factor = lanes.count / node.block_count
-            if sum(file.size for file in node.file_list) > _WORTH_SHARING_BYTES:
-                yield (
-                    f"{printable(node.label)} has only {node.block_count:,} block(s) for "
-                    f"{lanes.count:,} lanes, so its files are read {factor:.3g} times. Use fewer "
-                    "lanes, or more files or row groups."
-                )
+def _of_blocks(lanes: Lanes, world_size: int) -> Iterator[str]:
+    for node in walk(lanes) if lanes.count > _TOLERATED_READS else ():
+        if not isinstance(node, BlockReader):
+            continue
+        size, each_cut = _cost_of_a_cut(node)
+        read = size + (lanes.count - 1) * each_cut
+        if read > max(_TOLERATED_READS * size, _WORTH_SHARING_BYTES):
+            most = 1 + int((_TOLERATED_READS - 1) * size / each_cut)
+            pieces = math.ceil((lanes.count - 1) / (_TOLERATED_READS - 1))
+            better = most // world_size * world_size
+            fewer = f"In a run that starts anew, use lanes({better}), or w" if better else "W"
+            yield (
+                f"{lanes.count:,} lanes read the files of {printable(node.label)} about "
+                f"{read / size:.3g} times a pass, since lanes that share a file or row group each read "
+                f"all of it. {fewer}rite the data as {pieces:,} or more files or row groups of "
+                "about one size and one compression."
+            )
+
+
+def _cost_of_a_cut(source: BlockReader) -> tuple[int, float]:
+    """The bytes of its files, and how many one more lane adds to the reads, on average."""
+    sizes, cost = np.array([file.size for file in source.file_list]), 0.0
+    for blocks, weights in source.groups():
+        if not weights.can_enter:
+            # A cut falls into a block in proportion to its weight, and has that read once more.
+            fractions = weights.values / weights.values.sum()
+            cost += float(sizes[blocks.files].sum() * (fractions @ fractions))
+    return int(sizes.sum()), cost

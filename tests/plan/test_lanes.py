@@ -62,15 +62,18 @@ def test_choices_are_replicated_and_draws_and_buffers_are_each_lanes_own():
     assert [x // 2 for x in shuffled[::2]] != [x // 2 for x in shuffled[1::2]]
 
 
-def test_blocks_move_on_in_each_pass_and_few_are_shared_by_rows(tmp_path):
-    paths = write_shards(tmp_path, "txt", 3, rows=2)
+def test_shares_move_on_in_each_pass_and_a_cut_block_is_entered_or_shared_by_rows(tmp_path):
+    paths = write_shards(tmp_path, "txt", 3, rows=4)
     numbers = lambda files: Dataset.from_text(files).map(int)
-    lanes = [[0, 1, 4, 5, 2, 3], [2, 3, 0, 1, 4, 5]]
-    assert list(numbers(paths).repeat(2).lanes(2)) == model.take_turns(lanes)
-    assert list(numbers(paths[:2]).lanes(3)) == model.take_turns([[0], [2, 3], [1]])
-    assert list(numbers(paths).cache().repeat(2).lanes(2)) == model.take_turns(
-        [[0, 1, 4, 5] * 2, [2, 3] * 2]
-    )
+    # The line has files 0, 2 and 1, and each lane reads its half in the order of the files.
+    first, second = [0, 1, 2, 3, 8, 9], [4, 5, 6, 7, 10, 11]
+    twice = model.take_turns([first + second, second + first])
+    assert list(numbers(paths).repeat(2).lanes(2)) == twice
+    cached = model.take_turns([first * 2, second * 2])
+    assert list(numbers(paths).cache().repeat(2).lanes(2)) == cached
+    compressed = write_shards(tmp_path, "txt.gz", 2, rows=3)
+    assert list(numbers(compressed).lanes(3)) == model.take_turns([[0, 1], [2, 3], [4, 5]])
+    assert list(numbers(write_shards(tmp_path, "txt.gz", 1, rows=9)).lanes(4)) == list(range(9))
 
 
 def test_a_lane_whose_pass_is_empty_goes_on_to_the_next(tmp_path):

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT
+from mploader.checkpoint.old.shares import old_shares
 from mploader.functions.expansion import Expansion
 from mploader.graph.node import INFINITE, Node, walk
 from mploader.ops.mix.mixture import ReplicatedMix
@@ -28,6 +29,7 @@ def _old_inner_datasets(node: Node) -> Node:
 _RULES: dict[int, list[Callable[[Node], Node]]] = {
     2: [
         _old_inner_datasets,
+        old_shares,
     ],
 }
 """What each format does differently from the next. Format 1 has the orders of format 2."""

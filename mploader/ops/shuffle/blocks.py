@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from contextlib import ExitStack
 from functools import cached_property, partial
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ from mploader.order.shuffles import random_order, shuffled_runs
 from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.memory.range import Range
-from mploader.sources.records.blocks import BlockReader, BlockShare, is_block_position
+from mploader.sources.records.blocks import BlockReader, is_block_position
 from mploader.sources.records.reopening import within_room
+from mploader.sources.records.shares import BlockPart, BlockShare
 from mploader.terminal import printable
 
 _PIECES = Need("the rows that shuffle_blocks is mixing", "give it a smaller window")
@@ -93,45 +95,50 @@ class ShuffleBlocks(Reordering, Kernel):
         return [self.input, optional([COUNT, COUNT, blocks])]
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        share, seed = self.source.share_of(context.lane), self.order_seed(context, context.pass_key)
+        share = self.source.share_of(context.lane, self.order_seed(context, context.pass_key))
         while numbers := (yield from reader.read(1)):
             first = int(numbers.column.rows()[0]) * self.window
-            if not (own := share.blocks[first : first + self.window]):
+            if not (parts := share.parts(first, self.window)):
                 return True
-            blocks = hashing.permute(np.array(own), self.source.block_count, seed).tolist()
             outer = positions.within(numbers.positions, 0)
-            mixes = partial(self._mixes, blocks, share, hashing.digest(seed, own[0], share.skip))
+            mixes = partial(self._mixes, parts, share, share.mixing_seed(first))
             with Reader(within_room(mixes, inner, context)) as rows:
                 yield from rows.relay(partial(positions.listed, outer))
             inner = None
         return None
 
-    def _piece_lengths(self, blocks: list[int], share: BlockShare, lane: Lane) -> list[int]:
-        """As ranges of offsets. They are in proportion to the blocks' sizes, so that all run out together."""
-        sizes = [self.source.block_size(*self.source.locate(block)) for block in blocks]
+    def _piece_limits(self, parts: list[BlockPart], lane: Lane) -> tuple[list[int], list[int]]:
+        """As ranges of offsets, and in rows. Both follow the parts' sizes, so that all run out together."""
+        sizes = list(map(self.source.part_size, parts))
+        densities = [part.portion.density for part in parts]
         # All lanes together hold one block's worth of each, until their pieces reach the least size.
-        longest = max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total) * share.step
-        largest = max(1, *(nbytes for nbytes, _ in sizes))
-        return [max(1, int(longest * nbytes / largest / unit)) for nbytes, unit in sizes]
+        longest = max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total)
+        largest = max(map(mul, (nbytes for nbytes, _ in sizes), densities)) or 1
+        lengths = [max(1, int(longest * nbytes / largest / unit)) for nbytes, unit in sizes]
+        kept = list(map(mul, lengths, densities))
+        most = max(kept)
+        return lengths, [max(1, MOST_PIECE_ROWS * each // most) for each in kept]
 
     def _mixes(
-        self, blocks: list[int], share: BlockShare, seed: int, inner: Position, context: Context
+        self,
+        parts: list[BlockPart],
+        share: BlockShare,
+        seed: int,
+        inner: Position,
+        context: Context,
     ) -> Chunks:
-        number, skip, starts = inner or (0, 0, [None] * len(blocks))
-        if len(starts) != len(blocks):
+        number, skip, starts = inner or (0, 0, [None] * len(parts))
+        if len(starts) != len(parts):
             yield Chunk.of_misfit(f"the state has other blocks open than {self.label} has")
             return
-        lengths, each = (
-            self._piece_lengths(blocks, share, context.lane),
-            context.side_by_side(len(blocks)),
-        )
-        most_rows = [max(1, MOST_PIECE_ROWS * length // max(lengths)) for length in lengths]
-        is_quick = all(self.source.is_quick_to_reopen(self.source.locate(b)[0]) for b in blocks)
+        lengths, most_rows = self._piece_limits(parts, context.lane)
+        each = context.side_by_side(len(parts))
+        is_quick = all(self.source.is_quick_to_reopen(part.file) for part in parts)
         with ExitStack() as stack:
             readers = []
-            for block, start in zip(blocks, starts, strict=True):
-                self.source.prefetch(*self.source.locate(block), start and start[0], each)
-                rows = context.timed(self.source, self.source.open_block(block, share, start, each))
+            for part, start in zip(parts, starts, strict=True):
+                self.source.prefetch(part, start and start[0], each)
+                rows = context.timed(self.source, self.source.open_block(part, share, start, each))
                 readers.append(stack.enter_context(Reader(rows, start)))
             while True:
                 marks, pieces = [reader.position() for reader in readers], []

@@ -45,6 +45,10 @@ class Slab(Sequence[Any]):
         data = self._data
         return iter([data[start:stop] for start, stop in pairwise(self.bounds.tolist())])
 
+    def take(self, rows: Indices) -> list[bytes]:
+        data, starts, stops = self._data, self.bounds[rows].tolist(), self.bounds[rows + 1].tolist()
+        return [data[start:stop] for start, stop in zip(starts, stops, strict=True)]
+
     def joined(self) -> bytes:
         return self._data[self.bounds[0] : self.bounds[-1]]
 
@@ -89,7 +93,9 @@ class RawRecords(NamedTuple):
         fields: Any = [None if field is None else field[rows] for field in self[1:]]
         if isinstance(rows, slice):
             return RawRecords(self.records[rows], *fields)
-        return RawRecords(list(map(list(self.records).__getitem__, rows.tolist())), *fields)
+        if isinstance(self.records, Slab):
+            return RawRecords(self.records.take(rows), *fields)
+        return RawRecords([self.records[row] for row in rows.tolist()], *fields)
 
 
 class Remark(str):

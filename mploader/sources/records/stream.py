@@ -1,6 +1,9 @@
 """Files of records as a stream, which needs no scan."""
 
 import dataclasses
+from collections import defaultdict
+
+import numpy as np
 
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.cursor import Pause
@@ -10,10 +13,12 @@ from mploader.io.files import File
 from mploader.io.remote.downloads import ByteRange
 from mploader.order.constants import BLOCK_BYTES, FEW_FILES
 from mploader.order.keys import record_ids
+from mploader.order.shares import Weights
 from mploader.sources.file_source import FileSource
-from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
+from mploader.sources.records.blocks import BlockReader, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader, remote_bytes_ahead
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
+from mploader.sources.records.shares import BlockPart, Blocks, Group, RowSharder
 
 _BLOCKS_A_REQUEST = 32
 
@@ -56,52 +61,74 @@ class RecordStream(BlockReader, RecordSource):
             self, inputs=over_blocks(sum(counts)), counts=counts, separate=True
         )
 
+    def groups(self) -> list[Group]:
+        """A byte of one compression says nothing of a byte of another, so each has its own group."""
+        found = defaultdict[str | None, list[int]](list)
+        for index, file in enumerate(self.file_list):
+            found[file.compression].append(index)
+        return list(map(self._group, found.values()))
+
+    def _group(self, indices: list[int]) -> Group:
+        blocks, files = Blocks.of(indices, self.counts), [self.file_list[i] for i in indices]
+        lasts = np.array([file.size for file in files]) - (np.diff(blocks.firsts) - 1) * BLOCK_BYTES
+        can_enter = self.format.finds_start and self.format.can_seek(files[0])
+        # Some lane must get an empty file too, since it may be damaged.
+        values = np.maximum(1, lasts)
+        return Group(
+            blocks, Weights(blocks.total, BLOCK_BYTES, blocks.firsts[1:] - 1, values, can_enter)
+        )
+
+    def _span(self, part: BlockPart) -> tuple[int, int]:
+        """The offsets between which its records start."""
+        first, (start, stop, _) = part.block * BLOCK_BYTES, part.portion
+        if stop is None and part.block == self.counts[part.file] - 1:
+            return first + start, NO_STOP
+        return first + start, first + (BLOCK_BYTES if stop is None else stop)
+
     def _request_end(self, index: int, block: int) -> int:
         """The number of the first block that the request for this one does not cover."""
         if not self.format.finds_start:
             return self.counts[index]
         return block + 1 if self.separate else (block // _BLOCKS_A_REQUEST + 1) * _BLOCKS_A_REQUEST
 
-    def follows_on(self, index: int, block: int) -> bool:
+    def follows_on(self, part: BlockPart) -> bool:
+        index, block, _ = part
         is_remote = self.file_list[index].remote is not None
         return is_remote and block > 0 and self._request_end(index, block - 1) > block
 
     def is_quick_to_reopen(self, index: int) -> bool:
         return self.file_list[index].remote is None and self.format.can_seek(self.file_list[index])
 
-    def prefetch(self, index: int, block: int, offset: int | None, context: Context) -> None:
+    def prefetch(self, part: BlockPart, offset: int | None, context: Context) -> None:
+        index, block, _ = part
         file, stop = self.file_list[index], self._request_end(index, block)
-        start = block * BLOCK_BYTES if offset is None else offset
+        start = self._span(part)[0] if offset is None else offset
         if file.remote is None or file.compression == "zip" or start >= NO_STOP:
             return
         if offset is None and block and not self.format.finds_start:
             return  # Where its first record starts is known only to the reader of the block before.
         start = max(0, start - 1) if self.format.can_seek(file) else 0
-        end = (
-            file.size
-            if stop >= self.counts[index]
-            else min(file.size, stop * BLOCK_BYTES + OVERSHOOT_BYTES)
-        )
-        goes_on = block + 1 < min(stop, self.counts[index])
-        ahead = remote_bytes_ahead(context)
+        last = part._replace(block=min(stop, self.counts[index]) - 1)
+        end = min(file.size, self._span(last)[1] + OVERSHOOT_BYTES)
+        goes_on, ahead = block < last.block, remote_bytes_ahead(context)
         file.prefetch([ByteRange(start, end, ahead, BLOCK_BYTES * goes_on, goes_on)])
 
-    def block_size(self, index: int, block: int) -> tuple[int, float]:
-        size, last = self.file_list[index].size, block == self.counts[index] - 1
-        return size - block * BLOCK_BYTES if last else BLOCK_BYTES, 1.0
+    def part_size(self, part: BlockPart) -> tuple[int, float]:
+        start, stop = self._span(part)
+        return min(stop, self.file_list[part.file].size) - start, 1.0
 
     def read_block(
-        self, index: int, block: int, offset: int | None, sharder: RowSharder, context: Context
+        self, part: BlockPart, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
+        index, (start, stop) = part.file, self._span(part)
         reader = recent.metadata.get(context.op(self), index, lambda: self.file_reader(index))
-        stop = NO_STOP if block == self.counts[index] - 1 else (block + 1) * BLOCK_BYTES
-        start = block * BLOCK_BYTES if offset is None else offset
-        self.prefetch(index, block, offset, context)
+        start = start if offset is None else offset
+        self.prefetch(part, offset, context)
         for raw in reader.read_within_room(start, stop, offset is not None, context):
             if raw.records and type(raw.records[-1]) is Remark:
                 context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")
                 raw = raw.select(slice(-1))
-            if sharder.step > 1 and raw.records and type(raw.records[0]) is not Broken:
+            if sharder.spacings and raw.records and type(raw.records[0]) is not Broken:
                 raw = raw.select(sharder.own_rows(len(raw.starts)))
             if not raw.records:
                 yield Pause.BUSY

@@ -23,6 +23,7 @@ from mploader.io.recent import Recent
 from mploader.io.remote.downloads import ByteRange
 from mploader.io.remote.file_system import Options
 from mploader.order.keys import record_ids
+from mploader.order.shares import Weights
 from mploader.sources.formats.parquet.selection import (
     Selection,
     Wanted,
@@ -37,7 +38,8 @@ from mploader.sources.formats.parquet.survey import (
     selections_of,
     survey_files,
 )
-from mploader.sources.records.blocks import BlockReader, RowSharder, over_blocks
+from mploader.sources.records.blocks import BlockReader, over_blocks
+from mploader.sources.records.shares import BlockPart, Blocks, Group, RowSharder
 
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""
@@ -128,13 +130,21 @@ class Parquet(BlockReader, HasSchema):
         footer = self.footers[index]
         return footer.groups[block] if isinstance(footer, Footer) else RowGroup(1, 1)
 
-    def block_size(self, index: int, block: int) -> tuple[int, float]:
-        rows, nbytes, _ = self._group(index, block)
+    def groups(self) -> list[Group]:
+        """Row groups weigh their rows. Their bytes depend on the encoding, and on columns that go unread."""
+        blocks, counts = Blocks.of(range(len(self.counts)), self.counts), enumerate(self.counts)
+        rows = [self._group(index, block).rows for index, count in counts for block in range(count)]
+        weights = Weights(len(rows), 1, np.arange(len(rows)), np.maximum(1, rows), can_enter=False)
+        return [Group(blocks, weights)] if rows else []
+
+    def part_size(self, part: BlockPart) -> tuple[int, float]:
+        rows, nbytes, _ = self._group(part.file, part.block)
         return nbytes, max(1, nbytes) / max(1, rows)
 
     def read_block(
-        self, index: int, block: int, offset: int | None, sharder: RowSharder, context: Context
+        self, part: BlockPart, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
+        index, block, _ = part
         footer, file = self.footers[index], self.file_list[index]
         size, _, is_ruled_out = self._group(index, block)
         first = rows_in(footer, block) if block else 0
@@ -210,7 +220,8 @@ class Parquet(BlockReader, HasSchema):
 
         return _footers.get(context.op(self), index, read)
 
-    def prefetch(self, index: int, block: int, offset: int | None, context: Context) -> None:
+    def prefetch(self, part: BlockPart, offset: int | None, context: Context) -> None:
+        index, block, _ = part
         file, footer, group = self.file_list[index], self.footers[index], self._group(index, block)
         if file.remote is None or group.is_ruled_out or (offset or 0) >= group.rows:
             return
