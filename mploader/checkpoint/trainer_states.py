@@ -5,6 +5,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from mploader.checkpoint.fields import read_state
 from mploader.checkpoint.lane_states import merge_states
 from mploader.loader import Loader
 from mploader.runtime.delivery.epochs import Moment
@@ -19,6 +20,12 @@ def state_at(loader: Loader | DataLoader[Any], moment: Moment) -> State:
     if isinstance(loader, Loader):
         return Session.of(loader).state_at(moment)
     return loader._state_at(moment)  # The drop-in may add no public name to torch's.
+
+
+def take_rules(loader: object, state: State) -> None:
+    """Trainers ask for a loader's length before they load its state, whose rules may change that."""
+    if isinstance(loader, Loader):
+        Session.of(loader).go_by(read_state(state).fields.rules)
 
 
 def from_all_ranks(own: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """One rank's batches, from a `Loader` or from a map-style dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from accelerate.data_loader import BatchSamplerShard, SeedableRandomSampler
@@ -10,6 +10,7 @@ from torch.utils import data
 from mploader.checkpoint.trainer_states import State, own_state, state_at
 from mploader.loader import Loader
 from mploader.runtime.delivery.epochs import Moment
+from mploader.runtime.session import Session
 from mploader.torch import DataLoader
 from mploader.torch.generators import Generators, samplers
 
@@ -54,11 +55,13 @@ class Batches:
 class PipelineBatches(Batches):
     order_follows_epoch = True
 
-    def __init__(self, loader: Loader, length: int | None = None) -> None:
+    def __init__(self, loader: Loader, length: Callable[[int], int] | None = None) -> None:
+        """`length` is for a loader that cannot tell its own. It takes the rules that apply."""
         self.loader, self._length = loader, length
 
     def __len__(self) -> int:
-        return len(self.loader) if self._length is None else self._length
+        rules = Session.of(self.loader).pipeline.rules
+        return len(self.loader) if self._length is None else self._length(rules)
 
     def steps(self, epoch: int) -> Iterator[Step]:
         self.loader.set_epoch(epoch)

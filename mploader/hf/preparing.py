@@ -1,6 +1,8 @@
 """`prepare`: dividing a loader between an accelerator's ranks."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -57,9 +59,9 @@ def data_rank_and_size(accelerator: Any) -> tuple[int, int]:
 
 
 def from_loader(
-    accelerator: Any, loader: Loader, remainder: str, count: int | None = None
+    accelerator: Any, loader: Loader, remainder: str, count: Callable[[int], int] | None = None
 ) -> PreparedLoader:
-    """`count` is the number of batches of all ranks, if the loader cannot tell."""
+    """`count` gives the number of batches of all ranks by some rules, if the loader cannot tell."""
     session = Session.of(loader)
     share, output = session.pipeline.share, session.settings.output
     group = find_group(True)
@@ -68,12 +70,11 @@ def from_loader(
     if share != session.pipeline.share or output is None:
         group = group if group is not None and group.size == share.world_size else None
         loader = loader_of(session.for_rank(share, group, output or torch_output(None)))
-    if count is not None:
-        rounding_up = 0 if share.remainder == "drop" else share.world_size - 1
-        count = (count + rounding_up) // share.world_size
+    rounding_up = 0 if share.remainder == "drop" else share.world_size - 1
+    length = count and cache(lambda rules: (count(rules) + rounding_up) // share.world_size)
     Session.of(loader).knows_rank = True
     GatherForMetrics.install(accelerator)
-    prepared = PreparedLoader(PipelineBatches(loader, count), accelerator)
+    prepared = PreparedLoader(PipelineBatches(loader, length), accelerator)
     prepared.set_epoch(loader.epoch)
     return prepared
 

@@ -14,11 +14,14 @@ import torch
 import transformers
 from transformers.trainer_utils import has_length
 
+from mploader.checkpoint.old.rules import by_rules
+from mploader.checkpoint.trainer_states import take_rules
 from mploader.dataset.dataset import Dataset
 from mploader.errors import CheckpointError
 from mploader.hf.prepared import PreparedLoader, is_uneven, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
 from mploader.loader import Loader
+from mploader.plan.record_indexing import known_length
 from mploader.runtime.session import Session
 
 STATE_FILE = "mploader_state.json"
@@ -40,7 +43,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def __init__(self, *args: Any, batched: bool = False, **options: Any) -> None:
         self.batched = bool(batched)
         self._eval_dataloaders: dict[str, Any] = {}
-        self._has_position = False
+        self._saved: dict[str, Any] | None = None
+        """Our state in the checkpoint that the run resumes from, if it is to be used."""
         self._rows_of_loss: int | None = None
         super().__init__(*args, **options)
 
@@ -97,7 +101,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             drops = args.dataloader_drop_last
             if is_training and args.train_sampling_strategy == "group_by_length":
                 if has_length(dataset):
-                    count = len(dataset) // batch_size if drops else -(-len(dataset) // batch_size)
+                    count = partial(_batch_count, dataset, batch_size, drops)
                 by_length = partial(_by_length, batch_size, drops, self._length_function())
                 groups = dataset.batch(batch_size * _BATCHES_SORTED_TOGETHER, collate=by_length)
                 groups = groups.flat_map(iter, name="group_by_length")
@@ -145,20 +149,30 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             if self.args.should_save:
                 Path(output_dir, STATE_FILE).write_text(json.dumps(state))
 
+    def _inner_training_loop(self, *args: Any, **options: Any) -> Any:
+        folder, self._saved = options.get("resume_from_checkpoint"), None
+        if folder is not None and not self.args.ignore_data_skip:
+            path = Path(folder, STATE_FILE)
+            self._saved = json.loads(path.read_text()) if path.exists() else None
+        return super()._inner_training_loop(*args, **options)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any, *rest: Any) -> Any:
+        if isinstance(dataloader, PreparedLoader) and self._saved and self._saved.get("ranks"):
+            take_rules(dataloader.loader, self._saved["ranks"][0])
+        return super().set_initial_training_values(args, dataloader, *rest)
+
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: Any
     ) -> Any:
-        self._has_position = False
         if isinstance(train_dataloader, PreparedLoader):
             # Without a length, the Trainer's count of epochs starts from 0 again at a resume.
             train_dataloader.counts_own_epochs = not has_length(train_dataloader)
-            if resume_from_checkpoint is not None and not self.args.ignore_data_skip:
-                path = Path(resume_from_checkpoint, STATE_FILE)
-                if path.exists():
-                    self._load_position(train_dataloader, json.loads(path.read_text()))
-                    self._has_position = True
-                elif self.state.global_step:
-                    self._check_can_count(train_dataloader, path)
+            if self._saved is not None:
+                self._load_position(train_dataloader, self._saved)
+            elif (
+                resume_from_checkpoint and self.state.global_step and not self.args.ignore_data_skip
+            ):
+                self._check_can_count(train_dataloader, Path(resume_from_checkpoint, STATE_FILE))
         return super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
 
     def _check_can_count(self, loader: PreparedLoader, missing: Path) -> None:
@@ -198,7 +212,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, PreparedLoader):
             return super().get_resumed_dataloader(dataloader, num_batches)
-        if self._has_position:
+        if self._saved is not None:
             return dataloader
         warnings.warn(
             f"the checkpoint has no {STATE_FILE}, so {num_batches:,} batches are read and skipped",
@@ -213,6 +227,11 @@ class _Skipping:
 
     def __iter__(self) -> Iterator[Any]:
         return islice(self._loader, self._count, None)
+
+
+def _batch_count(dataset: Dataset, size: int, drops: bool, rules: int) -> int:
+    length = known_length(by_rules(rules, dataset._node))
+    return length // size if drops else -(-length // size)
 
 
 def _length(column: str, main_input: str, element: Any) -> int:

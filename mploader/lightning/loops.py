@@ -1,8 +1,11 @@
 """All that we use of Lightning's loops, which are private, so that a new release is checked here."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 
 class FitLoop:
@@ -14,6 +17,10 @@ class FitLoop:
     def train_loaders(self) -> list[Any]:
         combined = self._loop._combined_loader
         return [] if combined is None else list(combined.flattened)
+
+    def on_each_train_loader(self, action: Callable[[Any], None]) -> None:
+        """Called whenever the job gives a loader, before Lightning asks for its length."""
+        self._loop._data_source.dataloader = partial(_requested, self._loop._data_source, action)
 
     @property
     def holds_a_batch(self) -> bool:
@@ -94,6 +101,13 @@ class FitLoop:
             self._epoch_loop.scheduler_progress.reset_on_run()
             self._epoch_loop.automatic_optimization.optim_progress.reset_on_run()
             self._epoch_loop.val_loop.batch_progress.total.reset()
+
+
+def _requested(source: Any, action: Callable[[Any], None]) -> Any:
+    given = type(source).dataloader(source)
+    for loader in tree_leaves(getattr(given, "flattened", given)):
+        action(loader)
+    return given
 
 
 def loader_states_in(checkpoint: dict[str, Any]) -> list[Any]:

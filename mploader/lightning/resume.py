@@ -5,6 +5,7 @@ an epoch's end, and loads one from an epoch's last step as if it were for the ne
 """
 
 import sys
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -55,6 +56,14 @@ def _number_reloaded(trainer: Any) -> bool:
         # As without reloads, where Lightning's check that it is iterable uses up epoch 0.
         loader.set_epoch(trainer.current_epoch + 1)
     return bool(loaders)
+
+
+def _keep_rules(trainer: Any, state: dict[str, Any]) -> None:
+    """The run goes on by the rules of a `Loader`'s state, also in those that later reloads make."""
+    from mploader.checkpoint.trainer_states import take_rules
+
+    if "fingerprint" in state:
+        FitLoop(trainer).on_each_train_loader(partial(take_rules, state=state))
 
 
 def _restore_generators(loader: Any, state: dict[str, Any]) -> None:
@@ -124,6 +133,7 @@ class Resuming:
         for index, saved in enumerate(self._own()):
             if saved is not None:
                 states[index] = saved.inside or saved.next_epoch
+                _keep_rules(trainer, states[index])
 
     def _own(self) -> list[_Saved | None]:
         from mploader.checkpoint.trainer_states import own_state

@@ -11,7 +11,8 @@ import transformers
 import mploader.hf
 from mploader import CheckpointError, Dataset, Loader
 from mploader.torch import DataLoader
-from support import python, script
+from support import edited_state, python, script
+from support.states import lengthen_old_ranges
 
 
 @pytest.fixture(autouse=True)
@@ -34,13 +35,13 @@ ROWS = [{"input_ids": [number]} for number in range(7)]
 SHUFFLED = Dataset.from_source(ROWS).shuffle()
 
 
-def trained(dataset, step=None, **options):
-    """With `step`, it resumes from a checkpoint that has lost our state."""
+def trained(dataset, step=None, has_state=False, **options):
+    """With `step`, it resumes from a checkpoint, which by default has lost our state."""
     options = {"max_steps": 9, "save_steps": 1, "per_device_train_batch_size": 2} | options
     arguments = transformers.TrainingArguments(
         "run" if step is None else "resumed", use_cpu=True, dataloader_pin_memory=False, **options
     )
-    if step is not None:
+    if step is not None and not has_state:
         Path(f"run/checkpoint-{step}/mploader_state.json").unlink(missing_ok=True)
     trainer = mploader.hf.Trainer(Recorder(), arguments, train_dataset=dataset)
     trainer.train(step and f"run/checkpoint-{step}")
@@ -68,6 +69,19 @@ def test_without_a_state_the_trainer_refuses_an_order_that_it_cannot_repeat(data
         with pytest.raises(CheckpointError, match=r"mploader_state\.json.*ignore_data_skip=True"):
             trained(dataset, step, **options)
     assert len(trained(dataset, 6, ignore_data_skip=True, **options)) >= 3
+
+
+@pytest.mark.parametrize("strategy", ["random", "group_by_length"])
+def test_the_trainer_counts_steps_by_the_rules_of_its_checkpoint(strategy, monkeypatch):
+    def rows(count):
+        return Dataset.range(count).shuffle().map(lambda n: {"input_ids": [int(n)]})
+
+    whole = trained(rows(9), train_sampling_strategy=strategy)
+    path = Path("run/checkpoint-4/mploader_state.json")
+    state = json.loads(path.read_text())
+    path.write_text(json.dumps(state | {"ranks": [edited_state(state["ranks"][0], rules=2)]}))
+    lengthen_old_ranges(monkeypatch, new=5, old=9)
+    assert trained(rows(5), 4, has_state=True, train_sampling_strategy=strategy) == whole[4:]
 
 
 class Growing(lightning.LightningModule):
@@ -113,6 +127,21 @@ def test_lightning_goes_on_with_other_data_only_if_it_reloads_its_loaders(make):
     with pytest.raises(CheckpointError, match="reload_dataloaders_every_n_epochs=1"):
         fitted(Growing(make, lambda _: 7), 2, path)
     assert first + fitted(Growing(make, size), 2, path, **reloads)[0] == whole
+
+
+@pytest.mark.parametrize("reloads", [0, 1])
+def test_lightning_counts_steps_by_the_rules_of_its_checkpoint(reloads, monkeypatch):
+    def run(size, epochs, path=None):
+        model = Growing(lambda n: Loader(Dataset.range(n).shuffle(), 0), lambda _: size)
+        return fitted(model, epochs, path, reload_dataloaders_every_n_epochs=reloads)
+
+    (whole, _), (first, path) = run(9, 3), run(9, 1)
+    saved = torch.load(path)
+    states = saved["mploader"]["ranks"][0][0]
+    states[:] = [state and edited_state(state, rules=2) for state in states]
+    torch.save(saved, path)
+    lengthen_old_ranges(monkeypatch, new=5, old=9)
+    assert first + run(5, 3, path)[0] == whole
 
 
 LATE_IMPORT = """
