@@ -30,12 +30,16 @@ def changes_from(saved: Sequence[Op], root: Node) -> list[Change]:
     """In the order of the ops. There are none if the same ops are joined in another way."""
     nodes, places = outlined_nodes(root), _places(root)
     now, changes = list(map(Op.of, nodes)), []
+    latest = nodes[0]
     for old, new in _paired(saved, now):
         if new is None:
             assert old is not None
-            gone = saved[old].text or "an op"
-            changes.append(Change(f"its op {old + 1}", f"was {gone}, and is gone", None))
-        elif old is None or saved[old].text != now[new].text:
+            where = ", ".join(filter(None, [f"after {latest.label}", places[latest]]))
+            subject = f"op {old + 1} ({where})" if old else "op 1"
+            changes.append(Change(subject, f"was {saved[old].text or 'there'}, and is gone", None))
+            continue
+        latest = nodes[new]
+        if old is None or saved[old].text != now[new].text:
             node, then = nodes[new], None if old is None else saved[old]
             label = "" if node.label == node.kind else node.label
             where = ", ".join(filter(None, [label, places[node]]))
@@ -50,7 +54,7 @@ def summary(changes: Sequence[Change]) -> str:
     """The first few. Ops that have changed alike, as in the inputs of a mixture, are named once."""
     counts, texts = Counter(change.text for change in changes), dict[str, str]()
     for subject, text, *_ in changes:
-        others = f", as are {counts[text] - 1:,} more like it" * (counts[text] > 1)
+        others = f" (the same holds for {counts[text] - 1:,} more)" * (counts[text] > 1)
         texts.setdefault(text, f"{subject} {text}{others}")
     more = sum(counts[text] for text in list(texts)[_MOST_NAMED:])
     named = [*list(texts.values())[:_MOST_NAMED], *[f"and {more:,} more changed"] * (more > 0)]
