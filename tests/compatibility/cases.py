@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from compatibility.inputs import SMALL
 from compatibility.variants import (
     COUNT,
     FILE_ARGUMENTS,
@@ -77,4 +78,62 @@ def rank_cases():
                 yield f"{name}/rank {rank} of 3/{remainder}", Case(build, options)
 
 
-CASES = dict([*source_cases(), *op_cases(), *rank_cases()])
+def uneven_cases():
+    """Lanes over files of very different sizes, for several passes; and `split` under other ops."""
+
+    def paths(folder, suffix):
+        return [str(folder / f"{stem}.{suffix}") for stem in [*list(SMALL)[:6], "large-1"]]
+
+    def packed(folder):
+        return Dataset.from_jsonl(paths(folder, "jsonl.gz"))
+
+    def both(folder):
+        return Dataset.from_text([*paths(folder, "txt.gz")[:3], *paths(folder, "txt")[4:]])
+
+    def part(folder):
+        return FILES["from_text"](folder).split([0.7, 0.3])[1]
+
+    def shards(folder):
+        return Dataset.list_files(paths(folder, "txt.gz")).shuffle()
+
+    def mixture(folder):
+        tables = Dataset.from_parquet([folder / "small-00.parquet", folder / "large-0.parquet"])
+        sources = [each.shuffle_blocks().repeat().map(str) for each in (packed(folder), tables)]
+        return Dataset.sample_from_datasets(sources, [3, 1])
+
+    def inner_part(path):
+        return Dataset.from_text(path).split([0.8, 0.2])[1]
+
+    builds = {
+        "compressed": lambda f: packed(f).repeat(2).lanes(3),
+        "compressed, blocks": lambda f: packed(f).shuffle_blocks(2).repeat(3).lanes(3),
+        "compressed, more lanes than files": lambda f: (
+            packed(f).shuffle_blocks().repeat(2).lanes(9)
+        ),
+        "plain and compressed": lambda f: both(f).shuffle_blocks().repeat(2).lanes(4),
+        "cached": lambda f: packed(f).map(str).map(len).cache().repeat(2).lanes(3),
+        "mixture": lambda f: mixture(f).lanes(4).take(2500),
+        "shards, interleaved": lambda f: (
+            shards(f).repeat(2).interleave(Dataset.from_text, 2).lanes(3, allow_uneven=True)
+        ),
+        "shards, one by one": lambda f: (
+            shards(f).flat_map(Dataset.from_text).repeat(2).lanes(3, allow_uneven=True)
+        ),
+        "blocks of inner datasets": lambda f: shards(f).flat_map(
+            lambda path: Dataset.from_text(path).shuffle_blocks()
+        ),
+        "split, in lanes": lambda f: part(f).shuffle().filter(bool).repeat(2).lanes(3),
+        "split, mixed": lambda f: Dataset.sample_from_datasets([part(f), indexed().map(str)]),
+        "split, as choices": lambda f: Dataset.choose_from_datasets(
+            [indexed().repeat(), indexed().shuffle().repeat()], part(f).map(lambda x: len(x) % 2)
+        ),
+        "split of a part": lambda f: part(f).split([0.5, 0.5], 2)[0].shuffle().batch(7),
+        "split of inner datasets": lambda f: Dataset.from_source(paths(f, "txt")[:3]).interleave(
+            inner_part, 2
+        ),
+    }
+    for name, build in builds.items():
+        yield f"uneven/{name}", Case(build)
+
+
+CASES = dict([*source_cases(), *op_cases(), *rank_cases(), *uneven_cases()])

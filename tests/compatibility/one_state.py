@@ -1,6 +1,7 @@
 """Recording and checking one state of each case, which the tests of formats 2 and 3 share.
 
-An entry has a state from inside an epoch, and summaries of that epoch and of its rest.
+An entry has a state from inside an epoch, and summaries of that epoch and of its rest. Later
+entries have one of the next epoch too.
 """
 
 import logging
@@ -48,8 +49,10 @@ def record(format, folder, name):
     step = count * 3 // 5 | 1  # Odd, so as to fall inside batches and blocks.
     with loader_of(case, folder) as loader:
         rows, state = run_epoch(case, loader, step)
+        following = summary(rows_of(case, loader))
     assert 0 < step < count and state["format"] == format, name
-    return {"epoch": summary(rows), "step": step, "rest": summary(rows[step:]), "state": state}
+    summaries = {"epoch": summary(rows), "rest": summary(rows[step:]), "next epoch": following}
+    return summaries | {"step": step, "state": state}
 
 
 def record_all(path, format):
@@ -76,7 +79,15 @@ def check_goes_on(case, entry, folder):
     assert summary(rows) == entry["rest"]
     with loader_of(case, folder) as loader:
         loader.load_state_dict(through_json(state))
-        rows, state = run_epoch(case, loader, entry["step"])
+        if "next epoch" in entry:
+            assert summary(rows_of(case, loader)) == entry["next epoch"]
+        check_epoch(case, entry, loader)
+
+
+def check_epoch(case, entry, loader):
+    """Returns the state from inside it."""
+    rows, state = run_epoch(case, loader, entry["step"])
     assert summary(rows) == entry["epoch"]
     assert state.keys() == entry["state"].keys()
     assert state["fingerprint"] == entry["state"]["fingerprint"]
+    return state

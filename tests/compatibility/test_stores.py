@@ -12,9 +12,9 @@ import pytest
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-from mploader import Dataset
+from mploader import Dataset, Loader
 from mploader.dataset.dataset import COMPRESSIONS
-from support import exact
+from support import by_old_rules, exact
 from support.stored import everything
 
 FOLDER = Path(__file__).with_name("stores")
@@ -22,6 +22,11 @@ ELEMENTS = Dataset.range(9).map(lambda n: everything(int(n)))
 NUMBERS = (
     Dataset.range(600).filter(bool).shuffle(5).random_map(lambda n, rng: int(n + rng.integers(9)))
 )
+
+
+def in_lanes():
+    files = Dataset.from_text(FOLDER.with_name("fixtures") / "medium-*.txt.gz").shuffle_blocks()
+    return files.map(lambda line: int(line.split()[0])).repeat(2).lanes(2)
 
 
 @pytest.mark.parametrize("compression", ["none", *COMPRESSIONS])
@@ -40,6 +45,12 @@ def test_an_unfinished_store_of_format_1_goes_on(tmp_path):
         NUMBERS.save(first.parent, workers=0)
     NUMBERS.save(first.parent, workers=0, on_change="continue")
     assert list(Dataset.load(first.parent)) == list(NUMBERS) and first.stat().st_ino == inode
+
+
+def test_an_unfinished_store_goes_on_by_the_rules_that_began_it(tmp_path):
+    store = shutil.copytree(FOLDER / "1-unfinished-lanes", tmp_path / "store")
+    in_lanes().save(store, workers=0, on_change="continue")
+    assert list(Dataset.load(store)) == list(by_old_rules(Loader(in_lanes(), 0)))
 
 
 def cached(fn, folder):
@@ -64,9 +75,13 @@ if __name__ == "__main__":
             ELEMENTS.save(store, workers=0, compression=compression)
     if not (FOLDER / "1-parts").exists():
         NUMBERS.save(FOLDER / "1-parts", workers=0)
-    if not (unfinished := FOLDER / "1-unfinished").exists():
-        NUMBERS.save(unfinished, workers=0)
-        for name in ("manifest.json", "part-000001.arrow", "part-000002.arrow"):
-            (unfinished / name).unlink()
+    for name, dataset in [("1-unfinished", NUMBERS), ("1-unfinished-lanes", in_lanes())]:
+        if not (FOLDER / name).exists():
+            dataset.save(FOLDER / name, workers=0)
+            for path in [
+                FOLDER / name / "manifest.json",
+                *sorted((FOLDER / name).glob("part-*"))[1:],
+            ]:
+                path.unlink()
     for lock in [*FOLDER.rglob(".lock"), *FOLDER.rglob(".content-key")]:
         lock.unlink()
