@@ -18,7 +18,8 @@ from mploader.order import shares as rule
 from mploader.plan import repeated_work
 from mploader.sources.records import stream
 from mploader.sources.records.shares import Blocks, Group, RowSharder, Shares
-from support import through_json
+from support import read, through_json
+from support.server import Server
 from support.shards import FORMATS, number, source, write_shard
 
 STREAMS = [suffix for suffix in FORMATS if suffix != "npy"]
@@ -127,6 +128,14 @@ def test_plain_text_is_entered_and_nearly_equal_files_are_not_shared(tmp_path, m
         counts.clear()
         assert len(list(source(suffix)(paths).lanes(4))) == sum(sizes)
         assert sum(counts) < 1.1 * sum(path.stat().st_size for path in paths)
+
+
+@pytest.mark.parametrize("suffix", ["txt", "txt.gz"])
+def test_remote_files_have_the_shares_of_local_ones_with_more_workers_than_lanes(suffix, tmp_path):
+    paths = write(tmp_path, suffix, LAYOUTS["many small"])
+    with Server(tmp_path) as server:
+        remote = source(suffix)([f"{server.url}/{path.name}" for path in paths]).lanes(2)
+        assert read(remote, 3, start_method="fork") == list(source(suffix)(paths).lanes(2))
 
 
 def test_an_empty_compressed_file_is_reported(tmp_path):

@@ -1,6 +1,7 @@
 """Sources that are streams: kernels over the numbers of the blocks that their files are cut into."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -40,7 +41,10 @@ class BlockReader(FileSource, Kernel):
 
     counts: list[int]
     """The number of blocks of each file."""
+    separate: bool = False
+    """Whether neighbouring blocks, which one request could fetch, are read at different times."""
     sharing: type[Shares] = Shares
+    """The rule by which lanes get its blocks."""
 
     @cached_property
     def traits(self) -> Traits:
@@ -61,12 +65,17 @@ class BlockReader(FileSource, Kernel):
     def next_cut(self, index: int) -> int:
         if not self.is_remote:
             return index
-        return self._cuts[bisect_left(self._cuts, min(index, self.block_count))]
+        count = self.block_count
+        return min(count, self._cuts[bisect_left(self._cuts, min(index, count))])
 
     @cached_property
-    def _cuts(self) -> list[int]:
+    def _cuts(self) -> Sequence[int]:
         """A split takes whole requests, and several small ones, so that it can make them early."""
         cuts, size, most = [0], 0, min(_MOST_PREFETCHED, self.block_count // _LEAST_SPLITS)
+        if self.separate:  # Each lane has other blocks under these numbers, so go by the mean size.
+            mean = 1 + sum(file.size for file in self.file_list) // self.block_count
+            step = max(1, min(most, _PREFETCHED_BYTES // mean))
+            return range(0, self.block_count + step, step)
         for number in range(self.block_count):
             part = self._blocks.part(number)
             if (

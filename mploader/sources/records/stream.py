@@ -52,9 +52,6 @@ class RecordSource(FileSource):
 class RecordStream(BlockReader, RecordSource):
     """A block is a range of bytes or a whole file, and an offset in it counts the file's bytes."""
 
-    separate: bool = False
-    """Whether neighbouring blocks are read at different times."""
-
     def with_separate_blocks(self) -> BlockReader:
         counts = self.counts if self.format.finds_start else [1] * len(self.file_list)
         return dataclasses.replace(
