@@ -118,6 +118,9 @@ def other_cases():
         "cache(filename)/indexed": lambda _: cached(indexed().map(np.negative)).shuffle(9),
         "cache(filename)/stream": lambda _: cached(stream().map(np.negative)).repeat(2),
         "cache(filename)/files": lambda f: cached(FILES["from_text"](f).map(str.upper)),
+        "few repeated inputs in lanes": lambda _: (
+            Dataset.range(20).shuffle().repeat(3).flat_map(run_of).lanes(3, allow_uneven=True)
+        ),
         "split by fractions": lambda _: indexed().split([0.25, 0.75])[1],
         "split by counts, with a seed": lambda _: indexed().split([200, 40], 3)[0].shuffle(),
         "split of files": lambda f: FILES["from_text"](f).split([0.9, 0.1])[1],
