@@ -29,6 +29,8 @@ from mploader.order.keys import function_entropy, key_of_epoch, lane_seed, op_en
 
 _FULL_SIZE_STREAMS = 16
 _CHUNKS_A_ROOM = 4
+_LEAST_CHUNK_BYTES = 1 << 14
+"""For the sake of a room. A cursor takes as much itself, so smaller chunks would only cost time."""
 
 
 class Notice(NamedTuple):
@@ -130,12 +132,21 @@ class Context(NamedTuple):
         return self._replace(fan_in=self.fan_in * count, room=room)
 
     def bytes_for_each_stream(self, chunk_bytes: int) -> int:
-        each = chunk_bytes * _FULL_SIZE_STREAMS // max(_FULL_SIZE_STREAMS, self.fan_in)
-        return max(1, each if self.room is None else min(each, self.room.nbytes // _CHUNKS_A_ROOM))
+        return max(1, chunk_bytes * _FULL_SIZE_STREAMS // max(_FULL_SIZE_STREAMS, self.fan_in))
+
+    def _fitted(self, nbytes: int) -> int:
+        if self.room is None:
+            return nbytes
+        return min(nbytes, max(_LEAST_CHUNK_BYTES, self.room.nbytes // _CHUNKS_A_ROOM))
 
     @property
     def chunk_bytes(self) -> int:
-        return self.bytes_for_each_stream(self.execution.limits.chunk_bytes)
+        return self._fitted(self.bytes_for_each_stream(self.execution.limits.chunk_bytes))
+
+    @property
+    def read_bytes(self) -> int:
+        """How much of a file to read at once."""
+        return self._fitted(self.bytes_for_each_stream(self.execution.limits.chunk_bytes) // 4)
 
     def is_inner(self, node: Node) -> bool:
         """Whether the node is in a dataset that a user's function has returned."""
@@ -194,11 +205,15 @@ class Context(NamedTuple):
 
     def read_into_buffer(self, op: Node, position: Position, size: int) -> Reader:
         """A reader of the input of an op that keeps up to `size` elements of it."""
-        if self.room is None:
-            return self.read(op.input, position)
-        need = Need(f"the {size:,} elements that {op.label} keeps in each", "have it keep fewer")
-        cursor = _noting(self.open(op.input, position), self.room.divided(1), need, size)
+        cursor = self.side_by_side(1).keeping(op, self.open(op.input, position), size)
         return Reader(cursor, position)
+
+    def keeping(self, op: Node, cursor: Cursor, size: int) -> Cursor:
+        """The same chunks, of whose elements `op` keeps `size`. This stream's room is told so."""
+        if self.room is None:
+            return cursor
+        need = Need(f"the {size:,} elements that {op.label} keeps in each", "have it keep fewer")
+        return _noting(cursor, self.room, need, size)
 
     def open(self, node: Node, position: Position = None) -> Cursor:
         if node.indexed:

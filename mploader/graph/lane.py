@@ -51,6 +51,11 @@ class Room:
         """That of each of so many streams in the same lane."""
         return Room(self.nbytes // count, self.budget, self.lanes, self.held)
 
+    def without(self, nbytes: int) -> Room:
+        """What is left for an op's inputs once it has taken so much, but a quarter in any case."""
+        left = max(self.nbytes - nbytes, self.nbytes // 4)
+        return Room(left, self.budget, self.lanes, self.held)
+
     def unused(self) -> Room:
         """The same, for another lane or process."""
         return Room(self.nbytes, self.budget, self.lanes)

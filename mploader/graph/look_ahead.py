@@ -16,7 +16,7 @@ from mploader.graph.cursor import Chunks, Pause
 if TYPE_CHECKING:
     from mploader.graph.context import Execution
 
-_STEPS_UNDER_WAY = 3
+STEPS_UNDER_WAY = 3
 _POLL_SECONDS = 0.005
 
 
@@ -80,7 +80,7 @@ def look_ahead(starts: Starts, execution: Execution) -> Chunks:
     queue: deque[tuple[Started, float]] = deque()
     try:
         while True:
-            room = 0 if execution.limits.one_at_a_time else _STEPS_UNDER_WAY
+            room = 0 if execution.limits.one_at_a_time else STEPS_UNDER_WAY
             pause, under_way = None, sum(fraction for _, fraction in queue)
             while not queue or under_way < room:
                 step = next(starts, None)

@@ -31,9 +31,7 @@ class ByteStream:
 
     def limit(self, context: Context) -> None:
         """Reads no more at once than the stream that it feeds may hold, or is likely to want."""
-        self._most_bytes = max(
-            _LEAST_BYTES_AT_ONCE, min(self._most_bytes, context.chunk_bytes // 4)
-        )
+        self._most_bytes = max(_LEAST_BYTES_AT_ONCE, min(self._most_bytes, context.read_bytes))
         if context.ramps_up:
             self._first_bytes = max(_LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE // context.fan_in)
 

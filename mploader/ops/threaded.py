@@ -23,7 +23,8 @@ from mploader.functions.seeded_calls import (
 from mploader.graph import Chunk, Context, Position, Reader, Request, Started, then
 from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
-from mploader.graph.look_ahead import Pending, Starts, finished, look_ahead
+from mploader.graph.lane import Room
+from mploader.graph.look_ahead import STEPS_UNDER_WAY, Pending, Starts, finished, look_ahead
 from mploader.graph.node import Traits
 from mploader.io.remote.access import current
 from mploader.ops.map import Map, RandomMap
@@ -191,16 +192,29 @@ class Threaded(Elementwise):
         return then(lambda chunk: _Calls(self, chunk, context), context.start(self.input, request))
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        return look_ahead(self._starts(reader, context), context.execution)
+        context = context.side_by_side(1)
+        results = look_ahead(self._starts(reader, context), context.execution)
+        yield from context.keeping(self, results, self.threads)
+        return None
 
     def _starts(self, reader: Reader, context: Context) -> Starts:
         step = max(self.threads, _LEAST_STEP)
         while not reader.ended:
             if reader.available:
-                chunk = reader.take(context.execution.limits.elements(step))
-                yield _Calls(self, chunk, context), len(chunk) / step
+                # An idle lane would keep the results of all the steps that it has started.
+                is_tight = (room := context.room) is not None and not _has_room(
+                    room, step / self.threads
+                )
+                most = context.execution.limits.elements(self.threads if is_tight else step)
+                fraction = STEPS_UNDER_WAY if is_tight else min(most, reader.available) / step
+                yield _Calls(self, reader.take(most), context), fraction
             elif pause := reader.poll():
                 yield pause
+
+
+def _has_room(room: Room, rounds: float) -> bool:
+    """For several steps of so many calls a thread, as far as any results have shown."""
+    return room.own is not None and room.own.nbytes * rounds * STEPS_UNDER_WAY <= room.nbytes
 
 
 class ThreadedMap(Threaded, Map):

@@ -180,6 +180,7 @@ class OpenSplit:
             lane=split.lane,
             room=split.room,
         )
+        self._reply_bytes = context.chunk_bytes
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
         self._on_demand = any(isinstance(kernel, WholeLane) for kernel in kernels)
@@ -238,7 +239,7 @@ class OpenSplit:
                 self._made += len(item)
             if (
                 item is Pause.WAITING  # For threads, which another split may give more to do.
-                or size >= limits.chunk_bytes
+                or size >= self._reply_bytes
                 or self._made >= enough
                 or perf_counter() > deadline
                 or (limits.one_at_a_time and (chunks or self._locations))

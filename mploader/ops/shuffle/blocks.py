@@ -111,8 +111,7 @@ class ShuffleBlocks(Reordering, Kernel):
         """As ranges of offsets, and in rows. Both follow the parts' sizes, so that all run out together."""
         sizes = list(map(self.source.part_size, parts))
         densities = [part.portion.density for part in parts]
-        # All lanes together hold one block's worth of each, until their pieces reach the least size.
-        longest = max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total)
+        longest = _piece_bytes(lane)
         largest = max(map(mul, (nbytes for nbytes, _ in sizes), densities)) or 1
         lengths = [max(1, int(longest * nbytes / largest / unit)) for nbytes, unit in sizes]
         kept = list(map(mul, lengths, densities))
@@ -132,7 +131,8 @@ class ShuffleBlocks(Reordering, Kernel):
             yield Chunk.of_misfit(f"the state has other blocks open than {self.label} has")
             return
         lengths, most_rows = self._piece_limits(parts, context.lane)
-        each = context.side_by_side(len(parts))
+        left = context.room and context.room.without(len(parts) * _piece_bytes(context.lane))
+        each = context._replace(room=left).side_by_side(len(parts))
         is_quick = all(self.source.is_quick_to_reopen(part.file) for part in parts)
         with ExitStack() as stack:
             readers = []
@@ -159,6 +159,11 @@ class ShuffleBlocks(Reordering, Kernel):
                     located = positions.stepped(partial(_position, number, first, marks))
                     yield mixed.take(order[first : first + size]).at(located)
                 number, skip, mixed = number + 1, 0, EMPTY
+
+
+def _piece_bytes(lane: Lane) -> int:
+    """All lanes together hold one block's worth of each, until their pieces reach the least size."""
+    return max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total)
 
 
 def _position(number: int, first: int, marks: list[Position], rows: int) -> Position:

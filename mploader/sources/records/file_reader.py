@@ -60,6 +60,11 @@ def _broken(error: Exception, offset: int, stop: int) -> RawRecords:
     return RawRecords.of([Broken(error, stop)], [offset], [NO_STOP])
 
 
+def _span(raw: RawRecords) -> int:
+    """How many bytes they take. The last record of a compressed file has no known end."""
+    return (int(raw.starts[-1]) if raw.end == NO_STOP else raw.end) - int(raw.starts[0])
+
+
 class FileReader:
     """One process's knowledge of one file. It holds none of its records."""
 
@@ -69,6 +74,8 @@ class FileReader:
         self._landmarks = [(0, 0)]
         self._next: tuple[int, int, int | None] = 0, 0, 0
         """Where the latest read was to stop, the first record from there on, and the number before that."""
+        self._expansion = 1.0
+        """In lanes: the size of the latest elements, against that of their records."""
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -148,14 +155,16 @@ class FileReader:
             if context.room is None or not raw.records:
                 yield raw
                 continue
-            count = len(raw.starts)
-            nbytes = (int(raw.starts[-1]) if raw.end == NO_STOP else raw.end) - int(raw.starts[0])
-            # A decompressor is always asked for the same amount, however small the room.
-            step = max(1, count * context.chunk_bytes // max(1, nbytes))
-            decoded = nbytes * min(step, count) // count
-            context.room.note(Held(need, standing + nbytes + decoded, reopening, nbytes // count))
-            for first in range(0, count, step):
-                yield raw if step >= count else raw.select(slice(first, first + step))
+            # A decompressor is always asked for the same amount, and elements may be far larger.
+            first, count, nbytes = 0, len(raw.starts), _span(raw)
+            while first < count:
+                element = max(1, int(nbytes * self._expansion) // count)
+                step = min(count - first, max(1, 2 * context.chunk_bytes // element))
+                context.room.note(
+                    Held(need, standing + nbytes + step * element, reopening, element)
+                )
+                yield raw if step == count else raw.select(slice(first, first + step))
+                first += step
 
     def _cost_of_staying_open(self, context: Context) -> tuple[Need, int, float]:
         """What it holds besides records, and what it would cost to open it again."""
@@ -231,6 +240,14 @@ class FileReader:
         self, raw: RawRecords, context: Context, together: bool = True
     ) -> tuple[Column, bool]:
         """The elements, and whether some of them are failures."""
+        column, failed = self._decode_watched(raw, context, together)
+        if context.room is not None and not failed and raw.end != NO_STOP:
+            self._expansion = column.nbytes / max(1, int((raw.ends - raw.starts).sum()))
+        return column, failed
+
+    def _decode_watched(
+        self, raw: RawRecords, context: Context, together: bool
+    ) -> tuple[Column, bool]:
         decode = partial(self._decode, raw, context, together)
         if not self.format.functions:
             return decode()

@@ -16,7 +16,7 @@ from mploader.graph.lane import Held, Room
 _LEAST_SAVED_BYTES = 1 << 17
 _MOST_READ_FOR_EACH_SAVED = 4
 """Each opening may read so many bytes again, for each that closing frees."""
-_MOST_READ_FOR_EACH_GIVEN = 64
+_MOST_READ_FOR_EACH_GIVEN = 128
 """And so many for each that it gives, so that the work never grows with the square of a block's size."""
 
 Open = Callable[[Position, Context], Cursor]
