@@ -56,8 +56,9 @@ def unseal(state: Any, names: tuple[str, ...]) -> dict[str, Any]:
         copied: dict[str, Any] = json.loads(json.dumps(fields))
     except (TypeError, ValueError, RecursionError):
         whole = False
-    if not whole:
+    # The drop-in's states have a checksum for each rank.
+    if not whole and not isinstance(state.get("checksum"), Mapping):
         raise CheckpointError("the state is damaged: its checksum does not match its content")
-    if set(fields) != {"format", *names}:
+    if not whole or set(fields) != {"format", *names}:
         raise CheckpointError("the state is from a different kind of loader")
     return copied

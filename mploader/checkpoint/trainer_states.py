@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch.distributed as dist
-
 from mploader.checkpoint.fields import read_state
 from mploader.checkpoint.lane_states import merge_states
 from mploader.loader import Loader
 from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.session import Session
 from mploader.torch import DataLoader
-from mploader.torch.datapipes import rank_and_size
+from mploader.torch.group import TorchGroup, rank_and_size
 
 State = dict[str, Any]
 
@@ -30,10 +28,9 @@ def take_rules(loader: object, state: State) -> None:
 
 def from_all_ranks(own: Any) -> list[Any]:
     """A collective call."""
-    every = [own] * rank_and_size()[1]
-    if len(every) > 1:
-        dist.all_gather_object(every, own)
-    return every
+    if rank_and_size()[1] == 1:
+        return [own]
+    return TorchGroup(True).gather(own, "to save the loader's state")
 
 
 def own_state(states: Sequence[State]) -> State:

@@ -5,35 +5,39 @@ a rank has said of an epoch stays true, and all ranks hear every round, so all r
 A rank joins a round when it has news, and else after a short while, so that none waits on an idle one.
 """
 
-import logging
 import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from mploader.data.columns.types import Array
 from mploader.distributed.group import Channel, Group
+from mploader.distributed.waits import Missing, Wait, closed_by
+from mploader.errors import Error
+from mploader.graph.node import MAX_LENGTH
 from mploader.plan.nodes.lane_steps import Standing
-
-log = logging.getLogger("mploader")
+from mploader.runtime.delivery.iterator import ConsumerCounters
 
 _QUIET_SECONDS = 0.002, 0.05
 """The least and the most time for which a rank without news keeps the others waiting."""
 _ABSENT_SECONDS = 3.0
 """After this, the others go on without a rank that has left their epoch."""
 _CLOSING_SECONDS = 2.0
-_SILENCE_SECONDS = 60.0
 _EPOCHS_KEPT = 8
+_ADVICE = (
+    "With finite lanes, all ranks must make their loaders in the same order, and iterate together "
+    "from the same epoch and state. If they do, that rank is slow, stuck or gone."
+)
 
 Epoch = tuple[int, int]
 """Its pass key, and where the ranks resumed it."""
 
-_uses: Counter[str] = Counter()
+_uses: Counter[tuple[str, tuple[int, ...]]] = Counter()
 
 
 def _signed(pass_key: int) -> int:
@@ -64,11 +68,15 @@ class _Tally:
 
 
 class Agreement:
-    """Implements `Peers`. It connects at the first report, so loaders that need none cost nothing."""
+    """Implements `Peers`. With `fills`, a rank needs the others only once its own lanes have ended."""
 
-    def __init__(self, group: Group, name: str) -> None:
-        _uses[name] += 1  # All ranks make like loaders in the same order.
-        self._group, self._name = group, f"{name}/{_uses[name]}"
+    def __init__(self, group: Group, fills: bool) -> None:
+        self._group, self._fills = group, fills
+        self.consumer = ConsumerCounters()
+        """The loader's. Its read-ahead also waits for other ranks, which is no cause for alarm."""
+        self._channel: Channel | None = None
+        self._wait: tuple[float, Wait] | None = None
+        """With the time since which the consumer has waited."""
         self._own = _Report()
         self._wake: Callable[[], None] | None = None
         self._tallies: dict[Epoch, _Tally] = {}
@@ -77,10 +85,15 @@ class Agreement:
         self._left_at = np.full(group.size, np.inf)
         self._trouble: str | None = None
         self._iteration = 0
-        self._heard_at = time.monotonic()
-        self._news, self._closed = threading.Event(), threading.Event()
+        self._news = threading.Event()
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
+
+    def open(self, name: str) -> None:
+        """For a pipeline that will report. The ranks connect at the first report."""
+        # A group's ranks make like loaders in the same order, whatever some do in other groups.
+        _uses[name, self._group.members] += 1
+        self._channel = self._group.channel(f"{name}/{_uses[name, self._group.members]}")
 
     def report(
         self, epoch: Epoch, reach: int, ended: bool, wake: Callable[[], None] | None
@@ -92,17 +105,21 @@ class Agreement:
             if is_new:
                 self._enter()
             self._wake = wake
-            if self._thread is None:
+            if self._thread is None and not self._own.closing:
                 self._thread = threading.Thread(
-                    target=self._main, name="mploader ranks", daemon=True
+                    target=self._main, args=[self._channel], name="mploader ranks", daemon=True
                 )
                 self._thread.start()
-            self._warn_if_alone()
-            if (tally := self._tallies.get(epoch)) is None:
-                return Standing(trouble=self._trouble)
-            counted = self._left_at > time.monotonic() - _ABSENT_SECONDS
-            counted[self._group.rank] = True
-            return tally.standing(counted)._replace(trouble=self._trouble)
+            return self._standing()._replace(trouble=self._trouble)
+
+    def _counted(self) -> Array:
+        counted = self._left_at > time.monotonic() - _ABSENT_SECONDS
+        counted[self._group.rank] = True
+        return counted
+
+    def _standing(self) -> Standing:
+        tally = self._tallies.get(self._own[:2])
+        return Standing() if tally is None else tally.standing(self._counted())
 
     def _enter(self) -> None:
         self._seen[:], self._left_at[:] = False, np.inf
@@ -110,17 +127,8 @@ class Agreement:
 
     def _say(self, **changes: int) -> None:
         if (own := self._own._replace(**changes)) != self._own:
-            self._own, self._heard_at = own, time.monotonic()
+            self._own = own
             self._news.set()
-
-    def _warn_if_alone(self) -> None:
-        if not self._seen.all() and time.monotonic() > self._heard_at + _SILENCE_SECONDS:
-            self._heard_at = math.inf
-            log.warning(
-                "This rank has waited %g s for the others to start the same epoch. With finite lanes, "
-                "all ranks must iterate together, from the same epoch and state.",
-                _SILENCE_SECONDS,
-            )
 
     def start_reading(self, pass_key: int) -> Callable[[], None]:
         """Returns what to call if the consumer drops that iteration."""
@@ -138,30 +146,68 @@ class Agreement:
         """Never waits long, whatever has become of the other ranks."""
         with self._lock:
             self._say(closing=True)
-        self._closed.set()
-        if self._thread is not None and self._thread is not threading.current_thread():
+        if self._thread is None:
+            if (channel := self._channel) is not None:
+                channel.leave()
+        elif self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_SECONDS)
 
-    def _main(self) -> None:
+    def _main(self, channel: Channel) -> None:
         try:
-            trouble = self._run_rounds(self._group.connect(self._name, self._closed))
+            channel.connect(partial(self._while_connecting, channel.timeout))
+            self._run_rounds(channel)
+        except Error as error:
+            trouble = str(error)
         except Exception as error:
             trouble = f"another rank has died or cannot be reached ({error})"
         self._trouble = f"the ranks cannot agree on their last step: {trouble}"
         self._tell()
+        channel.leave()
 
-    def _run_rounds(self, channel: Channel) -> str:
+    def _while_connecting(self, timeout: float, missing: Missing) -> None:
+        if self._own.closing:
+            raise closed_by(self._group.members[self._group.rank])
+        self._check_wait(timeout, missing)
+
+    def _run_rounds(self, channel: Channel) -> NoReturn:
         table, delay = None, _QUIET_SECONDS[0]
+        on_wait = partial(self._check_wait, channel.timeout)
         while True:
             self._news.clear()
-            last, table = table, channel.exchange(list(map(int, self._own)))
+            last, table = table, channel.exchange(list(map(int, self._own)), on_wait)
             self._note(np.array(table))
             if closing := [rank for rank, row in enumerate(table) if _Report(*row).closing]:
-                return f"rank {closing[0]} has closed its loader before the end of the epoch"
+                raise closed_by(self._group.members[closing[0]])
             delay = min(2 * delay, _QUIET_SECONDS[1]) if table == last else _QUIET_SECONDS[0]
             if table != last:
                 self._tell()
+            # A rank that is at work on this epoch may take as long as its data does.
+            self._check_wait(math.inf if self._seen.all() else channel.timeout, self._behind)
             self._news.wait(delay)
+
+    def _check_wait(self, timeout: float, missing: Missing) -> None:
+        since = self.consumer.waiting_since
+        if since is None or not self._needs_others():
+            self._wait = None
+            return
+        if self._wait is None or self._wait[0] != since:
+            self._wait = since, Wait("to reach its step", _ADVICE)
+        self._wait[1].check(missing, timeout)
+
+    def _needs_others(self) -> bool:
+        with self._lock:
+            own = self._own
+            return bool(own.ended) or (not self._fills and own.reach > self._standing().least)
+
+    def _behind(self) -> list[int]:
+        """The ranks that have not come to this epoch, or else those that have read least of it."""
+        with self._lock:
+            tally = self._tallies.get(self._own[:2])
+            behind = ~self._seen
+            if tally is not None and not behind.any():
+                reading = self._counted() & ~tally.ended
+                behind = reading & (tally.reach == tally.reach[reading].min(initial=MAX_LENGTH))
+        return [self._group.members[rank] for rank in np.flatnonzero(behind)]
 
     def _note(self, table: Array) -> None:
         said: Any = _Report(*table.T)

@@ -2,10 +2,10 @@
 
 import os
 import sys
-import threading
 from typing import Any, Protocol
 
 from mploader import arguments
+from mploader.distributed.waits import OnWait
 from mploader.errors import Error
 from mploader.graph.node import Node, walk
 from mploader.io.remote.access import is_working_for_a_loader
@@ -24,24 +24,35 @@ _LAUNCHERS = [
 class Channel(Protocol):
     """A connection between all ranks, apart from those that their training uses."""
 
-    def exchange(self, numbers: list[int]) -> list[list[int]]:
+    timeout: float
+    """For how many seconds the job waits for a rank."""
+
+    def connect(self, on_wait: OnWait) -> None:
+        """Waits for all ranks to call this. Raises if one has left."""
+
+    def exchange(self, numbers: list[int], on_wait: OnWait, /) -> list[list[int]]:
         """Every rank's numbers, once all have given theirs. Raises if one has gone."""
+
+    def leave(self) -> None:
+        """Has the others raise rather than wait for this rank, whether or not it has connected."""
 
 
 class Group(Protocol):
-    """The ranks of one job, in the framework that started them."""
+    """The ranks of one job, or some of them, in the framework that started them."""
 
     rank: int
     size: int
+    members: tuple[int, ...]
+    """Each rank's number in the whole job."""
 
-    def gather(self, text: str) -> list[str]:
-        """A collective call, for the training thread."""
+    def gather(self, own: Any, purpose: str) -> list[Any]:
+        """Every rank's JSON data. A collective call, for the training thread; `purpose` is a `Wait`'s."""
 
     def first_said(self, name: str, text: str) -> str:
         """The text of the first rank to call this with `name`. It waits for none."""
 
-    def connect(self, name: str, cancelled: threading.Event) -> Channel:
-        """All ranks call it with `name`. If it waits for them, it raises once any is `cancelled`."""
+    def channel(self, name: str) -> Channel:
+        """For the training thread to make, and another to use. It waits for none."""
 
 
 class _NotGiven(int):

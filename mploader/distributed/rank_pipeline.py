@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import weakref
 from collections import Counter
 from functools import cached_property
@@ -19,9 +18,11 @@ from mploader.errors import Error
 from mploader.graph import Position
 from mploader.graph.node import Node, limit_of, walk
 from mploader.order.keys import key_of_epoch
+from mploader.plan.nodes.lane_steps import AgreedSteps
 from mploader.plan.nodes.remainder import FillerPosition, short_round
 from mploader.plan.rank_sharding import Share, for_rank, lanes_of, may_drop, own_lanes
 from mploader.plan.record_indexing import make_scans
+from mploader.runtime.delivery.iterator import ConsumerCounters
 
 _compared: set[str] = set()
 _starts: Counter[str] = Counter()
@@ -40,8 +41,10 @@ class RankPipeline:
         self._lanes = lanes_of(whole)
         self._agreement = None
         if self._lanes is not None and group is not None:
-            self._agreement = Agreement(group, f"{fingerprint_of(whole)}/{rules}")
+            self._agreement = Agreement(group, share.fills)
         self.root = for_rank(whole, share, self._agreement)
+        if self._agreement is not None and any(isinstance(n, AgreedSteps) for n in walk(self.root)):
+            self._agreement.open(f"{fingerprint_of(whole)}/{rules}")
 
     def by_rules(self, rules: int) -> RankPipeline:
         if rules == self.rules:
@@ -64,7 +67,7 @@ class RankPipeline:
                 "gather=True needs distributed=True, with torch.distributed or jax.distributed "
                 "initialized; or collect the ranks' states yourself, and call mploader.merge_states"
             )
-        return merge_states(map(json.loads, self._group.gather(json.dumps(state))))
+        return merge_states(self._group.gather(state, "to call state_dict(gather=True)"))
 
     def check_order(self) -> None:
         if self._group is not None:
@@ -80,7 +83,7 @@ class RankPipeline:
         if group is None or group.size == 1 or self.has_compared_rules or is_in_a_worker():
             return
         is_inside = self.checkpoints.is_inside(position)
-        name = short_hash([group.size, fingerprint_of(self.given), self._seed, epoch, is_inside])
+        name = short_hash([group.members, fingerprint_of(self.given), self._seed, epoch, is_inside])
         first = group.first_said(f"rules/{name}/{_starts[name]}", str(self.rules))
         if first != str(self.rules):
             raise Error(
@@ -114,6 +117,11 @@ class RankPipeline:
         real = tuple(each for each in passed[-2:] if each + self.share.rank < count)
         return FillerPosition(after, real[-1:] or earlier), len(passed)
 
+    def set_consumer(self, consumer: ConsumerCounters) -> None:
+        """By this, a wait for other ranks can tell whether it is holding the training loop up."""
+        if self._agreement is not None:
+            self._agreement.consumer = consumer
+
     def watch(self, iterator: object, epoch: int) -> None:
         """Lets the other ranks go on without this one, should it drop `iterator` halfway."""
         if self._agreement is not None:
@@ -132,7 +140,7 @@ def check_same_order(group: Group, root: Node, seed: int) -> None:
     epoch, and the ranks need not make equally many of them.
     """
     nodes = list(walk(root))
-    name = short_hash([group.size, *(node.kind for node in nodes)])
+    name = short_hash([group.members, *(node.kind for node in nodes)])
     if group.size == 1 or name in _compared or is_in_a_worker():
         return
     if own := [getattr(node, "seed", None) for node in nodes if node.draws_order]:

@@ -1,7 +1,8 @@
 """What `prepare` returns: batches that tell Accelerate where an epoch ends, and that resume."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate.state import GradientState
@@ -11,8 +12,42 @@ from mploader import arguments
 from mploader.checkpoint.trainer_states import State, from_all_ranks
 from mploader.errors import CheckpointError
 from mploader.hf.batches import Batches, Step
+from mploader.torch.group import rank_and_size
+from mploader.torch.stored_layouts import being_loaded
 
-_FORMAT = 1
+_FORMAT = 3
+_KEYS = {"format", "epoch", "stage", "ranks"}
+_STAGES = ["start", "inside", "last step"]
+
+
+class _Loaded(NamedTuple):
+    whole: State
+    epoch: int
+    stage: str
+    ranks: list[State]
+
+
+def _earliest(ranks: list[Any]) -> Any:
+    """A rank with fewer batches may have ended an epoch that others are still inside."""
+    return min(ranks, key=lambda each: (each["epoch"], _STAGES.index(each["stage"])))
+
+
+def read_prepared(state: Any) -> _Loaded:
+    if not (
+        isinstance(state, Mapping) and state.keys() >= _KEYS and state["format"] in (1, _FORMAT)
+    ):
+        raise CheckpointError(
+            "the state is not one of a prepared loader, or is from a newer mploader"
+        )
+    state = dict(state)
+    if state["format"] == 1:  # It has rank 0's epoch and stage for all.
+        return _Loaded(state, state["epoch"], state["stage"], state["ranks"])
+    try:
+        ranks, (rank, size) = json.loads(state["ranks"]), rank_and_size()
+        own = ranks[rank] if len(ranks) == size else _earliest(ranks)
+        return _Loaded(state, own["epoch"], own["stage"], [each["batches"] for each in ranks])
+    except (LookupError, TypeError, ValueError):
+        raise CheckpointError("the state is damaged: its ranks' states are not whole") from None
 
 
 def rows_in(batch: Any) -> int:
@@ -50,7 +85,7 @@ class PreparedLoader:
         self._non_blocking = accelerator.non_blocking
         self._running: int | None = None
         """The epoch that is under way."""
-        self._loaded: Mapping[str, Any] | None = None
+        self._loaded: _Loaded | None = None
 
     @property
     def loader(self) -> Any:
@@ -68,11 +103,11 @@ class PreparedLoader:
     def __iter__(self) -> Iterator[Any]:
         loaded, self._loaded, epoch = self._loaded, None, self.epoch
         self.epoch, self._running = epoch + 1, None
-        if loaded is not None and loaded["epoch"] == epoch:
-            if loaded["stage"] == "last step":
+        if loaded is not None and loaded.epoch == epoch:
+            if loaded.stage == "last step":
                 return
-            if loaded["stage"] == "inside":
-                self.batches.go_on_from(loaded["ranks"])
+            if loaded.stage == "inside":
+                self.batches.go_on_from(loaded.ranks)
         steps, gradients = self.batches.steps(epoch), GradientState()
         self.end_of_dataloader, self.remainder = False, self._remainder
         ahead: Step | None = next(steps, None)
@@ -91,27 +126,33 @@ class PreparedLoader:
             gradients._remove_dataloader(self)
 
     def state_dict(self) -> State:
-        """That of all ranks, which must all call this at the same step."""
-        if self._loaded is not None and self._loaded["epoch"] == self.epoch:
-            return dict(self._loaded)
+        """That of all ranks, which must all call this at the same step.
+
+        Its keys are always the same, and its values equal on all ranks, for `torch.distributed.checkpoint`.
+        """
+        if (stored := being_loaded(_KEYS)) is not None:
+            return stored.only_layout or dict.fromkeys(_KEYS)
+        if self._loaded is not None and self._loaded.epoch == self.epoch:
+            return dict(self._loaded.whole)
         stage = "start"
         if self._running is not None:
             stage = "last step" if self.end_of_dataloader else "inside"
+        epoch = self.epoch if self._running is None else self._running
+        batches = self.batches.state(is_over=stage != "inside")
+        ranks = from_all_ranks({"epoch": epoch, "stage": stage, "batches": batches})
+        first = _earliest(ranks)
         return {
             "format": _FORMAT,
-            "epoch": self.epoch if self._running is None else self._running,
-            "stage": stage,
-            "ranks": from_all_ranks(self.batches.state(is_over=stage != "inside")),
+            "epoch": first["epoch"],
+            "stage": first["stage"],
+            "ranks": json.dumps(ranks),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next `iter` gives the rest of that epoch, which may be nothing."""
-        if not isinstance(state, Mapping) or "stage" not in state or state.get("format") != _FORMAT:
-            raise CheckpointError(
-                "the state is not one of a prepared loader, or is from a newer mploader"
-            )
-        self.batches.load(state["ranks"])
-        self._loaded, self.epoch, self._running = state, state["epoch"], None
+        loaded = read_prepared(state)
+        self.batches.load(loaded.ranks)
+        self._loaded, self.epoch, self._running = loaded, loaded.epoch, None
 
 
 class GatherForMetrics:

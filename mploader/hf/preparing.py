@@ -18,6 +18,7 @@ from mploader.loader import Loader, loader_of
 from mploader.plan.rank_sharding import Share
 from mploader.runtime.session import Session
 from mploader.torch import DataLoader
+from mploader.torch.group import collective
 from mploader.torch.output import torch_output
 
 _WORKER_OPTIONS = (
@@ -40,7 +41,8 @@ def prepare(accelerator: Any, loader: Any) -> PreparedLoader:
     if isinstance(loader, Loader):
         prepared = from_loader(accelerator, loader, "pad" if accelerator.even_batches else "keep")
     elif isinstance(loader, data.DataLoader):
-        seed = broadcast_object_list([torch.initial_seed()])[0]
+        with collective("to call mploader.hf.prepare"):
+            seed = broadcast_object_list([torch.initial_seed()])[0]
         prepared = from_accelerates_own(accelerator, accelerator.prepare_data_loader(loader), seed)
     else:
         raise TypeError(f"prepare needs a Loader or a DataLoader, not {type(loader).__name__}")

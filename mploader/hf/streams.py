@@ -26,7 +26,7 @@ from mploader.hf.batches import Batches, Step
 from mploader.order import hashing
 from mploader.runtime.delivery.epochs import Moment
 from mploader.torch import DataLoader, internals
-from mploader.torch.datapipes import rank_and_size
+from mploader.torch.group import rank_and_size
 
 # The steps of a streaming dataset whose `state_dict` leaves nothing out. A shuffle buffer's does.
 _RESUMABLE = {
@@ -129,7 +129,7 @@ class StreamBatches(Batches):
         loaded, self._loaded = self._loaded, None
         if hasattr(self._rounds.dataset, "set_epoch"):
             self._rounds.dataset.set_epoch(epoch)
-        self._marks = dict(loaded["marks"]) if loaded else {}
+        self._marks = dict(loaded.get("marks", {})) if loaded else {}
         seed = int(hashing.digest(self._rounds.seed, epoch)) >> 1
         self.loader = self._loader(replace(self._rounds, seed=seed, marks=dict(self._marks)))
         if loaded:

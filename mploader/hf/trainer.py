@@ -18,7 +18,7 @@ from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.trainer_states import take_rules
 from mploader.dataset.dataset import Dataset
 from mploader.errors import CheckpointError
-from mploader.hf.prepared import PreparedLoader, is_uneven, rows_in
+from mploader.hf.prepared import PreparedLoader, is_uneven, read_prepared, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
 from mploader.loader import Loader
 from mploader.plan.record_indexing import known_length
@@ -157,8 +157,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return super()._inner_training_loop(*args, **options)
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *rest: Any) -> Any:
-        if isinstance(dataloader, PreparedLoader) and self._saved and self._saved.get("ranks"):
-            take_rules(dataloader.loader, self._saved["ranks"][0])
+        if isinstance(dataloader, PreparedLoader) and self._saved is not None:
+            take_rules(dataloader.loader, read_prepared(self._saved).ranks[0])
         return super().set_initial_training_values(args, dataloader, *rest)
 
     def _prepare_for_training(

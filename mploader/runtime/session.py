@@ -90,6 +90,7 @@ class Session:
 
     def _deliver(self, epoch: int, position: Position) -> Delivery:
         self._end_epoch()
+        self.pipeline.set_consumer(self.engine.consumer)
         self._delivery = self.engine.deliver(epoch, position)
         control.announce(self.engine)
         return self._delivery

@@ -13,7 +13,6 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils import data
 
-from mploader.checkpoint import envelope as checkpoint
 from mploader.errors import CheckpointError, Error
 from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.delivery.iterator import Delivery, Elements
@@ -24,11 +23,12 @@ from mploader.runtime.pool.starting import Settings
 from mploader.tools.sharing import control
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators
+from mploader.torch.group import rank_and_size
 from mploader.torch.output import PinnedOutput
 from mploader.torch.pipeline import SamplerHolder, WorkerStart, pipeline
 from mploader.torch.progress import Progress
+from mploader.torch.states import fields_of, named_state, plain_state
 
-_FORMAT = 1
 _Batch = TypeVar("_Batch", covariant=True)
 
 
@@ -62,7 +62,7 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
             {"epoch": None} if progress.sampling.is_spent else {}
         )
         if not self.num_workers:
-            datapipes.take_share(self.dataset, datapipes.rank_and_size())
+            datapipes.take_share(self.dataset, rank_and_size())
         running = self._running
         is_first = running is None or running.num_workers != self.num_workers
         if running is None or is_first:
@@ -77,24 +77,23 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
         return _Batches(self, running, progress)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch delivered, as plain JSON data."""
-        return self._state_at(Moment.NOW)
+        """This rank's position after the last batch delivered, as plain JSON data."""
+        return named_state(self._state_at(Moment.NOW))
 
     def _state_at(self, moment: Moment) -> dict[str, Any]:
         progress, is_over = self._progress, moment is Moment.NEXT_EPOCH
         if self._loaded is not None:
-            return checkpoint.seal(self._loaded | ({"epoch": None} if is_over else {}), _FORMAT)
+            return plain_state(self._loaded | ({"epoch": None} if is_over else {}))
         states, epoch = Generators(self).read(), None
         if progress is not None and not (is_over or (progress.finished and moment is Moment.NOW)):
             epoch = progress.save(progress.locate(moment is Moment.BEFORE_LATEST))
         used = progress.start | progress.first if progress else states
         generators = {name: states[name] for name in used}
-        fields = {"outline": self._outline(), "generators": generators, "epoch": epoch}
-        return checkpoint.seal(fields, _FORMAT)
+        return plain_state({"outline": self._outline(), "generators": generators, "epoch": epoch})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next `iter` continue from `state`, and put back the generators that it draws from."""
-        fields = checkpoint.unseal(state, ("outline", "generators", "epoch"))
+        fields = fields_of(state, self)
         if fields["outline"] != self._outline():
             pairs = zip_longest(str(fields["outline"]).split(", "), self._outline().split(", "))
             then, now = next(pair for pair in pairs if pair[0] != pair[1])

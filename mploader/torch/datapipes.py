@@ -7,13 +7,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterDataPipe, MapDataPipe, graph_settings
 
-
-def _is_distributed() -> bool:
-    return bool(dist.is_available() and dist.is_initialized())
-
-
-def rank_and_size() -> tuple[int, int]:
-    return (dist.get_rank(), dist.get_world_size()) if _is_distributed() else (0, 1)
+from mploader.torch.group import collective, is_distributed
 
 
 @functools.lru_cache(1)
@@ -26,8 +20,9 @@ def shared_seed(loader: Any) -> int | None:
     if not isinstance(loader.dataset, IterDataPipe):
         return None
     seed = torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
-    if _is_distributed():
-        dist.broadcast(seed, src=0, group=_cpu_group(dist.group.WORLD))
+    if is_distributed():
+        with collective("to start an epoch of a DataPipe"):
+            dist.broadcast(seed, src=0, group=_cpu_group(dist.group.WORLD))
     return int(seed)
 
 

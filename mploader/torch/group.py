@@ -1,22 +1,40 @@
 """The ranks of a torch process group. Implements `Group`."""
 
-import os
+import math
 import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from mploader.distributed.waits import OnWait, closed_by, for_collective
+from mploader.torch import internals
+from mploader.torch.attempt import Attempt
+
 _POLL_SECONDS = 0.005
 _LONGEST_POLL_SECONDS = 0.2
+_STALL_SECONDS = 1.0
+
+_calls: Counter[tuple[str, tuple[int, ...]]] = Counter()
 
 
-def _key(name: str) -> str:
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # The store outlives a restart.
-    return f"mploader/{attempt}/{name}"
+def is_distributed() -> bool:
+    return bool(dist.is_available() and dist.is_initialized())
+
+
+def rank_and_size() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if is_distributed() else (0, 1)
 
 
 class TorchGroup:
+    """Any use of the store may raise `DistError`: the rank that held it takes it along when it ends."""
+
     def __init__(self, given: Any) -> None:
         if isinstance(given, int) and given == dist.GroupMember.NON_GROUP_MEMBER:
             raise ValueError("this process is not in the process group given as distributed=")
@@ -24,42 +42,130 @@ class TorchGroup:
             raise TypeError("distributed= takes a process group; pass mesh.get_group() instead")
         self._group = given if isinstance(given, dist.ProcessGroup) else dist.group.WORLD
         self.rank, self.size = dist.get_rank(self._group), dist.get_world_size(self._group)
-        self._store = self._group.get_group_store()
+        self.members = tuple(dist.get_process_group_ranks(self._group))
 
-    def gather(self, text: str) -> list[str]:
-        texts = [""] * self.size
-        dist.all_gather_object(texts, text, group=self._group)
-        return texts
+    def gather(self, own: Any, purpose: str) -> list[Any]:
+        every = [own] * self.size
+        with collective(purpose, self._group):
+            dist.all_gather_object(every, own, group=self._group)
+        return every
 
     def first_said(self, name: str, text: str) -> str:
         try:
-            return str(self._store.compare_set(_key(name), "", text).decode())
-        except dist.DistError:  # The rank that held the store has finished, and took it along.
+            return str(Attempt(self._group).store.compare_set(name, "", text).decode())
+        except dist.DistError:
             return text
 
-    def connect(self, name: str, cancelled: threading.Event) -> "_GlooChannel":
-        """The new group is not registered with torch, so nothing else can use or destroy it."""
-        store = dist.PrefixStore(_key(name), self._store)
-        # Waiting inside the store would lock the training thread out of it, so we poll.
-        if store.add("arrived", 1) == self.size:
-            store.compare_set("outcome", "", "all")
-        delay = _POLL_SECONDS
-        while not store.check(["outcome"]):
-            if cancelled.wait(delay):
-                store.compare_set("outcome", "", "cancelled")
-            delay = min(2 * delay, _LONGEST_POLL_SECONDS)
-        if store.get("outcome") != b"all":
-            raise ConnectionError("one closed its loader before all had started theirs")
-        return _GlooChannel(dist.ProcessGroupGloo(store, self.rank, self.size), self.size)
+    def channel(self, name: str) -> "_GlooChannel":
+        return _GlooChannel(self._group, name)
+
+
+def _unsigned(store: Any, keys: list[str], members: list[int]) -> list[int]:
+    """Those that have added their number to none of the keys."""
+    signed = {int(rank) for key in keys if store.check([key]) for rank in store.get(key).split()}
+    return [rank for rank in members if rank not in signed]
+
+
+@contextmanager
+def collective(purpose: str, group: Any = None) -> Iterator[None]:
+    """Around a collective call, which ends at its group's timeout. Until then, it says who is missing."""
+    done = threading.Event()
+    if rank_and_size()[1] > 1:
+        group = dist.group.WORLD if group is None else group
+        members = dist.get_process_group_ranks(group)
+        _calls[purpose, tuple(members)] += 1
+        key = f"{purpose}/{_calls[purpose, tuple(members)]}"
+        with suppress(dist.DistError):
+            (attempt := Attempt(group)).store.append(key, f"{dist.get_rank()} ")
+            watch = partial(_watch, purpose, attempt, key, members, done)
+            threading.Thread(target=watch, name="mploader waits", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _watch(
+    purpose: str, attempt: Attempt, key: str, members: list[int], done: threading.Event
+) -> None:
+    def missing() -> list[int]:
+        attempt.use_own_client()
+        return _unsigned(attempt.store, [key], members)
+
+    wait = for_collective(purpose)
+    with suppress(dist.DistError):
+        while not done.wait(_STALL_SECONDS):
+            wait.check(missing)
 
 
 class _GlooChannel:
-    def __init__(self, group: Any, size: int) -> None:
-        self._group, self._size = group, size
+    """Its Gloo group is not registered with torch, so nothing else can use or destroy that."""
 
-    def exchange(self, numbers: list[int]) -> list[list[int]]:
+    def __init__(self, group: Any, name: str) -> None:
+        self._name, self._members = name, dist.get_process_group_ranks(group)
+        self._rank, self._round = dist.get_rank(group), 0
+        self._gloo: Any = None
+        self._attempt: Attempt | None = None
+        self.timeout: float = internals.store_of(group).timeout.total_seconds() or math.inf
+        with suppress(dist.DistError):
+            (attempt := Attempt(group)).use_own_client()
+            self._attempt = attempt
+
+    @property
+    def _store(self) -> Any:
+        if self._attempt is None:
+            raise ConnectionError("the job's store has gone")
+        return dist.PrefixStore(self._name, self._attempt.store)
+
+    def connect(self, on_wait: OnWait) -> None:
+        # Gloo waits in silence. The second meeting shows that those who came early are still there.
+        while not (self._meet("came", on_wait, 0) and self._meet("ready", on_wait, _STALL_SECONDS)):
+            pass
+        self._gloo = dist.ProcessGroupGloo(self._store, self._rank, len(self._members))
+
+    def _meet(self, key: str, on_wait: OnWait, quiet_seconds: float) -> bool:
+        """Returns False if it has turned out that the others are in a later attempt."""
+        store, delay, began = self._store, _POLL_SECONDS, time.monotonic()
+        self._sign(key)
+        count = store.add(f"{key}/count", 1)
+        while self._attempt is not None and not self._attempt.catch_up():
+            if store.check(["left"]):
+                raise closed_by(store.get("left").decode().split()[0])
+            if count == len(self._members):
+                return True
+            if time.monotonic() - began >= quiet_seconds:
+                on_wait(partial(_unsigned, store, [key], self._members))
+            time.sleep(delay)
+            count, delay = store.add(f"{key}/count", 0), min(2 * delay, _LONGEST_POLL_SECONDS)
+        return False
+
+    def _sign(self, key: str) -> None:
+        self._store.append(key, f"{self._members[self._rank]} ")
+
+    def exchange(self, numbers: list[int], on_wait: OnWait) -> list[list[int]]:
         own = torch.tensor(numbers, dtype=torch.int64, device="cpu")
-        table = own.new_empty((self._size, len(numbers)))
-        self._group.allgather([list(table)], [own]).wait()
+        table = own.new_empty((len(self._members), len(numbers)))
+        work = self._gloo.allgather([list(table)], [own])
+        self._round += 1
+        if not _ends_soon(work):
+            # Those that are waiting as well may be a round ahead or behind.
+            keys = [f"stalled/{self._round + offset}" for offset in (0, -1, 1)]
+            with suppress(dist.DistError):
+                self._sign(keys[0])
+            while not _ends_soon(work):
+                on_wait(partial(_unsigned, self._store, keys, self._members))
+        work.wait()
         rows: list[list[int]] = table.tolist()
         return rows
+
+    def leave(self) -> None:
+        if self._gloo is None:
+            with suppress(dist.DistError, ConnectionError):
+                self._sign("left")
+        self._gloo = self._attempt = None
+
+
+def _ends_soon(work: Any) -> bool:
+    with suppress(RuntimeError):  # A timeout. If the work has failed, the next wait raises again.
+        work.wait(timedelta(seconds=_STALL_SECONDS))
+    return bool(work.is_completed())

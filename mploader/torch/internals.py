@@ -1,5 +1,6 @@
 """All that we use of torch's private names, so that a new release of torch is checked here."""
 
+import sys
 from typing import Any
 
 import torch
@@ -14,6 +15,33 @@ def index_sampler(loader: Any) -> Any:
 def promised_length(loader: Any) -> Any:
     """What an iterable dataset said when `len(loader)` was called, or None."""
     return loader._IterableDataset_len_called
+
+
+def store_of(group: Any) -> Any:
+    """torch 2.6 has no `get_group_store`."""
+    return torch.distributed.distributed_c10d._get_process_group_store(group)
+
+
+def checkpoint_being_loaded() -> tuple[list[tuple[str | int, ...]], int] | None:
+    """Inside `torch.distributed.checkpoint.load`: the stored paths of the entry that it is busy with,
+    and how many ranks wrote files.
+    """
+    frame: Any = sys._getframe()
+    load = "torch.distributed.checkpoint.state_dict_loader", "load"
+    while frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) != load:
+        frame = frame.f_back
+    if frame is None or not {"storage_reader", "key"} <= frame.f_locals.keys():
+        return None
+    try:
+        metadata = frame.f_locals["storage_reader"].read_metadata()
+    except OSError:  # torch reports that, unless each rank has metadata of its own.
+        return None
+    key, paths, places = str(frame.f_locals["key"]), metadata.planner_data, metadata.storage_data
+    if not isinstance(paths, dict) or not isinstance(places, dict):
+        return None
+    # Files are named by rank and thread, as in "__3_0.distcp".
+    writers = {getattr(each, "relative_path", "").rpartition("_")[0] for each in places.values()}
+    return [path for path in paths.values() if path[0] == key], len(writers)
 
 
 def pinned(element: Any) -> Any:

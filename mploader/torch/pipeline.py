@@ -30,6 +30,7 @@ from mploader.ops.interleave import Interleave, InterleaveCalls
 from mploader.order import hashing
 from mploader.torch import datapipes, internals
 from mploader.torch.collation import as_default, is_default
+from mploader.torch.group import rank_and_size
 
 _DRAWS_AT_ONCE = 64
 
@@ -161,7 +162,7 @@ class WorkerStart:
     count: int
     init_fn: Any
     seed: int = 0
-    ranks: tuple[int, int] = field(default_factory=datapipes.rank_and_size)
+    ranks: tuple[int, int] = field(default_factory=rank_and_size)
 
     def __call__(self, index: int) -> None:
         internals.keep_out_of_dev_shm()

@@ -14,6 +14,7 @@ from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators, States, samplers
+from mploader.torch.group import rank_and_size
 from mploader.torch.pipeline import SamplerHolder, WorkerStart, pipeline
 from mploader.torch.sampling import Sampling, checksum_of, distance_ahead
 
@@ -81,6 +82,7 @@ class Progress:
             "delivered": 0 if self.is_iterable else position or 0,
             "witness": self.sampling.checksum,
             "position": position if self.is_iterable else None,
+            "rank": list(rank_and_size()),
         }
 
     @staticmethod
@@ -121,10 +123,11 @@ class Progress:
         else:
             checksum = replay_far_ahead(sampling, saved["delivered"], checksum_of)
         # Ranks commonly all load the state that one of them saved.
-        sharded = any(
+        rank, size = rank_and_size()
+        is_anothers = (size == 1 or saved.get("rank") != [rank, size]) and any(
             getattr(s, "num_replicas", getattr(s, "num_processes", 1)) > 1 for s in samplers(loader)
         )
-        if checksum != saved["witness"] and not (sharded or progress.is_iterable):
+        if checksum != saved["witness"] and not (is_anothers or progress.is_iterable):
             raise CheckpointError(
                 "the sampler does not give the order that it gave when the state was saved; have "
                 "it draw from a torch.Generator of its own in its `generator` attribute, or follow "

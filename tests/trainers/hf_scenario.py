@@ -10,6 +10,7 @@ import datasets
 import pytest
 import torch
 import transformers
+from torch.distributed import checkpoint as dcp
 from torch.utils import data
 
 if __name__ == "__main__":
@@ -114,6 +115,35 @@ def accelerated(name, step=None):
         torch.rand(1)
     accelerator.wait_for_everyone()
     return seen
+
+
+def through_torch_checkpoints(name):
+    """Into a loader that has not run, from the first and the last step of an epoch."""
+    torch.manual_seed(RANK)
+    accelerator, seen, saved_at = accelerate.Accelerator(cpu=True), [], []
+    loader = mploader.hf.prepare(accelerator, PREPARED[name]())
+    for epoch in range(2):
+        for batch in loader:
+            seen.append(batch["input_ids"].tolist())
+            if epoch == 0 and (len(seen) == 1 or loader.end_of_dataloader):
+                saved_at.append(len(seen))
+                dcp.save({"loader": loader}, checkpoint_id=f"dcp/{name}/{len(saved_at)}")
+    for number, step in enumerate(saved_at, 1):
+        torch.manual_seed(RANK + 10)
+        loader = mploader.hf.prepare(accelerator, PREPARED[name]())
+        dcp.load({"loader": loader}, checkpoint_id=f"dcp/{name}/{number}")
+        rest = [batch["input_ids"].tolist() for _ in range(loader.epoch, 2) for batch in loader]
+        assert rest == seen[step:], (name, step)
+
+
+def with_a_rank_at_its_end():
+    """Rank 1 has had its last batch, and rank 0 has one to come."""
+    made = lambda: Loader(Dataset.range(3).batch(1), 0, remainder="keep")
+    accelerator = accelerate.Accelerator(cpu=True)
+    loader, resumed = (mploader.hf.prepare(accelerator, made()) for _ in range(2))
+    next(batches := iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert list(map(int, resumed)) == list(map(int, batches)) == [[2], []][RANK]
 
 
 class Model(torch.nn.Module):
@@ -228,6 +258,11 @@ if __name__ == "__main__":
     for name in PREPARED:
         with check(f"Accelerate, {name}"):
             check_accelerate(name)
+    with check("Accelerate, through torch.distributed.checkpoint"):
+        for name in PREPARED:
+            through_torch_checkpoints(name)
+    with check("Accelerate, with a rank at its end"):
+        with_a_rank_at_its_end()
     for name in TRAINED:
         with check(f"Trainer, {name}"):
             check_trainer(name)

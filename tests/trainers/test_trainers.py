@@ -45,6 +45,8 @@ HUGGING_FACE = [
     "Accelerate, streaming",
     "Accelerate, iterable",
     "Accelerate, lanes",
+    "Accelerate, through torch.distributed.checkpoint",
+    "Accelerate, with a rank at its end",
     "Trainer, map-style",
     "Trainer, torch, grouped",
     "Trainer, streaming",

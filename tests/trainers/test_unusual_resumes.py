@@ -79,7 +79,8 @@ def test_the_trainer_counts_steps_by_the_rules_of_its_checkpoint(strategy, monke
     whole = trained(rows(9), train_sampling_strategy=strategy)
     path = Path("run/checkpoint-4/mploader_state.json")
     state = json.loads(path.read_text())
-    path.write_text(json.dumps(state | {"ranks": [edited_state(state["ranks"][0], rules=2)]}))
+    old = edited_state(json.loads(state["ranks"])[0]["batches"], rules=2)
+    path.write_text(json.dumps(state | {"format": 1, "ranks": [old]}))
     lengthen_old_ranges(monkeypatch, new=5, old=9)
     assert trained(rows(5), 4, has_state=True, train_sampling_strategy=strategy) == whole[4:]
 
