@@ -128,13 +128,20 @@ class Reader:
         return self.take(self.available if limit is None else limit)
 
     def relay(self, located: Callable[[Positions], Positions]) -> Chunks:
-        """All that is left, each chunk with the positions that `located` makes of its own."""
+        """All that is left, each chunk with the positions that `located` makes of its own.
 
-        def moved(chunk: Chunk) -> Chunk:
-            return chunk.at(located(chunk.positions))
+        It is the last use of a reader, whose `position` it does not keep up.
+        """
 
-        while (yield from self.fill()):
+        def moved(item: Chunk | Pause) -> Chunk | Pause:
+            if isinstance(item, Pause):
+                return item
+            return item.at(located(item.positions)) if item else Pause.BUSY
+
+        if self.available:
             yield moved(self.take(self.available))
+        if not self.drained:
+            yield from map(moved, self.cursor)
 
     def discard(self, count: int) -> Reading[None]:
         """Stops at a fatal failure, which is then the next to be read."""

@@ -1,5 +1,6 @@
 """Reading one file of records: from any offset, and with errors that give the line or record."""
 
+import itertools
 import math
 from bisect import bisect_right
 from collections import deque
@@ -32,6 +33,7 @@ from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords
 _NOTHING_YET = RawRecords.of([], [], [])
 _WORTH_COUNTING_BYTES, _WORTH_FETCHING_BYTES = 1 << 30, 1 << 20
 _LEAST_AHEAD_BYTES = 1 << 16
+_MEASURED_EVERY = 16
 _READER_BYTES = 1 << 15
 """What an open block takes in cursors and buffers, whatever it reads."""
 _OPENING_BYTES, _REQUEST_BYTES = 1 << 16, 1 << 24
@@ -74,8 +76,8 @@ class FileReader:
         self._landmarks = [(0, 0)]
         self._next: tuple[int, int, int | None] = 0, 0, 0
         """Where the latest read was to stop, the first record from there on, and the number before that."""
-        self._expansion = 1.0
-        """In lanes: the size of the latest elements, against that of their records."""
+        self._expansion, self._decodings = 1.0, itertools.count()
+        """In lanes: the size of recent elements, against that of their records."""
 
     @cached_property
     def _decoder(self) -> Decoder:
@@ -241,7 +243,8 @@ class FileReader:
     ) -> tuple[Column, bool]:
         """The elements, and whether some of them are failures."""
         column, failed = self._decode_watched(raw, context, together)
-        if context.room is not None and not failed and raw.end != NO_STOP:
+        is_due = context.room is not None and next(self._decodings) % _MEASURED_EVERY == 0
+        if is_due and not failed and raw.end != NO_STOP:
             self._expansion = column.nbytes / max(1, int((raw.ends - raw.starts).sum()))
         return column, failed
 

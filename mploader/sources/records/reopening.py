@@ -71,7 +71,9 @@ def _until_full(
         ready.append(item)
         del item
         if ready[-1].fatal_row() is not None or not (closes or size):
-            ready[:], size, was_closed = [join(ready)], 0, False
+            if size:
+                ready[:] = [join(ready)]
+            size, was_closed = 0, False
             yield ready.pop()
         elif (size := size + ready[-1].nbytes) >= room.nbytes:
             ready[:] = [_copied(ready, room.nbytes / size)]
