@@ -161,6 +161,17 @@ def test_a_remote_row_group_is_fetched_once_however_small_the_budget(tmp_path):
         assert server.take_log()[1] < 5 * path.stat().st_size
 
 
+def test_remote_read_ahead_keeps_to_the_budget_and_costs_one_request_a_file(tmp_path):
+    with pa.output_stream(tmp_path / "a.zst") as file:
+        file.write("\n".join(noise(2000, 2000)).encode())
+    with Server(tmp_path) as server:
+        dataset = Dataset.from_text([f"{server.url}/a.zst"] * 8).map(number).lanes(8)
+        server.take_log()
+        got, held = held_after(dataset, 16, memory="2MiB")
+        assert got == [0] * 8 + [1] * 8 and held < 14 * MIB
+        assert server.take_log()[0] <= 8
+
+
 def large(_):
     return np.ones(MIB, np.uint8)
 

@@ -54,7 +54,8 @@ _ROW_GROUPS = Need(
     "read fewer columns, give shuffle_blocks a smaller window, or write smaller row groups",
 )
 
-_footers = Recent(lambda: 16)  # One may take megabytes.
+_FOOTERS_KEPT = 16  # One may take megabytes.
+_footers = Recent(lambda: _FOOTERS_KEPT)
 _decoded_row_bytes = Recent(lambda: 256)
 """For each file, in a list: as last measured. A footer does not tell, where values repeat."""
 
@@ -255,13 +256,15 @@ class Parquet(BlockReader, HasSchema):
                 if context.room is not None and context.room.own is None:
                     # Pages and dictionaries are as large as the writer made them, so we measure.
                     nbytes = max(batch.get_total_buffer_size(), total_allocated_bytes() - before)
-                    context.room.note(_held(footer, group, spans, nbytes, decoded[0]))
+                    context.room.note(self._held(footer, group, spans, nbytes, decoded[0]))
                 yield batch
 
-
-def _held(footer: Any, group: int, spans: list[ByteRange], nbytes: int, row_bytes: int) -> Held:
-    """A row group opens only at its first row. One that is remote is never fetched twice."""
-    parsed = footer.serialized_size * _PARSED_FOR_EACH_STORED
-    ahead = sum(min(span.end - span.start, span.ahead + span.keep) for span in spans)
-    reopening = math.inf if spans else footer.row_group(group).num_rows * row_bytes + parsed
-    return Held(_ROW_GROUPS, nbytes + ahead, reopening, row_bytes)
+    def _held(
+        self, footer: Any, group: int, spans: list[ByteRange], nbytes: int, row_bytes: int
+    ) -> Held:
+        """A row group opens only at its first row. One that is remote is never fetched twice."""
+        is_shared = len(self.file_list) <= _FOOTERS_KEPT
+        parsed = 0 if is_shared else footer.serialized_size * _PARSED_FOR_EACH_STORED
+        ahead = sum(min(span.end - span.start, span.ahead + span.keep) for span in spans)
+        reopening = math.inf if spans else footer.row_group(group).num_rows * row_bytes + parsed
+        return Held(_ROW_GROUPS, nbytes + ahead + parsed, reopening, row_bytes)
