@@ -161,15 +161,13 @@ def test_a_remote_row_group_is_fetched_once_however_small_the_budget(tmp_path):
         assert server.take_log()[1] < 5 * path.stat().st_size
 
 
-def test_remote_read_ahead_keeps_to_the_budget_and_costs_one_request_a_file(tmp_path):
-    with pa.output_stream(tmp_path / "a.zst") as file:
-        file.write("\n".join(noise(2000, 2000)).encode())
+def test_remote_read_ahead_keeps_to_the_budget(tmp_path):
+    write_shard(tmp_path / "a.txt", range(2000), 1000)
     with Server(tmp_path) as server:
-        dataset = Dataset.from_text([f"{server.url}/a.zst"] * 8).map(number).lanes(8)
-        server.take_log()
-        got, held = held_after(dataset, 16, memory="2MiB")
-        assert got == [0] * 8 + [1] * 8 and held < 14 * MIB
-        assert server.take_log()[0] <= 8
+        dataset = Dataset.from_text([f"{server.url}/a.txt"] * 24).map(number).lanes(24)
+        got, held = held_after(dataset, 48, memory="8MiB")
+        assert got == [0] * 24 + [1] * 24 and held < 8 * MIB
+        assert server.take_log()[1] < 8 * MIB
 
 
 def large(_):

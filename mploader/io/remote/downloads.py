@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from mploader.graph.heartbeat import beat
 from mploader.io.remote.access import Access, current, side_by_side
-from mploader.io.remote.fetching import Remote, fetcher_for
+from mploader.io.remote.fetching import MOST_STREAMS, Remote, fetcher_for
 
 _MOST_PARKED = 256
 _MOST_PARKED_BYTES = 1 << 28
@@ -33,6 +33,8 @@ class ByteRange(NamedTuple):
     """How much stays behind its reader."""
     goes_on: bool = False
     """Whether another reader will take over where the first stops."""
+    streams: int = MOST_STREAMS
+    """If the process has so many requests open, it is fetched `ahead` bytes at a time."""
 
 
 class Download:
@@ -40,7 +42,7 @@ class Download:
 
     def __init__(self, file: Remote, span: ByteRange, access: Access) -> None:
         self.file, self.span, self.process = file, span, os.getpid()
-        self._fetcher = fetcher_for(file, access, span.ahead)
+        self._fetcher = fetcher_for(file, access, span.ahead, span.streams)
         self._starts: list[int] = []
         self._pieces: list[bytes] = []
         self._first = self._position = self._fetched = span.start

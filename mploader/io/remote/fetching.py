@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from mploader.graph.lane import Room
 from mploader.io.recent import most_open
 from mploader.io.remote.access import Access, current
 from mploader.io.remote.disk_cache import DiskCache, entry_name
@@ -22,7 +23,9 @@ log = logging.getLogger("mploader")
 T = TypeVar("T")
 
 PIECE_BYTES = 1 << 20
-_PIECES_A_REQUEST, _MOST_STREAMS = 16, 64
+_PIECES_A_REQUEST, MOST_STREAMS = 16, 64
+_STREAM_BYTES = 2 << 20
+"""What a request that is left open takes in buffers, however little its reader wants."""
 _WORTH_A_WARNING_BYTES = 1 << 24
 _streams: "weakref.WeakSet[Fetcher]" = weakref.WeakSet()
 _without_ranges: set[str] = set()
@@ -103,8 +106,11 @@ def listing(system: FileSystem, path: str) -> dict[str, Entry]:
 class Fetcher:
     """For one thread. Where too many requests are left open, its own are for `window` bytes at most."""
 
-    def __init__(self, file: Remote, access: Access, window: int) -> None:
+    def __init__(
+        self, file: Remote, access: Access, window: int, streams: int = MOST_STREAMS
+    ) -> None:
         self._file, self._access, self._window = file, access, window
+        self._most_streams = streams
         self._service = service_of(file.system)
         self._body: Body | None = None
         self._offset = self._end = 0
@@ -146,7 +152,7 @@ class Fetcher:
         self.close()
         file = self._file
         if end - offset > self._window and (
-            len(_streams) < most_open(_MOST_STREAMS) or not file.has_ranges
+            len(_streams) < most_open(self._most_streams) or not file.has_ranges
         ):
             _streams.add(self)
         else:
@@ -249,11 +255,18 @@ class CachedFetcher:
         pass
 
 
-def fetcher_for(file: Remote, access: Access, window: int) -> Fetcher | CachedFetcher:
+def streams_within(room: Room | None) -> int:
+    """How many requests a process may leave open. For lanes, they get an eighth of the budget."""
+    return MOST_STREAMS if room is None else min(MOST_STREAMS, room.budget // 8 // _STREAM_BYTES)
+
+
+def fetcher_for(
+    file: Remote, access: Access, window: int, streams: int = MOST_STREAMS
+) -> Fetcher | CachedFetcher:
     is_known = file.version is not None or file.listing
     if access.cache is not None and is_known and service_of(file.system).is_worth_caching:
         return CachedFetcher(file, access, access.cache, window)
-    return Fetcher(file, access, window)
+    return Fetcher(file, access, window, streams)
 
 
 def without_signature(url: str) -> str:

@@ -45,7 +45,10 @@ _DECOMPRESSORS = Need("decompressors", f"{_FEWER_FILES}, or decompress the files
 
 
 def remote_bytes_ahead(context: Context) -> int:
-    return max(_LEAST_AHEAD_BYTES, context.chunk_bytes // (2 if context.fan_in > 1 else 1))
+    ahead = context.bytes_for_each_stream(context.execution.limits.chunk_bytes)
+    ahead //= 2 if context.fan_in > 1 else 1
+    # Requests are dear, so this may take more of a room than a chunk does.
+    return max(_LEAST_AHEAD_BYTES, min(ahead, context.room.nbytes // 2) if context.room else ahead)
 
 
 class Broken(Exception):

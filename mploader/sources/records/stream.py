@@ -11,6 +11,7 @@ from mploader.graph.node import Node
 from mploader.io import recent
 from mploader.io.files import File
 from mploader.io.remote.downloads import ByteRange
+from mploader.io.remote.fetching import streams_within
 from mploader.order.constants import BLOCK_BYTES, FEW_FILES
 from mploader.order.keys import record_ids
 from mploader.order.shares import Weights
@@ -108,7 +109,8 @@ class RecordStream(BlockReader, RecordSource):
         last = part._replace(block=min(stop, self.counts[index]) - 1)
         end = min(file.size, self._span(last)[1] + OVERSHOOT_BYTES)
         goes_on, ahead = block < last.block, remote_bytes_ahead(context)
-        file.prefetch([ByteRange(start, end, ahead, BLOCK_BYTES * goes_on, goes_on)])
+        streams = streams_within(context.room)
+        file.prefetch([ByteRange(start, end, ahead, BLOCK_BYTES * goes_on, goes_on, streams)])
 
     def part_size(self, part: BlockPart) -> tuple[int, float]:
         start, stop = self._span(part)

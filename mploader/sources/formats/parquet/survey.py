@@ -12,6 +12,7 @@ from mploader.io.damage import Damage, lasting
 from mploader.io.files import File
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.downloads import ByteRange, merged
+from mploader.io.remote.fetching import streams_within
 from mploader.io.remote.file_system import Options
 from mploader.sources.formats.parquet.folders import Partition, find_parquet
 from mploader.sources.formats.parquet.selection import (
@@ -187,7 +188,13 @@ def column_spans(
         else max(_LEAST_AHEAD_BYTES, room // len(ranges))
     )
     return [
-        ByteRange(start, end, ahead, keep=ahead if end - start <= ahead else 0)
+        ByteRange(
+            start,
+            end,
+            ahead,
+            keep=ahead if end - start <= ahead else 0,
+            streams=streams_within(context.room),
+        )
         for start, end in merged(ranges, _MERGED_GAP_BYTES, ahead)
         if start < end
     ]
