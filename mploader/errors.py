@@ -29,7 +29,7 @@ class SourceError(Error):
 
 
 def transport_error(message: str) -> SourceError:
-    """For a remote file that cannot be reached. That says nothing of its content, so it is never skipped."""
+    """For a file that is out of reach, or has changed. It may be sound, so it is never skipped."""
     error = SourceError(message)
     error._in_transport = True
     return error

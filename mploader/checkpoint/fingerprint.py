@@ -20,7 +20,10 @@ class ContentHash(Deferred, Protocol):
     """A sample of some data. It is taken only when a state is saved or loaded."""
 
     def difference(self, saved: Any) -> str | None:
-        """How the data differs now from what `resolve` gave then."""
+        """How the data differs now from what `resolve` gave then.
+
+        Within one run nothing has been saved, and `saved` is the content hash itself.
+        """
 
 
 class HasSchedule(Node):
@@ -75,8 +78,7 @@ def check_content_hashes(content_hashes: Sequence[ContentHash], saved: Any) -> N
     if type(saved) is not list or len(saved) != len(content_hashes):
         raise CheckpointError("the state is from other data: its sources read other sets of files")
     for now, then in zip(content_hashes, saved, strict=True):
-        # Within one run, a position holds the content hash itself, and nothing has been saved.
-        if type(then) is not type(now) and (difference := now.difference(then)):
+        if difference := now.difference(then):
             raise CheckpointError(f"the data has changed since the state was saved: {difference}")
 
 

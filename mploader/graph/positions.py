@@ -129,6 +129,16 @@ def _listed(sources: Sequence[Positions], row: int, after: bool) -> Position:
     return [source(row, after) for source in sources]
 
 
+def applied(fn: Callable[[Position], Position], source: Positions) -> Positions:
+    return partial(_applied, fn, source)
+
+
+def _applied(
+    fn: Callable[[Position], Position], source: Positions, row: int, after: bool
+) -> Position:
+    return fn(source(row, after))
+
+
 def stepped(state: Callable[[int], Position]) -> Positions:
     """From a function that gives the position once so many rows of the chunk have gone by."""
     return partial(_stepped, state)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mploader.errors import SourceError, is_transport_error
+from mploader.errors import SourceError, is_transport_error, transport_error
 from mploader.graph import Failure
 from mploader.graph.failure import Severity, is_shortage, is_transport_fault
 from mploader.io.remote.retries import Changed
@@ -46,7 +46,7 @@ def source_error(location: object, error: BaseException) -> SourceError:
         return error
     text = str(error) if isinstance(error, Damage) else f"{type(error).__name__}: {error}"
     if isinstance(error, Changed):
-        text = str(error)
+        return transport_error(printable(f"{location}: {error}"))
     if isinstance(error, EOFError):
         text = f"the file is cut off ({error})"
     if lacks_resources(error):
@@ -62,7 +62,7 @@ def lacks_resources(error: BaseException) -> bool:
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same read may succeed later. Nothing may be kept or skipped because of such an error."""
-    return lacks_resources(error) or is_transport_fault(error)
+    return lacks_resources(error) or is_transport_fault(error) or isinstance(error, Changed)
 
 
 def note_read_error(error: Exception) -> Exception:

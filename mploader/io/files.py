@@ -11,7 +11,7 @@ import os
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from mploader.io import recent
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import decompressed
 from mploader.io.damage import Damage, note_read_error
+from mploader.io.local_versions import check_unchanged, version_of
 from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges, sought
 from mploader.io.remote.fetching import Remote
@@ -35,8 +36,8 @@ class File:
     compression: str | None = None
     listing: int = 0
     """Tells apart the times at which a path was found, between which its content may differ."""
-
     version: str | None = None
+    """When it was found: its ETag or the like, or what `io/local_versions.py` makes."""
 
     def __str__(self) -> str:
         return self.path if self.system.is_local else without_secrets(self.system.url_of(self.path))
@@ -71,7 +72,7 @@ class File:
         beat()
         if self.remote is not None:
             return RemoteFile(self.remote, spans, peek)
-        return io.BufferedReader(LocalFile(self.path, self.size))
+        return io.BufferedReader(LocalFile(self))
 
     @contextmanager
     def open(self, peek: bool = False) -> Iterator[ByteStream]:
@@ -93,8 +94,24 @@ class File:
     def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
         if self.remote is not None:
             return read_ranges(self.remote, list(zip(starts, ends, strict=True)))
-        with LocalFile(self.path, self.size) as local:
+        with LocalFile(self) as local:
             return local.read_ranges(starts, ends)
+
+    def check(self, status: os.stat_result | None = None) -> None:
+        """Raises if this local file has changed since it was found."""
+        check_unchanged(self.path, self.size, self.version, status or os.stat(self.path))
+
+    def mapped(self) -> mmap.mmap:
+        """Call `check_if_there` before each read: a page that has left the file kills the process."""
+        with open(self.path, "rb") as stream:
+            self.check(os.fstat(stream.fileno()))
+            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def check_if_there(self) -> None:
+        """As `check`, for any file. What is open or mapped stays sound when its name is removed."""
+        if self.system.is_local:
+            with suppress(OSError):
+                self.check()
 
 
 def fingerprint(sizes: Sequence[int]) -> str:
@@ -108,18 +125,6 @@ def count_and_bytes(fingerprint: str) -> str:
         case [count, "of", size, "bytes", _] if count.isdecimal() and size.isdecimal():
             return f"{int(count):,} file(s) of {int(size):,} bytes"
     return fingerprint
-
-
-def check_size(expected: int, size: int) -> None:
-    if size != expected:
-        raise OSError(f"its size has changed from {expected:,} to {size:,} bytes")
-
-
-def mapped(path: str, size: int) -> mmap.mmap:
-    """Touching a page that is no longer in the file kills the process, so check its size first."""
-    with open(path, "rb") as stream:
-        check_size(size, os.fstat(stream.fileno()).st_size)
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def are_worth_mapping(sizes: Sequence[int]) -> bool:
@@ -136,24 +141,16 @@ class _Descriptor:
 class LocalFile(io.RawIOBase):
     """Its descriptor may be closed between two reads, to leave some for others, and opened again."""
 
-    def __init__(self, path: str, size: int) -> None:
-        self._path, self._size, self._offset = path, size, 0
-        self._inode: int | None = None
-        self._checked(self._descriptor())
+    def __init__(self, file: File) -> None:
+        self._path, self._size, self._offset = file.path, file.size, 0
+        file.check(status := os.fstat(self._descriptor().fd))
+        self._version = version_of(status)  # Which also holds on a machine that did not list it.
 
     def _descriptor(self) -> _Descriptor:
-        return recent.descriptors.get(self, None, self._open)
-
-    def _open(self) -> _Descriptor:
-        descriptor = _Descriptor(self._path)
-        inode = os.fstat(descriptor.fd).st_ino
-        if self._inode not in (None, inode):
-            raise OSError("it was replaced by another file while it was being read")
-        self._inode = inode
-        return descriptor
+        return recent.descriptors.get(self, None, lambda: _Descriptor(self._path))
 
     def _checked(self, descriptor: _Descriptor) -> None:
-        check_size(self._size, os.fstat(descriptor.fd).st_size)
+        check_unchanged(self._path, self._size, self._version, os.fstat(descriptor.fd))
 
     def readinto(self, buffer: Any) -> int:
         descriptor = self._descriptor()

@@ -14,6 +14,7 @@ from mploader.graph.heartbeat import beat
 from mploader.io.compression import compression_of
 from mploader.io.damage import is_transient, reaching
 from mploader.io.files import File
+from mploader.io.local_versions import local_entry
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.fetching import listing, stat
 from mploader.io.remote.file_system import FileSystem, Options
@@ -27,6 +28,10 @@ class Found(NamedTuple):
     system: FileSystem
     path: str
     entry: Entry
+
+
+def entry_of(system: FileSystem, path: str) -> Entry:
+    return local_entry(os.stat(path)) if system.is_local else stat(system, path)
 
 
 def _entry(system: FileSystem, path: str) -> Entry | None:
@@ -249,9 +254,12 @@ def as_files(found: list[Found], compression: str | None) -> tuple[File, ...]:
     for url, system, path, (size, version, _) in found:
         beat()
         with reaching(url):
-            size = os.path.getsize(path) if size is None else size
+            if size is None:
+                size, version, _ = entry_of(system, path)
         name = path.partition("?")[0] if "://" in path or "?versionId=" in path else path
-        files.append(File(system, path, size, compression_of(name, compression), listing, version))
+        files.append(
+            File(system, path, size or 0, compression_of(name, compression), listing, version)
+        )
     return tuple(files)
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from mploader.checkpoint.file_hashes import FileHashes
-from mploader.checkpoint.fingerprint import HasContentHash
+from mploader.checkpoint.fingerprint import ContentHash, HasContentHash
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
@@ -43,18 +43,11 @@ class FileSource(HasContentHash):
         """The options that change its elements, but that released fingerprints leave out."""
         return ""
 
-    def content_hash(self, brief: bool) -> FileHashes:
+    def content_hash(self, brief: bool) -> ContentHash:
         return self.sample_of(self.file_list, brief)
 
     def sample_of(self, files: Sequence[File], brief: bool = True) -> FileHashes:
-        paths = [file.path for file in files]
-        return FileHashes.of(
-            paths,
-            lambda row: (files[row].system, paths[row]),
-            files[0].listing,
-            brief,
-            self.settings,
-        )
+        return FileHashes.of([file.path for file in files], files.__getitem__, brief, self.settings)
 
 
 class RowFiles(FileSource, Indexed):

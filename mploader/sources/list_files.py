@@ -1,24 +1,34 @@
 """`list_files`."""
 
+import os
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from mploader.checkpoint.file_hashes import FileHashes
-from mploader.checkpoint.fingerprint import HasContentHash
+from mploader.checkpoint.fingerprint import ContentHash
+from mploader.errors import SourceError
+from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.node import Node, Traits
 from mploader.io.files import File
 from mploader.io.globbing import Found, match, new_listing
+from mploader.io.local_versions import check_unchanged, local_entry
 from mploader.io.remote.file_system import FileSystem, Options
+from mploader.io.remote.services import Entry
 from mploader.sources.memory.from_tensors import FromTensorSlices
+from mploader.sources.memory.packed_text import packed_if_long
 
 
-class FileList(FromTensorSlices, HasContentHash):
+class FileList(FromTensorSlices):
     """To a fingerprint, any list of as many paths is the same. Its content hash tells them apart."""
 
     options: Options
     listing: int
-    remote_identities: list[str | None]
-    """For each path, unless all are local."""
+    sizes: Any
+    versions: list[str]
+    """For each path; empty where it has none."""
 
     @cached_property
     def traits(self) -> Traits:
@@ -28,30 +38,48 @@ class FileList(FromTensorSlices, HasContentHash):
             )
         )
 
-    def content_hash(self, brief: bool) -> FileHashes:
-        return FileHashes.of(
-            self.tensors,
-            lambda row: FileSystem.of(self.tensors[row], self.options),
-            self.listing,
-            brief,
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"versions": packed_if_long(self.versions)}
+
+    def file(self, row: int) -> File:
+        system, path = FileSystem.of(self.tensors[row], self.options)
+        size, version = int(self.sizes[row]), self.versions[row] or None
+        return File(system, path, size, None, self.listing, version)
+
+    def content_hash(self, brief: bool) -> ContentHash:
+        return FileHashes.of(self.tensors, self.file, brief)
+
+    def get(self, request: Request, context: Context) -> Chunk:
+        """What opens these paths cannot know what the files were when they were listed."""
+        failures = {}
+        for row, index in enumerate(request.indices.tolist()):
+            if "://" in (path := self.tensors[index]):
+                continue
+            try:
+                check_unchanged(path, int(self.sizes[index]), self.versions[index], os.stat(path))
+            except SourceError as error:
+                failures[row] = Failure(error)
+            except OSError:
+                continue  # Whatever opens it will say so.
+        return super().get(request, context).failing(failures)
 
 
 def list_files(patterns: Any, options: Options, name: str) -> Node:
-    found, listing = {each.url: each for each in match(patterns, options)}, new_listing()
+    found = {each.url: _entry(each) for each in match(patterns, options)}
     paths = sorted(found)
-    is_remote = any("://" in path for path in paths)
     return FileList(
         tensors=paths,
         count=len(paths),
         options=options,
-        listing=listing,
-        remote_identities=[_identity(found[path], listing) for path in paths if is_remote],
+        listing=new_listing(),
+        sizes=np.array([found[path].size or 0 for path in paths]),
+        versions=[found[path].version or "" for path in paths],
         name=name,
     )
 
 
-def _identity(found: Found, listing: int) -> str | None:
-    size, version, _ = found.entry
-    remote = File(found.system, found.path, size or 0, None, listing, version).remote
-    return remote and remote.identity
+def _entry(found: Found) -> Entry:
+    if found.system.is_local:
+        with suppress(OSError):  # A link may lead nowhere.
+            return local_entry(os.stat(found.path))
+    return found.entry

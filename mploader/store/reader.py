@@ -9,7 +9,7 @@ from mploader.data.columns.arrow import arrow_of
 from mploader.data.columns.convert import concat
 from mploader.data.columns.types import Column, Indices
 from mploader.io import recent
-from mploader.io.files import File, check_size, mapped
+from mploader.io.files import File
 from mploader.store.format.classes import Classes
 from mploader.store.format.decode import decode, is_view, own_rows_of, scattered_rows
 from mploader.store.format.part import Part, check_batch, elements_in, schema_of
@@ -60,10 +60,8 @@ class PartReader:
         )
 
     def _mapped(self, numbers: list[int]) -> list[_Batch]:
-        memory, kept = recent.descriptors.get(
-            self, None, lambda: _Mapped(mapped(self.file.path, self.file.size), {})
-        )
-        check_size(self.file.size, memory.size())
+        memory, kept = recent.descriptors.get(self, None, lambda: _Mapped(self.file.mapped(), {}))
+        self.file.check_if_there()
         for number in numbers:
             if number not in kept:
                 start, end = self.part.offsets[number : number + 2]

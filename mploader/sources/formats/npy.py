@@ -4,7 +4,6 @@ import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from mploader.io import recent
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
 from mploader.io.damage import Damage, lasting, reaching, source_error, source_failure
-from mploader.io.files import File, check_size, mapped
+from mploader.io.files import File
 from mploader.io.remote.access import side_by_side
 from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
@@ -144,17 +143,15 @@ class Npy(RowFiles):
         if not file.system.is_local:
             data = read_spans(file, header.offset + rows * header.row_bytes, header.row_bytes)
             return Dense(np.frombuffer(data, header.dtype).reshape(len(rows), *shape), row_type)
-        memory = recent.descriptors.get(
-            context.op(self), index, partial(mapped, file.path, file.size)
-        )
-        check_size(file.size, memory.size())
+        memory = recent.descriptors.get(context.op(self), index, file.mapped)
+        file.check_if_there()
         order: Any = "F" if header.fortran else "C"
         array = np.ndarray((whole, *shape), header.dtype, memory, header.offset, order=order)
 
         def copy_rows(out: Array) -> None:
             # This may run later, when the file has been cut.
             with reaching(file):
-                check_size(file.size, memory.size())
+                file.check_if_there()
             gather(array, rows, out)
 
         return Dense.filled((len(rows), *shape), header.dtype, row_type, copy_rows)

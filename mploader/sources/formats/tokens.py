@@ -1,6 +1,5 @@
 """`from_tokens`: finding token files, what each holds, and reading its windows or documents."""
 
-import os
 import struct
 from contextlib import suppress
 from functools import cached_property, partial
@@ -23,12 +22,10 @@ from mploader.graph import Context
 from mploader.graph.node import Node, SpecOf
 from mploader.io import recent
 from mploader.io.damage import Damage, is_transient, reaching
-from mploader.io.files import File, are_worth_mapping, check_size, mapped
-from mploader.io.globbing import find, patterns_of
-from mploader.io.remote import fetching
+from mploader.io.files import File, are_worth_mapping
+from mploader.io.globbing import entry_of, find, patterns_of
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import Options
-from mploader.io.remote.services import Entry
 from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.formats.npy import read_npy_header
 
@@ -164,9 +161,7 @@ def _index_beside(file: File) -> File | None:
         return None
     path, system = f"{file.path.removesuffix('.bin')}.idx", file.system
     try:
-        size, version, _ = (
-            Entry(os.path.getsize(path)) if system.is_local else fetching.stat(system, path)
-        )
+        size, version, _ = entry_of(system, path)
     except FileNotFoundError:
         return None
     return File(system, path, size or 0, None, file.listing, version)
@@ -227,17 +222,15 @@ class Windows(_Tokens):
         if not self._may_map:
             data = read_spans(file, offset + rows * self.row_bytes, self.length * width)
             return Dense(np.frombuffer(data, self.dtype).reshape(shape), ARRAYS)
-        memory = recent.descriptors.get(
-            context.op(self), index, partial(mapped, file.path, file.size)
-        )
-        check_size(file.size, memory.size())
+        memory = recent.descriptors.get(context.op(self), index, file.mapped)
+        file.check_if_there()
         starts = (offset + rows * self.row_bytes).tolist()
         size = self.length * width
         source = memoryview(memory)
 
         def copy_rows(out: Array) -> None:
             with reaching(file):  # This may run later, when the file has been cut.
-                check_size(file.size, memory.size())
+                file.check_if_there()
             target = out.reshape(-1).view(np.uint8).data
             for at, start in zip(range(0, len(target), size), starts, strict=True):
                 target[at : at + size] = source[start : start + size]

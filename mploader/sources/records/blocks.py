@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
+from mploader.checkpoint.file_hashes import FileHashes, FileInUse
 from mploader.checkpoint.fingerprint import check_content_hashes
 from mploader.checkpoint.old.positions import block_position
 from mploader.checkpoint.position_shapes import COUNT, anything, fits
@@ -25,6 +26,10 @@ _LEAST_SPLITS = 16
 
 def over_blocks(count: int) -> tuple[Node]:
     return (Range(count=count, name="parts of files"),)
+
+
+def _in_use(sample: FileHashes, start: int, scale: float, offset: int | None) -> FileInUse:
+    return FileInUse(sample, start + int((offset or 0) * scale))
 
 
 def is_block_position(position: Position) -> bool:
@@ -117,6 +122,10 @@ class BlockReader(FileSource, Kernel):
         """All of its blocks, with the weights by which lanes share them. The files alone decide."""
         raise NotImplementedError
 
+    def offsets_in_file(self, part: BlockPart) -> tuple[int, float]:
+        """About which byte of the file a block's offset 0 is, and how many lie between two offsets."""
+        return 0, 1.0
+
     def with_separate_blocks(self) -> "BlockReader":
         """The same source, with blocks that can each be read without any part of another."""
         return self
@@ -169,20 +178,24 @@ class BlockReader(FileSource, Kernel):
         self, part: BlockPart, share: BlockShare, inner: Position, context: Context
     ) -> Chunks:
         file = self.file_list[part.file]
-        sample = self.sample_of([file])
-        fresh: list[Any] = [None, file.size, sample, None]
-        saved = block_position(inner or [], sample)
+        in_use = partial(_in_use, self.sample_of([file]), *self.offsets_in_file(part))
+        fresh: list[Any] = [None, file.size, in_use(None), None]
+        saved = block_position(inner or [], in_use(None))
         offset, size, content_hash, rows_before = saved + fresh[len(saved) :]
         try:
             if size != file.size:
                 raise CheckpointError(
                     f"{file} had {size:,} bytes when the state was saved, and now has {file.size:,}"
                 )
-            check_content_hashes([sample], [content_hash])
+            check_content_hashes([in_use(offset)], [content_hash])
         except CheckpointError as error:
             yield Chunk.of_misfit(str(error))
             return
-        guards = [positions.fixed(size), positions.fixed(sample)]
         sharder = share.sharder(part, rows_before)
+
+        def guarded(offsets: positions.Positions) -> positions.Positions:
+            guards = positions.fixed(size), positions.applied(in_use, offsets)
+            return positions.listed(offsets, *guards, *sharder.positions())
+
         with Reader(self.read_block(part, offset, sharder, context)) as rows:
-            yield from rows.relay(lambda at: positions.listed(at, *guards, *sharder.positions()))
+            yield from rows.relay(guarded)

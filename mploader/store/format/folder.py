@@ -13,6 +13,8 @@ from mploader.checkpoint.envelope import as_json, short_hash
 from mploader.errors import WriteError
 from mploader.io.damage import Damage
 from mploader.io.files import File
+from mploader.io.globbing import entry_of
+from mploader.io.local_versions import local_entry
 from mploader.io.remote import fetching
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry, service_of
@@ -73,7 +75,7 @@ class Folder:
         with suppress(FileNotFoundError, NotADirectoryError):
             if self.system.is_local:
                 with os.scandir(self.path) as entries:
-                    found = {e.name: Entry(e.stat().st_size) for e in entries if e.name[0] != "."}
+                    found = {e.name: local_entry(e.stat()) for e in entries if e.name[0] != "."}
             else:
                 found = fetching.listing(self.system, self.path)
         names = {path.rpartition("/")[2]: entry for path, entry in found.items()}
@@ -87,7 +89,7 @@ class Folder:
         """This needs no list of the folder, which a web server does not give."""
         path, system = f"{self.path}/{name}", self.system
         try:
-            entry = Entry(os.path.getsize(path)) if system.is_local else fetching.stat(system, path)
+            entry = entry_of(system, path)
         except (FileNotFoundError, NotADirectoryError):
             return None
         return File(system, path, entry.size or 0, None, listing, entry.version)

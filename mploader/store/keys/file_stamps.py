@@ -1,7 +1,6 @@
 """What stands for a file in a content key: where it is, its size, and its times or ETag."""
 
 import os
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from mploader.graph.heartbeat import beat
 from mploader.graph.node import Node
 from mploader.io.files import File
+from mploader.io.local_versions import settled
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.list_files import FileList
@@ -17,19 +17,14 @@ from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensorSlices
 from mploader.sources.memory.packed_text import PackedText
 
-_CLOCK_TICK_SECONDS = 0.02
-
 
 def local_stamp(path: Any) -> tuple[Any, ...]:
     """The time of the last change is there because copying a file may keep that of modification."""
     beat()
     try:
-        status = os.stat(path)
+        status = settled(os.stat(path))
     except (OSError, ValueError):
         return (os.fspath(path),)
-    # A second edit within one tick of the file system's clock would leave the times as they are.
-    if 0 <= (age := time.time() - status.st_ctime) < _CLOCK_TICK_SECONDS:
-        time.sleep(_CLOCK_TICK_SECONDS - age)
     return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -42,11 +37,8 @@ def stamps_of(node: Node) -> list[Any]:
     """Of the files that a source reads, or that its elements name."""
     if isinstance(node, FileSource):
         return list(map(stamp, node.file_list))
-    if isinstance(node, ImageFolder):
+    if isinstance(node, (ImageFolder, FileList)):
         return [stamp(node.file(index)) for index in range(node.count)]
-    if isinstance(node, FileList):
-        known = node.remote_identities or [None] * node.count
-        return [each or local_stamp(node.tensors[row]) for row, each in enumerate(known)]
     if isinstance(node, FromSource) and (node.is_container or isinstance(node.fn, PackedText)):
         return list(map(local_stamp, _paths_in(node.fn)))
     if isinstance(node, FromTensorSlices):

@@ -4,12 +4,11 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.checkpoint.file_hashes import Address, FileHashes
+from mploader.checkpoint.file_hashes import FileHashes
 from mploader.checkpoint.fingerprint import HasContentHash
 from mploader.data.columns.types import PYTHON, Array, Dense
 from mploader.data.elements.spec import INT64, OBJECT, Spec
@@ -20,6 +19,7 @@ from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.io.damage import reaching, require
 from mploader.io.files import File, fingerprint
 from mploader.io.globbing import match, new_listing, walk, with_sizes
+from mploader.io.local_versions import local_entry
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
@@ -89,11 +89,8 @@ class ImageFolder(IndexedSource, HasContentHash):
             name: packed_if_long(vars(self)[name]) for name in ("paths", "versions")
         }
 
-    def _address(self, index: int) -> Address:
-        return self.systems[self.owners[index]], self.paths[index]
-
     def content_hash(self, brief: bool) -> FileHashes:
-        return FileHashes.of(self.paths, self._address, self.listing, brief)
+        return FileHashes.of(self.paths, self.file, brief)
 
     def spec(self, of: SpecOf) -> Any:
         return {
@@ -103,17 +100,18 @@ class ImageFolder(IndexedSource, HasContentHash):
 
     def file(self, index: int) -> File:
         version = self.versions[index] if len(self.versions) else None
-        size = int(self.sizes[index])
-        return File(*self._address(index), size, None, self.listing, version or None)
+        system, size = self.systems[self.owners[index]], int(self.sizes[index])
+        return File(system, self.paths[index], size, None, self.listing, version or None)
 
     def _fetch(self, index: int) -> bytes | Exception:
         file = self.file(index)
         try:
-            return (
-                Path(file.path).read_bytes()
-                if file.remote is None
-                else file.read_ranges([0], [file.size])[0]
-            )
+            if file.remote is not None:
+                return file.read_ranges([0], [file.size])[0]
+            with open(file.path, "rb", buffering=0) as stream:
+                content = stream.readall()
+                file.check(os.fstat(stream.fileno()))
+            return content
         except Exception as error:
             return error
 
@@ -190,10 +188,7 @@ def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[tuple[str, dict
     images = [entry for entry in entries if _is_image(entry.name) and not entry.is_dir()]
     yield (
         folder,
-        {
-            entry.name: Entry(entry.stat(follow_symlinks=entry.is_file()).st_size)
-            for entry in images
-        },
+        {entry.name: local_entry(entry.stat(follow_symlinks=entry.is_file())) for entry in images},
     )
     for entry in entries:
         if entry.is_dir():

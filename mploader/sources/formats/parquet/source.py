@@ -142,6 +142,11 @@ class Parquet(BlockReader, HasSchema):
         rows, nbytes, _ = self._group(part.file, part.block)
         return nbytes, max(1, nbytes) / max(1, rows)
 
+    def offsets_in_file(self, part: BlockPart) -> tuple[int, float]:
+        index, block = part.file, part.block
+        each = self.file_list[index].size // self.counts[index]
+        return block * each, each / max(1, self._group(index, block).rows)
+
     def read_block(
         self, part: BlockPart, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:
