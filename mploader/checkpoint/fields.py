@@ -33,7 +33,7 @@ class SharedFields(NamedTuple):
     earlier: Annotated[Sequence[Position], list_of(anything)] = []
     """With `remainder="pad"`: the position before the latest element."""
     content_hashes: Annotated[Any, anything] = None
-    """One for each source of files."""
+    """Of the sources' files and data in memory."""
     schedules: Annotated[Any, anything] = None
     """One for each weighted mixture, if any weights change. See `checkpoint/changed_weights.py`."""
 

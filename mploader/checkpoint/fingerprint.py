@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mploader.checkpoint.envelope import Deferred, short_hash
@@ -17,7 +17,7 @@ from mploader.graph.positions import Position, Positions
 
 
 class ContentHash(Deferred, Protocol):
-    """A sample of some data. It is taken only when a state is saved or loaded."""
+    """A hash of a sample of some data."""
 
     def difference(self, saved: Any) -> str | None:
         """How the data differs now from what `resolve` gave then.
@@ -31,10 +31,34 @@ class HasSchedule(Node):
     """Its parameters from some point of the epoch on."""
 
 
+class ValueHash(str):
+    """Implements `ContentHash`, for what is hashed at once. An empty one matches any.
+
+    States before format 3 have none of these.
+    """
+
+    _change: str
+
+    @classmethod
+    def of(cls, digest: str, change: str) -> ValueHash:
+        """`change` says what another digest means."""
+        made = cls(digest)
+        made._change = change
+        return made
+
+    def resolve(self) -> str:
+        return str(self)
+
+    def difference(self, saved: Any) -> str | None:
+        # A run must not stop because a function that makes an inner dataset does not repeat itself.
+        is_unchecked = isinstance(saved, ValueHash) or "" in (self, saved)
+        return None if is_unchecked or saved == self else self._change
+
+
 class HasContentHash(Node):
     """A source whose data may change in ways that its parameters do not show."""
 
-    def content_hash(self, brief: bool) -> ContentHash:
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
         """Equal for the same data. The `brief` kind travels with every chunk."""
         raise NotImplementedError
 
@@ -65,18 +89,22 @@ def _with_schedule(node: Node) -> dict[str, Any]:
     return parameters(node) | ({"later": later} if later else {})
 
 
-def _content_hashes(nodes: Sequence[Node], brief: bool) -> tuple[ContentHash, ...]:
+def _content_hashes(nodes: Iterable[Node], brief: bool) -> tuple[ContentHash, ...]:
     """Once for the same data, whether one node reads it or several."""
-    return tuple(
-        dict.fromkeys(
-            node.content_hash(brief) for node in nodes if isinstance(node, HasContentHash)
-        )
-    )
+    sources = (node for node in nodes if isinstance(node, HasContentHash))
+    return tuple(dict.fromkeys(each for node in sources for each in node.content_hashes(brief)))
+
+
+def content_hashes_of(root: Node) -> tuple[ContentHash, ...]:
+    """Data in memory is hashed by this call, and files only when a state is saved or loaded."""
+    return _content_hashes(walk(root, early_children), brief=False)
 
 
 def check_content_hashes(content_hashes: Sequence[ContentHash], saved: Any) -> None:
+    if type(saved) is list and not any(isinstance(then, str) for then in saved):
+        content_hashes = [now for now in content_hashes if not isinstance(now, ValueHash)]
     if type(saved) is not list or len(saved) != len(content_hashes):
-        raise CheckpointError("the state is from other data: its sources read other sets of files")
+        raise CheckpointError("the state is from other data: its sources had other files or lists")
     for now, then in zip(content_hashes, saved, strict=True):
         if difference := now.difference(then):
             raise CheckpointError(f"the data has changed since the state was saved: {difference}")
@@ -92,7 +120,6 @@ class PipelineIdentity:
 
     def __init__(self, root: Node) -> None:
         self.fingerprint = fingerprint_of(root)
-        self.content_hashes = _content_hashes(list(walk(root, early_children)), brief=False)
         self.ops = list(map(Op.of, outlined_nodes(root)))
         self.outline = described(self.ops)
 
@@ -111,7 +138,7 @@ class InnerIdentity(NamedTuple):
         fingerprint = _fingerprint(
             root, lambda node: not isinstance(node, Elementwise), children, _with_schedule
         )
-        return cls(fingerprint[:8], _content_hashes(list(walk(root)), brief=True))
+        return cls(fingerprint[:8], _content_hashes(walk(root), brief=True))
 
     def wrap(self, own: Positions, row: int, after: bool) -> Position:
         return [INNER_TAG, self.fingerprint, list(self.content_hashes), own(row, after)]

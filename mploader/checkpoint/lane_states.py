@@ -5,11 +5,12 @@ the keys that a fresh loader's state has. So each of a rank's lanes has a key, w
 string, and all other keys are equal on every rank. That string is JSON, a space and a checksum.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from mploader.checkpoint.envelope import seal
 from mploader.checkpoint.fields import LANE_KEY, LaneFields, SavedState, lane_value, read_state
+from mploader.checkpoint.fingerprint import ContentHash
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.checkpoint.states import Checkpoints, check_fits
 from mploader.errors import CheckpointError
@@ -40,9 +41,16 @@ class LaneCheckpoints(Checkpoints):
     """For the rank that runs the lanes `own` of `lanes`."""
 
     def __init__(
-        self, root: Node, seed: int, rules: int, fills: bool, lanes: Lanes, own: range
+        self,
+        root: Node,
+        seed: int,
+        rules: int,
+        fills: bool,
+        content_hashes: Sequence[ContentHash],
+        lanes: Lanes,
+        own: range,
     ) -> None:
-        super().__init__(root, seed, rules, fills)
+        super().__init__(root, seed, rules, fills, content_hashes)
         self._lanes, self._own = lanes, own
 
     def is_inside(self, position: Position) -> bool:

@@ -8,7 +8,12 @@ from mploader.checkpoint.changed_batch_size import Resizing, resizing
 from mploader.checkpoint.changed_weights import draws_made, first_differences, schedules_of
 from mploader.checkpoint.differences import Change, changes_from, summary
 from mploader.checkpoint.fields import SavedState, SharedFields, written_fields
-from mploader.checkpoint.fingerprint import PipelineIdentity, check_content_hashes, check_position
+from mploader.checkpoint.fingerprint import (
+    ContentHash,
+    PipelineIdentity,
+    check_content_hashes,
+    check_position,
+)
 from mploader.checkpoint.outline import written
 from mploader.checkpoint.position_shapes import fits
 from mploader.errors import CheckpointError
@@ -64,7 +69,10 @@ class Checkpoints:
 
     compares_files = True
 
-    def __init__(self, root: Node, seed: int, rules: int, fills: bool) -> None:
+    def __init__(
+        self, root: Node, seed: int, rules: int, fills: bool, content_hashes: Sequence[ContentHash]
+    ) -> None:
+        self._content_hashes = content_hashes
         self._root, self._identity, self._fills = root, PipelineIdentity(root), fills
         self._rules, self._outline = rules, written(self._identity.ops)
         # The seed is text, because many JSON readers round integers past 2**53.
@@ -91,7 +99,7 @@ class Checkpoints:
             rules=self._rules,
             position=position,
             earlier=list(earlier),
-            content_hashes=own.content_hashes,
+            content_hashes=self._content_hashes,
             schedules=[schedule.saved() for schedule in self._schedules] if changes else None,
         )
         identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}
@@ -110,7 +118,7 @@ class Checkpoints:
                 f"instead of {self._seed}"
             )
         if fields.content_hashes is not None and self.compares_files:
-            check_content_hashes(self._identity.content_hashes, fields.content_hashes)
+            check_content_hashes(self._content_hashes, fields.content_hashes)
         return Checked(first_differences(self._schedules, fields.schedules), resized)
 
     def _check_unreached(

@@ -380,18 +380,30 @@ class Transformations(Pipeline):
         start = arguments.integer("index", index, least=0, most=step - 1)
         return self._then(Shard, name, start=start, step=step)
 
-    def split(self, sizes: Sequence[float], seed: int = 0) -> tuple[Self, ...]:
+    def split(
+        self, sizes: Sequence[float], seed: int = 0, *, key: Callable[..., Any] | None = None
+    ) -> tuple[Self, ...]:
         """Disjoint random parts of an indexed dataset, which must not be shuffled, mixed or repeated.
+
+        A hash of each sample's identity decides its part, so adding samples moves few others. Samples
+        of equal identity stay together, and fractions then come as near as that allows.
 
         >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
         [8, 2]
+        >>> scans = Dataset.from_source([("ann", 1), ("bo", 2), ("ann", 3), ("bo", 4)])
+        >>> sorted(sorted(part) for part in scans.split([0.5, 0.5], key=lambda patient, _: patient))
+        [[('ann', 1), ('ann', 3)], [('bo', 2), ('bo', 4)]]
 
         Args:
             sizes: Counts that add up to the length, or fractions that add up to 1.
-            seed: An integer of at most 64 bits. The members depend on it and on the length alone.
+            seed: An integer of at most 64 bits. Another one gives other members.
+            key: Gives an element's identity: text, a number, or a tuple of those. It is called at
+                once on every element, as `map` would call it. With None, the identity is the
+                sample's path or text in its source, or else its index.
         """
-        parts = split(with_record_indexes(self._node), sizes, arguments.seed(seed) or 0)
-        return tuple(map(type(self), parts))
+        whole = type(self)(with_record_indexes(self._node))
+        keys = None if key is None else whole.map(key, name="the key of split")
+        return tuple(map(type(self), split(whole._node, sizes, arguments.seed(seed) or 0, keys)))
 
     # Ordering
 

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT, short_hash
-from mploader.checkpoint.fingerprint import PipelineIdentity, fingerprint_of
+from mploader.checkpoint.fingerprint import (
+    ContentHash,
+    PipelineIdentity,
+    ValueHash,
+    content_hashes_of,
+    fingerprint_of,
+)
 from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
 from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.states import Checkpoints
@@ -32,12 +39,20 @@ class RankPipeline:
     """`given` is the user's dataset, `whole` is that by the `rules`, and `root` is this rank's part."""
 
     def __init__(
-        self, given: Node, seed: int, share: Share, group: Group | None, rules: int = FORMAT
+        self,
+        given: Node,
+        seed: int,
+        share: Share,
+        group: Group | None,
+        rules: int = FORMAT,
+        content_hashes: Sequence[ContentHash] | None = None,
     ) -> None:
         self.given, self.share, self._seed, self._group = given, share, seed, group
         self.rules, self.has_compared_rules = rules, False
         self.whole = whole = by_rules(rules, given)
         make_scans(whole)
+        # Now, so that what the program does to its lists as it runs does not count as a change.
+        self.content_hashes = content_hashes_of(given) if content_hashes is None else content_hashes
         self._lanes = lanes_of(whole)
         self._agreement = None
         if self._lanes is not None and group is not None:
@@ -49,11 +64,13 @@ class RankPipeline:
     def by_rules(self, rules: int) -> RankPipeline:
         if rules == self.rules:
             return self
-        return RankPipeline(self.given, self._seed, self.share, self._group, rules)
+        return RankPipeline(
+            self.given, self._seed, self.share, self._group, rules, self.content_hashes
+        )
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        common = self.whole, self._seed, self.rules, self.share.fills
+        common = self.whole, self._seed, self.rules, self.share.fills, self.content_hashes
         if self._lanes is None:
             return Checkpoints(*common)
         return LaneCheckpoints(*common, self._lanes, own_lanes(self._lanes.count, self.share))
@@ -71,7 +88,7 @@ class RankPipeline:
 
     def check_order(self) -> None:
         if self._group is not None:
-            check_same_order(self._group, self.given, self._seed)
+            check_same_order(self._group, self.given, self._seed, self.content_hashes)
 
     def check_rules(self, epoch: int, position: Position) -> None:
         """Raises if another rank has started here by other rules. Only a first start is compared.
@@ -132,10 +149,12 @@ class RankPipeline:
             self._agreement.close()
 
 
-def check_same_order(group: Group, root: Node, seed: int) -> None:
+def check_same_order(
+    group: Group, root: Node, seed: int, content_hashes: Sequence[ContentHash]
+) -> None:
     """Raises on a rank whose order differs from that of the first rank to come here. None waits.
 
-    Ranks share out one order, so all of them must make it from the same pipeline and seeds.
+    Ranks share out one order, so all of them must make it from the same pipeline, data and seeds.
     Only a process's first loader with these ops is compared. Later ones may have a seed for each
     epoch, and the ranks need not make equally many of them.
     """
@@ -160,4 +179,13 @@ def check_same_order(group: Group, root: Node, seed: int) -> None:
             "rest. With distributed=, give all ranks the whole dataset. If you divide it yourself, "
             "with shard or by files, pass world_size=1 instead."
         )
+    own = [each for each in content_hashes if isinstance(each, ValueHash)]
+    firsts = group.first_said(f"data/{name}", ",".join(own)).split(",") if own else []
+    for now, first in zip(own, firsts, strict=False):
+        if difference := now.difference(first):
+            raise Error(
+                f"rank {group.rank} has other data than another rank, so they would repeat some "
+                f"elements and miss others: {difference}. If each rank is meant to have its own "
+                "data, pass world_size=1 instead of distributed=."
+            )
     _compared.add(name)

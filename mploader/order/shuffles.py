@@ -1,4 +1,4 @@
-"""The rules by which shuffles, splits and samples pick elements."""
+"""The rules by which shuffles and samples pick elements."""
 
 import numpy as np
 
@@ -45,11 +45,6 @@ def shuffled_runs(indices: Indices, count: int, rows: int, window: int, seed: in
     # The short block always comes last, so let it be made of other rows each time.
     shuffled: Indices = (blocks * rows + offsets + digest(seed, -1) % count) % count
     return shuffled
-
-
-def split_members(indices: Indices, count: int, seed: int) -> Indices:
-    """The parts of a `split` are consecutive ranges of this one permutation."""
-    return permute(indices, count, digest(seed % (1 << 64), 5))
 
 
 def weighted_indices(totals: Array, draws: Keys) -> Indices:

@@ -53,7 +53,9 @@ class Session:
     def for_rank(self, share: Share, group: Group | None, output: Output | None) -> Session:
         """One like this, at the start of its next epoch, for another share."""
         own = self.pipeline
-        pipeline = RankPipeline(own.given, self.settings.seed, share, group, own.rules)
+        pipeline = RankPipeline(
+            own.given, self.settings.seed, share, group, own.rules, own.content_hashes
+        )
         settings = dataclasses.replace(self.settings, output=output)
         other = Session(pipeline, self.engine.size.choice, settings)
         other.set_epoch(self.epochs.next[0])

@@ -43,8 +43,8 @@ class FileSource(HasContentHash):
         """The options that change its elements, but that released fingerprints leave out."""
         return ""
 
-    def content_hash(self, brief: bool) -> ContentHash:
-        return self.sample_of(self.file_list, brief)
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        return [self.sample_of(self.file_list, brief)]
 
     def sample_of(self, files: Sequence[File], brief: bool = True) -> FileHashes:
         return FileHashes.of([file.path for file in files], files.__getitem__, brief, self.settings)

@@ -22,7 +22,7 @@ from mploader.sources.memory.packed_text import packed_if_long
 
 
 class FileList(FromTensorSlices):
-    """To a fingerprint, any list of as many paths is the same. Its content hash tells them apart."""
+    """A state knows it by the content of its files, and not by their names."""
 
     options: Options
     listing: int
@@ -46,8 +46,8 @@ class FileList(FromTensorSlices):
         size, version = int(self.sizes[row]), self.versions[row] or None
         return File(system, path, size, None, self.listing, version)
 
-    def content_hash(self, brief: bool) -> ContentHash:
-        return FileHashes.of(self.tensors, self.file, brief)
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        return [FileHashes.of(self.tensors, self.file, brief)]
 
     def get(self, request: Request, context: Context) -> Chunk:
         """What opens these paths cannot know what the files were when they were listed."""

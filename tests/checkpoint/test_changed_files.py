@@ -81,7 +81,7 @@ def test_a_state_reads_a_bounded_part_once_and_then_only_near_the_position(tmp_p
     monkeypatch.setattr(os, "pread", lambda fd, size, at: read.append(size) or pread(fd, size, at))
     with Loader(Dataset.from_text(path), 0) as loader:
         lines = iter(loader)
-        for most in (33 << 20, 48 << 10):
+        for most in (33 << 20, 12 << 10):
             list(islice(lines, 5000))
             read.clear()
             loader.state_dict()

@@ -11,6 +11,7 @@ from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT
 from mploader.checkpoint.old.shares import old_shares
+from mploader.checkpoint.old.split import old_split
 from mploader.functions.expansion import Expansion
 from mploader.graph.node import INFINITE, Node, walk
 from mploader.ops.mix.mixture import ReplicatedMix
@@ -30,6 +31,7 @@ _RULES: dict[int, list[Callable[[Node], Node]]] = {
     2: [
         _old_inner_datasets,
         old_shares,
+        old_split,
     ],
 }
 """What each format does differently from the next. Format 1 has the orders of format 2."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.fingerprint import ContentHash, HasContentHash
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import PYTHON, Dense, Rows
 from mploader.functions.calls import call_each
@@ -16,12 +17,13 @@ from mploader.functions.seeded_calls import Calls, detached, learn, reachable_fr
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.failure import preview
 from mploader.graph.node import IndexedSource, Traits
+from mploader.sources.memory.hashes import data_of, memory_hash
 from mploader.sources.memory.packed_text import packed_if_long
 
 _CONTAINERS = (list, tuple, dict, np.ndarray)
 
 
-class FromSource(IndexedSource):
+class FromSource(IndexedSource, HasContentHash):
     """Its `fn` is the source."""
 
     kind = "from_source"
@@ -53,6 +55,9 @@ class FromSource(IndexedSource):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"label": self.label, "fn": packed_if_long(self.fn)}
+
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        return [memory_hash(data_of(self.fn), self.label, brief)]
 
     def get(self, request: Request, context: Context) -> Chunk:
         indices = Chunk(Dense(request.indices, PYTHON), request.keys(context), request.indices)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.fingerprint import ContentHash, HasContentHash
 from mploader.data.columns import unstack
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
@@ -17,6 +18,7 @@ from mploader.data.elements.spec import OBJECT, spec_of
 from mploader.data.elements.structure import layout_of, leaves, map_leaves
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, SpecOf
+from mploader.sources.memory.hashes import memory_hash
 from mploader.sources.memory.packed_text import PackedText, packed_if_long
 from mploader.sources.memory.tables import from_table_library
 
@@ -37,7 +39,7 @@ def _as_lists(value: Any) -> Any:
     return list(value)
 
 
-class FromTensors(IndexedSource):
+class FromTensors(IndexedSource, HasContentHash):
     kind = "from_tensors"
 
     element: Any
@@ -49,12 +51,15 @@ class FromTensors(IndexedSource):
     def spec(self, of: SpecOf) -> Any:
         return spec_of(self.element)
 
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        return [memory_hash(self.element, self.label, brief)]
+
     def get(self, request: Request, context: Context) -> Chunk:
         column = own_objects(to_columns(Rows([self.element] * len(request.indices))))
         return Chunk(column, request.keys(context), request.indices)
 
 
-class FromTensorSlices(IndexedSource):
+class FromTensorSlices(IndexedSource, HasContentHash):
     kind = "from_tensor_slices"
     shown = ("count",)
 
@@ -72,6 +77,9 @@ class FromTensorSlices(IndexedSource):
     def spec(self, of: SpecOf) -> Any:
         specs = map_leaves(_row_spec, self.tensors)
         return None if any(leaf is None for _, leaf in leaves(specs)) else specs
+
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        return [memory_hash(self.tensors, self.label, brief)]
 
     def get(self, request: Request, context: Context) -> Chunk:
         column = own_objects(_gather(self.tensors, request.indices))

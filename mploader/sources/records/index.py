@@ -3,12 +3,14 @@
 import logging
 import math
 import time
+import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.fingerprint import ContentHash, ValueHash
 from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
@@ -52,6 +54,13 @@ class IndexedRecords(RecordSource, Indexed):
     @cached_property
     def cardinality(self) -> int:
         return len(self._index.starts)
+
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        """A position is an index, whose record any change of a length before it may shift."""
+        digest = zlib.crc32(self._index.starts.astype("<i8", copy=False).data)
+        first = printable(self.file_list[0]) + " or a later file" * (len(self.file_list) > 1)
+        starts = ValueHash.of(f"{digest:08x}", f"{first} has records of other lengths")
+        return [*super().content_hashes(brief), starts]
 
     def count_up_to(self, most: int) -> int:
         """The cardinality, or any number from `most` up if it is at least that. May spare a scan."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.checkpoint.file_hashes import FileHashes
-from mploader.checkpoint.fingerprint import HasContentHash
+from mploader.checkpoint.fingerprint import ContentHash, HasContentHash
 from mploader.data.columns.types import PYTHON, Array, Dense
 from mploader.data.elements.spec import INT64, OBJECT, Spec
 from mploader.errors import SourceError
@@ -89,8 +89,8 @@ class ImageFolder(IndexedSource, HasContentHash):
             name: packed_if_long(vars(self)[name]) for name in ("paths", "versions")
         }
 
-    def content_hash(self, brief: bool) -> FileHashes:
-        return FileHashes.of(self.paths, self.file, brief)
+    def content_hashes(self, brief: bool) -> list[ContentHash]:
+        return [FileHashes.of(self.paths, self.file, brief)]
 
     def spec(self, of: SpecOf) -> Any:
         return {

@@ -1,0 +1,147 @@
+"""Which samples `split` puts into which part."""
+
+import json
+import zlib
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mploader import CheckpointError, Dataset, Loader
+from support import by_old_rules, read
+
+OLD, NEW = list(range(0, 2000, 2)), sorted([*range(0, 2000, 2), *range(1, 2000, 100)])
+
+
+def path(root, n):
+    return f"{root}/{'ab'[n % 2]}/{n}.jpg"  # The added ones are in a folder of their own.
+
+
+def written(file, lines):
+    file.write_text("".join(f"{line}\n" for line in lines))
+    return file
+
+
+def images(ns, root):
+    for n in ns:
+        Path(path(root, n)).parent.mkdir(exist_ok=True)
+        Path(path(root, n)).write_text(str(n))
+    return root
+
+
+def stored(ns, root):
+    rows = Dataset.from_source([{"kind": "cat", "n": n, "text": f"no. {n}"} for n in ns])
+    rows.save(root / "store", workers=0)
+    return Dataset.load(root / "store").map(lambda row: row["n"])
+
+
+def stem(path, *_):
+    return int(Path(path).stem)
+
+
+SOURCES = {
+    "paths": lambda ns, root: Dataset.from_source([path(root, n) for n in ns]).map(stem),
+    "pairs": lambda ns, root: Dataset.from_source([(Path(path(root, n)), 0) for n in ns]).map(stem),
+    "slices": lambda ns, root: Dataset.from_tensor_slices(
+        (["cat"] * len(ns), np.array([path(root, n) for n in ns]))
+    ).map(lambda _, path: stem(path)),
+    "list_files": lambda ns, root: Dataset.list_files(images(ns, root) / "*/*").map(stem),
+    "images": lambda ns, root: Dataset.from_image_folder(images(ns, root), decode=False).map(
+        lambda row: int(row["image"])
+    ),
+    "text": lambda ns, root: Dataset.from_text(written(root / "a.txt", ns)).map(int),
+    "jsonl": lambda ns, root: Dataset.from_jsonl(
+        written(root / "a.jsonl", (json.dumps({"text": str(n)}) for n in ns))
+    ).map(lambda row: int(row["text"])),
+    "store": stored,
+    "joined": lambda ns, root: (
+        SOURCES["paths"](ns[:300], root)
+        .concatenate(SOURCES["pairs"](ns, root).skip(300))
+        .enumerate()
+        .map(lambda _, n: n)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_added_samples_and_another_root_move_few_others(name, tmp_path):
+    (old := tmp_path / "old").mkdir(), (new := tmp_path / "new").mkdir()
+    train, _ = map(set, SOURCES[name](OLD, old).split([0.8, 0.2]))
+    rest, test = map(list, SOURCES[name](NEW, new).split([0.8, 0.2]))
+    assert (len(rest), len(test)) == (816, 204) and sorted(rest + test) == NEW
+    assert len(train & set(test)) <= 8
+
+
+def test_no_map_is_run_and_a_label_is_no_identity():
+    Dataset.from_source(["a", "b"]).map(lambda _: 1 / 0).split([1, 1])
+    labelled = Dataset.from_tensor_slices((np.arange(90), ["cat", "dog", "eel"] * 30))
+    assert all(len({label for _, label in part}) == 3 for part in labelled.split([0.7, 0.3]))
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders():
+    def test_set(root):
+        paths = [f"{root}{n}/{side}.png" for n in range(100) for side in ("left", "right")]
+        return [each.removeprefix(root) for each in Dataset.from_source(paths).split([150, 50])[1]]
+
+    assert test_set("") == test_set("/mnt/scenes/")
+    assert 15 < sum("left" in each for each in test_set("")) < 35
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 7, 64, 1000, 1025])
+def test_by_index_every_sample_is_in_one_part_and_appended_ones_leave_the_order(count):
+    line = [
+        n for part in Dataset.range(count).split([count // 3, count - count // 3]) for n in part
+    ]
+    assert sorted(line) == list(range(count))
+    assert [n for n in Dataset.range(3000).split([1.0])[0] if n < count] == line
+
+
+def test_by_index_a_huge_split_is_even_and_stable():
+    def test_set(count):
+        return np.array(list(Dataset.range(count).split([count - 2000, 2000])[1]))
+
+    test = test_set(10**15)
+    assert len(np.intersect1d(test, test_set(10**15 + 10**13))) > 1950
+    for cells in (test % 8, test % 10, test // 10**14):
+        counts = np.bincount(cells)
+        assert abs(counts - counts.mean()).max() < 60
+
+
+def test_duplicates_and_groups_stay_together():
+    texts = Dataset.from_source([str(n % 700) for n in range(1000)])
+    for seed in range(10):
+        parts = list(map(list, texts.split([801, 100, 99], seed)))
+        assert list(map(len, parts)) == [801, 100, 99]
+        assert sum(len(set(part)) for part in parts) == 700
+    scans = Dataset.range(1000)
+    train, test = scans.split([0.805, 0.195], key=lambda n: (n // 10, "ward"))
+    assert abs(len(test) - 195) == 5 and not {n // 10 for n in train} & {n // 10 for n in test}
+    assert read(test, 2) == list(
+        scans.split([0.805, 0.195], key=lambda n: [int(n) // 10, b"ward"])[1]
+    )
+    with pytest.raises(ValueError, match="Give fractions"):
+        scans.split([805, 195], key=lambda n: n // 10)
+    with pytest.raises(ValueError, match="too few identities"):
+        scans.split([0.8, 0.2], key=lambda n: 0)
+    with pytest.raises(TypeError, match="not None"):
+        scans.split([0.8, 0.2], key=lambda n: None)
+
+
+def test_a_state_is_refused_under_another_key():
+    def loader(key):
+        return Loader(Dataset.range(50).split([0.5, 0.5], key=key)[0], 0)
+
+    with pytest.raises(CheckpointError, match="split"):
+        loader(lambda n: -n).load_state_dict(loader(int).state_dict())
+
+
+def test_members_never_change():
+    """Users' test sets depend on these, and so do states of each format."""
+    paths = Dataset.from_source([f"r/{n % 3}/{n // 2}.jpg" for n in range(500)])
+    parts = [each.split([0.8, 0.2], 3)[1] for each in (Dataset.range(500), paths)]
+    assert [zlib.crc32(" ".join(map(str, part)).encode()) for part in parts] == [
+        2461896816,
+        610230272,
+    ]
+    assert list(islice(by_old_rules(Loader(parts[1], 0)), 2)) == ["r/0/234.jpg", "r/0/207.jpg"]
