@@ -402,7 +402,7 @@ class Transformations(Pipeline):
                 sample's path or text in its source, or else its index.
         """
         whole = type(self)(with_record_indexes(self._node))
-        keys = None if key is None else whole.map(key, name="the key of split")
+        keys: Any = None if key is None else whole.map(key, name="the key of split")
         return tuple(map(type(self), split(whole._node, sizes, arguments.seed(seed) or 0, keys)))
 
     # Ordering

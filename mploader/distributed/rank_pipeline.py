@@ -179,9 +179,9 @@ def check_same_order(
             "rest. With distributed=, give all ranks the whole dataset. If you divide it yourself, "
             "with shard or by files, pass world_size=1 instead."
         )
-    own = [each for each in content_hashes if isinstance(each, ValueHash)]
-    firsts = group.first_said(f"data/{name}", ",".join(own)).split(",") if own else []
-    for now, first in zip(own, firsts, strict=False):
+    held = [each for each in content_hashes if isinstance(each, ValueHash)]
+    firsts = group.first_said(f"data/{name}", ",".join(held)).split(",") if held else []
+    for now, first in zip(held, firsts, strict=False):
         if difference := now.difference(first):
             raise Error(
                 f"rank {group.rank} has other data than another rank, so they would repeat some "
