@@ -12,6 +12,7 @@ from torch.utils import data
 from mploader.checkpoint.old.dropin import predates_pulls, replay_far_ahead
 from mploader.checkpoint.position_shapes import COUNT, fits
 from mploader.errors import CheckpointError
+from mploader.sources.memory.hashes import data_of, memory_hash
 from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators, States, samplers
 from mploader.torch.group import rank_and_size
@@ -34,6 +35,9 @@ class Progress:
         self.first: States = {}
         """The generators that `iter` drew from, and those that a first draw after it did, as they were."""
         self._loader, self._generators = loader, generators
+        # For each epoch, since programs reorder their datasets between those.
+        held = None if self.is_iterable else data_of(loader.dataset)
+        self._data_hash = memory_hash(held, "the DataLoader's dataset")
         self._epochs = self._first_epochs = self._sampler_epochs()
         is_old = saved is not None and predates_pulls(saved)
         with self._noting(self.start):
@@ -83,6 +87,7 @@ class Progress:
             "witness": self.sampling.checksum,
             "position": position if self.is_iterable else None,
             "rank": list(rank_and_size()),
+            "data": str(self._data_hash),
         }
 
     @staticmethod
@@ -127,6 +132,10 @@ class Progress:
         is_anothers = (size == 1 or saved.get("rank") != [rank, size]) and any(
             getattr(s, "num_replicas", getattr(s, "num_processes", 1)) > 1 for s in samplers(loader)
         )
+        if saved.get("rank") == [rank, size] and (
+            difference := progress._data_hash.difference(saved.get("data", ""))
+        ):
+            raise CheckpointError(f"the data has changed since the state was saved: {difference}")
         if checksum != saved["witness"] and not (is_anothers or progress.is_iterable):
             raise CheckpointError(
                 "the sampler does not give the order that it gave when the state was saved; have "

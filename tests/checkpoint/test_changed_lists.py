@@ -125,3 +125,26 @@ def test_ranks_whose_lists_differ_in_order_are_refused(monkeypatch):
     check(NUMBERS, "/local/disk")
     with pytest.raises(Error, match=r"rank 1 has other data.*os\.listdir"):
         check(SWAPPED, "/data")
+
+
+@pytest.mark.parametrize("kind", ["paths", "tensors", "subset"])
+def test_the_drop_in_refuses_a_reordered_dataset(kind):
+    torch = pytest.importorskip("torch")
+    from mploader.torch import DataLoader
+
+    def loader(numbers):
+        data = torch.utils.data
+        datasets = {
+            "paths": Files(paths(numbers)),
+            "tensors": data.ConcatDataset([data.TensorDataset(torch.tensor(numbers))]),
+            "subset": data.Subset(range(99), numbers),
+        }
+        return DataLoader(datasets[kind], batch_size=4)
+
+    saver, same, other = map(loader, [NUMBERS, NUMBERS, SWAPPED])
+    next(iter(saver))
+    for each in (same, other):
+        each.load_state_dict(through_json(saver.state_dict()))
+    assert len(list(same)) == 9
+    with pytest.raises(CheckpointError, match="dataset has other elements"):
+        iter(other)

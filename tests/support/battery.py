@@ -359,7 +359,7 @@ def split(rng):
 
     def apply(d):
         try:
-            return d.split([0.25, 0.75], seed)[1]
+            return d.split([0.25, 0.75], seed, key=int if seed % 2 else None)[1]
         except ValueError:
             return d
 

@@ -9,6 +9,7 @@ import re
 import sys
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import is_dataclass
 from itertools import chain
 from operator import itemgetter
@@ -37,7 +38,7 @@ def memory_hash(data: Any, label: str, brief: bool = False) -> ValueHash:
     return ValueHash.of(
         "" if data is None else f"{hasher.crc:08x}",
         f"{printable(label)} has other elements, or has them in another order. Sort what comes from "
-        "os.listdir, glob or a set, and make any corrections in a map",
+        "os.listdir, glob or a set, seed what is random, and correct values only as they are read",
     )
 
 
@@ -62,7 +63,9 @@ def text_lists_of(source: Any) -> list[Any]:
     """
     held = getattr(source, "__dict__", {}).values()
     lists = [each for each in held if type(each) in (list, tuple) and each and _has_text(each[0])]
-    return [each for each in lists if hasattr(source, "__len__") and len(each) == len(source)]
+    with suppress(TypeError, NotImplementedError):  # The drop-in's datasets need no length.
+        return [each for each in lists if len(each) == len(source)]
+    return []
 
 
 def _has_text(row: Any) -> bool:
