@@ -114,7 +114,7 @@ def test_huge_data_is_sampled():
 
 def test_ranks_whose_lists_differ_in_order_are_refused(monkeypatch):
     class Group:
-        rank, size, first_said = 1, 2, {}.setdefault
+        rank, size, members, first_said = 1, 2, [0, 1], {}.setdefault
 
     def check(numbers, root):
         monkeypatch.setattr(rank_pipeline, "_compared", set())
