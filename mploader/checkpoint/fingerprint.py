@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from mploader.checkpoint.envelope import Deferred, short_hash
 from mploader.checkpoint.old.positions import INNER_TAG, inner_position
 from mploader.checkpoint.outline import Op, described, outlined_nodes
-from mploader.checkpoint.position_shapes import fits
+from mploader.checkpoint.position_shapes import anything, fits
 from mploader.errors import CheckpointError
 from mploader.graph.failure import preview
 from mploader.graph.kernel import Elementwise
@@ -147,8 +147,12 @@ class InnerIdentity(NamedTuple):
         identity = [self.fingerprint, list(self.content_hashes)]
         _, fingerprint, content_hashes, own = inner_position(saved, identity)
         if fingerprint != self.fingerprint:
+            if fits(content_hashes, [anything] * len(self.content_hashes)):
+                check_content_hashes(
+                    self.content_hashes, content_hashes
+                )  # The cause, if it raises.
             now = PipelineIdentity(root).outline
-            raise CheckpointError(f"its ops, or the sizes of its files, were not those of {now}")
+            raise CheckpointError(f"its ops, or their lengths, were not those of {now}")
         check_content_hashes(self.content_hashes, content_hashes)
         check_position(root, own)
         return own

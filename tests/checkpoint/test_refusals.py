@@ -65,6 +65,24 @@ def test_it_speaks_of_files_only_if_they_have_changed(tmp_path):
     assert "range" not in text
 
 
+def test_the_same_holds_for_an_inner_dataset(tmp_path):
+    def refusal_at_next(size):
+        with pytest.raises(CheckpointError) as caught:
+            (loader := Loader(build(size), 0)).load_state_dict(state)
+            next(iter(loader))
+        return str(caught.value)
+
+    def build(size):
+        return Dataset.range(1).flat_map(lambda _: Dataset.from_text(tmp_path / "a").batch(size))
+
+    (tmp_path / "a").write_text("a\n" * 9)
+    next(iter(saver := Loader(build(2), 0)))
+    state = saver.state_dict()
+    assert "its ops, or their lengths, were not" in refusal_at_next(3)
+    (tmp_path / "a").write_text("a\n" * 10)
+    assert "data has changed" in refusal_at_next(2)
+
+
 LONG_OUTLINE_OF_FORMAT_2 = {
     "format": 2,
     "fingerprint": "9e5af80e1ecc3414",
