@@ -34,7 +34,7 @@ _NOTHING_YET = RawRecords.of([], [], [])
 _WORTH_COUNTING_BYTES, _WORTH_FETCHING_BYTES = 1 << 30, 1 << 20
 _LEAST_AHEAD_BYTES = 1 << 16
 _MEASURED_EVERY = 16
-_READER_BYTES = 1 << 15
+_READER_BYTES = 1 << 16
 """What an open block takes in cursors and buffers, whatever it reads."""
 _OPENING_BYTES, _REQUEST_BYTES = 1 << 16, 1 << 24
 """As many as could be read in the time that it takes to open a local file, or a remote one."""

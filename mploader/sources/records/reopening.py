@@ -13,7 +13,7 @@ from mploader.graph.chunk import join
 from mploader.graph.cursor import Cursor, Pause, Reading
 from mploader.graph.lane import Held, Room
 
-_LEAST_SAVED_BYTES = 1 << 17
+_LEAST_SAVED_BYTES = 3 << 16
 _MOST_READ_FOR_EACH_SAVED = 4
 """Each opening may read so many bytes again, for each that closing frees."""
 _MOST_READ_FOR_EACH_GIVEN = 128
