@@ -254,7 +254,7 @@ def as_files(found: list[Found], compression: str | None) -> tuple[File, ...]:
     for url, system, path, (size, version, _) in found:
         beat()
         with reaching(url):
-            if size is None:
+            if size is None or system.is_local:
                 size, version, _ = entry_of(system, path)
         name = path.partition("?")[0] if "://" in path or "?versionId=" in path else path
         files.append(

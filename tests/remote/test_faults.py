@@ -101,11 +101,13 @@ def test_a_file_that_has_changed_or_gone_is_an_error_of_that_file(scratch):
     for name in "abc":
         (scratch.folder / name).write_text("old")
     lines = Dataset.from_text(f"{scratch.url}/{{a,b,c}}")
+    rest = Dataset.from_text(f"{scratch.url}/{{b,c}}")
     (scratch.folder / "a").write_text("new")
     (scratch.folder / "b").unlink()
-    with pytest.raises(SourceError, match="has changed since"):
-        list(iter(lines))
-    assert list(iter(lines.ignore_errors())) == ["old"]
+    for dataset in (lines, lines.ignore_errors()):
+        with pytest.raises(SourceError, match="has changed since"):
+            list(iter(dataset))
+    assert list(iter(rest.ignore_errors())) == ["old"]
 
 
 @pytest.mark.parametrize("status", [None, 403, 404, 503])

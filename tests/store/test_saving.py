@@ -130,16 +130,19 @@ def unfinished(dataset, folder):
 def test_a_change_is_named_and_may_be_waived(change, words, tmp_path):
     text, folder, suffix = tmp_path / "a.txt", tmp_path / "store", [""]
     text.write_text("a\n" * 6000)
-    unfinished(dataset := Dataset.from_text(text).map(lambda line: line + suffix[0]), folder)
+    (later := tmp_path / "b.txt").write_text("a\n")
+    build = lambda: Dataset.from_text([text, later]).map(lambda line: line + suffix[0])
+    unfinished(dataset := build(), folder)
     if change == "function":
-        dataset = Dataset.from_text(text).map(lambda line: line.upper())
+        dataset = Dataset.from_text([text, later]).map(lambda line: line.upper())
     elif change == "value":
         suffix[0] = "!"
     else:
         text.write_text("b\n" * 6000)
         with pytest.raises(FileExistsError, match=r"something else.*other content"):
-            dataset.save(folder, workers=0, on_change="continue")
-        text.write_text("a\n" * 3000 + "b\n" + "a\n" * 2999)
+            build().save(folder, workers=0, on_change="continue")
+        text.write_text("a\n" * 6000), later.write_text("b\n")
+        dataset = build()
     with pytest.raises(FileExistsError, match=f'{words}.*on_change="continue"'):
         dataset.save(folder, workers=0)
     dataset.save(folder, workers=0, on_change="continue")
