@@ -56,6 +56,10 @@ class Loader:
             jobs of the machine. None reads `MPLOADER_CACHE_DIR`.
         cache_size: Its limit. None reads `MPLOADER_CACHE_SIZE`, and else means half of the free space.
         retries: How often in a row a request for a remote file is made again.
+        on_change: For a state that cannot be resumed exactly, since a function or an op after the
+            sources has changed. "refuse" raises `CheckpointError`. With "continue", each source goes
+            on after the last record that it had read, and a warning counts those that were waiting
+            in buffers and are passed over.
     """
 
     def __init__(
@@ -79,6 +83,7 @@ class Loader:
         cache_dir: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
         retries: int = DEFAULT_RETRIES,
+        on_change: str = "refuse",
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(
@@ -96,6 +101,7 @@ class Loader:
             backend=arguments.one_of("backend", backend, ["local", "ray"]),
             output=_output(output, device),
             name=None if name is None else str(name),
+            on_change=arguments.one_of("on_change", on_change, ["refuse", "continue"]),
             access=Access.of(retries, cache_dir, cache_size),
         )
         count = chosen_workers(workers)

@@ -32,6 +32,7 @@ class Resizing(NamedTuple):
             raise CheckpointError(
                 f"the state was saved after {rows:,} elements, in batches of {self.saved_size}, and no "
                 f"batch of {size} starts there; sizes that would do include {_divisors_near(rows, size)}"
+                f'. Or pass on_change="continue", to pass over the {-rows % size:,} before the next batch'
             )
         return rows // size
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from mploader.checkpoint.fingerprint import InnerIdentity, check_content_hashes
 from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
+from mploader.checkpoint.replay.record import unwrapped
 from mploader.errors import CheckpointError
 from mploader.graph import Context, Position, Request, Started
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.kernel import Elementwise, Kernel
-from mploader.graph.node import Identity, Node, early_children, limit_of, walk
+from mploader.graph.node import Identity, Node, Stream, early_children, limit_of, walk
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.ignore_errors import IgnoreErrors
@@ -49,13 +50,15 @@ class Schedule:
     def saved(self) -> list[Any]:
         return [_KINDS[type(self.mix)], self._choices.later, self._late]
 
-    def first_difference(self, kind: str | None, phases: list[Any], late: list[Any]) -> int | None:
-        """The first draw at which it is not the saved one."""
-        if (kind or _KINDS[self._early_kind()]) != _KINDS[type(self.mix)]:
+    def first_difference(
+        self, kind: str | None, phases: list[Any], late: list[Any], other_ops: bool
+    ) -> int | None:
+        """The first draw at which it is not the saved one. With `other_ops`, streams may have those."""
+        if not other_ops and (kind or _KINDS[self._early_kind()]) != _KINDS[type(self.mix)]:
             raise self._other_kind()
         same = len(self._choices.weights)
         for now, then in zip(self._late, late, strict=False):
-            if not _is_same(now, then):
+            if not _is_same(now, then, other_ops and isinstance(self.mix, StreamMix)):
                 break
             same += 1
         for phase, old in zip_longest(self._choices.later, phases):
@@ -78,12 +81,12 @@ class Schedule:
         )
 
 
-def _is_same(now: InnerIdentity, then: Any) -> bool:
+def _is_same(now: InnerIdentity, then: Any, other_ops: bool) -> bool:
     try:
         check_content_hashes(now.content_hashes, then[1])
     except CheckpointError:
         return False
-    return bool(now.fingerprint == then[0])
+    return other_ops or bool(now.fingerprint == then[0])
 
 
 def schedules_of(root: Node) -> list[Schedule]:
@@ -95,7 +98,9 @@ def schedules_of(root: Node) -> list[Schedule]:
     ]
 
 
-def first_differences(schedules: list[Schedule], saved: Any) -> list[tuple[Mix, int]]:
+def first_differences(
+    schedules: list[Schedule], saved: Any, other_ops: bool
+) -> list[tuple[Mix, int]]:
     """`saved` is None for a state in which no weight changes."""
     if saved is None:
         saved = [[None, [], []]] * len(schedules)
@@ -103,8 +108,8 @@ def first_differences(schedules: list[Schedule], saved: Any) -> list[tuple[Mix, 
     if not fits(saved, [shape] * len(schedules)):
         raise CheckpointError("the state is damaged: its schedules are not those of its mixtures")
     firsts = [
-        (each.mix, each.first_difference(*then))
-        for each, then in zip(schedules, saved, strict=True)
+        (each.mix, each.first_difference(kind, phases, late, other_ops))
+        for each, (kind, phases, late) in zip(schedules, saved, strict=True)
     ]
     return [(mix, first) for mix, first in firsts if first is not None]
 
@@ -113,13 +118,18 @@ class _Replays(Exception):
     """An op on the way holds elements that its input's position does not show."""
 
 
-def draws_made(mix: Mix, root: Node, position: Position, context: Context, enough: int) -> int:
-    """As a schedule counts them. Any answer up to `enough` will do, and may then be too high."""
+def draws_made(
+    mix: Mix, root: Node, position: Position, context: Context, enough: int, is_emptied: bool
+) -> int:
+    """As a schedule counts them. Any answer up to `enough` will do, and may then be too high.
+
+    If the position `is_emptied`, no op holds anything there.
+    """
     counter = mix if isinstance(mix, EndlessMix) else mix.input
     if position is None:
         return 0
     try:
-        count = _Descent(counter.identity, context).count(root, position)
+        count = _Descent(counter.identity, context, is_emptied).count(root, position)
     except _Replays:
         count = _probed(counter.identity, root, position, context, Limits())
         if _over_all_lanes(mix, count, context) > enough:
@@ -137,8 +147,8 @@ def _over_all_lanes(mix: Mix, count: int, context: Context) -> int:
 class _Descent:
     """Follows a position down to the node whose indices are the draws."""
 
-    def __init__(self, counter: Identity, context: Context) -> None:
-        self._counter, self._lane = counter, context.lane
+    def __init__(self, counter: Identity, context: Context, is_emptied: bool) -> None:
+        self._counter, self._lane, self._is_emptied = counter, context.lane, is_emptied
 
     def _leads_there(self, node: Node) -> bool:
         return any(each.identity is self._counter for each in walk(node))
@@ -154,8 +164,8 @@ class _Descent:
             # The draws of a finite mixture are shared by all lanes, and bound what its inputs gave.
             step, lane = (node.lanes, self._lane.number) if isinstance(node, LaneShare) else (1, 0)
             below = [(child, (position - 1) * step + lane + 1) for child in node.inputs]
-        elif isinstance(node, _HOLDING_NOTHING) and not node.traits.expands:
-            below = list(_parts(node.position_shape(position), position))
+        elif isinstance(node, Stream) and (self._is_emptied or _holds_nothing(node)):
+            below = list(_parts(node.position_shape(own := unwrapped(position)), own))
         else:
             raise _Replays
         return max((self.count(*each) for each in below), default=0)
@@ -164,10 +174,14 @@ class _Descent:
 _HOLDING_NOTHING = (Kernel, Slice, Repeat, Zip, Concatenate, StreamMix, IgnoreErrors, Caching)
 
 
+def _holds_nothing(node: Node) -> bool:
+    return isinstance(node, _HOLDING_NOTHING) and not node.traits.expands
+
+
 def _parts(shape: Any, position: Position) -> Iterator[tuple[Node, Position]]:
     if isinstance(shape, Node):
         yield shape, position
-    elif isinstance(shape, list):
+    elif isinstance(shape, list) and position is not None:
         for part in zip(shape, position, strict=True):
             yield from _parts(*part)
 

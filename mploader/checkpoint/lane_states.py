@@ -12,7 +12,7 @@ from mploader.checkpoint.envelope import seal
 from mploader.checkpoint.fields import LANE_KEY, LaneFields, SavedState, lane_value, read_state
 from mploader.checkpoint.fingerprint import ContentHash
 from mploader.checkpoint.position_shapes import COUNT, fits
-from mploader.checkpoint.states import Checkpoints, check_fits
+from mploader.checkpoint.states import Checkpoints, Tolerance
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
@@ -53,6 +53,10 @@ class LaneCheckpoints(Checkpoints):
         super().__init__(root, seed, rules, fills, content_hashes)
         self._lanes, self._own = lanes, own
 
+    @property
+    def _body(self) -> Node:
+        return self._lanes.input
+
     def is_inside(self, position: Position) -> bool:
         return bool((self._unwrap(position).position or LanesPosition()).taken)
 
@@ -70,13 +74,19 @@ class LaneCheckpoints(Checkpoints):
             state[key] = lane_value(state, self._rules, key, fields)
         return state
 
-    def load(self, state: SavedState) -> tuple[int, Position]:
+    def load(self, state: SavedState, tolerance: Tolerance) -> tuple[int, Position]:
         if (count := state.shared.get("lanes", self._lanes.count)) != self._lanes.count:
             raise CheckpointError(
                 f"the state is from a different pipeline: it has lanes({count}), and "
                 f"this one has lanes({self._lanes.count}). The count cannot change at a resume."
             )
-        differences = self._check(state).differences
+        checked = self._check(state, tolerance)
+        lanes = [Lane(number, self._lanes.count) for number in self._own]
+        if checked.translation is not None and not state.lanes:  # Its dataset was indexed.
+            epoch = state.shared["epoch"]
+            starts = self._starts(checked, epoch, dict.fromkeys(lanes, state.fields.position))
+            marks = {lane.number: LaneMark(0, start) for lane, start in starts.items()}
+            return epoch, self._wrap(LanesPosition(marks), [])
         if missing := [lane for lane in self._own if f"{LANE_KEY}{lane}" not in state.lanes]:
             raise _lacking(
                 self._lanes.count,
@@ -86,19 +96,15 @@ class LaneCheckpoints(Checkpoints):
             )
         entries = {key: state.lane(key) for key in state.lanes}
         epoch = _epoch_of(entries.values())
+        own = {lane: entries[f"{LANE_KEY}{lane.number}"] for lane in lanes}
+        starts = self._starts(checked, epoch, {lane: each.position for lane, each in own.items()})
         marks, before = {}, {}
-        for lane in self._own:
-            entry = entries[f"{LANE_KEY}{lane}"]
-            check_fits(self._lanes.input, entry.position, differences)
-            marks[lane] = LaneMark(
-                entry.elements, entry.position, entry.ended or entry.epoch > epoch
-            )
-            for old in entry.earlier:
+        for (lane, *_), entry, start in zip(lanes, own.values(), starts.values(), strict=True):
+            marks[lane] = LaneMark(entry.elements, start, entry.ended or entry.epoch > epoch)
+            for old in entry.earlier if checked.translation is None else ():
                 if not fits(old, [COUNT, self._lanes.input]):
                     raise CheckpointError(f"the state is damaged: lane {lane} has a wrong position")
                 before[lane] = LaneMark(*old)
-        at = {Lane(lane, self._lanes.count): mark.position for lane, mark in marks.items()}
-        self._check_unreached(differences, epoch, self._lanes.input, at)
         taken = max(entry.taken for entry in entries.values())
         earlier = [LanesPosition(marks | before, 0, taken)] if before else []
         return epoch, self._wrap(LanesPosition(marks, taken, taken), earlier)

@@ -1,12 +1,13 @@
 """Checking a saved position against the shape that its op gives positions.
 
 A shape is a node, for any position of that node; a range, for an integer in it; a list of shapes;
-or a test.
+or a test. A `Replay` has the shape of the position that it wraps.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+from mploader.checkpoint.replay.record import replay_in
 from mploader.graph.node import MAX_LENGTH, Node, Stream
 from mploader.graph.positions import Position
 
@@ -25,7 +26,13 @@ def list_of(shape: Any) -> Callable[[Position], bool]:
     return lambda items: type(items) is list and all(fits(item, shape) for item in items)
 
 
+def dict_of(shape: Any) -> Callable[[Any], bool]:
+    return lambda items: type(items) is dict and list_of(shape)(list(items.values()))
+
+
 def fits(position: Position, shape: Any) -> bool:
+    if (replay := replay_in(position)) is not None and shape is not anything:
+        return fits(replay.own, shape)
     if isinstance(shape, Stream) and not shape.indexed:
         return position is None or fits(position, shape.position_shape(position))
     if isinstance(shape, Node):

@@ -1,6 +1,9 @@
 """The states of a `Loader`. `checkpoint/fields.py` has what they hold."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from mploader.checkpoint import envelope
@@ -16,10 +19,14 @@ from mploader.checkpoint.fingerprint import (
 )
 from mploader.checkpoint.outline import written
 from mploader.checkpoint.position_shapes import fits
+from mploader.checkpoint.replay.attempts import Option, attempts_at, options_from, passed_over
+from mploader.checkpoint.replay.changed_ops import UNRECORDED, CannotContinue, Translation
+from mploader.checkpoint.replay.record import Loss, total
+from mploader.checkpoint.replay.sources import places_in, source_map
 from mploader.errors import CheckpointError
 from mploader.graph.context import Context, Execution
 from mploader.graph.lane import ONLY_LANE, Lane
-from mploader.graph.node import Node
+from mploader.graph.node import Node, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
 from mploader.ops.mix.choices import WeightedChoices
@@ -28,12 +35,23 @@ from mploader.plan.nodes.remainder import FillerPosition
 from mploader.terminal import printable
 
 
+class Tolerance(Enum):
+    """What may differ from the run that saved a state."""
+
+    NOTHING = "a resume is exact, or refused"
+    FUNCTIONS = "it is exact unless a replay differs, and then goes on without that"
+    OPS = "it goes on after what each source had given"
+
+
 class Checked(NamedTuple):
     """How this pipeline differs from a state's, in the ways that a resume allows."""
 
     differences: list[tuple[Mix, int]]
     """The mixtures whose schedules have changed, each with the first draw that has."""
     resizing: Resizing | None
+    tolerance: Tolerance
+    translation: Translation | None = None
+    changes: Sequence[Change] = ()
 
 
 def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
@@ -43,7 +61,7 @@ def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
     )
 
 
-def other_pipeline(changes: list[Change]) -> CheckpointError:
+def other_pipeline(changes: Sequence[Change], advice: str) -> CheckpointError:
     if of_files := [change for change in changes if change.of_files]:
         return CheckpointError(
             f"the files have changed since the state was saved: {summary(of_files)}. Resume on the "
@@ -52,10 +70,14 @@ def other_pipeline(changes: list[Change]) -> CheckpointError:
     text = summary(changes) or "it lists the same ops, but they are joined or set in another way"
     if any(isinstance(change.node, WeightedChoices) for change in changes):
         text += ". To change weights, give a schedule: {0: the old ones, a later draw: the new}"
-    return CheckpointError(f"the state is from a different pipeline: {text}")
+    return CheckpointError(f"the state is from a different pipeline: {text}{advice}")
 
 
-def check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]]) -> None:
+def _cannot_continue(changes: Sequence[Change], reason: object) -> CheckpointError:
+    return other_pipeline(changes, f'. on_change="continue" cannot go on from it, since {reason}')
+
+
+def _check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]]) -> None:
     if differences and not fits(position, root):  # It is inside a dataset that is no longer there.
         raise _reached(*differences[0], "more", "a later draw")
     check_position(root, position)
@@ -82,6 +104,17 @@ class Checkpoints:
     def fingerprint(self) -> str:
         return self._identity.fingerprint
 
+    @property
+    def _body(self) -> Node:
+        """The node whose positions a state holds."""
+        return self._root
+
+    @cached_property
+    def _for_other_ops(self) -> dict[str, Any]:
+        keeps = any(node.place is not None for node in walk(self._root))
+        places = places_in(self._root)
+        return {"sources": source_map(self._body), "places": places, "keeps_places": keeps}
+
     def _unwrap(self, position: Position) -> FillerPosition:
         return position if isinstance(position, FillerPosition) else FillerPosition(position, ())
 
@@ -101,17 +134,46 @@ class Checkpoints:
             earlier=list(earlier),
             content_hashes=self._content_hashes,
             schedules=[schedule.saved() for schedule in self._schedules] if changes else None,
+            **self._for_other_ops,
         )
         identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}
         return envelope.seal(identity | rest | {"position": written_fields(fields)})
 
-    def _check(self, state: SavedState) -> Checked:
+    def _context(self, epoch: int) -> Context:
+        return Context.of_epoch(int(self._seed), epoch, number_ops(self._root), Execution())
+
+    def _translation(self, state: SavedState, changes: Sequence[Change]) -> Translation:
+        """Raises unless the state has the same sources, and says how far it had read them."""
+        if state.fields.sources is None:
+            raise _cannot_continue(changes, UNRECORDED)
+        shares_out = self._body is not self._root and not state.lanes
+        if bool(state.lanes) and self._body is self._root:
+            raise _cannot_continue(changes, "the state is of a stream in lanes, and this is none")
+        translation = Translation(state.fields.sources, self._body, shares_out)
+        try:
+            translation(None, self._context(0))
+        except CannotContinue as error:
+            raise _cannot_continue(changes, error) from None
+        return translation
+
+    def _advice(self, state: SavedState) -> str:
+        try:
+            self._translation(state, ())
+        except CheckpointError:
+            return ""
+        return '. To go on after the last record that was read, pass on_change="continue"'
+
+    def _check(self, state: SavedState, tolerance: Tolerance) -> Checked:
         """Raises unless the state is of this pipeline, seed and data."""
-        fields, resized = state.fields, None
-        if state.fingerprint != self._identity.fingerprint:
+        fields, resized, translation, changes = state.fields, None, None, list[Change]()
+        is_other = state.fingerprint != self._identity.fingerprint
+        if tolerance is Tolerance.OPS and (is_other or fields.sources is not None):
+            changes = changes_from(state.ops(self._identity.ops), self._root)
+            translation = self._translation(state, changes)
+        elif is_other:
             ops = state.ops(self._identity.ops)
             if (resized := resizing(self._root, state.fingerprint, ops)) is None:
-                raise other_pipeline(changes_from(ops, self._root))
+                raise other_pipeline(changes_from(ops, self._root), self._advice(state))
         if state.seed != self._seed:
             raise CheckpointError(
                 f"the state is from a loader with a different seed: pass seed={state.seed} "
@@ -119,41 +181,63 @@ class Checkpoints:
             )
         if fields.content_hashes is not None and self.compares_files:
             check_content_hashes(self._content_hashes, fields.content_hashes)
-        return Checked(first_differences(self._schedules, fields.schedules), resized)
+        differences = first_differences(self._schedules, fields.schedules, translation is not None)
+        return Checked(differences, resized, tolerance, translation, changes)
 
-    def _check_unreached(
-        self,
-        differences: list[tuple[Mix, int]],
-        epoch: int,
-        body: Node,
-        positions: Mapping[Lane, Position],
-    ) -> None:
-        """`body` is what each of the lanes runs."""
-        for mix, first in differences:
-            context = Context.of_epoch(int(self._seed), epoch, number_ops(self._root), Execution())
-            made = max(
-                draws_made(mix, body, position, context.in_lane(lane), first)
-                for lane, position in positions.items()
-            )
+    def _starts(
+        self, checked: Checked, epoch: int, saved: Mapping[Lane, Position]
+    ) -> dict[Lane, Position]:
+        """Where each lane goes on, or else the whole pipeline as the only one."""
+        context = self._context(epoch)
+        options = {n: self._options(checked, each, context.in_lane(n)) for n, each in saved.items()}
+        for mix, first in checked.differences:
+            made = 0
+            for lane, own in options.items():
+                ends = [(own[0][0], False)] if checked.translation is None else []
+                ends += [(own[-1][0], True)] if checked.translation or len(own) > 1 else []
+                for position, is_emptied in ends:
+                    at = mix, self._body, position, context.in_lane(lane)
+                    made = max(made, draws_made(*at, first, is_emptied))
             if made > first:
                 raise _reached(mix, first, str(made), f"draw {made} or later")
+        if checked.translation is not None:
+            named = f" ({summary(checked.changes)})" if checked.changes else ""
+            cause, loss = (
+                f"the ops differ from the state's{named}",
+                total(o[0][1] for o in options.values()),
+            )
+            warnings.warn(passed_over(cause, loss, self._body is not self._root), stacklevel=6)
+        return {lane: attempts_at(own) for lane, own in options.items()}
+
+    def _options(self, checked: Checked, position: Position, context: Context) -> list[Option]:
+        if checked.translation is None:
+            _check_fits(self._body, position, checked.differences)
+            position = position if checked.resizing is None else checked.resizing.position(position)
+            is_exact = checked.tolerance is Tolerance.NOTHING
+            options = [(position, Loss())] if is_exact else options_from(position)
+        else:
+            options, saved = [], options_from(position)
+            for each, loss in saved[1:] or saved:
+                try:
+                    moved, further = checked.translation(each, context)
+                except CannotContinue as error:
+                    raise _cannot_continue(checked.changes, error) from None
+                options.append((moved, total([loss, further])))
+        for each, _ in options:
+            check_position(self._body, each)
+        return options
 
     def save(self, epoch: int, position: Position) -> dict[str, Any]:
         return self._seal(*self._unwrap(position), epoch=epoch)
 
-    def load(self, state: SavedState) -> tuple[int, Position]:
+    def load(self, state: SavedState, tolerance: Tolerance) -> tuple[int, Position]:
         """The epoch and the position in it."""
-        differences, resized = self._check(state)
+        checked = self._check(state, tolerance)
         if state.lanes:
             raise CheckpointError("the state is damaged: it has lanes, and its pipeline has none")
-        epoch, position, earlier = (
-            state.shared["epoch"],
-            state.fields.position,
-            state.fields.earlier,
-        )
-        for each in (position, *earlier):
-            check_fits(self._root, each, differences)
-        if resized is not None:
-            position, earlier = resized.position(position), []
-        self._check_unreached(differences, epoch, self._root, {ONLY_LANE: position})
-        return epoch, self._wrap(position, earlier)
+        epoch, is_alike = state.shared["epoch"], not (checked.resizing or checked.translation)
+        earlier = state.fields.earlier if is_alike else []
+        for each in earlier:
+            _check_fits(self._root, each, checked.differences)
+        starts = self._starts(checked, epoch, {ONLY_LANE: state.fields.position})
+        return epoch, self._wrap(starts[ONLY_LANE], earlier)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT, short_hash
+from mploader.checkpoint.fields import SavedState
 from mploader.checkpoint.fingerprint import (
     ContentHash,
     PipelineIdentity,
@@ -18,10 +19,11 @@ from mploader.checkpoint.fingerprint import (
 )
 from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
 from mploader.checkpoint.old.rules import by_rules
-from mploader.checkpoint.states import Checkpoints
+from mploader.checkpoint.replay.sources import Places, places_in, with_places
+from mploader.checkpoint.states import Checkpoints, Tolerance
 from mploader.distributed.agreement import Agreement
 from mploader.distributed.group import Group, is_in_a_worker
-from mploader.errors import Error
+from mploader.errors import CheckpointError, Error
 from mploader.graph import Position
 from mploader.graph.node import Node, limit_of, walk
 from mploader.order.keys import key_of_epoch
@@ -46,10 +48,12 @@ class RankPipeline:
         group: Group | None,
         rules: int = FORMAT,
         content_hashes: Sequence[ContentHash] | None = None,
+        places: Places | None = None,
     ) -> None:
         self.given, self.share, self._seed, self._group = given, share, seed, group
         self.rules, self.has_compared_rules = rules, False
-        self.whole = whole = by_rules(rules, given)
+        self._by_own_places = by_rules(rules, given)
+        self.whole = whole = with_places(self._by_own_places, places)
         make_scans(whole)
         # Now, so that what the program does to its lists as it runs does not count as a change.
         self.content_hashes = content_hashes_of(given) if content_hashes is None else content_hashes
@@ -61,12 +65,29 @@ class RankPipeline:
         if self._agreement is not None and any(isinstance(n, AgreedSteps) for n in walk(self.root)):
             self._agreement.open(f"{fingerprint_of(whole)}/{rules}")
 
-    def by_rules(self, rules: int) -> RankPipeline:
+    def by_rules(self, rules: int, places: Places | None = None) -> RankPipeline:
+        """With `places`, its shuffles and mixtures draw as those of a pipeline with other ops did."""
         if rules == self.rules:
-            return self
+            whole = with_places(self._by_own_places, places)
+            if whole is self.whole or places_in(whole) == places_in(self.whole):
+                return self
         return RankPipeline(
-            self.given, self._seed, self.share, self._group, rules, self.content_hashes
+            self.given, self._seed, self.share, self._group, rules, self.content_hashes, places
         )
+
+    def resumed(self, state: SavedState, on_change: str) -> tuple[RankPipeline, int, Position]:
+        """The pipeline that goes on from a state, with the epoch and the position in that."""
+        fields, continues = state.fields, on_change == "continue"
+        own = self.by_rules(fields.rules, fields.places if fields.keeps_places else None)
+        try:
+            tolerance = Tolerance.FUNCTIONS if continues else Tolerance.NOTHING
+            return own, *own.checkpoints.load(state, tolerance)
+        except CheckpointError:
+            if not continues:
+                raise
+        # Whatever other ops do not explain is refused again.
+        own = own.by_rules(fields.rules, fields.places)
+        return own, *own.checkpoints.load(state, Tolerance.OPS)
 
     @cached_property
     def checkpoints(self) -> Checkpoints:

@@ -18,6 +18,8 @@ from mploader.graph.positions import LazyPosition, Position, Positions
 from mploader.order.hashing import Keys
 
 _NOWHERE = positions.fixed(None)
+HASH_BITS, COUNT_BITS = np.uint64(0xFFFFFFFF << 32), np.uint64(0xFFFFFFFF)
+_ONE, _ODD = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
 
 class Chunk:
@@ -25,9 +27,11 @@ class Chunk:
 
     `keys` seed random ops. `origins` number the source elements that they came from, for error
     messages. `positions` says where they stand. If `failed`, some elements may be a `Failure`.
+    `members` stand for the source records that each is made of, where that is not one and a resume
+    may have to check it; see `checkpoint/replay/members.py`.
     """
 
-    __slots__ = ("column", "failed", "keys", "origins", "positions")
+    __slots__ = ("column", "failed", "keys", "members", "origins", "positions")
 
     def __init__(
         self,
@@ -36,12 +40,14 @@ class Chunk:
         origins: Indices,
         positions: Positions = _NOWHERE,
         failed: bool = False,
+        members: Keys | None = None,
     ) -> None:
         self.column = column
         self.keys = keys
         self.origins = origins
         self.positions = positions
         self.failed = failed
+        self.members = members
 
     @classmethod
     def of_failure(cls, failure: Failure, position: Position) -> Chunk:
@@ -58,7 +64,12 @@ class Chunk:
 
     def __reduce__(self) -> tuple[Any, ...]:
         labels = self.keys.tobytes() + self.origins.tobytes()
-        return _restore, (self.column, labels, self.positions, self.failed)
+        members = None if self.members is None else self.members.tobytes()
+        return _restore, (self.column, labels, self.positions, self.failed, members)
+
+    def all_members(self) -> Keys:
+        """Also where each element is one record."""
+        return plain_members(self.keys) if self.members is None else self.members
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +77,7 @@ class Chunk:
 
     def holding(self, column: Column, failed: bool = False) -> Chunk:
         """The chunk with each element replaced."""
-        return Chunk(column, self.keys, self.origins, self.positions, failed)
+        return Chunk(column, self.keys, self.origins, self.positions, failed, self.members)
 
     def as_objects(self) -> Chunk:
         """With structures built once, so that what a function changes in one stays changed."""
@@ -76,7 +87,7 @@ class Chunk:
 
     def at(self, new: Positions) -> Chunk:
         """The chunk with other positions."""
-        return Chunk(self.column, self.keys, self.origins, new, self.failed)
+        return Chunk(self.column, self.keys, self.origins, new, self.failed, self.members)
 
     def end(self) -> LazyPosition:
         """The position after its last element."""
@@ -91,6 +102,7 @@ class Chunk:
             self.origins[start:stop],
             positions.shifted(self.positions, start),
             self.failed,
+            None if self.members is None else self.members[start:stop],
         )
 
     def fatal_row(self) -> int | None:
@@ -104,8 +116,14 @@ class Chunk:
 
     def take(self, rows: Indices) -> Chunk:
         picked = positions.spanning(self.positions, rows, rows)
+        members = None if self.members is None else self.members[rows]
         return Chunk(
-            self.column.take(rows), self.keys[rows], self.origins[rows], picked, self.failed
+            self.column.take(rows),
+            self.keys[rows],
+            self.origins[rows],
+            picked,
+            self.failed,
+            members,
         )
 
     def failures(self) -> dict[int, Failure]:
@@ -129,10 +147,23 @@ class Chunk:
         return chunk
 
 
-def _restore(column: Column, labels: bytes, located: Positions, failed: bool) -> Chunk:
+def _restore(
+    column: Column, labels: bytes, located: Positions, failed: bool, members: bytes | None
+) -> Chunk:
     words = np.frombuffer(labels, np.uint64)
-    half = len(words) // 2
-    return Chunk(column, words[:half], words[half:].view(np.int64), located, failed)
+    half, own = len(words) // 2, None if members is None else np.frombuffer(members, np.uint64)
+    return Chunk(column, words[:half], words[half:].view(np.int64), located, failed, own)
+
+
+def plain_members(keys: Keys) -> Keys:
+    """Those of elements that are one record each."""
+    return keys * _ODD & HASH_BITS | _ONE
+
+
+def _joined_members(chunks: Sequence[Chunk]) -> Keys | None:
+    if all(chunk.members is None for chunk in chunks):
+        return None
+    return np.concatenate([chunk.all_members() for chunk in chunks])
 
 
 EMPTY = Chunk(Rows([]), np.zeros(0, np.uint64), np.zeros(0, np.int64))
@@ -150,6 +181,7 @@ def join(chunks: Sequence[Chunk]) -> Chunk:
         np.concatenate([chunk.origins for chunk in chunks]),
         positions.joined([chunk.positions for chunk in chunks], starts),
         any(chunk.failed for chunk in chunks),
+        _joined_members(chunks),
     )
 
 
@@ -160,9 +192,11 @@ def merge(chunks: Sequence[Chunk], choices: Indices) -> Chunk:
         return chunks[0] if chunks else EMPTY
     order = np.empty(len(choices), np.int64)
     order[np.argsort(choices, kind="stable")] = np.arange(len(choices))
+    members = _joined_members(chunks)
     return Chunk(
         concat_in_order([chunk.column for chunk in chunks], order),
         np.concatenate([chunk.keys for chunk in chunks])[order],
         np.concatenate([chunk.origins for chunk in chunks])[order],
         failed=any(chunk.failed for chunk in chunks),
+        members=None if members is None else members[order],
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mploader.checkpoint.replay.attempts import Attempts, first_alike
 from mploader.data.columns.types import Indices
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
@@ -123,7 +124,7 @@ class Context(NamedTuple):
 
     def inside(self, outer: Node, root: Node, key: int) -> Context:
         """The context of the inner dataset that `outer` made from the element with `key`."""
-        ops = number_ops(root, self.op(outer).timer)
+        ops = number_ops(root, self.op(outer).timer, self.op(outer).is_replayed)
         return self._replace(pass_key=hashing.digest(key), branch=0, ops=ops, lane=ONLY_LANE)
 
     def side_by_side(self, count: int) -> Context:
@@ -216,6 +217,8 @@ class Context(NamedTuple):
         return _noting(cursor, self.room, need, size)
 
     def open(self, node: Node, position: Position = None) -> Cursor:
+        if type(position) is Attempts:
+            return first_alike(position, partial(self.read, node), self.warn)
         if node.indexed:
             return self.open_range(node, node.indices(position or 0))
         assert isinstance(node, Stream)

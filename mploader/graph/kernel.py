@@ -4,10 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from mploader.checkpoint.position_shapes import anything
-from mploader.data.columns.types import Column, Indices
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context, Request
@@ -15,7 +12,6 @@ from mploader.graph.cursor import Chunks, Cursor, Reader, Reading, only
 from mploader.graph.look_ahead import Started, then
 from mploader.graph.node import Indexed, Node, Stream, Traits
 from mploader.graph.positions import Position
-from mploader.order import hashing
 
 Transformed = Reading[bool | None]
 """A kernel's cursor. It returns True if it ended the whole stream before its input did."""
@@ -118,20 +114,6 @@ def in_steps(
     while not stopped and (yield from reader.fill()):
         yield measured(reader.take(steps.size()))
     return stopped
-
-
-def expanded(
-    parents: Chunk, column: Column, rows: Indices, counts: Indices, firsts: Indices | int = 0
-) -> Chunk:
-    """An expanding kernel's output: for each of `rows`, so many items, numbered from its first."""
-    parent = np.repeat(rows, counts)
-    ordinals = np.arange(len(parent)) - np.repeat(np.cumsum(counts) - counts - firsts, counts)
-    return Chunk(
-        column,
-        hashing.derive(parents.keys[parent], ordinals),
-        parents.origins[parent],
-        positions.listed(positions.within(parents.positions, parent), positions.numbered(ordinals)),
-    )
 
 
 def peel(expands: Sequence[bool], position: Position) -> tuple[Position, list[Position]]:

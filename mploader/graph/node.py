@@ -97,12 +97,16 @@ class Node(_Fields):
     """Element i is made of element i of each input, so a rank can pick its share below it."""
     only_counts: ClassVar[bool] = False
     """It does not look at elements, so the maps below it can wait until a rank has picked its share."""
+    replays: ClassVar[bool] = False
+    """A resume reads part of its input again, which it must check; see `checkpoint/replay/`."""
 
     inputs: tuple[Node, ...] = ()
     fn: Any = None
     """The user's code that it runs."""
     name: str | None = None
     identity: Identity = field(default_factory=Identity)
+    place: int | None = None
+    """The one that it had before a resume added or removed other random ops."""
 
     @property
     def input(self) -> Node:

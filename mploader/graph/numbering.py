@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from mploader.graph.node import Identity, Node, walk
+from mploader.graph.node import Identity, Node, children, walk
 from mploader.graph.op_timing import OpTimer
 from mploader.order import places
 
@@ -21,17 +21,20 @@ class Op:
     """Counts the ops with a function before it, any of which may turn out to draw."""
     on_batches: bool = False
     """Whether a failure in it costs a batch of elements."""
+    is_replayed: bool = False
+    """Whether a resume may check its elements, which then need their `members`."""
     memo: dict[Any, Any] = field(default_factory=dict)
 
 
 Ops = dict[Identity, Op]
 
 
-def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
+def number_ops(root: Node, outer: OpTimer | None = None, is_replayed: bool = False) -> Ops:
     """An Op for each node under `root`. Inner datasets of one `outer` op share their timers."""
     ops: Ops = {}
     random_places, function_places = places.among_random_ops(root), places.among_functions(root)
-    for node in walk(root):
+    nodes = list(walk(root))
+    for node in nodes:
         if node.identity in ops:
             continue
         number = len(ops)
@@ -49,4 +52,9 @@ def number_ops(root: Node, outer: OpTimer | None = None) -> Ops:
         op.on_batches = any(each.gives_batches for each in node.inputs)
         if (helper := node.traits.helper) is not None:
             ops[helper.identity].on_batches = op.on_batches
+    ops[root.identity].is_replayed = is_replayed
+    for node in reversed(nodes):
+        above = ops[node.identity].is_replayed
+        for child in children(node) if above else node.inputs if node.replays else ():
+            ops[child.identity].is_replayed = True
     return ops

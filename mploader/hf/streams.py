@@ -20,8 +20,8 @@ from torch.utils import data
 from mploader.checkpoint.trainer_states import State, state_at
 from mploader.data.elements.copying import plain_copy
 from mploader.errors import CheckpointError
+from mploader.functions.collector import only_next
 from mploader.functions.draws import globals_kept, seed_globals
-from mploader.functions.expansion import only_next
 from mploader.hf.batches import Batches, Step
 from mploader.order import hashing
 from mploader.runtime.delivery.epochs import Moment

@@ -14,6 +14,7 @@ import torch
 import transformers
 from transformers.trainer_utils import has_length
 
+from mploader import arguments
 from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.trainer_states import take_rules
 from mploader.dataset.dataset import Dataset
@@ -38,10 +39,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     """Takes the arguments of `transformers.Trainer`. A dataset may also be an `mploader.Dataset`.
 
     With `batched=True`, such a dataset's elements are whole batches, and no collator is called.
+    `on_change` is that of the `Loader` which reads it.
     """
 
-    def __init__(self, *args: Any, batched: bool = False, **options: Any) -> None:
+    def __init__(
+        self, *args: Any, batched: bool = False, on_change: str = "refuse", **options: Any
+    ) -> None:
         self.batched = bool(batched)
+        self._on_change = arguments.one_of("on_change", on_change, ["refuse", "continue"])
         self._eval_dataloaders: dict[str, Any] = {}
         self._saved: dict[str, Any] | None = None
         """Our state in the checkpoint that the run resumes from, if it is to be used."""
@@ -113,7 +118,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         forks = sys.platform == "linux" and context in (None, "fork")
         method = "fork" if forks else "forkserver"
         loader = Loader(
-            dataset, args.dataloader_num_workers, seed=seed, start_method=method, name=description
+            dataset,
+            args.dataloader_num_workers,
+            seed=seed,
+            start_method=method,
+            name=description,
+            on_change=self._on_change,
         )
         remainder = "drop" if args.dataloader_drop_last else "pad"
         prepared = from_loader(self.accelerator, loader, remainder, count)

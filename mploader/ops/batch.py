@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mploader.checkpoint.replay.members import combined, words_of
 from mploader.data.columns.convert import concat, to_columns
 from mploader.data.columns.nullable import nullable_numbers
 from mploader.data.columns.padding import Mismatch, Padding
@@ -206,7 +207,8 @@ def batches_of(
     if unexplained is not None and not failed:
         raise unexplained
     located = positions.spanning(chunk.positions, firsts, ends - 1)
-    return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed)
+    members = combined(words_of(chunk), counts) if context.op(node).is_replayed else None
+    return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed, members)
 
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:

@@ -120,7 +120,7 @@ class ReplaceErrors(Indexed):
                 f"and so did {REPLACEMENT_TRIES} that {self.label} tried instead"
             )
         failed = any(type(element) is Failure for element in elements)
-        return Chunk(Rows(elements), chunk.keys, origins, failed=failed)
+        return Chunk(Rows(elements), chunk.keys, origins, failed=failed, members=chunk.members)
 
 
 def _is_skippable(op: IgnoreErrors | ReplaceErrors, failure: Failure) -> bool:

@@ -1,12 +1,16 @@
 """`interleave`."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, anything, optional
+from mploader.checkpoint.replay.checks import Check, first_refusal
+from mploader.checkpoint.replay.members import hash_in, records_in, words_of
+from mploader.checkpoint.replay.record import CYCLE, Loss, Replay, replay_in
 from mploader.data.columns.types import Indices
 from mploader.functions.expansion import Expansion
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
@@ -29,12 +33,15 @@ class Interleave(Delegating):
 
     A branch is the expansion of one element. Each open one is
     `[input position before its element, that element's number, inner position]`.
+
+    Each branch checks its own element. The op checks the latest one, which it may find by counting.
     """
 
     kind = "interleave order"
     split_is = "one for each element, several at once"
     shown = ("cycle_length", "block_length")
     gives_batches = False
+    replays = True
 
     cycle_length: int
     block_length: int
@@ -50,8 +57,10 @@ class Interleave(Delegating):
     def stream(self, context: Context, position: Position) -> Chunks:
         cycle = _Cycle(self, context)
         try:
-            yield from cycle.restore(position)
-            yield from cycle.run()
+            if refused := (yield from cycle.restore(position)):
+                yield refused
+            else:
+                yield from cycle.run()
         finally:
             cycle.close()
 
@@ -61,6 +70,7 @@ class _Branch(NamedTuple):
     origin: Positions
     """The positions of the one input element that it expands."""
     reader: Reader
+    word: np.uint64
 
 
 class _Cycle:
@@ -72,29 +82,51 @@ class _Cycle:
         self._read = 0
         self._used, self._mark = 0, positions.lazy(None)
         self._current = self._offset = 0
+        self._latest: int | None = None
+        """The hash of the last element that a branch was opened for."""
 
     def close(self) -> None:
         for branch in filter(None, [*self._branches, *self._ahead]):
             branch.reader.close()
         self._input.close()
 
-    def restore(self, position: Position) -> Reading[None]:
-        after, self._used, self._current, self._offset, saved = position or (None, 0, 0, 0, [])
+    def restore(self, position: Position) -> Reading[Chunk]:
+        """Returns the refusal, if its input is not the one that a state was saved with."""
+        check, replay = Check(self._node.kernel.label, position), replay_in(position)
+        after, self._used, self._current, self._offset, saved = check.own or (None, 0, 0, 0, [])
         self._mark, self._read = positions.lazy(after), -2 * _NEAR
+        self._latest, read = None if replay is None else replay.check, {}
         for number, index in sorted(
             (branch[1], index) for index, branch in enumerate(saved) if branch
         ):
             before, _, inner = saved[index]
             yield from self._seek(number, before)
-            self._branches[index] = self._open((yield from self._input.read(1)), inner)
+            read[number] = yield from self._input.read(1)
+            self._branches[index] = self._open(read[number], inner)
+        if self._read < self._used and self._is_near(self._used):
+            yield from self._seek(self._used - 1, None)
+            read[self._read] = yield from self._input.read(1)
+            self._read += 1
         yield from self._seek(self._used, after)
+        if check.expected is None:
+            return EMPTY
+        for number, element in read.items():
+            if element.fatal_row() is not None:
+                return element
+            if not element or (number + 1 == self._used and _hash(element) != check.expected):
+                return check.refused()
+        branches = [(each.reader, saved[i][2]) for i, each in enumerate(self._branches) if each]
+        return (yield from first_refusal(branches))
+
+    def _is_near(self, number: int) -> bool:
+        return number - self._read <= (0 if self._node.input.indexed else _NEAR)
 
     def _seek(self, number: int, position: Position) -> Reading[None]:
-        if number - self._read > (0 if self._node.input.indexed else _NEAR):
+        if self._is_near(number):
+            yield from self._input.discard(number - self._read)
+        else:
             self._input.close()
             self._input = self._context.read(self._node.input, position)
-        else:
-            yield from self._input.discard(number - self._read)
         self._read = number
 
     def _open(self, element: Chunk, position: Position = None) -> _Branch:
@@ -106,7 +138,7 @@ class _Cycle:
                 element, self._context.side_by_side(len(self._branches)), inner
             )
         self._read += 1
-        return _Branch(self._read - 1, element.positions, reader)
+        return _Branch(self._read - 1, element.positions, reader, words_of(element).sum())
 
     def _next_branch(self) -> Reading[_Branch | None]:
         source = self._input
@@ -122,6 +154,7 @@ class _Cycle:
             return None
         branch = self._ahead.popleft()
         self._used, self._mark = branch.number + 1, partial(branch.origin, 0, True)
+        self._latest = hash_in(branch.word)
         return branch
 
     def run(self) -> Chunks:
@@ -166,9 +199,24 @@ class _Cycle:
                 and mark
                 and _BranchState(branch.origin, branch.number, mark, parts[-1].positions)
             )
+        state: Callable[[int], Position]
         state = partial(_position, self._mark, self._used, picks, self._offset, block, states)
+        if self._node.kernel.replays:
+            words = [branch.word for branch in branches if branch]
+            loss = Loss(records_in(np.array(words)), len(words))
+            state = partial(_checked, state, self._latest, loss)
         self._current, self._offset = int(picks[-1]), stop % block
         return merge(parts, picks[:-1]).at(positions.stepped(state))
+
+
+def _hash(element: Chunk) -> int:
+    return hash_in(words_of(element)[0])
+
+
+def _checked(state: Callable[[int], Position], latest: int | None, loss: Loss, rows: int) -> Replay:
+    own = state(rows)
+    reached = positions.lazy([own[0], 0, 0, 0, [None] * len(own[-1])])
+    return Replay(CYCLE, own, latest, loss, reached)
 
 
 class _BranchState(NamedTuple):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mploader.checkpoint.replay.members import of_all
 from mploader.data.columns.stack import stack
 from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
@@ -39,7 +40,10 @@ class CyclingBatch(Stream):
                     positions.between(positions.lazy(index), positions.lazy(following)),
                 )
                 failed, index = type(batch) is Failure, following
-                yield Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed)
+                members = of_all(rows) if context.op(self).is_replayed else None
+                yield Chunk(
+                    Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed, members
+                )
 
 
 def rebatched(batches: Node, rows: Node, size: int, drop_remainder: bool, name: str) -> Node:

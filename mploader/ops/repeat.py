@@ -62,7 +62,7 @@ class Repeat(Indexed, Stream):
         if self.count != INFINITE and self.cardinality > MAX_LENGTH:
             raise ValueError("a dataset holds at most 2**63 - 1 elements; repeat() is endless")
 
-    def _pass_key(self, pass_key: Any, number: Any) -> Any:
+    def pass_key(self, pass_key: Any, number: Any) -> Any:
         """The first pass keeps its key, so that adding a `repeat` leaves that pass as it was."""
         later = hashing.digest(pass_key, self.nesting, number)
         if isinstance(number, int):
@@ -75,7 +75,7 @@ class Repeat(Indexed, Stream):
             return context.start(self.input, request)
         passes, indices = np.divmod(request.indices, length)
         first = int(passes[0])
-        pass_keys = self._pass_key(request.pass_keys, first if (passes == first).all() else passes)
+        pass_keys = self.pass_key(request.pass_keys, first if (passes == first).all() else passes)
         return context.start(self.input, Request(indices, pass_keys))
 
     def _most_empty_passes(self, context: Context) -> int:
@@ -92,7 +92,7 @@ class Repeat(Indexed, Stream):
         empty_passes, most_empty = 0, self._most_empty_passes(context)
         while self.count == INFINITE or number < self.count:
             empty_passes += inner is None
-            pass_key = self._pass_key(context.pass_key, number)
+            pass_key = self.pass_key(context.pass_key, number)
             with context.in_pass(pass_key, number).read(self.input, inner) as reader:
                 if (yield from reader.fill()):
                     empty_passes = 0

@@ -1,9 +1,11 @@
 """`scan`."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from mploader.checkpoint.position_shapes import COUNT, optional
+from mploader.checkpoint.replay.checks import Mark, Span, Trail
+from mploader.checkpoint.replay.record import CARRY, Loss
 from mploader.checkpoint.scan_state import StateCodec
 from mploader.data.elements.copying import own
 from mploader.errors import ElementTypeError
@@ -57,12 +59,12 @@ class _Steps(Calls):
 class Scan(Delegating):
     """Its position is `[input position, carry there, elements before that, elements since]`.
 
-    If the carry cannot be saved, that input position is the start.
+    If the carry cannot be saved, it counts from the position at which the op was opened.
     """
 
     kind = "scan order"
     split_is = "one chunk at a time, with the state"
-    runs_in_lanes = True
+    runs_in_lanes = replays = True
 
     initial: Any
 
@@ -74,24 +76,50 @@ class Scan(Delegating):
         return [self.input, optional(StateCodec(self.initial).can_decode), COUNT, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
+        trail = Trail(self.kernel.label, position)
+        return trail.guarding(self._scanned(context, trail))
+
+    def _scanned(self, context: Context, trail: Trail) -> Chunks:
         codec = StateCodec(self.initial)
-        start, saved, count, skip = position or (None, None, 0, 0)
+        start, saved, count, skip = trail.own or (None, None, 0, 0)
         carry = self.initial if saved is None else codec.decode(saved)
+        opening = _Opening(start, saved, count, trail.start)
         with context.read(self.input, start) as reader:
             mark = reader.position
             while chunk := (yield from reader.read()):
-                done = 0
+                done, span = 0, trail.add(chunk)
                 with self.delegate(chunk, context, [carry]) as steps:
                     while part := (yield from steps.read()):
-                        state = partial(_position, codec, mark, carry, count)
+                        state = partial(_position, codec, opening, span, done, mark, carry)
                         dropped = min(skip, len(part))
                         yield part.at(positions.stepped(state)).after_replay(dropped)
-                        done, count, skip = done + len(part), count + len(part), skip - dropped
+                        done, skip = done + len(part), skip - dropped
                         if (end := steps.position()) is None or end[1] is None:
                             return  # A worker has failed for good, and the carry is lost.
                         mark, (carry,) = partial(chunk.positions, done - 1, True), end[1]
 
 
-def _position(codec: StateCodec, mark: LazyPosition, carry: Any, count: int, rows: int) -> Position:
-    saved = codec.encode(carry)
-    return [None, None, 0, count + rows] if saved is None else [mark(), saved, count, rows]
+class _Opening(NamedTuple):
+    position: Position
+    carry: Any
+    """As it was saved."""
+    elements: int
+    mark: Mark
+
+
+def _position(
+    codec: StateCodec,
+    opening: _Opening,
+    span: Span,
+    done: int,
+    mark: LazyPosition,
+    carry: Any,
+    rows: int,
+) -> Position:
+    """`mark` and `carry` are as of row `done` of the span."""
+    since = span.start.elements + done
+    if (saved := codec.encode(carry)) is None:
+        own, anchor = [*opening[:3], since + rows], opening.mark
+    else:
+        own, anchor = [mark(), saved, opening.elements + since, rows], span.mark(done)
+    return span.replay(CARRY, own, anchor, done + rows, Loss(carries=1), None, 0, 0)

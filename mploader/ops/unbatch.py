@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
+from mploader.checkpoint.replay.checks import Check
+from mploader.checkpoint.replay.expanded import Runs, compare_first, expanded
+from mploader.checkpoint.replay.record import PIECES
 from mploader.data.columns import unstack
 from mploader.data.columns.arrow import TextColumn
 from mploader.data.columns.convert import concat, to_columns
@@ -23,14 +26,14 @@ from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.ragged import Ragged
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Position, Reader
-from mploader.graph.kernel import Kernel, Transformed, expanded, in_steps
+from mploader.graph.kernel import Kernel, Transformed, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
 
 
 class Unbatch(Kernel):
     kind = "unbatch"
     traits = Traits(expands=True)
-    runs_in_lanes = True
+    runs_in_lanes = replays = True
 
     def spec(self, of: SpecOf) -> Any:
         spec = of(self.input)
@@ -43,25 +46,25 @@ class Unbatch(Kernel):
         return [self.input, optional(COUNT)]
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        check = Check(self.label, inner)
+
         def rest_of(chunk: Chunk) -> Chunk:
-            nonlocal inner
-            slices = self.apply(chunk, context)
-            delivered, inner = inner or 0, None
+            column, counts, failed = self._sliced(chunk, context)
+            compare_first(check, chunk, counts[0])
+            runs = Runs.whole(counts, counts)
+            slices = expanded(PIECES, chunk, column, runs, context.op(self).is_replayed)
+            slices.failed, delivered, check.own = failed, check.own or 0, None
             return slices.after_replay(delivered)
 
-        return in_steps(self, reader, context, rest_of)
+        return check.guarding(in_steps(self, reader, context, rest_of))
 
-    def apply(self, chunk: Chunk, context: Context) -> Chunk:
-        rows = np.arange(len(chunk))
-        merged = _merge_axes(to_columns(chunk.column))
-        if merged is not None:
-            return expanded(chunk, merged[0], rows, merged[1])
+    def _sliced(self, chunk: Chunk, context: Context) -> tuple[Column, Indices, bool]:
+        """The slices, how many each element has, and whether some are failures."""
+        if (merged := _merge_axes(to_columns(chunk.column))) is not None:
+            return *merged, False
         sliced = call_each(self, context, chunk, _slices, unpack=False)
         parts = [Rows([part]) if type(part) is Failure else part for part in sliced.column.rows()]
-        counts = np.array([len(part) for part in parts])
-        result = expanded(chunk, concat(parts), rows, counts)
-        result.failed = sliced.failed
-        return result
+        return concat(parts), np.array([len(part) for part in parts]), sliced.failed
 
 
 def _slices(element: Any) -> Column:

@@ -1,10 +1,14 @@
 """`unique`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.old.positions import unique_position
 from mploader.checkpoint.position_shapes import COUNT
+from mploader.checkpoint.replay.checks import Mark, Span, Trail
+from mploader.checkpoint.replay.record import CARRY, Loss
 from mploader.data.elements.tensors import is_tensor
 from mploader.errors import ElementTypeError
 from mploader.functions.calls import call_each
@@ -34,11 +38,12 @@ class UniqueKeys(Labelling):
 
 
 class Unique(Stream):
-    """Its position is the number of elements read."""
+    """Its position is `[input position at which it began, elements read]`."""
 
     kind = "unique"
     traits = Traits(keeps_elements=True)
     lanes_advice = "save the unique elements first, and load those"
+    replays = True
 
     is_labelled: bool = False
 
@@ -46,12 +51,16 @@ class Unique(Stream):
         return of(self.input.input if self.is_labelled else self.input)
 
     def position_shape(self, position: Position) -> Any:
-        return COUNT
+        return COUNT if type(position) is int else [self.input, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
+        trail = Trail(self.label, position)
+        return trail.guarding(self._unique(context, trail))
+
+    def _unique(self, context: Context, trail: Trail) -> Chunks:
         seen: set[Any] = set()
-        read, done = 0, position or 0
-        with context.read(self.input) as reader:
+        read, (start, done) = 0, unique_position(trail.own)
+        with context.read(self.input, start) as reader:
             while chunk := (yield from reader.read()):
                 if self.is_labelled:
                     chunk, keys = unlabelled(chunk, None)
@@ -66,6 +75,11 @@ class Unique(Stream):
                         is_new = key not in seen and read + row >= done
                         seen.add(key)
                     rows += [row] * is_new
-                counted = chunk.at(positions.counted(read))
+                located = partial(_position, start, trail.start, trail.add(chunk))
+                counted = chunk.at(positions.stepped(located))
                 read += len(chunk)
                 yield counted.take(np.array(rows, np.int64))
+
+
+def _position(start: Position, first: Mark, span: Span, rows: int) -> Position:
+    return span.replay(CARRY, [start, span.start.elements + rows], first, rows, Loss(carries=1), 0)

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
+from mploader.checkpoint.replay.members import varied, words_of
+from mploader.checkpoint.replay.record import PAIRS, Loss, Replay, replays_in, unwrapped
 from mploader.data.columns.types import Column, Record
 from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.graph import Chunk, Chunks, Context, Position, Request, Started, positions, then
@@ -20,6 +24,7 @@ from mploader.graph.node import (
     walk,
     with_inputs,
 )
+from mploader.graph.positions import Positions
 from mploader.sources.memory.from_tensors import FromTensors
 from mploader.sources.memory.range import Range
 from mploader.terminal import printable
@@ -69,13 +74,15 @@ class Zip(Indexed, Stream):
         return with_inputs(self, map(lanes.share, self.inputs))
 
     def get(self, request: Request, context: Context) -> Started:
-        return then(self._zip, *[context.start(node, request) for node in self.inputs])
+        return then(
+            partial(self._zip, context), *[context.start(node, request) for node in self.inputs]
+        )
 
     def position_shape(self, position: Position) -> Any:
         return list(self.inputs)
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        starts = zip(self.inputs, position or [None] * len(self.inputs), strict=True)
+        starts = zip(self.inputs, unwrapped(position) or [None] * len(self.inputs), strict=True)
         context = context.side_by_side(len(self.inputs))
         with ExitStack() as stack:
             readers = [stack.enter_context(context.read(node, start)) for node, start in starts]
@@ -84,16 +91,27 @@ class Zip(Indexed, Stream):
                     if not (yield from reader.fill()):
                         return
                 count = min(reader.available for reader in readers)
-                yield self._located([reader.take(count) for reader in readers])
+                yield self._located(context, [reader.take(count) for reader in readers])
 
-    def _located(self, parts: list[Chunk]) -> Chunk:
-        return self._zip(*parts).at(positions.listed(*(part.positions for part in parts)))
+    def _located(self, context: Context, parts: list[Chunk]) -> Chunk:
+        located = positions.listed(*(part.positions for part in parts))
+        made = self._zip(context, *parts)
+        return made.at(located if self.is_enumerate else partial(_in_step, located))
 
-    def _zip(self, *parts: Chunk) -> Chunk:
+    def _zip(self, context: Context, *parts: Chunk) -> Chunk:
         columns = (part.column for part in parts)
         chunk = parts[self.lead].holding(_nest(self.structure, columns, len(parts[0])))
+        if context.op(self).is_replayed and not self.is_enumerate:
+            chunk.members = np.sum([varied(words_of(p), i) for i, p in enumerate(parts)], axis=0)
         failures = [item for part in reversed(parts) for item in part.failures().items()]
         return chunk.failing(dict(sorted(failures, key=lambda item: item[1].severity)))
+
+
+def _in_step(inputs: Positions, row: int, after: bool) -> Position:
+    """Inputs that let go of their buffers may fall out of step, so they should keep them if they can."""
+    if not any(replays_in(own := inputs(row, after))):
+        return own
+    return Replay(PAIRS, own, None, Loss(pairings=1), positions.lazy(own))
 
 
 def _sources(root: Node) -> frozenset[Identity]:

@@ -7,8 +7,9 @@ from mploader.order import hashing
 
 
 def among_random_ops(root: Node) -> dict[Identity, int]:
-    """For each op, the number of random ops before it."""
-    return _places(root, lambda node: node.traits.random)
+    """For each op, the number of random ops before it, unless it has kept an earlier one."""
+    kept = {node.identity: node.place for node in walk(root) if node.place is not None}
+    return _places(root, lambda node: node.traits.random) | kept
 
 
 def among_functions(root: Node) -> dict[Identity, int]:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
+from mploader.checkpoint.replay.record import INNER_KINDS, Replay
 from mploader.graph import Chunk, Context, Position, Reader
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
 from mploader.graph.node import MAX_LENGTH, Node, walk
-from mploader.graph.positions import Positions
+from mploader.graph.positions import LazyPosition, Positions
 from mploader.plan.nodes.exchange import Exchange
 from mploader.plan.nodes.lanes import WholeLane
 from mploader.runtime.scheduler import TURNS_PER_WORKER, Scheduler
@@ -199,7 +201,17 @@ def _translated(
     expands: Sequence[bool], local: Positions, fed: Positions, fed_rows: int, row: int, after: bool
 ) -> Position:
     """Workers count the rows of the chunk that they were sent. This restores the real positions."""
-    count, inners = peel(expands, local(row, after))
+    return _restored(expands, partial(local, row, after), fed, fed_rows, after)
+
+
+def _restored(
+    expands: Sequence[bool], local: LazyPosition, fed: Positions, fed_rows: int, after: bool
+) -> Position:
+    count, inners = peel(expands, local())
+    for number, inner in enumerate(inners):
+        if type(inner) is Replay and inner.kind in INNER_KINDS:
+            reached = partial(_restored, expands[:number], inner.reached, fed, fed_rows, True)
+            inners[number] = replace(inner, reached=reached)
     count = count or 0
     between_elements = after and all(inner is None for inner in inners)
     if count and (between_elements or count == fed_rows):

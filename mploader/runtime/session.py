@@ -135,9 +135,7 @@ class Session:
     def load_state(self, state: Mapping[str, Any]) -> None:
         """From here on, the run goes by the state's rules. One that is refused changes nothing."""
         with self._lock, self.settings.access.in_use():
-            saved = read_state(state)
-            pipeline = self.pipeline.by_rules(saved.fields.rules)
-            self._resume(pipeline, *pipeline.checkpoints.load(saved))
+            self._resume(*self.pipeline.resumed(read_state(state), self.settings.on_change))
 
     def go_by(self, rules: int) -> None:
         """For trainers, which ask for a length before they load the state that has these rules."""

@@ -35,7 +35,7 @@ from mploader.store.memory_cache import Cache, Caching, copied
 from mploader.store.reader import PartReader
 from mploader.store.writer import EncodingWriter, sound_parts
 
-_ROW = Layout(dict, ("element", "key", "origin", "before", "after"))
+_ROW = Layout(dict, ("element", "key", "origin", "members", "before", "after"))
 
 
 def cache_keys(root: Node, ops: Ops) -> dict[Identity, str]:
@@ -168,13 +168,14 @@ class _Files:
             self._folder.remove(part_name(index))
             return EMPTY
         assert isinstance(rows, Record)
-        elements, keys, origins, befores, afters = rows.fields
-        numbers = (np.array(field.rows(), np.int64) for field in (keys, origins))
+        elements, keys, origins, members, befores, afters = rows.fields
+        numbers = (np.array(field.rows(), np.int64) for field in (keys, origins, members))
         return Chunk(
             elements,
             next(numbers).view(np.uint64),
             next(numbers),
             partial(_position, befores, afters),
+            members=next(numbers).view(np.uint64),
         )
 
     def expect(self) -> None:
@@ -241,7 +242,8 @@ class _Files:
 
 
 def _content(chunk: Chunk) -> tuple[Column, dict[str, Any]]:
-    numbers = [Dense(each.view(np.int64), PYTHON) for each in (chunk.keys, chunk.origins)]
+    labels = chunk.keys, chunk.origins, chunk.all_members()
+    numbers = [Dense(each.view(np.int64), PYTHON) for each in labels]
     located = [
         Rows([as_json(chunk.positions(row, after)) for row in range(len(chunk))])
         for after in (False, True)

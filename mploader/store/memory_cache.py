@@ -9,7 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mploader.checkpoint.envelope import as_json
 from mploader.checkpoint.position_shapes import COUNT
+from mploader.checkpoint.replay.members import varied
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
 from mploader.graph import Chunk, Chunks, Context, Position, positions
@@ -77,7 +79,8 @@ class _Prefix:
 
 def copied(chunk: Chunk) -> Chunk:
     column = to_columns(chunk.column).take(np.arange(len(chunk))).materialized(np.empty)
-    return Chunk(own_objects(column), chunk.keys.copy(), chunk.origins.copy(), chunk.positions)
+    labels = chunk.keys.copy(), chunk.origins.copy()
+    return Chunk(own_objects(column), *labels, chunk.positions, members=copy.copy(chunk.members))
 
 
 class _Prefixes(dict[Any, _Prefix]):
@@ -99,7 +102,7 @@ class Caching(Stream):
 
     kind = "cache"
     traits = Traits(keeps_elements=True, keeps_length=True)
-    runs_in_lanes = True
+    runs_in_lanes = replays = True
     # What comes before it stays at its first epoch.
     reshuffled_by, end_is_reshuffled = None, False
 
@@ -122,24 +125,39 @@ class Caching(Stream):
         def delivered(chunk: Chunk) -> Chunk:
             # Random ops after the cache must still draw anew in each epoch.
             located = positions.listed(chunk.positions, positions.counted(count))
-            return Chunk(
-                chunk.column, hashing.derive(chunk.keys, salt), chunk.origins, located, chunk.failed
-            )
+            keys, members = hashing.derive(chunk.keys, salt), varied(chunk.all_members(), salt)
+            return Chunk(chunk.column, keys, chunk.origins, located, chunk.failed, members)
 
         with closing(self.kept(context, key)) as kept:
-            while count < kept.count and (chunk := kept.starting_at(count)):
+            is_used = _lies_in(kept, inner, count)
+            while is_used and count < kept.count and (chunk := kept.starting_at(count)):
                 yield delivered(chunk)
                 count, start = count + len(chunk), chunk.end()
-            if kept.complete:
+            if is_used and kept.complete:
                 return
             with context.at_first_epoch().read(self.input, start()) as reader:
                 kept.expect()
                 while chunk := (yield from reader.read()):
-                    kept.offer(chunk, count)
+                    if is_used:
+                        kept.offer(chunk, count)
                     yield delivered(chunk)
                     count += len(chunk)
                     kept.expect()
-            kept.finish(count)
+            if is_used:
+                kept.finish(count)
+
+
+def _lies_in(kept: Kept, inner: Position, count: int) -> bool:
+    """Whether so many of the kept elements lead to that position of the input.
+
+    If they do not, the count is from a run with other functions, and only the position can be trusted.
+    """
+    return inner is None or any(
+        0 <= row < kept.count
+        and (chunk := kept.starting_at(row))
+        and as_json(chunk.positions(0, after)) == as_json(inner)
+        for row, after in [(count - 1, True), (count, False)]
+    )
 
 
 def set_cache_keys(root: Node, ops: Ops, keys: dict[Identity, str]) -> None:

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from mploader.checkpoint.fields import read_state
+from mploader.checkpoint.states import Tolerance
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.errors import CheckpointError, Error, StoreExists
 from mploader.graph import Position
@@ -56,7 +57,9 @@ def save(
                 )
             _check_free(folder)
             done = list(sound_parts(files := folder.files()))
-            own, start = _going_on_after(done[-1][1], own, folder) if done else (own, None)
+            own, start = (
+                _going_on_after(done[-1][1], own, folder, on_change) if done else (own, None)
+            )
             if done and on_change == "refuse":
                 _check_unchanged(folder, keys)
             for name in files.keys() - map(part_name, range(len(done))):
@@ -105,14 +108,17 @@ def _refusing_misfits(folder: Folder) -> Iterator[None]:
         ) from None
 
 
-def _going_on_after(part: Part, own: RankPipeline, folder: Folder) -> tuple[RankPipeline, Position]:
+def _going_on_after(
+    part: Part, own: RankPipeline, folder: Folder, on_change: str
+) -> tuple[RankPipeline, Position]:
     """The pipeline by the rules that began the store, and the position in it."""
     with _refusing_misfits(folder):
         state = read_state(part.extra.get("state", {}))
         own = own.by_rules(state.fields.rules)
         # The content key compares them, and `on_change` may waive that.
         own.checkpoints.compares_files = False
-        position = own.checkpoints.load(state)[1]
+        tolerance = Tolerance.FUNCTIONS if on_change == "continue" else Tolerance.NOTHING
+        position = own.checkpoints.load(state, tolerance)[1]
         if state.fingerprint != own.checkpoints.fingerprint:
             raise CheckpointError("its batches had another size")
     return own, position

@@ -19,8 +19,8 @@ from mploader.data.elements.copying import plain_copy
 from mploader.data.elements.sharing import is_held, repeats_memory
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.captured_generators import Captured
+from mploader.functions.collector import only_next
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
-from mploader.functions.expansion import only_next
 from mploader.functions.seeded_calls import call_and_copy, detached, learn, reachable_from
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
@@ -223,7 +223,7 @@ def _is_a_transforms(found: Captured) -> bool:
 
 
 class OnItsOwnWorker(InterleaveCalls):
-    is_seeded = False
+    is_seeded = replays = False  # The drop-in's states have checks of their own.
 
     def worker_for(self, chunk: Chunk) -> int:
         return int(chunk.origins[0])

@@ -11,6 +11,7 @@ from PIL import Image
 from mploader import CheckpointError, Dataset, Loader, WorkerCrashed
 from mploader.checkpoint import file_hashes as file_sample
 from mploader.checkpoint.envelope import seal
+from mploader.checkpoint.replay.record import unwrapped
 from support import edited_state, exact, fields_of, through_json
 from support.battery import OPS
 from support.shards import FORMATS, number, source, write_shard, write_shards
@@ -133,7 +134,7 @@ def test_an_edited_function_resumes_or_is_refused(old, expand):
 def test_a_shuffle_buffer_that_cannot_be_filled_again_is_refused():
     dataset = Dataset.range(20_000).shuffle(1500)
     state, _ = saved(dataset, 9000)
-    position = fields_of(state)["position"]
+    position = unwrapped(fields_of(state)["position"])  # As format 2 has it, with no check.
     position[2] = 0  # As if nothing had gone out since the anchor.
     with pytest.raises(CheckpointError, match="input of shuffle"):
         resumed(dataset, edited_state(state, position=position))

@@ -9,6 +9,7 @@ import pytest
 
 import mploader
 from mploader import CheckpointError, Dataset, Loader
+from mploader.checkpoint.replay.record import unwrapped
 from mploader.runtime.session import Session
 from support import exact, fields_of, python, read, script, through_json
 
@@ -118,7 +119,7 @@ def test_scan_saves_its_carry_with_its_types():
     initial = Carry({1: np.float32(0), "x": [float("nan"), b"\xff"]}, np.zeros((1, 2), np.uint8))
     dataset = Dataset.range(9).scan(initial, lambda s, x: (s._replace(b=s.b + 1), s))
     state = state_after(dataset, 7)
-    assert fields_of(state)["position"][1] is not None
+    assert unwrapped(fields_of(state)["position"])[1] is not None
     with Loader(dataset, 0) as loader:
         loader.load_state_dict(state)
         assert exact(list(loader)) == exact(read(dataset, 0)[7:])

@@ -1,12 +1,14 @@
 """Every op alone, and random chains of them, against the model, in every way of running."""
 
 import random
+from itertools import count, islice
 
 import pytest
 
-from mploader import Loader
+from mploader import CheckpointError, Dataset, Loader
 from support import exact, plain, through_json
 from support.battery import OPS, SOURCES, random_pipeline
+from support.edits import reports
 
 
 def states_and_elements(loader):
@@ -36,6 +38,38 @@ def test_op_matches_the_model_and_resumes_at_every_step(name, source, erratic_si
             for step, state in list(enumerate(states))[:: 1 if resumer is inline else 4]:
                 resumer.load_state_dict(state)
                 assert exact(list(resumer)) == exact(serial[step:]), step
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_op_is_exact_or_refused_after_an_edit_and_can_continue(name):
+    def build(blocked=None, times=0, first=3, extra=lambda dataset: dataset):
+        """Its filter lets `blocked` through so many times, as if it were edited during the run."""
+        calls = count(1)
+        numbers = Dataset.range(3, 24)
+        numbers = numbers.filter(lambda x: x >= first and (x != blocked or next(calls) <= times))
+        return OPS[name](random.Random(name))[0](extra(numbers))
+
+    def run(dataset, steps=None, state=None, **options):
+        with Loader(dataset, 0, **options) as loader:
+            if state:
+                loader.load_state_dict(state)
+            return plain(list(islice(loader, steps))), through_json(loader.state_dict())
+
+    step = len(run(build())[0]) // 2
+    seen, state = run(build(), step)
+    for blocked in range(10, 17, 2):
+        with reports() as counts:
+            rest = run(build(blocked), None, state, on_change="continue")[0]
+        if counts:
+            with pytest.raises(CheckpointError, match='on_change="continue"'):
+                run(build(blocked), 1, state)
+            continue
+        edits = (run(build(blocked, times))[0] for times in range(3))
+        # A row of `pack` may have been ended by the blocked sequence, which did not fit into it.
+        assert seen + rest in edits or rest == run(build(first=blocked + 1))[0], blocked
+    with reports() as counts:
+        run(build(extra=lambda dataset: dataset.shuffle(1)), None, state, on_change="continue")
+    assert counts or name == "from_generator"
 
 
 @pytest.mark.seeds(100)

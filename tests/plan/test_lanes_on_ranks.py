@@ -14,6 +14,7 @@ from mploader import CheckpointError, Dataset, Error, Loader
 from mploader.checkpoint.lane_states import merge_states
 from support import model, plain, through_json
 from support.battery import OPS
+from support.edits import TOKEN_OPS, lost_records, reports, tokens_of
 from support.ranks import on_rank
 from support.shards import number, source, write_shards
 
@@ -64,6 +65,59 @@ def test_the_global_stream_survives_kills_and_resumes_at_any_size(seed, tmp_path
             expected, done = whole[done : done + size], done + size
             assert sorted(step) == sorted(expected) and (turn or step == expected)
         state = merge_states(rng.sample(states, size))
+
+
+@pytest.mark.seeds(10)
+def test_an_edit_at_a_resume_repeats_nothing_and_loses_nothing_unreported(
+    seed, tmp_path, erratic_sizes
+):
+    rng = random.Random(seed)
+    suffix, count = rng.choice(["txt", "txt.gz", "tar"]), rng.choice([2, 4, 6])
+    files = source(suffix)(write_shards(tmp_path, suffix, 5, rows=30)).shuffle_blocks(2).map(number)
+    parts = [files, Dataset.range(150, 240).shuffle()]
+    names = rng.choices([name for name in TOKEN_OPS if name != "cache"], k=rng.randint(1, 3))
+
+    def build(blocked, sizes):
+        kept = [part.filter(lambda x: x not in blocked).map(tokens_of) for part in parts]
+        dataset = Dataset.sample_from_datasets([kept[0].shuffle(sizes[0]), kept[1]], [2, 1])
+        for name, size in zip(names, sizes[1:]):
+            dataset = TOKEN_OPS[name](dataset, size)
+        return dataset.lanes(count)
+
+    def stretch(dataset, state, size, steps, on_change):
+        """The tokens of all ranks, their state, and the loss that each set of lanes has reported."""
+        tokens, states, reported = [], [], {}
+        for rank in range(size):
+            options = {
+                "rank": rank,
+                "world_size": size,
+                "remainder": "keep",
+                "on_change": on_change,
+            }
+            workers = rng.choice([0] * 9 + [2, 3])
+            with (
+                reports() as counts,
+                Loader(dataset, workers, start_method="fork", **options) as own,
+            ):
+                if state:
+                    own.load_state_dict(state)
+                for element in islice(own, steps) if own.epoch == 0 else ():
+                    tokens += element.tolist()
+                states.append(through_json(own.state_dict()))
+            assert reported.setdefault(rank % math.gcd(count, size), counts) == counts
+        return tokens, merge_states(states), sum(map(sum, reported.values()))
+
+    got, state, reported, unblocked = [], None, 0, set(range(240))
+    sizes = [rng.randint(2, 4) for _ in range(4)]
+    for steps in [rng.randint(1, 2), rng.randint(1, 2), None]:
+        blocked = set(rng.sample(range(240), rng.choice([0, 2, 30])))
+        sizes[rng.randrange(4)] += rng.random() < 0.3
+        edited = build(blocked, sizes), state, rng.choice([1, 2, 3, 4]), steps
+        tokens, later, loss = stretch(*edited, "continue")
+        with suppress(CheckpointError):
+            assert stretch(*edited, "refuse")[::2] == (tokens, 0), names
+        got, state, reported, unblocked = got + tokens, later, reported + loss, unblocked - blocked
+    assert len(lost_records(got, unblocked)) <= reported, names
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5, 6, 9])

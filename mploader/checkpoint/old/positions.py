@@ -20,3 +20,8 @@ def inner_position(saved: Position, identity: list[Any]) -> list[Any]:
 def block_position(saved: list[Any], content_hash: Any) -> list[Any]:
     """A position in a block of a file. Format 1 has only the offset and the file's size."""
     return [*saved, content_hash] if len(saved) == 2 else saved
+
+
+def unique_position(saved: Position) -> list[Any]:
+    """Before format 3 it is only the count of elements, since `unique` always began at the start."""
+    return saved if type(saved) is list else [None, saved or 0]

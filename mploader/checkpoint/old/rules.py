@@ -42,7 +42,7 @@ def by_rules(rules: int, root: Node) -> Node:
     for format in range(FORMAT - 1, rules - 1, -1):
         done: dict[Node, Node] = {}
         for node in walk(root):
-            new = _standing_on(done, node)
+            new = standing_on(done, node)
             for rule in _RULES[format]:
                 new = rule(new)
             done[node] = new
@@ -50,7 +50,7 @@ def by_rules(rules: int, root: Node) -> Node:
     return root
 
 
-def _standing_on(done: dict[Node, Node], node: Node) -> Node:
+def standing_on(done: dict[Node, Node], node: Node) -> Node:
     """The same op, on what has become of its inputs and its helper."""
     changes: dict[str, Any] = {}
     if (inputs := tuple(done[each] for each in node.inputs)) != node.inputs:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.replay.checks import first_refusal
 from mploader.data.columns.types import Dense, Indices, Rows
 from mploader.data.elements.spec import Spec, common
 from mploader.graph import (
@@ -244,6 +245,9 @@ class StreamMix(Mix, Stream):
                 stack.enter_context(each.on_branch(index).read(node, starts[index + 1]))
                 for index, node in enumerate(self.inputs[1:])
             ]
+            if refused := (yield from first_refusal(zip(readers, starts[1:], strict=False))):
+                yield refused
+                return
             while not all(r.ended for r in readers) and (chunk := (yield from chooser.read())):
                 drawn = still_drawn(self.input, len(readers), int(chunk.origins[0]), context.lane)
                 if all(readers[index].ended for index in drawn) and not self.stop_on_empty:

@@ -36,6 +36,7 @@ class Bucket(Gathering):
     """It saves `Done` as a list, with a number for each bucket and then one for failures."""
 
     kind = "bucket batches"
+    called = AssignBucket.kind
     shown = ("sizes", "paddings", "drop_remainder")
 
     sizes: tuple[int, ...]

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mploader.checkpoint.position_shapes import COUNT, fits
+from mploader.checkpoint.position_shapes import COUNT, fits, list_of, optional
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError, ElementTypeError
 from mploader.graph import Context, Position
@@ -46,9 +46,10 @@ class KeyGroups(Gathering):
     """Makes `(key, list of elements)`. It saves `Done` as a list of `[label, number]`."""
 
     kind = "groups by key"
+    called = AssignKey.kind
 
     def position_shape(self, position: Position) -> Any:
-        return [self.input, COUNT, lambda done: type(done) is list and all(map(_is_pair, done))]
+        return [self.input, COUNT, optional(list_of(_is_pair))]
 
     def size_of(self, label: _Label) -> int:
         return label.size

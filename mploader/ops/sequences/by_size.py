@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.replay.members import of_groups
 from mploader.data.columns.padding import Padding
 from mploader.data.columns.types import Indices, Rows
 from mploader.errors import ElementError
@@ -41,6 +42,7 @@ class BatchBySize(Windowed):
     shown = ("most", "window", "padding")
     traits = Traits(random=True)
     runs_in_lanes = True
+    called = "batch_by_size"
 
     most: float
     padding: Padding | None
@@ -62,7 +64,8 @@ class BatchBySize(Windowed):
         batches = [batch_of(self, context, chunk.take(rows), combine) for rows in groups]
         firsts = np.array([rows[0] for rows in groups])
         failed = any(type(batch) is Failure for batch in batches)
-        return Chunk(Rows(batches), chunk.keys[firsts], chunk.origins[firsts], failed=failed)
+        keys, origins, members = chunk.keys[firsts], chunk.origins[firsts], of_groups(chunk, groups)
+        return Chunk(Rows(batches), keys, origins, failed=failed, members=members)
 
     def _groups(self, sizes: list[float]) -> list[Indices]:
         order, firsts = np.argsort(sizes, kind="stable"), [0]

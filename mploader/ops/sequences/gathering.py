@@ -1,13 +1,17 @@
 """Holding elements back by label, until so many of one label have come."""
 
+import zlib
 from collections import defaultdict
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.replay.checks import Mark, Span, Trail
+from mploader.checkpoint.replay.members import of_all, records_in, records_of
+from mploader.checkpoint.replay.record import BUFFER, Loss
 from mploader.data.columns.copying import own_objects
-from mploader.data.columns.types import Column, Rows
+from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position
 from mploader.graph.chunk import join
 from mploader.graph.node import Stream
@@ -19,19 +23,43 @@ Done = dict[Any, int]
 """For each label, and None for failures: how far into the input all is delivered."""
 
 
+class _Anchor(NamedTuple):
+    """The start of a chunk of the input."""
+
+    read: int
+    position: LazyPosition
+    mark: Mark
+
+
 class _Waiting(NamedTuple):
-    """Elements of one label, and the offset in the input of the chunk that they came in."""
+    """Elements of one label, and the chunk that they came in."""
 
     chunk: Chunk
-    read: int
-    mark: LazyPosition
+    anchor: _Anchor
+
+
+class _Made(NamedTuple):
+    """What the positions of some groups need."""
+
+    anchor: _Anchor
+    span: Span
+    taken: list[int]
+    """For each group, the rows of the span that it needed."""
+    records: list[int]
+    held: int
+    """The records that wait once the span has been read, and the groups have gone."""
+    save: Any
+    before: Done
+    ends: list[tuple[Any, int]]
 
 
 class Gathering(Stream):
     """Its position is `[input position, elements before it, Done]`, from before all that waits."""
 
     gives_batches = True
-    runs_in_lanes = True
+    runs_in_lanes = replays = True
+    called: ClassVar[str]
+    """The method that users know it by."""
 
     drop_remainder: bool = False
 
@@ -53,34 +81,42 @@ class Gathering(Stream):
         return {label: end for label, end in done.items() if end > read}
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        start, read, saved = position or (None, 0, None)
-        done = {} if saved is None else self.loaded(saved)
+        trail = Trail(self.called, position)
+        return trail.guarding(self._groups(context, trail))
+
+    def _groups(self, context: Context, trail: Trail) -> Chunks:
+        start, read, saved = trail.own or (None, 0, None)
+        done, held = {} if saved is None else self.loaded(saved), 0
         waiting: dict[Any, list[_Waiting]] = {}
 
         def groups(
-            full: list[tuple[int, Any, list[Chunk]]], anchor: tuple[int, LazyPosition]
+            full: list[tuple[int, Any, list[Chunk]]], anchor: _Anchor, span: Span, kept: int = 0
         ) -> Chunk:
-            nonlocal done
-            made = []
+            """`kept` counts the span's records that are in none of them, and are about to wait."""
+            nonlocal done, held
+            made, records = [], []
             for _, label, parts in full:
-                group = join([*(each.chunk for each in waiting.pop(label, ())), *parts])
-                if label is not None:
-                    element = batch_of(self, context, group, partial(self.combine, context, label))
-                    group = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
-                made.append(group)
-            before = self.still_needed(done, anchor[0])
+                earlier = [each.chunk for each in waiting.pop(label, ())]
+                group = join([*earlier, *parts])
+                held -= sum(map(records_of, earlier))
+                records.append(records_of(group))
+                made.append(group if label is None else self._group(context, label, group))
+            before = self.still_needed(done, anchor.read)
             ends = [(label, end) for end, label, _ in full]
-            done = before | dict(ends)
-            return join(made).at(stepped(partial(_position, *anchor, self.saver(), before, ends)))
+            done, held = before | dict(ends), held + kept
+            taken = [max(1, end - read) for _, end in ends]
+            state = _Made(anchor, span, taken, records, held, self.saver(), before, ends)
+            return join(made).at(stepped(partial(_position, state)))
 
-        def oldest() -> tuple[int, LazyPosition]:
+        def oldest() -> _Anchor:
             first = next(iter(waiting.values()), None)  # Labels are in the order of their arrival.
-            return (read, mark) if first is None else (first[0].read, first[0].mark)
+            return here if first is None else first[0].anchor
 
         with context.read(self.input, start) as reader:
-            mark = reader.position
+            here = _Anchor(read, reader.position, trail.mark)
             while chunk := (yield from reader.read()):
                 chunk, labels = unlabelled(chunk, None)
+                span = trail.add(chunk, _numbers_for(labels))
                 fresh, fatal = defaultdict[Any, list[int]](list), chunk.fatal_row()
                 for row, label in enumerate(labels):
                     if read + row >= done.get(label, 0) or row == fatal:
@@ -94,20 +130,36 @@ class Gathering(Stream):
                         (read + int(each[-1]) + 1, label, [chunk.take(each)]) for each in whole
                     ]
                     rests += [(label, chunk.take(rest))] if len(rest) else []
-                made = groups(sorted(full, key=lambda item: item[0]), oldest())
+                full.sort(key=lambda item: item[0])
+                made = groups(full, oldest(), span, sum(records_of(kept) for _, kept in rests))
                 for label, kept in rests:
                     kept = kept.holding(
                         own_objects(kept.column.materialized(np.empty)), kept.failed
                     )
-                    waiting.setdefault(label, []).append(_Waiting(kept, read, mark))
-                read, mark = read + len(chunk), reader.position
+                    waiting.setdefault(label, []).append(_Waiting(kept, here))
+                read += len(chunk)
+                here = _Anchor(read, reader.position, trail.mark)
                 yield made
-            anchor = oldest()
+            anchor, span = oldest(), trail.end(reader.position)
             for label in () if self.drop_remainder else sorted(waiting):
-                yield groups([(read, label, [])], anchor)
+                yield groups([(read, label, [])], anchor, span)
+
+    def _group(self, context: Context, label: Any, group: Chunk) -> Chunk:
+        element = batch_of(self, context, group, partial(self.combine, context, label))
+        made = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
+        made.members = of_all(group) if context.op(self).is_replayed else None
+        return made
 
 
-def _position(
-    read: int, mark: LazyPosition, save: Any, before: Done, ends: list[tuple[Any, int]], rows: int
-) -> Position:
-    return [mark(), read, save(before | dict(ends[:rows]))]
+def _numbers_for(labels: list[Any]) -> Indices:
+    numbers = {label: zlib.crc32(ascii(label).encode()) for label in set(labels)}
+    return np.fromiter(map(numbers.__getitem__, labels), np.int64, len(labels))
+
+
+def _position(made: _Made, rows: int) -> Position:
+    anchor, span = made.anchor, made.span
+    own = [anchor.position(), anchor.read, made.save(made.before | dict(made.ends[:rows]))]
+    # Before the first group, all but its last element is needed. The end of the input always is.
+    taken = made.taken[rows - 1] if rows else made.taken[0] - bool(span.words.any())
+    held = made.held + sum(made.records[rows:]) - records_in(span.words[taken:])
+    return span.replay(BUFFER, own, anchor.mark, taken, Loss(held), 0, made.save({}))

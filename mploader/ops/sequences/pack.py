@@ -10,6 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT
+from mploader.checkpoint.replay.checks import Check, followed_by
+from mploader.checkpoint.replay.members import combined, hash_in, records_in, varied, words_of
+from mploader.checkpoint.replay.record import BUFFER, Loss, Replay
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.padding import padding_of
 from mploader.data.columns.types import (
@@ -42,6 +45,7 @@ from mploader.ops.sequences.pieces import (
 from mploader.ops.sequences.separators import Separator, Sequences, called, check_keys
 from mploader.ops.sequences.windowed import Windowed
 from mploader.order import hashing
+from mploader.order.hashing import Keys
 
 _BARE_NAMES = ("tokens", "segment_ids", "positions")
 MODES = ("next_fit", "concatenate", "best_fit")
@@ -198,6 +202,7 @@ class Concatenating(Packing):
     """
 
     kind = "pack end to end"
+    replays = True
 
     cuts_any: bool
     """Or else only plain text: the rows that would share any other sequence fail."""
@@ -206,11 +211,17 @@ class Concatenating(Packing):
         return [self.input, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        start, offset = position or (None, 0)
+        check = Check("pack", position)
+        return check.guarding(self._rows(context, check))
+
+    def _rows(self, context: Context, check: Check) -> Chunks:
+        start, offset = check.own or (None, 0)
         with context.read(self.input, start) as reader:
             wanted = 1
             while (yield from reader.fill(wanted)):
                 chunk = reader.peek()
+                words = words_of(chunk)
+                check.compare(hash_in(words[0]), chunk.slice(0, 1))
                 groups = alike_in(chunk)
                 sizes = _sizes(groups, len(chunk))[: _breaks(groups, len(chunk))[0]]
                 if not sizes[0]:
@@ -225,14 +236,20 @@ class Concatenating(Packing):
                 last = bounds[-1] + (self.length if is_whole else 1)
                 cuts = np.minimum(np.arange(offset, last, self.length), bounds[-1])
                 if len(cuts) > 1:
-                    yield self._cut_rows(chunk, groups, bounds, cuts, context)
+                    yield self._cut_rows(chunk, words, groups, bounds, cuts, context)
                 used = int(np.searchsorted(bounds, cuts[-1], "right")) - 1
                 reader.take(used)
                 offset = int(cuts[-1] - bounds[used])
                 wanted = 1 if is_whole else reader.available + 1
 
     def _cut_rows(
-        self, chunk: Chunk, groups: list[Alike], bounds: Indices, cuts: Indices, context: Context
+        self,
+        chunk: Chunk,
+        words: Keys,
+        groups: list[Alike],
+        bounds: Indices,
+        cuts: Indices,
+        context: Context,
     ) -> Chunk:
         """`bounds` of the sequences and `cuts` of the rows both count the chunk's tokens."""
         edges = np.union1d(cuts, bounds[(bounds > cuts[0]) & (bounds < cuts[-1])])
@@ -240,10 +257,12 @@ class Concatenating(Packing):
         starts, stops = edges[:-1] - bounds[parents], edges[1:] - bounds[parents]
         column = cut(groups, parents, starts, stops)
         pieces = Chunk(column, hashing.derive(chunk.keys[parents], starts), chunk.origins[parents])
+        if context.op(self).is_replayed:
+            pieces.members = varied(words[parents], starts)
         made = self.rows_of(pieces, np.searchsorted(edges, cuts[1:]), context)
         if not self.cuts_any:
             made = made.failing(self._refusals(chunk, groups, bounds, cuts, context))
-        return made.at(positions.stepped(partial(_at_cut, chunk.positions, bounds, cuts)))
+        return made.at(positions.stepped(partial(_at_cut, chunk.positions, words, bounds, cuts)))
 
     def _refusals(
         self, chunk: Chunk, groups: list[Alike], bounds: Indices, cuts: Indices, context: Context
@@ -266,11 +285,16 @@ def _around_failure(source: Positions, offset: int, row: int, after: bool) -> Po
     return [source(row, after), 0 if after else offset]
 
 
-def _at_cut(source: Positions, bounds: Indices, cuts: Indices, rows: int) -> Position:
+def _at_cut(source: Positions, words: Keys, bounds: Indices, cuts: Indices, rows: int) -> Position:
     sequence = int(np.searchsorted(bounds, cuts[rows], "right")) - 1
-    if (offset := int(cuts[rows] - bounds[sequence])) or not sequence:
-        return [source(sequence, False), offset]
-    return [source(sequence - 1, True), 0]
+    if not (offset := int(cuts[rows] - bounds[sequence])):
+        return [source(max(0, sequence - 1), sequence > 0), 0]
+    loss, reached = (
+        Loss(records_in(words[sequence : sequence + 1])),
+        partial(source, sequence, True),
+    )
+    own = [source(sequence, False), offset]
+    return Replay(BUFFER, own, hash_in(words[sequence]), loss, followed_by(reached, 0))
 
 
 class BestFit(Packing, Windowed):
@@ -278,6 +302,7 @@ class BestFit(Packing, Windowed):
 
     kind = "pack by best fit"
     shown = ("length", "window")
+    called = "pack"
 
     def arrange(self, chunk: Chunk, context: Context) -> Chunk:
         groups, rows = alike_in(chunk), []
@@ -287,7 +312,10 @@ class BestFit(Packing, Windowed):
             rows += _best_fit(pieces, sizes[pieces], self.length)
         rows = sorted(map(sorted, rows))
         ordered = chunk.take(np.concatenate(rows))
-        return self.rows_of(ordered, np.cumsum(list(map(len, rows))), context)
+        counts = np.array(list(map(len, rows)))
+        made = self.rows_of(ordered, np.cumsum(counts), context)
+        made.members = combined(words_of(ordered), counts)
+        return made
 
 
 def _best_fit(pieces: Indices, sizes: Indices, length: int) -> list[list[int]]:

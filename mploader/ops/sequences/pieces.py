@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT, optional
+from mploader.checkpoint.replay.checks import Check
+from mploader.checkpoint.replay.expanded import Runs, compare_first, expanded
+from mploader.checkpoint.replay.record import PIECES
 from mploader.data.columns.convert import as_ragged, concat, to_columns
 from mploader.data.columns.dtypes import concatenated, is_untyped, to_array
 from mploader.data.columns.stack import no_common_dtype
@@ -32,7 +35,7 @@ from mploader.errors import ChoiceNeeded, ElementError, ElementTypeError
 from mploader.functions.calls import call_each, failure_at
 from mploader.graph import Chunk, Context, Failure, Position, Reader, positions
 from mploader.graph.failure import preview
-from mploader.graph.kernel import Kernel, Transformed, expanded
+from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.node import Node, Traits
 from mploader.ops.sequences.separators import Separator, Sequences, called, is_ignored
 
@@ -121,8 +124,8 @@ class Cutting(NamedTuple):
     def longest_piece(self) -> int:
         return _UNCUT if self.end_to_end and self.overflow != "truncate" else self.length
 
-    def piece_counts(self, sequences: Sequences) -> Indices:
-        """For each sequence. Raises if one is refused."""
+    def piece_counts(self, sequences: Sequences, sizes: Indices) -> Indices:
+        """For each sequence, whose longest fields have these `sizes`. Raises if one is refused."""
         first, *others = sequences.values()
         if self.end_to_end and not all(np.array_equal(first.offsets, f.offsets) for f in others):
             lengths = {key: int(field.offsets[-1]) for key, field in sequences.items()}
@@ -130,7 +133,6 @@ class Cutting(NamedTuple):
                 'mode="concatenate" cuts all fields at the same places, but their lengths are '
                 f"{lengths}"
             )
-        sizes = longest(sequences)
         counts = -(-sizes // self.longest_piece)
         if self.overflow == "split" or not len(long := np.flatnonzero(sizes > self.length)):
             return counts
@@ -153,7 +155,7 @@ class _Pieces(Kernel):
     """Its `fn` makes a dict of arrays of an element. Its inner position is a count of pieces."""
 
     kind = "pack pieces"
-    runs_in_lanes = True
+    runs_in_lanes = replays = True
     traits = Traits(expands=True, unbounded=True)
 
     cutting: Cutting
@@ -163,12 +165,19 @@ class _Pieces(Kernel):
         return [self.input, optional(COUNT)]
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
+        check = Check(self.label, inner)
+        return check.guarding(self._transform(reader, context, check))
+
+    def _transform(self, reader: Reader, context: Context, check: Check) -> Transformed:
+        done = check.own or 0
         while given := (yield from reader.read()):
             chunk = self._normalised(given, context)
             edges = {0, len(chunk), *(row + i for row in chunk.failures() for i in (0, 1))}
             for span in pairwise(sorted(edges)):
-                yield from self._pieces(chunk.slice(*span), given.slice(*span), context, inner or 0)
-                inner = None
+                yield from self._pieces(
+                    chunk.slice(*span), given.slice(*span), context, check, done
+                )
+                done = 0
         return None
 
     def _normalised(self, chunk: Chunk, context: Context) -> Chunk:
@@ -179,11 +188,13 @@ class _Pieces(Kernel):
             return call_each(self, context, chunk, self.fn, unpack=False)
         return chunk.holding(column)
 
-    def _pieces(self, chunk: Chunk, given: Chunk, context: Context, done: int) -> Iterator[Chunk]:
+    def _pieces(
+        self, chunk: Chunk, given: Chunk, context: Context, check: Check, done: int
+    ) -> Iterator[Chunk]:
         """Of one failure, or of sequences, which are halved until those that are refused stand alone."""
         if not chunk.failures():
             try:
-                made = self._cut(chunk, done)
+                made = self._cut(chunk, context, check, done)
             except ElementError as error:
                 made = None
                 if len(chunk) == 1:
@@ -196,24 +207,30 @@ class _Pieces(Kernel):
                 return
         if half := len(chunk) // 2:
             for span, skipped in ((0, half), done), ((half, len(chunk)), 0):
-                yield from self._pieces(chunk.slice(*span), given.slice(*span), context, skipped)
+                yield from self._pieces(
+                    chunk.slice(*span), given.slice(*span), context, check, skipped
+                )
         else:
             yield chunk.at(positions.listed(chunk.positions, positions.fixed(None)))
 
-    def _cut(self, chunk: Chunk, done: int) -> Chunk | None:
+    def _cut(self, chunk: Chunk, context: Context, check: Check, done: int) -> Chunk | None:
         """The pieces, but for the first row's first `done`. None if the rows need different separators."""
-        groups, counts = [], np.zeros(len(chunk), np.int64)
+        groups, (counts, lengths) = [], np.zeros((2, len(chunk)), np.int64)
         for rows, sequences in alike_in(chunk):
             if (separated := self.cutting.separator.appended(sequences)) is None:
                 return None
             if separated:  # An empty dict gives nothing.
                 groups.append(Alike(rows, separated))
-                counts[rows] = self.cutting.piece_counts(separated)
+                lengths[rows] = longest(separated)
+                counts[rows] = self.cutting.piece_counts(separated, lengths[rows])
+        compare_first(check, chunk, lengths[0])
         most, rows = self.cutting.longest_piece, np.arange(len(chunk))
         parents = np.repeat(rows, counts)
         starts = (np.arange(len(parents)) - offsets_of(counts)[parents]) * most
         pieces = cut(groups, parents, starts, starts + most) if groups else Rows([])
-        return expanded(chunk, pieces, rows, counts).after_replay(min(done, int(counts[0])))
+        runs = Runs.whole(counts, lengths)
+        made = expanded(PIECES, chunk, pieces, runs, context.op(self).is_replayed)
+        return made.after_replay(min(done, int(counts[0])))
 
 
 class _SeparatedPieces(_Pieces):

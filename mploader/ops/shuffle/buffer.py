@@ -9,14 +9,18 @@ import numpy as np
 
 from mploader import arguments
 from mploader.checkpoint.position_shapes import COUNT
+from mploader.checkpoint.replay.checks import Mark, Span, Trail
+from mploader.checkpoint.replay.members import records_in, records_of
+from mploader.checkpoint.replay.record import BUFFER, Loss
 from mploader.data.columns.types import Array, Indices, Rows
 from mploader.graph import Chunk, Chunks, Context, Position, positions
-from mploader.graph.chunk import EMPTY
+from mploader.graph.chunk import EMPTY, plain_members
 from mploader.graph.node import MAX_LENGTH, UNKNOWN, Stream
 from mploader.graph.positions import LazyPosition
 from mploader.ops.shuffle.buffer_slots import Slots, grown, new_slots
 from mploader.ops.shuffle.full import Reordering
 from mploader.order.constants import LEAST_ANCHOR_GAP, SWEEP_EVERY
+from mploader.order.hashing import Keys
 from mploader.order.shuffles import buffer_slots, drain_order
 
 _DRAINED_AT_ONCE = 1 << 14
@@ -33,7 +37,7 @@ class BufferShuffle(Reordering, Stream):
     """
 
     shown = ("size", "seed", "reshuffle")
-    runs_in_lanes = True
+    runs_in_lanes = replays = True
 
     size: int
 
@@ -41,18 +45,28 @@ class BufferShuffle(Reordering, Stream):
         return [self.input, COUNT, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        start, read, skip = position or (None, 0, 0)
+        trail = Trail(self.label, position)
+        return trail.guarding(self._shuffled(context, trail))
+
+    def _shuffled(self, context: Context, trail: Trail) -> Chunks:
+        start, read, skip = trail.own or (None, 0, 0)
         buffer = _Buffer(
             self.size, context.of_lane(self.order_seed(context, context.pass_key)), read
         )
-        gap = max(self.size, LEAST_ANCHOR_GAP)
-        anchors = deque([_Anchor(positions.lazy(start), read, 0)])
+        gap, reach = max(self.size, LEAST_ANCHOR_GAP), SWEEP_EVERY * self.size
+        anchors = deque([_Anchor(positions.lazy(start), read, 0, trail.start)])
         sent = 0
 
-        def with_positions(chunk: Chunk) -> Chunk:
+        def with_positions(span: Span, chunk: Chunk, drains: bool = False) -> Chunk:
             nonlocal sent
+            oldest, horizon = anchors[0], buffer.read - reach
+            while len(anchors) > 1 and anchors[1].read <= horizon:
+                anchors.popleft()
             first, sent = sent, sent + len(chunk)
-            chunk = chunk.at(positions.stepped(partial(_position, anchors[0], first)))
+            step = _Step(
+                oldest, anchors[0], horizon, span, drains, sent, buffer.records, chunk.members
+            )
+            chunk = chunk.at(positions.stepped(partial(_position, step, len(chunk))))
             chunk = chunk.after_replay(skip - first)
             if read and (chunk.origins == _BLANK).any():
                 return Chunk.of_misfit(
@@ -64,28 +78,54 @@ class BufferShuffle(Reordering, Stream):
             while chunk := (yield from reader.read(gap - buffer.read % gap)):
                 first = 0
                 for row in [*chunk.failures(), len(chunk)]:
-                    yield with_positions(buffer.swap(chunk.slice(first, row)))
+                    if first < row:
+                        span = trail.add(chunk.slice(first, row))
+                        yield with_positions(span, buffer.swap(chunk.slice(first, row)))
                     if row < len(chunk):
-                        yield with_positions(chunk.slice(row, row + 1))
+                        failed = chunk.slice(row, row + 1)
+                        yield with_positions(trail.add(failed), failed)
                     first = row + 1
                 if buffer.read % gap == 0 and buffer.read > anchors[-1].read:
-                    anchors.append(_Anchor(positions.lazy(reader.position()), buffer.read, sent))
-                while len(anchors) > 1 and anchors[1].read <= buffer.read - SWEEP_EVERY * self.size:
-                    anchors.popleft()
+                    here = positions.lazy(reader.position())
+                    anchors.append(_Anchor(here, buffer.read, sent, trail.mark))
+            span = trail.end(reader.position)
         for chunk in buffer.drain(context.chunk_bytes):
-            yield with_positions(chunk)
+            yield with_positions(span, chunk, drains=True)
 
 
 class _Anchor(NamedTuple):
     """A position in the input, with the number of elements read and sent out before it."""
 
-    mark: LazyPosition
+    position: LazyPosition
     read: int
     sent: int
+    mark: Mark
 
 
-def _position(anchor: _Anchor, sent: int, rows: int) -> Position:
-    return [anchor.mark(), anchor.read, sent + rows - anchor.sent]
+class _Step(NamedTuple):
+    """Where a shuffle stands after a chunk. Unless it drains, each row of that needed one of the span."""
+
+    old_anchor: _Anchor
+    anchor: _Anchor
+    horizon: int
+    """Nothing that was read before so many elements is still in the buffer."""
+    span: Span
+    drains: bool
+    sent: int
+    records: int
+    members: Keys | None
+    """Those of the chunk."""
+
+
+def _position(step: _Step, count: int, rows: int) -> Position:
+    left = count - rows
+    unread = 0 if step.drains else left
+    taken = len(step.span.words) - unread
+    anchor = step.anchor if step.anchor.read <= step.horizon - unread else step.old_anchor
+    going = left if step.members is None else records_in(step.members[rows:])
+    loss = Loss(step.records + going - records_in(step.span.words[taken:]))
+    own = [anchor.position(), anchor.read, step.sent - left - anchor.sent]
+    return step.span.replay(BUFFER, own, anchor.mark, taken, loss, 0, 0)
 
 
 class _Buffer:
@@ -95,7 +135,7 @@ class _Buffer:
     """
 
     def __init__(self, size: int, seed: int, read: int) -> None:
-        self.read = read
+        self.read, self.records = read, 0
         self._size, self._seed = size, seed
         self._slots: Indices = np.full(min(read, size), _NO_SLOT)
         self._spare: Indices = np.zeros(0, np.int64)
@@ -103,6 +143,7 @@ class _Buffer:
         self._elements: Slots | None = None
         self._labels: Array = np.zeros((0, 2), np.int64)
         """The key and the origin in each slot."""
+        self._members: Keys | None = None
 
     def _used(self) -> Indices:
         slots = self._slots[: min(self.read, self._size)]
@@ -117,6 +158,12 @@ class _Buffer:
         )
         self._labels = grown(self._labels, slots)
         self._labels[slots, 0], self._labels[slots, 1] = chunk.keys.view(np.int64), chunk.origins
+        if self._members is None and chunk.members is not None:
+            self._members = plain_members(self._labels[:, 0].view(np.uint64))
+        if self._members is not None:
+            self._members = grown(self._members, slots)
+            self._members[slots] = chunk.all_members()
+        self.records += records_of(chunk)
         return slots
 
     def _pop(self, slots: Indices) -> Chunk:
@@ -126,7 +173,10 @@ class _Buffer:
         assert self._elements is not None
         self._spare = np.concatenate([self._spare, slots])
         keys, origins = self._labels.take(slots, axis=0).T.copy()
-        return Chunk(self._elements.pop(slots), keys.view(np.uint64), origins)
+        members = None if self._members is None else self._members[slots]
+        chunk = Chunk(self._elements.pop(slots), keys.view(np.uint64), origins, members=members)
+        self.records -= records_of(chunk)
+        return chunk
 
     @staticmethod
     def _with_blanks(chunk: Chunk, filled: Array) -> Chunk:
@@ -138,8 +188,6 @@ class _Buffer:
         return chunk
 
     def swap(self, chunk: Chunk) -> Chunk:
-        if not chunk:
-            return EMPTY
         slots, held = self._put(chunk), min(self.read, self._size)
         self.read += len(chunk)
         if room := min(self._size - held, len(chunk)):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.replay.attempts import Attempts, chosen_in_lanes
 from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.errors import Error
 from mploader.graph import (
@@ -134,10 +135,21 @@ class Lanes(Delegating):
     def cardinality(self) -> int:
         return INFINITE if self.input.cardinality == INFINITE else UNKNOWN
 
+    def read_lane(self, context: Context, lane: int, position: Position) -> Reader:
+        number = np.array([lane])
+        chunk = Chunk(Dense(number, SCALARS), number.view(np.uint64), number)
+        return self.delegate(chunk, context, position)
+
     def stream(self, context: Context, position: Position) -> Chunks:
         room = room_of_each(len(self.own), context.execution.limits.budget)
         context = context.side_by_side(len(self.own))._replace(room=room)
-        lanes = _RoundRobin(self, context, position or {})
+        marks = position or {}
+        if tried := {n: m.position for n, m in marks.items() if type(m.position) is Attempts}:
+            read, at_once = partial(self.read_lane, context), max(1, context.execution.capacity)
+            if (chosen := (yield from chosen_in_lanes(tried, read, at_once, context.warn))) is None:
+                return
+            marks = marks | {n: marks[n]._replace(position=each) for n, each in chosen.items()}
+        lanes = _RoundRobin(self, context, marks)
         try:
             yield from lanes.run()
         finally:
@@ -221,9 +233,7 @@ class _RoundRobin:
     def _open(self, lane: int) -> Reader:
         if self._known_ended[lane]:
             return Reader(only(EMPTY))
-        number, inner = np.array([self._node.own[lane]]), self._marks[lane]()[1]
-        chunk = Chunk(Dense(number, SCALARS), number.view(np.uint64), number)
-        return self._node.delegate(chunk, self._context, inner)
+        return self._node.read_lane(self._context, self._node.own[lane], self._marks[lane]()[1])
 
     def _end(self, lane: int) -> Chunk:
         """Passes over a lane from now on. Returns the failure that this brings, if any."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mploader.checkpoint.replay.checks import is_refusal
 from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import own_rows
 from mploader.errors import Error
@@ -105,7 +106,7 @@ class Fillers(Stream):
             (self.inputs[1], None),
         ]:
             with context.read(node, start) as reader:
-                if _first_gap(chunk := (yield from reader.read(1))):
+                if _first_gap(chunk := (yield from reader.read(1))) and not is_refusal(chunk):
                     return chunk
         return Chunk.of_misfit("the state is past the start of an epoch that has no elements")
 

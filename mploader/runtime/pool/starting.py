@@ -36,6 +36,7 @@ class Settings:
     resizable: bool = True
     follows_changes: bool = True
     """Whether a value that the program changes between epochs is sent to the workers anew."""
+    on_change: str = "refuse"
     access: Access = field(default_factory=Access.of)
 
 

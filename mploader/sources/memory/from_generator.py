@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from mploader.checkpoint.replay.record import GENERATOR
 from mploader.data.elements.sharing import has_other_holders
 from mploader.errors import FunctionError
-from mploader.functions.expansion import Expansion, iterate
+from mploader.functions.collector import iterate
+from mploader.functions.expansion import Expansion
 from mploader.graph.node import Identity, LaneSharder, Node, Pipeline, Traits
 
 
@@ -25,7 +27,7 @@ class FromGenerator(Expansion):
     """A `flat_map` over a single element, so one worker runs it, and it resumes by skipping."""
 
     kind = "from_generator"
-    numbers_items = True
+    numbers_items, replay_kind = True, GENERATOR
     # A factory may well have effects, such as draining a queue.
     traits = Traits(expands=True, unbounded=True, may_run_early=False)
 

@@ -1,0 +1,1 @@
+"""What a resume reads again: checking it, and going on without it."""
