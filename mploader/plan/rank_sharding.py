@@ -53,7 +53,7 @@ def for_rank(root: Node, share: Share, peers: Peers | None = None) -> Node:
         own = _through_lanes(root, lanes, share, allowed, peers)
     else:
         own = root if share.world_size == 1 else _pushed_down(_maps_last(root), share, allowed)
-    return Fillers(inputs=(own, root)) if share.fills else own
+    return Fillers(inputs=(own, root), one_gap=lanes is None) if share.fills else own
 
 
 def _pushed_down(node: Node, share: Share, allowed: MayDrop) -> Node:

@@ -108,3 +108,16 @@ def test_any_pipeline_gives_whole_rounds_or_asks(seed, erratic_sizes):
         assert (
             len(whole) % size == 0 or (steps and len(epochs) > 1) or len(set(map(repr, whole))) < 4
         ), names
+
+
+@pytest.mark.filterwarnings("ignore:every rank runs")
+@pytest.mark.parametrize("count", [2, 7])
+@pytest.mark.parametrize("build", [lambda d: d, stream, lambda d: stream(d).shuffle(4)])
+def test_padded_ranks_save_one_state_at_each_step(build, count):
+    """torch.distributed.checkpoint takes each key of a state from any rank."""
+    dataset = build(Dataset.range(count))
+    loaders = [Loader(dataset, 0, rank=rank, world_size=3, remainder="pad") for rank in range(3)]
+    for _ in zip(*loaders, strict=True):
+        states = [loader.state_dict() for loader in loaders]
+        assert states[0] == states[1] == states[2]
+    assert on_rank(dataset, 3, 4, "pad", state=states[2])[0] == []

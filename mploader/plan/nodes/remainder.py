@@ -76,6 +76,10 @@ class Fillers(Stream):
 
     kind = "pad"
     traits = Traits(keeps_elements=True, keeps_length=True)
+    one_gap: bool
+    """Without lanes, no gap follows another. So all ranks can save the same state after it, as they must
+    for `torch.distributed.checkpoint`, which takes each key from any of them.
+    """
 
     def stream(self, context: Context, position: Position) -> Chunks:
         start, earlier = position or FillerPosition(None, ())
@@ -96,7 +100,7 @@ class Fillers(Stream):
                     held, filler = EMPTY, _copy(latest)
                     filler.origins = np.array([FILLER])
                     at_gap = positions.shifted(chunk.positions, row)
-                    yield filler.at(partial(_gap_position, at_gap, before_latest))
+                    yield filler.at(partial(_gap_position, at_gap, before_latest, self.one_gap))
         yield _with_positions(held)
 
     def _again(self, before_latest: list[LazyPosition], context: Context) -> Reading[Chunk]:
@@ -124,6 +128,8 @@ def _position(own: Positions, row: int, after: bool) -> FillerPosition:
 
 
 def _gap_position(
-    own: Positions, before_latest: list[LazyPosition], row: int, after: bool
+    own: Positions, before_latest: list[LazyPosition], is_last: bool, row: int, after: bool
 ) -> FillerPosition:
+    if after and is_last:
+        return _position(own, row, after)
     return FillerPosition(own(row, after), tuple(mark() for mark in before_latest))
