@@ -1,7 +1,7 @@
 """Recording and checking one state of each case, which the tests of formats 2 and 3 share.
 
-An entry has a state from inside an epoch, and summaries of that epoch and of its rest. Later
-entries have one of the next epoch too.
+An entry has a state from inside an epoch, and summaries of that epoch and of its rest. Some of
+format 2 have one of the next epoch too.
 """
 
 import logging
@@ -49,9 +49,10 @@ def record(format, folder, name):
     step = count * 3 // 5 | 1  # Odd, so as to fall inside batches and blocks.
     with loader_of(case, folder) as loader:
         rows, state = run_epoch(case, loader, step)
-        following = summary(rows_of(case, loader))
+        # Old rules must outlast an epoch. Today's have no other way to go.
+        following = {"next epoch": summary(rows_of(case, loader))} if format < 3 else {}
     assert 0 < step < count and state["format"] == format, name
-    summaries = {"epoch": summary(rows), "rest": summary(rows[step:]), "next epoch": following}
+    summaries = {"epoch": summary(rows), "rest": summary(rows[step:])} | following
     return summaries | {"step": step, "state": state}
 
 
@@ -85,9 +86,7 @@ def check_goes_on(case, entry, folder):
 
 
 def check_epoch(case, entry, loader):
-    """Returns the state from inside it."""
     rows, state = run_epoch(case, loader, entry["step"])
     assert summary(rows) == entry["epoch"]
     assert state.keys() == entry["state"].keys()
     assert state["fingerprint"] == entry["state"]["fingerprint"]
-    return state
