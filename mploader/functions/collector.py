@@ -119,18 +119,21 @@ class Collector:
         if self._seeds.leave() and self._can_repeat:
             raise DrewUnseeded
         if self._items:
-            rows, firsts, counts, totals = np.array(self._runs).T
-            runs, sketches = Runs(rows, counts, firsts, totals, totals), None
-            if self.kind is not None and (is_unsized := totals == UNKNOWN_TOTAL).any():
-                sketches = sketches_of(self._items) * np.repeat(is_unsized, counts)
-            column = Rows(self._items)
-            chunk = expanded(self.kind, self.source, column, runs, self._is_replayed, sketches)
-            if self._numbers_items:
-                chunk.origins = np.arange(firsts[0], firsts[0] + len(chunk))
-            yield chunk
+            yield self._take()
         elif self.due():
             yield Pause.BUSY
         self._restart()
+
+    def _take(self) -> Chunk:
+        rows, firsts, counts, totals = np.array(self._runs).T
+        runs, sketches = Runs(rows, counts, firsts, totals, totals), None
+        if self.kind is not None and (is_unsized := totals == UNKNOWN_TOTAL).any():
+            sketches = sketches_of(self._items) * np.repeat(is_unsized, counts)
+        column, self._items = Rows(self._items), []
+        chunk = expanded(self.kind, self.source, column, runs, self._is_replayed, sketches)
+        if self._numbers_items:
+            chunk.origins = np.arange(firsts[0], firsts[0] + len(chunk))
+        return chunk
 
     def add(self, row: int, result: Any, inner: Position, check: list[Any] | None) -> Reading[bool]:
         """The items from `inner` on, unless they fail the `check` in a loaded position."""
@@ -203,5 +206,6 @@ class Collector:
             finally:
                 self._runs.append((row, start, len(items) - before, total))
             start += len(items) - before
+            del items, item  # An idle lane would keep them.
             yield from self.flush()
             self.begin(row, start, start)

@@ -46,11 +46,18 @@ class IgnoreErrors(Stream):
 
     def stream(self, context: Context, position: Position) -> Chunks:
         start, dropped = position or (None, 0)
+
+        def with_count(chunk: Chunk) -> Chunk:
+            return chunk.at(positions.listed(chunk.positions, positions.fixed(dropped)))
+
         with context.read(self.input, start) as reader:
-            while chunk := (yield from reader.read()):
-                first = 0
+            while (yield from reader.fill()):
+                if not reader.peek().failed:
+                    yield with_count(reader.take(reader.available))
+                    continue
+                chunk, first = reader.take(reader.available), 0
                 for row, failure in [*chunk.failures().items(), (len(chunk), None)]:
-                    counted = chunk.at(positions.listed(chunk.positions, positions.fixed(dropped)))
+                    counted = with_count(chunk)
                     good = counted.slice(first, row)
                     yield good.holding(good.column)
                     first = row + 1

@@ -5,7 +5,7 @@ from typing import Any
 from mploader.checkpoint.replay.members import of_all
 from mploader.data.columns.stack import stack
 from mploader.data.columns.types import Rows
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, positions
 from mploader.graph.node import Node, SpecOf, Stream
 from mploader.ops.batch import Batch, RaggedBatch, batch_of, padded_spec
 
@@ -30,20 +30,22 @@ class CyclingBatch(Stream):
         start, index = position or (None, 0)
         with context.read(self.input, start) as reader:
             while (yield from reader.fill(self.sizes[index])):
-                before, rows = reader.position, reader.take(self.sizes[index])
-                if self.drop_remainder and len(rows) < self.sizes[index] and not rows.failures():
+                is_short = reader.available < self.sizes[index]
+                if self.drop_remainder and is_short and not reader.peek().failures():
                     return
-                batch = batch_of(self, context, rows, stack)
-                following = (index + 1) % len(self.sizes)
-                located = positions.listed(
-                    positions.between(before, reader.position),
-                    positions.between(positions.lazy(index), positions.lazy(following)),
-                )
-                failed, index = type(batch) is Failure, following
-                members = of_all(rows) if context.op(self).is_replayed else None
-                yield Chunk(
-                    Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed, members
-                )
+                yield self._batch(reader, index, context)
+                index = (index + 1) % len(self.sizes)
+
+    def _batch(self, reader: Reader, index: int, context: Context) -> Chunk:
+        before, rows = reader.position, reader.take(self.sizes[index])
+        batch, following = batch_of(self, context, rows, stack), (index + 1) % len(self.sizes)
+        located = positions.listed(
+            positions.between(before, reader.position),
+            positions.between(positions.lazy(index), positions.lazy(following)),
+        )
+        failed = type(batch) is Failure
+        members = of_all(rows) if context.op(self).is_replayed else None
+        return Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed, members)
 
 
 def rebatched(batches: Node, rows: Node, size: int, drop_remainder: bool, name: str) -> Node:

@@ -183,6 +183,9 @@ HOLDING_NOTHING = {
     "enumerate": LARGE.enumerate(),
     "mixture": Dataset.sample_from_datasets([LARGE, LARGE]),
     "inner dataset": NUMBERS.flat_map(lambda _: Dataset.range(9).map(large)),
+    "generator": NUMBERS.flat_map(lambda _: map(large, range(9))),
+    "ignore_errors": LARGE.ignore_errors(),
+    "rebatch": LARGE.batch(1).rebatch([1, 1]),
     "threads": NUMBERS.map(large, threads=1),
 }
 

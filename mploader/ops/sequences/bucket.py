@@ -49,6 +49,10 @@ class Bucket(Gathering):
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT, [COUNT] * (len(self.sizes) + 1)]
 
+    @property
+    def most_waiting(self) -> int:
+        return sum(self.sizes)
+
     def size_of(self, label: int) -> int:
         return self.sizes[label]
 

@@ -63,6 +63,11 @@ class Gathering(Stream):
 
     drop_remainder: bool = False
 
+    @property
+    def most_waiting(self) -> int:
+        """How many elements may wait at once, or 0 if that is not known."""
+        return 0
+
     def size_of(self, label: Any) -> int:
         raise NotImplementedError
 
@@ -112,7 +117,7 @@ class Gathering(Stream):
             first = next(iter(waiting.values()), None)  # Labels are in the order of their arrival.
             return here if first is None else first[0].anchor
 
-        with context.read(self.input, start) as reader:
+        with context.read_into_buffer(self, start, self.most_waiting) as reader:
             here = _Anchor(read, reader.position, trail.mark)
             while chunk := (yield from reader.read()):
                 chunk, labels = unlabelled(chunk, None)
@@ -131,7 +136,7 @@ class Gathering(Stream):
                     ]
                     rests += [(label, chunk.take(rest))] if len(rest) else []
                 full.sort(key=lambda item: item[0])
-                made = groups(full, oldest(), span, sum(records_of(kept) for _, kept in rests))
+                made = [groups(full, oldest(), span, sum(records_of(kept) for _, kept in rests))]
                 for label, kept in rests:
                     kept = kept.holding(
                         own_objects(kept.column.materialized(np.empty)), kept.failed
@@ -139,7 +144,7 @@ class Gathering(Stream):
                     waiting.setdefault(label, []).append(_Waiting(kept, here))
                 read += len(chunk)
                 here = _Anchor(read, reader.position, trail.mark)
-                yield made
+                yield made.pop()  # So that an idle lane does not keep it.
             anchor, span = oldest(), trail.end(reader.position)
             for label in () if self.drop_remainder else sorted(waiting):
                 yield groups([(read, label, [])], anchor, span)

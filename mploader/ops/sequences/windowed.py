@@ -56,6 +56,7 @@ class Windowed(Stream):
                 if sound := chunk.without_failures():
                     parts.append(self.arrange(sound, context))
                 made = join(parts)
+                del chunk, sound, parts  # An idle lane would hold the window twice.
                 words = words_of(made)
                 check.compare(zlib.crc32(words.data))
                 located = partial(_position, before, reader.position, words)
