@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from mploader.checkpoint.envelope import FORMAT, as_json, short_hash, unseal
 from mploader.checkpoint.old import states as old
 from mploader.checkpoint.outline import Op, read_outline
-from mploader.checkpoint.position_shapes import COUNT, anything, dict_of, fits, list_of
+from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
 from mploader.errors import CheckpointError
 from mploader.graph.positions import Position
 from mploader.terminal import printable
@@ -37,11 +37,9 @@ class SharedFields(NamedTuple):
     schedules: Annotated[Any, anything] = None
     """One for each weighted mixture, if any weights change. See `checkpoint/changed_weights.py`."""
     sources: Annotated[Any, anything] = None
-    """Where in a position each source stands. See `checkpoint/replay/sources.py`."""
-    places: Annotated[Mapping[str, list[int]], dict_of(list_of(COUNT))] = {}
-    """Those of the ops that draw an order."""
+    """Where each source stands in a position, and how it is shuffled. See `checkpoint/replay/sources.py`."""
     keeps_places: Annotated[bool, anything] = False
-    """Whether some are from before a change of ops, so that even the same pipeline must take them."""
+    """Whether the shuffles have their places from before a change of ops, so that even the same pipeline must take them."""
 
 
 class LaneFields(NamedTuple):

@@ -59,22 +59,32 @@ def described(ops: Sequence[Op]) -> str:
     return text if len(text) <= _MOST_SHOWN else f"{text[:half]} ... {text[-half:]}"
 
 
-def written(ops: Sequence[Op]) -> str:
-    text = as_json([[op.kind, op.parameters] for op in ops])
+def compact(value: Any) -> str:
+    """As JSON, which is compressed if it is long."""
+    text = as_json(value)
     if len(text) <= _MOST_PLAIN:
         return text
     return _COMPRESSED + base64.b64encode(zlib.compress(text.encode(), 9)).decode()
 
 
-def read_outline(saved: Any) -> list[Op]:
+def read_compact(saved: Any) -> Any:
+    """None if it is damaged."""
     text = str(saved)
     try:
         if text.startswith(_COMPRESSED):
             packed = base64.b64decode(text.removeprefix(_COMPRESSED))
             text = zlib.decompressobj().decompress(packed, _MOST_EXPANDED).decode()
-        ops = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError, zlib.error):
-        ops = None
+        return None
+
+
+def written(ops: Sequence[Op]) -> str:
+    return compact([[op.kind, op.parameters] for op in ops])
+
+
+def read_outline(saved: Any) -> list[Op]:
+    ops = read_compact(saved)
     if not fits(ops, list_of([_is_text, _are_parameters])):
         raise CheckpointError("the state is damaged: its outline is not a list of ops")
     return [Op.called(*op) for op in ops]

@@ -22,7 +22,7 @@ from mploader.checkpoint.position_shapes import fits
 from mploader.checkpoint.replay.attempts import Option, attempts_at, options_from, passed_over
 from mploader.checkpoint.replay.changed_ops import UNRECORDED, CannotContinue, Translation
 from mploader.checkpoint.replay.record import Loss, total
-from mploader.checkpoint.replay.sources import places_in, source_map
+from mploader.checkpoint.replay.sources import read_sources, written_sources
 from mploader.errors import CheckpointError
 from mploader.graph.context import Context, Execution
 from mploader.graph.lane import ONLY_LANE, Lane
@@ -112,8 +112,7 @@ class Checkpoints:
     @cached_property
     def _for_other_ops(self) -> dict[str, Any]:
         keeps = any(node.place is not None for node in walk(self._root))
-        places = places_in(self._root)
-        return {"sources": source_map(self._body), "places": places, "keeps_places": keeps}
+        return {"sources": written_sources(self._root, self._body), "keeps_places": keeps}
 
     def _unwrap(self, position: Position) -> FillerPosition:
         return position if isinstance(position, FillerPosition) else FillerPosition(position, ())
@@ -144,12 +143,12 @@ class Checkpoints:
 
     def _translation(self, state: SavedState, changes: Sequence[Change]) -> Translation:
         """Raises unless the state has the same sources, and says how far it had read them."""
-        if state.fields.sources is None:
+        if (sources := read_sources(state.fields.sources)) is None:
             raise _cannot_continue(changes, UNRECORDED)
         shares_out = self._body is not self._root and not state.lanes
         if bool(state.lanes) and self._body is self._root:
             raise _cannot_continue(changes, "the state is of a stream in lanes, and this is none")
-        translation = Translation(state.fields.sources, self._body, shares_out)
+        translation = Translation(sources.map, self._body, shares_out)
         try:
             translation(None, self._context(0))
         except CannotContinue as error:

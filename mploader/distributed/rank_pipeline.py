@@ -19,7 +19,7 @@ from mploader.checkpoint.fingerprint import (
 )
 from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
 from mploader.checkpoint.old.rules import by_rules
-from mploader.checkpoint.replay.sources import Places, places_in, with_places
+from mploader.checkpoint.replay.sources import Places, places_in, read_sources, with_places
 from mploader.checkpoint.states import Checkpoints, Tolerance
 from mploader.distributed.agreement import Agreement
 from mploader.distributed.group import Group, is_in_a_worker
@@ -78,7 +78,8 @@ class RankPipeline:
     def resumed(self, state: SavedState, on_change: str) -> tuple[RankPipeline, int, Position]:
         """The pipeline that goes on from a state, with the epoch and the position in that."""
         fields, continues = state.fields, on_change == "continue"
-        own = self.by_rules(fields.rules, fields.places if fields.keeps_places else None)
+        places = None if (sources := read_sources(fields.sources)) is None else sources.places
+        own = self.by_rules(fields.rules, places if fields.keeps_places else None)
         try:
             tolerance = Tolerance.FUNCTIONS if continues else Tolerance.NOTHING
             return own, *own.checkpoints.load(state, tolerance)
@@ -86,7 +87,7 @@ class RankPipeline:
             if not continues:
                 raise
         # Whatever other ops do not explain is refused again.
-        own = own.by_rules(fields.rules, fields.places)
+        own = own.by_rules(fields.rules, places)
         return own, *own.checkpoints.load(state, Tolerance.OPS)
 
     @cached_property

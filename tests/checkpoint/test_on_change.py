@@ -70,7 +70,15 @@ def test_an_edit_never_repeats_a_record_or_loses_one_unreported(name):
                 run(build(old + 1), 1, state)
         else:
             assert run(build(old + 1), None, state)[0] == rest
-    assert refusals or name in ("batch", "next_fit", "concatenate", "window", "enumerate", "cache")
+    assert refusals or name in (
+        "batch",
+        "next_fit",
+        "concatenate",
+        "window",
+        "enumerate",
+        "cache",
+        "scan",
+    )
     rest, _, counts = continued(build(old, 5), state)
     assert len(lost_records(flat(seen + rest), set(range(40)) - {old})) <= sum(counts)
 
@@ -272,9 +280,12 @@ def test_out_of_a_torch_distributed_checkpoint(tmp_path):
     assert (counts, len(set(everything)), len(everything)) == ([27], 273, 273)
 
 
-@pytest.mark.parametrize("op", ["shuffle", "flat_map", "scan", "concatenate"])
-def test_states_stay_small_with_nested_buffers(op):
-    dataset = Dataset.range(3000).map(tokens_of)
-    for _ in range(8):
+@pytest.mark.parametrize(
+    ("op", "most_each"), [("shuffle", 25), ("concatenate", 40), ("flat_map", 2500), ("scan", 6500)]
+)
+def test_states_grow_only_in_proportion_with_nested_buffers(op, most_each):
+    """Ops that can go on exactly under other buffers cost more, but only the two nearest the source."""
+    dataset = Dataset.range(300).map(tokens_of)
+    for _ in range(12):
         dataset = TOKEN_OPS[op](dataset, 3).shuffle(2)
-    assert len(json.dumps(fields_of(run(dataset, 37)[1])["position"])) < 8000
+    assert len(json.dumps(fields_of(run(dataset, 3)[1])["position"])) < 12 * most_each

@@ -7,12 +7,14 @@ import pytest
 from mploader import CheckpointError, Dataset, Loader
 from support import through_json
 
+ADVICE = '. To go on after the last record that was read, pass on_change="continue"'
+
 
 def refusal(then, now):
     state = through_json(Loader(then, 0).state_dict())
     with pytest.raises(CheckpointError) as caught:
         Loader(now, 0).load_state_dict(state)
-    return str(caught.value)
+    return str(caught.value).removesuffix(ADVICE)
 
 
 def mixture(count, edit=lambda dataset: dataset.shuffle(4), edited=()):

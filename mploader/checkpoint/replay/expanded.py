@@ -19,6 +19,7 @@ from mploader.order import hashing
 from mploader.order.hashing import Keys
 
 UNKNOWN_TOTAL = -1
+_HALF = np.uint64(32)
 
 
 class Runs(NamedTuple):
@@ -55,7 +56,7 @@ def expanded(
     chunk = Chunk(column, keys, parents.origins[parent], located)
     if is_replayed:
         each = -(-(words & COUNT_BITS).view(np.int64) // np.maximum(1, runs.totals))
-        words = varied(words, runs.lengths) & HASH_BITS | each.view(np.uint64)
+        words = (words ^ runs.lengths.astype(np.uint64) << _HALF) & HASH_BITS | each.view(np.uint64)
         ordinals += 0 if sketches is None else sketches.astype(np.int64) << 31
         chunk.members = varied(np.repeat(words, runs.counts), ordinals)
     return chunk

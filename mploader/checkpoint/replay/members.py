@@ -11,7 +11,7 @@ from mploader.graph.chunk import COUNT_BITS, HASH_BITS, Chunk
 from mploader.order import hashing
 from mploader.order.hashing import Keys
 
-_FAILED = np.uint64(1 << 63)
+_FAILED, _ODD = np.uint64(1 << 63), 0xD6E8FEB86659FD93
 
 
 def words_of(chunk: Chunk) -> Keys:
@@ -37,7 +37,8 @@ def records_of(chunk: Chunk) -> int:
 
 def varied(words: Keys, by: Keys | Indices | int) -> Keys:
     """With the same counts, and hashes that depend on `by` as well."""
-    result: Keys = hashing.digest(words, by) & HASH_BITS | words & COUNT_BITS
+    spread = np.asarray(by).astype(np.uint64, copy=False).reshape(-1) * np.uint64(_ODD)
+    result: Keys = hashing.mix(words + spread) & HASH_BITS | words & COUNT_BITS
     return result
 
 

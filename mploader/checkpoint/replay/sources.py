@@ -9,13 +9,19 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mploader.checkpoint.envelope import short_hash
 from mploader.checkpoint.old.rules import standing_on
+from mploader.checkpoint.outline import compact, read_compact
+from mploader.checkpoint.position_shapes import anything, dict_of, fits, list_of
+from mploader.errors import CheckpointError
 from mploader.functions.expansion import Expansion
 from mploader.graph.kernel import Elementwise, Kernel
-from mploader.graph.node import Node, children, early_children, parameters, walk
+from mploader.graph.node import MAX_LENGTH, Node, children, early_children, parameters, walk
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.ignore_errors import IgnoreErrors, ReplaceErrors
@@ -93,7 +99,30 @@ def ordered_inputs(node: Node) -> tuple[Node, ...]:
     return ()
 
 
-def source_map(root: Node) -> dict[str, Any]:
+class Sources(NamedTuple):
+    map: dict[str, Any]
+    places: Places
+
+
+def written_sources(root: Node, body: Node) -> Any:
+    """`body` is the node whose positions are saved. Steps between places compress better than places."""
+    places = {name: np.diff(own, prepend=0).tolist() for name, own in places_in(root).items()}
+    value = [_source_map(body), places]
+    return value if (text := compact(value)).startswith("[") else text
+
+
+def read_sources(saved: Any) -> Sources | None:
+    """None for a state that has none."""
+    if saved is None:
+        return None
+    value = read_compact(saved) if type(saved) is str else saved
+    if not fits(value, [dict_of(anything), dict_of(list_of(range(-MAX_LENGTH, MAX_LENGTH)))]):
+        raise CheckpointError("the state is damaged: it has no map of its sources")
+    places = {name: list(accumulate(steps)) for name, steps in value[1].items()}
+    return Sources(value[0], places)
+
+
+def _source_map(root: Node) -> dict[str, Any]:
     hashes = hashes_in(root)
 
     @cache
