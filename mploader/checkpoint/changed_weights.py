@@ -7,7 +7,7 @@ from typing import Any
 
 from mploader.checkpoint.fingerprint import InnerIdentity, check_content_hashes
 from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
-from mploader.checkpoint.replay.record import unwrapped
+from mploader.checkpoint.replay.record import emptied, replays_in
 from mploader.errors import CheckpointError
 from mploader.graph import Context, Position, Request, Started
 from mploader.graph.chunk_sizing import Limits
@@ -119,17 +119,19 @@ class _Replays(Exception):
 
 
 def draws_made(
-    mix: Mix, root: Node, position: Position, context: Context, enough: int, is_emptied: bool
+    mix: Mix, root: Node, position: Position, context: Context, enough: int, is_moved: bool
 ) -> int:
     """As a schedule counts them. Any answer up to `enough` will do, and may then be too high.
 
-    If the position `is_emptied`, no op holds anything there.
+    A position that records its replays, or `is_moved` from other ops, shows how far it has read.
+    Any other may have to be run.
     """
     counter = mix if isinstance(mix, EndlessMix) else mix.input
     if position is None:
         return 0
     try:
-        count = _Descent(counter.identity, context, is_emptied).count(root, position)
+        descent = _Descent(counter.identity, context, is_moved or any(replays_in(position)))
+        count = descent.count(root, emptied(position, [], 0))
     except _Replays:
         count = _probed(counter.identity, root, position, context, Limits())
         if _over_all_lanes(mix, count, context) > enough:
@@ -165,7 +167,7 @@ class _Descent:
             step, lane = (node.lanes, self._lane.number) if isinstance(node, LaneShare) else (1, 0)
             below = [(child, (position - 1) * step + lane + 1) for child in node.inputs]
         elif isinstance(node, Stream) and (self._is_emptied or _holds_nothing(node)):
-            below = list(_parts(node.position_shape(own := unwrapped(position)), own))
+            below = list(_parts(node.position_shape(position), position))
         else:
             raise _Replays
         return max((self.count(*each) for each in below), default=0)

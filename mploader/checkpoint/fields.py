@@ -37,7 +37,7 @@ class SharedFields(NamedTuple):
     schedules: Annotated[Any, anything] = None
     """One for each weighted mixture, if any weights change. See `checkpoint/changed_weights.py`."""
     sources: Annotated[Any, anything] = None
-    """Where each source stands in a position, and how it is shuffled. See `checkpoint/replay/sources.py`."""
+    """Where the sources stand in a position. See `checkpoint/replay/sources.py`."""
     keeps_places: Annotated[bool, anything] = False
     """Whether the shuffles have their places from before a change of ops, so that even the same pipeline must take them."""
 

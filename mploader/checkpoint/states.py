@@ -190,13 +190,11 @@ class Checkpoints:
         context = self._context(epoch)
         options = {n: self._options(checked, each, context.in_lane(n)) for n, each in saved.items()}
         for mix, first in checked.differences:
-            made = 0
-            for lane, own in options.items():
-                ends = [(own[0][0], False)] if checked.translation is None else []
-                ends += [(own[-1][0], True)] if checked.translation or len(own) > 1 else []
-                for position, is_emptied in ends:
-                    at = mix, self._body, position, context.in_lane(lane)
-                    made = max(made, draws_made(*at, first, is_emptied))
+            is_moved, body = checked.translation is not None, self._body
+            made = max(
+                draws_made(mix, body, own[0][0], context.in_lane(lane), first, is_moved)
+                for lane, own in options.items()
+            )
             if made > first:
                 raise _reached(mix, first, str(made), f"draw {made} or later")
         if checked.translation is not None:
