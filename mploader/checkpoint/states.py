@@ -160,7 +160,7 @@ class Checkpoints:
             self._translation(state, ())
         except CheckpointError:
             return ""
-        return '. To go on after the last record that was read, pass on_change="continue"'
+        return '. To go on after the last record read, pass on_change="continue"'
 
     def _check(self, state: SavedState, tolerance: Tolerance) -> Checked:
         """Raises unless the state is of this pipeline, seed and data."""

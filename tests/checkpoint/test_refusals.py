@@ -7,7 +7,7 @@ import pytest
 from mploader import CheckpointError, Dataset, Loader
 from support import through_json
 
-ADVICE = '. To go on after the last record that was read, pass on_change="continue"'
+ADVICE = '. To go on after the last record read, pass on_change="continue"'
 
 
 def refusal(then, now):

@@ -99,7 +99,8 @@ def _is_within(position: Position, kept: int) -> bool:
     kept -= replay.kind in _WORTH_KEEPING
     if replay.kind in INNER_KINDS:
         return kept >= 0 and _is_within(position[0], kept)
-    return kept >= 0 and _is_within(replay.own[0] if replay.kind == CYCLE else replay.own, kept)
+    # What it has reached shows all that it stands on, where its own position may be the start.
+    return kept >= 0 and _is_within(replay.reached(), kept)
 
 
 def let_go(position: Position, losses: list[Loss]) -> Position:
