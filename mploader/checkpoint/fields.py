@@ -39,7 +39,7 @@ class SharedFields(NamedTuple):
     sources: Annotated[Any, anything] = None
     """Where the sources stand in a position. See `checkpoint/replay/sources.py`."""
     keeps_places: Annotated[bool, anything] = False
-    """Whether the shuffles have their places from before a change of ops, so that even the same pipeline must take them."""
+    """Whether its shuffles go by their places from before a change of ops."""
 
 
 class LaneFields(NamedTuple):
