@@ -136,6 +136,7 @@ class Loader:
         self._session.skip(arguments.integer("steps", steps, least=0))
 
     def __len__(self) -> int:
+        self._session.follow_resumed_splits()
         with self._session.settings.access.in_use():
             return known_length(self._session.pipeline.root)
 

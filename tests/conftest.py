@@ -8,6 +8,7 @@ import tempfile
 import psutil
 import pytest
 
+from mploader.checkpoint.old.split import resumed_splits
 from mploader.graph.chunk_sizing import ChunkSizer
 from support import Calls, eventually
 
@@ -21,6 +22,11 @@ def own_sockets():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("MPLOADER_RUNTIME_DIR", folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_split_is_resumed():
+    resumed_splits.clear()
 
 
 def is_template(process):

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from mploader import arguments
+from mploader.checkpoint.old.rules import by_rules, rules_without_state
 from mploader.dataset.constructors import Constructors
 from mploader.dataset.tfdata_advice import TfDataAdvice
 from mploader.dataset.transformations import Function
@@ -41,6 +42,10 @@ class Dataset(Constructors, TfDataAdvice):
         if isinstance(node, Node):
             check_after_lanes(node)
         super().__init__(node)
+
+    @property
+    def _to_run(self) -> Node:
+        return by_rules(rules_without_state(self._node), self._node)
 
     def save(
         self,
@@ -82,7 +87,7 @@ class Dataset(Constructors, TfDataAdvice):
         settings = Settings(backend=arguments.one_of("backend", backend, ["local", "ray"]))
         arguments.one_of("on_change", on_change, ON_CHANGE)
         folder = Folder.at(path, storage_options)
-        save(self._node, folder, chosen_workers(workers), settings, compression, on_change)
+        save(self._to_run, folder, chosen_workers(workers), settings, compression, on_change)
 
     def explain(self) -> str:
         """Which ops a `Loader` runs in workers, where it cuts splits, and what it replicates.
@@ -151,22 +156,22 @@ class Dataset(Constructors, TfDataAdvice):
         >>> Dataset.range(9).batch(4).cardinality()
         3
         """
-        return length_of(self._node)
+        return length_of(self._to_run)
 
     def __len__(self) -> int:
         """The number of elements. It is a `TypeError` if that is unknown or endless."""
-        return known_length(self._node)
+        return known_length(self._to_run)
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Any]:
         """Runs epoch 0 with seed 0, in this process."""
-        return inline.iterate(self._node)
+        return inline.iterate(self._to_run)
 
     def __getitem__(self, index: int) -> Any:
         """One element of an indexed dataset. A negative index counts from the end."""
-        return inline.element_at(with_record_indexes(self._node), index)
+        return inline.element_at(with_record_indexes(self._to_run), index)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dataset:
         return self

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from mploader.checkpoint.fields import read_state
+from mploader.checkpoint.old.rules import note_resume, rules_without_state
 from mploader.distributed.group import Group, check_not_in_a_job
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph import Position
@@ -41,6 +42,7 @@ class Session:
         self.engine.on_close.append(pipeline.close)
         self.knows_rank = True
         """If it was told no rank, it refuses to run inside a distributed job."""
+        self._has_resumed = False
         self._delivery: Delivery | None = None
         self._iterator: weakref.ref[Elements] | None = None
         self._lock = threading.RLock()
@@ -80,8 +82,15 @@ class Session:
             check_not_in_a_job(self.pipeline.whole)
         self.pipeline.check_order()
 
+    def follow_resumed_splits(self) -> None:
+        """A validation loader has no state, and must hold out what the training run does."""
+        rules = rules_without_state(self.pipeline.given)
+        if rules < self.pipeline.rules and not self._has_resumed:
+            self.go_by(rules)
+
     def _start_epoch(self) -> Elements:
         with self._lock:
+            self.follow_resumed_splits()
             epoch, position = self.epochs.next
             self.pipeline.check_rules(epoch, position)
             self.pipeline.check_remainder(position)
@@ -120,6 +129,7 @@ class Session:
 
     def _skip_in_next_epoch(self, steps: int) -> None:
         self._check_rank()
+        self.follow_resumed_splits()
         epoch, position = self.epochs.next
         self.pipeline.check_remainder(position)
         if self.pipeline.whole.indexed:
@@ -144,6 +154,8 @@ class Session:
                 self._resume(self.pipeline.by_rules(rules), self.epochs.next[0], None)
 
     def _resume(self, pipeline: RankPipeline, epoch: int, position: Position) -> None:
+        self._has_resumed = True
+        note_resume(pipeline.rules, pipeline.given)
         self.epochs.resume(epoch, position)
         self._end_epoch("the loader has loaded a state since this iterator was made")
         pipeline.has_compared_rules = False

@@ -145,3 +145,17 @@ def test_members_never_change():
         610230272,
     ]
     assert list(islice(by_old_rules(Loader(parts[1], 0)), 2)) == ["r/0/234.jpg", "r/0/207.jpg"]
+
+
+def test_the_other_parts_follow_a_run_that_goes_on_by_the_old_rule():
+    parts = lambda seed=0: Dataset.from_source([f"{n}.jpg" for n in range(200)]).split(
+        [150, 50], seed
+    )
+    train, held_out = parts()
+    validation, fresh, other = Loader(held_out.batch(50), 0), set(held_out), list(parts(1)[1])
+    assert set(next(iter(validation))) == fresh
+    trained_on = set(by_old_rules(Loader(train, 0)))
+    assert trained_on & fresh
+    for seen in (next(iter(validation)), held_out, [held_out[n] for n in range(50)], parts()[1]):
+        assert len(trained_on | set(seen)) == 200
+    assert list(parts(1)[1]) == other

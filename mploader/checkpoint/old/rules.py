@@ -11,7 +11,7 @@ from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT
 from mploader.checkpoint.old.shares import old_shares
-from mploader.checkpoint.old.split import old_split
+from mploader.checkpoint.old.split import old_split, resumed_splits, splits_in
 from mploader.functions.expansion import Expansion
 from mploader.graph.node import INFINITE, Node, walk
 from mploader.ops.mix.mixture import ReplicatedMix
@@ -48,6 +48,16 @@ def by_rules(rules: int, root: Node) -> Node:
             done[node] = new
         root = done[root]
     return root
+
+
+def note_resume(rules: int, root: Node) -> None:
+    if rules == 2:
+        resumed_splits.update(splits_in(root))
+
+
+def rules_without_state(root: Node) -> int:
+    """Today's, unless it reads a part of a split that an old run goes on with."""
+    return 2 if resumed_splits and resumed_splits & splits_in(root) else FORMAT
 
 
 def standing_on(done: dict[Node, Node], node: Node) -> Node:

@@ -1,10 +1,23 @@
 """`split` up to format 2: consecutive ranges of one permutation, which depends on the length."""
 
+from mploader.checkpoint.fingerprint import fingerprint_of
 from mploader.checkpoint.old.nodes import recast
 from mploader.data.columns.types import Indices
-from mploader.graph.node import Node
+from mploader.graph.node import Node, walk
 from mploader.ops.split import SplitPart, counts_of
 from mploader.order.hashing import digest, permute
+
+resumed_splits: set[tuple[str, str, int]] = set()
+"""Those of which this process has resumed a part by the old rule.
+
+Their other parts must follow, or a validation set would be drawn anew from the training set.
+"""
+
+
+def splits_in(root: Node) -> set[tuple[str, str, int]]:
+    """Equal for all parts of a split, and for the same split made again."""
+    parts = (node for node in walk(root) if isinstance(node, SplitPart))
+    return {(fingerprint_of(part.input), str(part.sizes), part.seed) for part in parts}
 
 
 class PermutedPart(SplitPart):
