@@ -213,6 +213,32 @@ def test_a_new_buffer_moves_no_other_shuffle_even_after_further_saves():
     assert (counts, more, len(set(everything)), len(everything)) == ([0], [7], 393, 393)
 
 
+def test_passes_of_files_and_an_appended_dataset_go_on_in_lanes_under_other_rows(tmp_path):
+    paths = write_shards(tmp_path, "parquet", 4, rows=20)
+
+    def build(length, schedule):
+        first, late = (
+            source("parquet")(half).shuffle_blocks().repeat() for half in (paths[:2], paths[2:])
+        )
+        rows = [
+            each.map(lambda row: [number(row)] * 3).pack(
+                length, mode="concatenate", padding_values=-1
+            )
+            for each in (first, late)
+        ]
+        return Dataset.sample_from_datasets(rows, schedule).map(lambda row: row["tokens"]).lanes(2)
+
+    schedule = {0: [1, 0], 40: [1, 1]}
+    seen, state = run(build(4, schedule), 60, workers=2)
+    rest, _, (count,) = continued(build(7, schedule | {70: [0, 1]}), state, 30, workers=2)
+    tokens = Counter(flat(seen + rest))
+    assert count <= 4 and max(tokens[x] for x in range(40)) == 6
+    # The first dataset is in its second pass, and the other has just begun that.
+    assert sum(tokens[x] < 3 for x in range(80)) <= count
+    with pytest.raises(CheckpointError, match="made 60 draws"):
+        continued(build(7, schedule | {50: [0, 1]}), state)
+
+
 def test_a_rare_input_is_checked_at_the_first_step():
     def build(*blocked):
         rare = without(Dataset.range(1000, 2000), *blocked).shuffle(5)
