@@ -43,6 +43,11 @@ def iterate(result: Any) -> Iterator[Any]:
     return iterator if is_built_in else only_next(iterator)
 
 
+def _total_of(result: Any) -> int:
+    is_sized = type(result) in _SIZED and not (type(result) is range and result[MAX_LENGTH:])
+    return len(result) if is_sized else UNKNOWN_TOTAL
+
+
 def only_next(iterator: Iterator[Any]) -> Iterator[Any]:
     """`for` and `islice` would call `iter` on it, which sends some iterators back to their start."""
     while True:
@@ -130,21 +135,29 @@ class Collector:
         if self.kind is not None and (is_unsized := totals == UNKNOWN_TOTAL).any():
             sketches = sketches_of(self._items) * np.repeat(is_unsized, counts)
         column, self._items = Rows(self._items), []
-        chunk = expanded(self.kind, self.source, column, runs, self._is_replayed, sketches)
+        chunk = expanded(
+            self.kind, self.source, self.words, column, runs, self._is_replayed, sketches
+        )
         if self._numbers_items:
             chunk.origins = np.arange(firsts[0], firsts[0] + len(chunk))
         return chunk
 
-    def add(self, row: int, result: Any, inner: Position, check: list[Any] | None) -> Reading[bool]:
+    def add(self, row: int, result: Any) -> Chunks:
+        if type(result) in (list, tuple):
+            return self._add_list(row, result, 0)
+        return self._add_iterator(row, iterate(result), 0, _total_of(result))
+
+    def add_rest(
+        self, row: int, result: Any, inner: Position, check: list[Any] | None
+    ) -> Reading[bool]:
         """The items from `inner` on, unless they fail the `check` in a loaded position."""
         start, (_, length, sketch) = unwrapped(inner) or 0, check or (None, None, None)
         iterator = None if type(result) in (list, tuple) else iterate(result)
-        is_sized = type(result) in _SIZED and not len(result[MAX_LENGTH:][:1])
-        if iterator is not None and not is_sized and length is not None:
+        total = _total_of(result)
+        if iterator is not None and total == UNKNOWN_TOTAL and length is not None:
             # What stood here had a length, so as much of this fits in memory.
             result = [own(item) for item in islice(iterator, length + 1)]
-            iterator, is_sized = None, True
-        total = len(result) if is_sized else UNKNOWN_TOTAL
+            iterator, total = None, len(result)
         if iterator is None:
             latest = list(result[start - 1 : start]) if start else []
         else:

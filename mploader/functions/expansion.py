@@ -13,7 +13,7 @@ from mploader.checkpoint.position_shapes import COUNT, fits, optional
 from mploader.checkpoint.replay.checks import Check, refusal
 from mploader.checkpoint.replay.expanded import inside, members_inside
 from mploader.checkpoint.replay.members import hash_in
-from mploader.checkpoint.replay.record import EXPANSION
+from mploader.checkpoint.replay.record import EXPANSION, unwrapped
 from mploader.data.columns.types import Rows
 from mploader.errors import CheckpointError
 from mploader.functions.calls import failure_at
@@ -52,7 +52,7 @@ class Expansion(Kernel):
         return self.fn(*element) if type(element) is tuple else self.fn(element)
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        if Check(self.label, inner).expected is not None and not (yield from reader.fill()):
+        if inner is not None and self._expected(inner) and not (yield from reader.fill()):
             yield Chunk.of_failure(refusal(f"the input of {self.label}"), None)
         while chunk := (yield from reader.read()):
             again = spare(chunk, context.op(self).timer.habits) if self.is_seeded else None
@@ -93,8 +93,7 @@ class Expansion(Kernel):
         self, output: Collector, row: int, element: Any, context: Context, inner: Position
     ) -> Reading[Failure | None]:
         """Gives what comes of one element. Returns the failure that cut that short, if any."""
-        check = Check(self.label, inner)
-        expected = check.expected if fits(check.expected, _CHECK_SHAPE) else [-1, None, None]
+        expected = None if inner is None else self._expected(inner)
         if type(element) is Failure and (element.fatal or expected is None):
             return element
         if expected is not None and expected[0] != hash_in(output.words[row]):
@@ -103,9 +102,11 @@ class Expansion(Kernel):
             output.begin(row, inner)
             result = self.call(element)
             is_dataset = isinstance(result, Pipeline)
-            if not (is_dataset or fits(inner, optional(COUNT))):
+            if not is_dataset and inner is None:
+                yield from output.add(row, result)
+            elif not (is_dataset or fits(inner, COUNT)):
                 return refusal(f"what the function of {self.label} gives, which was a Dataset,")
-            if not (is_dataset or (yield from output.add(row, result, inner, expected))):
+            elif not (is_dataset or (yield from output.add_rest(row, result, inner, expected))):
                 return refusal(f"what the function of {self.label} gives")
         except BaseException as error:
             if output.suspended:  # We are being closed; anything else came from the user's code.
@@ -117,8 +118,13 @@ class Expansion(Kernel):
             return failure_at(self, context, error, output.source.origins[row], element)
         if is_dataset:
             yield from output.flush()
-            return (yield from self._dataset(output, row, result._node, context, check.own))
+            return (yield from self._dataset(output, row, result._node, context, unwrapped(inner)))
         return None
+
+    def _expected(self, inner: Position) -> Any:
+        """The check in a loaded position. One that is damaged matches nothing."""
+        expected = Check(self.label, inner).expected
+        return expected if fits(expected, _CHECK_SHAPE) else [-1, None, None]
 
     def _misfit(self, identity: InnerIdentity, error: CheckpointError) -> Failure:
         """Files are a source, which must stay. Any other dataset is only what the function has made."""

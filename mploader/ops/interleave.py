@@ -70,7 +70,7 @@ class _Branch(NamedTuple):
     origin: Positions
     """The positions of the one input element that it expands."""
     reader: Reader
-    word: np.uint64
+    word: int
 
 
 class _Cycle:
@@ -138,7 +138,7 @@ class _Cycle:
                 element, self._context.side_by_side(len(self._branches)), inner
             )
         self._read += 1
-        return _Branch(self._read - 1, element.positions, reader, words_of(element).sum())
+        return _Branch(self._read - 1, element.positions, reader, sum(words_of(element).tolist()))
 
     def _next_branch(self) -> Reading[_Branch | None]:
         source = self._input
@@ -203,8 +203,7 @@ class _Cycle:
         state = partial(_position, self._mark, self._used, picks, self._offset, block, states)
         if self._node.kernel.replays:
             words = [branch.word for branch in branches if branch]
-            loss = Loss(records_in(np.array(words)), len(words))
-            state = partial(_checked, state, self._latest, loss)
+            state = partial(_checked, state, self._latest, words)
         self._current, self._offset = int(picks[-1]), stop % block
         return merge(parts, picks[:-1]).at(positions.stepped(state))
 
@@ -213,8 +212,10 @@ def _hash(element: Chunk) -> int:
     return hash_in(words_of(element)[0])
 
 
-def _checked(state: Callable[[int], Position], latest: int | None, loss: Loss, rows: int) -> Replay:
-    own = state(rows)
+def _checked(
+    state: Callable[[int], Position], latest: int | None, words: list[int], rows: int
+) -> Replay:
+    own, loss = state(rows), Loss(records_in(np.array(words, np.uint64)), len(words))
     reached = positions.lazy([own[0], 0, 0, 0, [None] * len(own[-1])])
     return Replay(CYCLE, own, latest, loss, reached)
 

@@ -7,6 +7,7 @@ import numpy as np
 from mploader.checkpoint.position_shapes import COUNT, optional
 from mploader.checkpoint.replay.checks import Check
 from mploader.checkpoint.replay.expanded import Runs, compare_first, expanded
+from mploader.checkpoint.replay.members import words_of
 from mploader.checkpoint.replay.record import PIECES
 from mploader.data.columns import unstack
 from mploader.data.columns.arrow import TextColumn
@@ -52,7 +53,9 @@ class Unbatch(Kernel):
             column, counts, failed = self._sliced(chunk, context)
             compare_first(check, chunk, counts[0])
             runs = Runs.whole(counts, counts)
-            slices = expanded(PIECES, chunk, column, runs, context.op(self).is_replayed)
+            slices = expanded(
+                PIECES, chunk, words_of(chunk), column, runs, context.op(self).is_replayed
+            )
             slices.failed, delivered, check.own = failed, check.own or 0, None
             return slices.after_replay(delivered)
 

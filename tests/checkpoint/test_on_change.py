@@ -228,7 +228,7 @@ def test_passes_of_files_and_an_appended_dataset_go_on_in_lanes_under_other_rows
         ]
         return Dataset.sample_from_datasets(rows, schedule).map(lambda row: row["tokens"]).lanes(2)
 
-    schedule = {0: [1, 0], 40: [1, 1]}
+    schedule = {0: [1, 0], 24: [1, 1]}
     seen, state = run(build(4, schedule), 60, workers=2)
     rest, _, (count,) = continued(build(7, schedule | {70: [0, 1]}), state, 30, workers=2)
     tokens = Counter(flat(seen + rest))

@@ -161,7 +161,9 @@ def test_what_cannot_be_hashed_is_saved_but_goes_on_only_when_told_to(tmp_path):
 def test_the_command_goes_on_after_an_edit_only_when_told_to(tmp_path):
     script(tmp_path, JOB, "job.py")
     command = ["-m", "mploader", "save", "job.py:dataset", "out", "--workers", "0"]
-    python(*command, cwd=tmp_path, env=os.environ | {"KILL": "1"}, check=False)
+    (tmp_path / "KILL").touch()
+    python(*command, cwd=tmp_path, check=False)
+    (tmp_path / "KILL").unlink()
     script(tmp_path, JOB.replace("900", "901"), "job.py")
     assert "map(make)" in python(*command, cwd=tmp_path, check=False).stderr
     assert "Saved 1,500" in python(*command, "--on-change", "continue", cwd=tmp_path).stdout

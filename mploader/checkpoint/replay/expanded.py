@@ -40,16 +40,17 @@ class Runs(NamedTuple):
 def expanded(
     kind: str | None,
     parents: Chunk,
+    words: Keys,
     column: Column,
     runs: Runs,
     is_replayed: bool,
     sketches: Array | None = None,
 ) -> Chunk:
-    """Without a `kind`, the positions have no checks."""
+    """`words` are those of the parents. Without a `kind`, the positions have no checks."""
     parent, ends = np.repeat(runs.rows, runs.counts), np.cumsum(runs.counts)
     offsets = ends - runs.counts - runs.firsts
     ordinals = np.arange(len(parent)) - np.repeat(offsets, runs.counts)
-    words = words_of(parents)[runs.rows]
+    words = words[runs.rows]
     table = np.array([runs.rows, ends, offsets, runs.totals, runs.lengths, words.view(np.int64)])
     located = partial(_position, kind, parents.positions, table, sketches)
     keys = hashing.derive(parents.keys[parent], ordinals)

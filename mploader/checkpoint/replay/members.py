@@ -23,7 +23,7 @@ def words_of(chunk: Chunk) -> Keys:
     return words
 
 
-def hash_in(word: np.uint64) -> int:
+def hash_in(word: np.uint64 | int) -> int:
     return int(word) >> 32
 
 

@@ -164,7 +164,7 @@ def with_places(root: Node, places: Places | None) -> Node:
     """A shuffle with no seed of its own goes by its place, which a random op before it would move."""
     if not places:
         return root
-    now, kept = among_random_ops(root), {}
+    now, kept = among_random_ops(root), dict[Node, int]()
     for name, nodes in _drawing_ops(root).items():
         pairs = zip(nodes, places.get(name, ()), strict=False)
         kept |= {node: place for node, place in pairs if place != now[node.identity]}

@@ -14,6 +14,7 @@ import numpy as np
 from mploader.checkpoint.position_shapes import COUNT, optional
 from mploader.checkpoint.replay.checks import Check
 from mploader.checkpoint.replay.expanded import Runs, compare_first, expanded
+from mploader.checkpoint.replay.members import words_of
 from mploader.checkpoint.replay.record import PIECES
 from mploader.data.columns.convert import as_ragged, concat, to_columns
 from mploader.data.columns.dtypes import concatenated, is_untyped, to_array
@@ -229,7 +230,7 @@ class _Pieces(Kernel):
         starts = (np.arange(len(parents)) - offsets_of(counts)[parents]) * most
         pieces = cut(groups, parents, starts, starts + most) if groups else Rows([])
         runs = Runs.whole(counts, lengths)
-        made = expanded(PIECES, chunk, pieces, runs, context.op(self).is_replayed)
+        made = expanded(PIECES, chunk, words_of(chunk), pieces, runs, context.op(self).is_replayed)
         return made.after_replay(min(done, int(counts[0])))
 
 
