@@ -90,6 +90,7 @@ class Checkpoints:
     """
 
     compares_files = True
+    _warned_of: tuple[int, Mapping[Lane, Position]] | None = None
 
     def __init__(
         self, root: Node, seed: int, rules: int, fills: bool, content_hashes: Sequence[ContentHash]
@@ -197,7 +198,9 @@ class Checkpoints:
             )
             if made > first:
                 raise _reached(mix, first, str(made), f"draw {made} or later")
-        if checked.translation is not None:
+        # Trainers load one state twice.
+        if checked.translation is not None and self._warned_of != (epoch, saved):
+            self._warned_of = epoch, saved
             named = f" ({summary(checked.changes)})" if checked.changes else ""
             cause, loss = (
                 f"the ops differ from the state's{named}",

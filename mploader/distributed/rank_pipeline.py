@@ -87,7 +87,7 @@ class RankPipeline:
             if not continues:
                 raise
         # Whatever other ops do not explain is refused again.
-        own = own.by_rules(fields.rules, places)
+        own = (self if self.rules == fields.rules else own).by_rules(fields.rules, places)
         return own, *own.checkpoints.load(state, Tolerance.OPS)
 
     @cached_property

@@ -239,6 +239,15 @@ def test_passes_of_files_and_an_appended_dataset_go_on_in_lanes_under_other_rows
         continued(build(7, schedule | {50: [0, 1]}), state)
 
 
+def test_a_state_that_is_loaded_twice_as_trainers_do_gives_one_warning():
+    state = run(mixture(without), 100)[1]
+    buffered = mixture(lambda dataset: without(dataset).shuffle(7))
+    with reports() as counts, Loader(buffered, 0, on_change="continue") as loader:
+        loader.load_state_dict(state)
+        loader.load_state_dict(state)
+    assert counts == [0]
+
+
 def test_a_rare_input_is_checked_at_the_first_step():
     def build(*blocked):
         rare = without(Dataset.range(1000, 2000), *blocked).shuffle(5)
