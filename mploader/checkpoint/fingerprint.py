@@ -100,6 +100,15 @@ def content_hashes_of(root: Node) -> tuple[ContentHash, ...]:
     return _content_hashes(walk(root, early_children), brief=False)
 
 
+def with_files_of(root: Node, known: Sequence[ContentHash]) -> tuple[ContentHash, ...]:
+    """Other rules may list other files. The hashes of values stay as they were taken."""
+    values = (each for each in known if isinstance(each, ValueHash))
+    return tuple(
+        next(values, each) if isinstance(each, ValueHash) else each
+        for each in content_hashes_of(root)
+    )
+
+
 def check_content_hashes(content_hashes: Sequence[ContentHash], saved: Any) -> None:
     if type(saved) is list and not any(isinstance(then, str) for then in saved):
         content_hashes = [now for now in content_hashes if not isinstance(now, ValueHash)]

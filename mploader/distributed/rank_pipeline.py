@@ -16,6 +16,7 @@ from mploader.checkpoint.fingerprint import (
     ValueHash,
     content_hashes_of,
     fingerprint_of,
+    with_files_of,
 )
 from mploader.checkpoint.lane_states import LaneCheckpoints, merge_states
 from mploader.checkpoint.old.rules import by_rules
@@ -57,6 +58,8 @@ class RankPipeline:
         make_scans(whole)
         # Now, so that what the program does to its lists as it runs does not count as a change.
         self.content_hashes = content_hashes_of(given) if content_hashes is None else content_hashes
+        if content_hashes is not None or self._by_own_places is not given:
+            self.content_hashes = with_files_of(self._by_own_places, self.content_hashes)
         self._lanes = lanes_of(whole)
         self._agreement = None
         if self._lanes is not None and group is not None:

@@ -31,6 +31,12 @@ class RaisedAt(Exception):
     """Chained to an error as its cause, to show where it was raised."""
 
 
+class ReadError(Exception):
+    """What `Failure` must know of the errors in `io/damage.py`, which may be the causes of others."""
+
+    is_too_large = is_sound = False
+
+
 class Severity(IntEnum):
     ELEMENT = 0
     """One element is lost. `ignore_errors` may skip it."""
@@ -103,11 +109,20 @@ class Failure:
         is_sound = is_sound or isinstance(error, ChoiceNeeded)
         self.severity = max(severity, Severity.UNSKIPPABLE) if is_sound else severity
         self.costs_batch = self.is_too_large = False
+        self.heed(error)
         if is_transport_fault(error):
             self.severity = max(severity, Severity.TRANSIENT)
         self.where = where
         self.trace = trace
         self.sharpen: Callable[[str], str] | None = None
+
+    def heed(self, cause: BaseException) -> None:
+        """Takes over what a reader has said of the error, also from inside the user's function."""
+        for each in _causes(cause):
+            if isinstance(each, ReadError):
+                self.is_too_large |= each.is_too_large
+                if each.is_sound:
+                    self.severity = max(self.severity, Severity.UNSKIPPABLE)
 
     @property
     def fatal(self) -> bool:

@@ -7,12 +7,12 @@ from typing import Any
 
 from mploader.errors import SourceError, is_transport_error, transport_error
 from mploader.graph import Failure
-from mploader.graph.failure import Severity, is_shortage, is_transport_fault
+from mploader.graph.failure import ReadError, Severity, is_shortage, is_transport_fault
 from mploader.io.remote.retries import Changed
 from mploader.terminal import printable
 
 
-class Damage(Exception):
+class Damage(ReadError):
     """Something is wrong with a record. Whoever knows its file and number makes the SourceError."""
 
     def __str__(self) -> str:
@@ -21,6 +21,14 @@ class Damage(Exception):
 
 class TooLarge(Damage):
     """A record is over a limit that the user can raise. It may be sound, so it is not skipped unasked."""
+
+    is_too_large = True
+
+
+class Refusal(Damage):
+    """The data is sound, and the user must say how to read it. So it is never skipped."""
+
+    is_sound = True
 
 
 def require(module: str, package: str, purpose: str) -> Any:
@@ -93,7 +101,7 @@ def source_failure(location: object, error: BaseException) -> Failure:
 
 def failure_for(error: SourceError, cause: BaseException) -> Failure:
     failure = Failure(error, Severity.TRANSIENT if is_transient(cause) else Severity.ELEMENT)
-    failure.is_too_large = isinstance(cause, TooLarge)
+    failure.heed(cause)
     return failure
 
 

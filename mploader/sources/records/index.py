@@ -15,7 +15,7 @@ from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed
-from mploader.io.damage import lasting
+from mploader.io.damage import Refusal, lasting, source_error
 from mploader.io.files import File
 from mploader.io.remote.access import current, side_by_side
 from mploader.io.remote.disk_cache import entry_name
@@ -87,6 +87,10 @@ class IndexedRecords(RecordSource, Indexed):
         for raw in self.file_reader(index).read(0, NO_STOP, skim=True):
             if raw.records and type(last := raw.records[-1]) is Broken:
                 lasting(file, last.error)
+            for record in () if are_sound(raw.records) else raw.records:
+                # Here, since the count would be wrong, and a shuffle may be long in coming to it.
+                if isinstance(error := getattr(record, "error", record), Refusal):
+                    raise source_error(file, error) from error
             yield raw
 
     def _kept_or_scanned(self, index: int) -> Iterator[RawRecords]:
