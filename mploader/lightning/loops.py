@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+
+from mploader.torch.internals import leaves_of
 
 
 class FitLoop:
@@ -105,7 +106,7 @@ class FitLoop:
 
 def _requested(source: Any, action: Callable[[Any], None]) -> Any:
     given = type(source).dataloader(source)
-    for loader in tree_leaves(getattr(given, "flattened", given)):
+    for loader in leaves_of(getattr(given, "flattened", given)):
         action(loader)
     return given
 

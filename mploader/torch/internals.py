@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 from torch.utils.data._utils import collate, pin_memory, worker
 
 
@@ -15,6 +16,11 @@ def index_sampler(loader: Any) -> Any:
 def promised_length(loader: Any) -> Any:
     """What an iterable dataset said when `len(loader)` was called, or None."""
     return loader._IterableDataset_len_called
+
+
+def leaves_of(structure: Any) -> list[Any]:
+    """As Lightning finds the loaders in what a job gives it."""
+    return tree_leaves(structure)
 
 
 def store_of(group: Any) -> Any:

@@ -20,9 +20,8 @@ from torch.utils import data
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-from compatibility import test_prepared_states as prepared_states
 from compatibility.recording import EPOCH, FOLDER, SEED
-from compatibility.test_dropin_states import STEP, Transformed, lists, start
+from compatibility.torch_cases import STEP, Stream, Transformed, lists, prepared, start
 from mploader import CheckpointError
 from mploader.torch import DataLoader
 
@@ -41,7 +40,7 @@ def distributed(seed, rank):
 
 CASES = {
     "shuffled": lambda seed, _: DataLoader(Transformed(), 3, True, generator=seeded(seed)),
-    "iterable": lambda seed, _: DataLoader(prepared_states.Stream(), 4, generator=seeded(seed)),
+    "iterable": lambda seed, _: DataLoader(Stream(), 4, generator=seeded(seed)),
     "distributed": distributed,
 }
 STEPS = {"inside": STEP, "between": None}
@@ -68,7 +67,7 @@ def test_a_stored_drop_in_resumes(folder, name, moment):
 @pytest.mark.parametrize("name", PREPARED)
 @pytest.mark.parametrize("folder", ["1-on-1", "3-on-1"])
 def test_a_stored_prepared_loader_resumes(folder, name):
-    with prepared_states.prepared(name, SEED + 1) as loader:
+    with prepared(name, SEED + 1) as loader:
         checkpoint.load({f"prepared {name}": loader}, checkpoint_id=CHECKPOINTS / folder)
         assert [lists(loader), lists(loader)] == rest_of(folder)[f"prepared {name}"]
 
@@ -108,7 +107,7 @@ def record(rank, size):
             states[f"{name} {moment}"] = loader.state_dict()
             rest[f"{name} {moment}"] = [lists(batches), lists(start(loader, EPOCH + 1))]
     for name in PREPARED if size == 1 else ():
-        with prepared_states.prepared(name, SEED) as loader:
+        with prepared(name, SEED) as loader:
             list(islice(batches := iter(loader), STEP))
             states[f"prepared {name}"] = loader.state_dict()
             rest[f"prepared {name}"] = [lists(batches), lists(loader)]

@@ -7,7 +7,6 @@ import random
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch.utils import data
@@ -16,23 +15,11 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 from compatibility.recording import EPOCH, SEED, output_folder, record_missing, recorded
+from compatibility.torch_cases import STEP, Transformed, lists, start
 from mploader.torch import DataLoader
 from support import through_json
 
 FILE = "dropin.json"
-STEP = 3
-
-
-def draws():
-    return [random.getrandbits(16), int(np.random.randint(1 << 16)), int(torch.randint(999, ()))]
-
-
-class Transformed(data.Dataset):
-    def __len__(self):
-        return 14
-
-    def __getitem__(self, index):
-        return torch.tensor([index, *draws()])
 
 
 class Sharded(data.IterableDataset):
@@ -100,16 +87,6 @@ def own_global_generators():
 def seed_globals(seed):
     torch.manual_seed(seed)
     random.seed(seed)
-
-
-def start(loader, epoch):
-    if hasattr(loader.sampler, "set_epoch"):
-        loader.sampler.set_epoch(epoch)
-    return iter(loader)
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
 
 
 def record(name, workers=0):

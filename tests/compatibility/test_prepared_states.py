@@ -3,46 +3,19 @@
 Running this file as a script records the cases that have no entry yet, and changes no other.
 """
 
-import contextlib
 import sys
 from pathlib import Path
 
 import pytest
-import torch
-from torch.utils import data
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
-import mploader.hf
 from compatibility.recording import EPOCH, SEED, output_folder, record_missing, recorded
-from mploader import Dataset, Loader
-from mploader.torch import DataLoader
+from compatibility.torch_cases import PREPARED, STEP, prepared
 from support import through_json
-from support.accelerators import accelerator
 
 FILE = "prepared.json"
-STEP = 3
-
-
-class Stream(data.IterableDataset):
-    def __iter__(self):
-        return iter(torch.arange(23))
-
-
-CASES = {
-    "indexed": lambda: Loader(Dataset.range(23).shuffle().batch(4), 0),
-    "lanes": lambda: Loader(Dataset.range(25).filter(bool).shuffle(3).batch(4).lanes(2), 0),
-    "map-style": lambda: DataLoader(range(23), 4, shuffle=True),
-    "iterable": lambda: DataLoader(Stream(), 4),
-}
-
-
-@contextlib.contextmanager
-def prepared(name, seed):
-    with torch.random.fork_rng(devices=[]), accelerator() as own:
-        torch.manual_seed(seed)
-        yield mploader.hf.prepare(own, CASES[name]())
 
 
 def record(name):
@@ -59,7 +32,7 @@ def record(name):
         }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", PREPARED)
 def test_a_recorded_state_resumes(name):
     entry = recorded(FILE)[name]
     with prepared(name, SEED + 1) as loader:
@@ -68,8 +41,8 @@ def test_a_recorded_state_resumes(name):
 
 
 def test_no_entry_has_lost_its_case():
-    assert recorded(FILE).keys() == CASES.keys()
+    assert recorded(FILE).keys() == PREPARED.keys()
 
 
 if __name__ == "__main__":
-    record_missing(output_folder(__doc__) / FILE, CASES, record)
+    record_missing(output_folder(__doc__) / FILE, PREPARED, record)
