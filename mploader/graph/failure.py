@@ -21,7 +21,13 @@ import numpy as np
 from mploader.errors import ChoiceNeeded, FunctionError, is_transport_error
 from mploader.terminal import printable, printable_lines, without_secrets
 
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+SHORTAGES: dict[int | None, str] = {
+    errno.EMFILE: "this process may open no more files, so raise `ulimit -n`, or use fewer workers",
+    errno.ENFILE: "the whole machine may open no more files, so raise `sysctl fs.file-max`, or use "
+    "fewer workers",
+    errno.ENOMEM: "memory has run out, so free some, or use fewer workers or a smaller `memory`",
+}
+"""What to do about each lack of resources, by errno."""
 _MOST_CAUSES = 8
 _OUTAGE_NAMES = ("ConnectionError", "ConnectError", "Timeout", "TimeoutError")
 _BUSY = (408, 429, 502, 503, 504)
@@ -55,12 +61,19 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
+def shortage_advice(error: BaseException) -> str | None:
+    """None unless it comes of a lack of descriptors or memory."""
+    for each in _causes(error):
+        if isinstance(each, MemoryError):
+            return SHORTAGES[errno.ENOMEM]
+        if isinstance(each, OSError) and each.errno in SHORTAGES:
+            return SHORTAGES[each.errno]
+    return None
+
+
 def is_shortage(error: BaseException) -> bool:
-    """Whether it comes of a lack of descriptors or memory, and so says nothing about the data."""
-    return any(
-        isinstance(each, MemoryError) or (isinstance(each, OSError) and each.errno in _SHORTAGES)
-        for each in _causes(error)
-    )
+    """A lack of descriptors or memory says nothing about the data."""
+    return shortage_advice(error) is not None
 
 
 def is_transport_fault(error: BaseException) -> bool:

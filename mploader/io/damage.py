@@ -1,5 +1,6 @@
 """What can be wrong with a file, and the SourceError that says so."""
 
+import errno
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,13 @@ from typing import Any
 
 from mploader.errors import SourceError, is_transport_error, transport_error
 from mploader.graph import Failure
-from mploader.graph.failure import ReadError, Severity, is_shortage, is_transport_fault
+from mploader.graph.failure import (
+    SHORTAGES,
+    ReadError,
+    Severity,
+    is_transport_fault,
+    shortage_advice,
+)
 from mploader.io.remote.retries import Changed
 from mploader.terminal import printable
 
@@ -57,20 +64,21 @@ def source_error(location: object, error: BaseException) -> SourceError:
         return transport_error(printable(f"{location}: {error}"))
     if isinstance(error, EOFError):
         text = f"the file is cut off ({error})"
-    if lacks_resources(error):
-        text += ". The file is not at fault; raise `ulimit -n`, or free some memory"
+    if advice := _shortage_advice(error):
+        text = f"{text.removesuffix(': ')}. The file is not at fault: {advice}"
     result = SourceError(printable(f"{location}: {text}"))
-    result.__cause__ = error if lacks_resources(error) else None
+    result.__cause__ = error if advice else None
     return result
 
 
-def lacks_resources(error: BaseException) -> bool:
-    return is_shortage(error) or "Allocation error" in str(error)  # As zstd words it.
+def _shortage_advice(error: BaseException) -> str | None:
+    is_zstds = "Allocation error" in str(error)  # It raises no MemoryError.
+    return SHORTAGES[errno.ENOMEM] if is_zstds else shortage_advice(error)
 
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same read may succeed later. Nothing may be kept or skipped because of such an error."""
-    return lacks_resources(error) or is_transport_fault(error) or isinstance(error, Changed)
+    return bool(_shortage_advice(error)) or is_transport_fault(error) or isinstance(error, Changed)
 
 
 def note_read_error(error: Exception) -> Exception:

@@ -6,7 +6,6 @@ which goes to the main thread, never finds them in the middle of a change.
 
 from __future__ import annotations
 
-import errno
 import threading
 from collections import deque
 from time import perf_counter
@@ -17,6 +16,7 @@ from mploader.graph.chunk import EMPTY
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Cursor, Pause
+from mploader.graph.failure import SHORTAGES
 from mploader.graph.node import Node, walk
 from mploader.graph.numbering import Op
 from mploader.plan.nodes.exchange import EXCHANGES
@@ -155,8 +155,8 @@ class Driver:
             self.error = error
             if isinstance(error, ClusterGone):
                 self.error = Error(str(error))
-            if isinstance(error, OSError) and error.errno == errno.EMFILE:
-                self.error = Error("too many open files; use fewer workers, or raise `ulimit -n`")
+            if isinstance(error, OSError) and error.errno in SHORTAGES:
+                self.error = Error(f"the workers cannot be run: {SHORTAGES[error.errno]}")
         finally:
             try:
                 self.pool.close()

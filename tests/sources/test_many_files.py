@@ -9,7 +9,9 @@ from itertools import islice
 
 import pytest
 
-from mploader import Dataset, Loader, SourceError
+from mploader import Dataset, Error, Loader, SourceError
+from mploader.io.damage import source_error
+from mploader.runtime.pool.supervisor import Supervisor
 from support import ROOT, python, read
 from support.shards import FORMATS, number, source, write_shards
 
@@ -77,6 +79,34 @@ def test_a_lack_of_descriptors_is_kept_in_no_index_or_listing(suffix, tmp_path, 
     assert len(dataset) == 30
     with pytest.raises(OSError, match="Too many"), descriptors(spare=0):
         source(suffix)(tmp_path / "*")
+
+
+ADVICE = {errno.EMFILE: "ulimit -n", errno.ENFILE: "fs.file-max", errno.ENOMEM: "smaller `memory`"}
+
+
+@pytest.mark.parametrize("code", ADVICE)
+def test_each_shortage_has_its_own_advice(code, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    def advice_in(caught):
+        return [each for each, advice in ADVICE.items() if advice in str(caught.value)]
+
+    dataset = Dataset.from_text(write_shards(tmp_path, "txt", 1))
+    with monkeypatch.context() as patch, pytest.raises(SourceError) as caught:
+        patch.setattr(os, "open", fail)
+        list(dataset)
+    assert advice_in(caught) == [code]
+    monkeypatch.setattr(Supervisor, "resize", fail)
+    with Loader(dataset, 1, start_method="fork") as loader, pytest.raises(Error) as caught:
+        list(loader)
+    assert advice_in(caught) == [code]
+
+
+def test_a_memory_error_is_no_lack_of_descriptors():
+    for error in [MemoryError(), ValueError("zstd decompress error: Allocation error")]:
+        message = str(source_error("a.txt", error))
+        assert "smaller `memory`" in message and "ulimit" not in message
 
 
 @pytest.mark.parametrize("workers", [0, 1])
