@@ -15,17 +15,17 @@ STATE_KEY = "mploader"
 
 
 class _Hooks:
-    """Passes Lightning's calls on to `mploader.lightning.resume.Resuming`."""
+    """Passes Lightning's calls on to `mploader.lightning.resume`."""
 
     _package: str
     _resuming: Any = None
 
     def _pass_on(self, hook: str, *arguments: Any, is_needed: bool = False) -> None:
         if self._resuming is None and (is_needed or "mploader" in sys.modules):
-            from mploader.lightning.resume import Resuming
+            from mploader.lightning.resume import hooks_for
 
-            self._resuming = Resuming()
-        if self._resuming is not None:
+            self._resuming = hooks_for(self._package.partition(".")[0])
+        if hasattr(self._resuming, hook):
             getattr(self._resuming, hook)(*arguments)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:

@@ -39,6 +39,10 @@ def is_transport_error(error: BaseException) -> bool:
     return isinstance(error, SourceError) and error._in_transport
 
 
+class OldLibrary(Error):
+    """A library is older than a feature needs. No element is at fault, so it is never skipped."""
+
+
 class StoreExists(Error, FileExistsError):
     """`save` would overwrite something."""
 

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any, Protocol
 
-from mploader import arguments
+from mploader import arguments, versions
 from mploader.distributed.waits import OnWait
 from mploader.errors import Error
 from mploader.graph.node import Node, walk
@@ -40,6 +40,7 @@ class Channel(Protocol):
 class Group(Protocol):
     """The ranks of one job, or some of them, in the framework that started them."""
 
+    framework: str
     rank: int
     size: int
     members: tuple[int, ...]
@@ -94,7 +95,8 @@ def resolve(rank: int, world_size: int, distributed: Any) -> tuple[int, int, Gro
     if distributed:
         if (rank, world_size) != (0, 1):
             raise ValueError("pass either distributed=True, or rank and world_size")
-        group = find_group(distributed)
+        if (group := find_group(distributed)) is not None:
+            versions.require(group.framework, "Loader(distributed=...)")
         found = _from_environment() if group is None else (group.rank, group.size)
         if found is None:
             raise ValueError(
@@ -112,12 +114,20 @@ def find_group(given: Any) -> Group | None:
         from mploader.torch.group import TorchGroup
 
         return TorchGroup(given)
-    jax = sys.modules.get("jax")
-    if jax is not None and jax.distributed.is_initialized():
+    jax: Any = sys.modules.get("jax")
+    if jax is not None and _has_joined_a_job(jax):
         from mploader.jax.group import JaxGroup
 
         return JaxGroup()
     return None
+
+
+def _has_joined_a_job(jax: Any) -> bool:
+    if hasattr(getattr(jax, "distributed", None), "is_initialized"):
+        return bool(jax.distributed.is_initialized())
+    # Before JAX 0.5.1, only a private name tells.
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return getattr(state, "client", None) is not None
 
 
 def _from_environment() -> tuple[int, int] | None:

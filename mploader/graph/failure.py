@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.errors import ChoiceNeeded, FunctionError, is_transport_error
+from mploader.errors import ChoiceNeeded, FunctionError, OldLibrary, is_transport_error
 from mploader.terminal import printable, printable_lines, without_secrets
 
 SHORTAGES: dict[int | None, str] = {
@@ -119,7 +119,7 @@ class Failure:
             error if isinstance(error, Exception) and not _ends_loops(error) else _wrap(error)
         )
         is_sound = is_shortage(error) or _is_outage(error) or _only_failed_here(error)
-        is_sound = is_sound or isinstance(error, ChoiceNeeded)
+        is_sound = is_sound or isinstance(error, (ChoiceNeeded, OldLibrary))
         self.severity = max(severity, Severity.UNSKIPPABLE) if is_sound else severity
         self.costs_batch = self.is_too_large = False
         self.heed(error)

@@ -62,6 +62,8 @@ def _gathering() -> _StoreChannel:
 
 
 class JaxGroup:
+    framework = "jax"
+
     def __init__(self) -> None:
         self.rank, self.size = jax.process_index(), jax.process_count()
         self.members = tuple(range(self.size))
@@ -76,7 +78,9 @@ class JaxGroup:
         except jax.errors.JaxRuntimeError as error:
             if "ALREADY_EXISTS" not in str(error):
                 raise
-        return str(global_state.client.key_value_try_get(f"mploader/{name}"))
+        # The key is there, so this does not wait. JAX 0.4 has no `key_value_try_get`.
+        milliseconds = int(1000 * _StoreChannel.timeout)
+        return str(global_state.client.blocking_key_value_get(f"mploader/{name}", milliseconds))
 
     def channel(self, name: str) -> _StoreChannel:
         return _StoreChannel(name)

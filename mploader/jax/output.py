@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mploader import versions
 from mploader.data.elements import tensors
 from mploader.errors import ElementError
 from mploader.runtime.delivery.output import Output, map_values
@@ -26,6 +27,7 @@ class JaxOutput(Output):
     """
 
     def __init__(self, device: Any) -> None:
+        versions.require("jax", 'Loader(output="jax")')
         if isinstance(device, str):
             platform, _, number = device.partition(":")
             device = jax.local_devices(backend=platform)[int(number or 0)]

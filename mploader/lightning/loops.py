@@ -75,7 +75,8 @@ class FitLoop:
     @property
     def will_start_fetching(self) -> bool:
         """At an epoch's start. After a resume, it goes on with the iterators that it has."""
-        return not (self._loop.is_resuming or self._epoch_loop.restarting)
+        is_resuming = getattr(self._loop, "is_resuming", False)  # Older ones never get to resume.
+        return not (is_resuming or self._epoch_loop.restarting)
 
     def keep_the_rhythm_of_reloads(self) -> None:
         """It counts the epochs between reloads from a resume, and an unbroken run from epoch 0."""

@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
+from mploader import versions
 from mploader.errors import CheckpointError
 from mploader.lightning.loops import FitLoop, loader_states_in
 from mploader_lightning import STATE_KEY
@@ -84,10 +86,28 @@ def _spend_an_iterator(loader: Any) -> None:
         loader.load_state_dict(state_at(loader, Moment.NEXT_EPOCH))
 
 
-class Resuming:
-    """The hooks of the callback in `mploader_lightning.py`."""
+def hooks_for(package: str) -> Any:
+    """The hooks of the callback in `mploader_lightning.py`.
 
-    def __init__(self) -> None:
+    A release that is too old to resume may still save, so that an upgrade can go on from there.
+    """
+    return _Refusing(package) if versions.is_older(package, "2.2") else _Resuming(package)
+
+
+class _Refusing(NamedTuple):
+    """For a Lightning that saves no loader's state. It leaves jobs without our loaders alone."""
+
+    package: str
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        given = trainer.train_dataloader
+        if any(map(_is_ours, tree_leaves(getattr(given, "loaders", given)))):
+            versions.require(self.package, "saving the position of mploader's loaders")
+
+
+class _Resuming:
+    def __init__(self, package: str) -> None:
+        self._package = package
         self._epoch: int | None = None
         """That of the latest batch."""
         self._holds_a_batch = self._is_failing = False
@@ -129,6 +149,7 @@ class Resuming:
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit" or (loaded := checkpoint.get(STATE_KEY)) is None:
             return
+        versions.require(self._package, "resuming mploader's loaders")
         self._loaded, states = loaded, loader_states_in(checkpoint)
         for index, saved in enumerate(self._own()):
             if saved is not None:

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils import data
 
+from mploader import versions
 from mploader.errors import CheckpointError, Error
 from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.delivery.iterator import Delivery, Elements
@@ -45,6 +46,7 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
     """The last `num_workers`, and what `mploader resize` has made of it."""
 
     def __iter__(self) -> _Batches:
+        versions.require("torch", "mploader.torch.DataLoader")
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
         generators = Generators(self)

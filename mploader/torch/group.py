@@ -35,6 +35,8 @@ def rank_and_size() -> tuple[int, int]:
 class TorchGroup:
     """Any use of the store may raise `DistError`: the rank that held it takes it along when it ends."""
 
+    framework = "torch"
+
     def __init__(self, given: Any) -> None:
         if isinstance(given, int) and given == dist.GroupMember.NON_GROUP_MEMBER:
             raise ValueError("this process is not in the process group given as distributed=")

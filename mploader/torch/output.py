@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from mploader import versions
 from mploader.data.elements import tensors
 from mploader.runtime.delivery.output import Output, map_values
 from mploader.torch import internals
@@ -12,6 +13,7 @@ from mploader.torch.cuda import CudaRuntime, Transfers
 
 
 def torch_output(device: Any) -> Output:
+    versions.require("torch", 'Loader(output="torch")')
     device = torch.device("cpu" if device is None else device)
     if device.type != "cuda":
         return TorchOutput(device)

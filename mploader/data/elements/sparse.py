@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mploader import versions
+
 
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
@@ -17,6 +19,7 @@ def stack(items: Sequence[Any], shape: tuple[int, ...]) -> Any:
     """The items along a new first axis, each in the corner of an array of `shape`."""
     from scipy.sparse import coo_array
 
+    versions.require("scipy", "batching sparse arrays")
     parts = [item.tocoo() for item in items]
     rows = np.repeat(np.arange(len(parts)), [len(part.data) for part in parts])
     coords = [np.concatenate(axis) for axis in zip(*(part.coords for part in parts), strict=True)]
@@ -28,6 +31,7 @@ class SparseRows:
     """The slices of a sparse array along its first axis."""
 
     def __init__(self, array: Any) -> None:
+        versions.require("scipy", "slicing a sparse array")
         coo = array.tocoo()
         order = np.argsort(coo.coords[0], kind="stable")
         self.shape = coo.shape
