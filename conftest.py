@@ -1,6 +1,8 @@
 """Which tests a run takes, how far they go, and what examples in docstrings need not import."""
 
 import ast
+import re
+import sys
 
 import pytest
 from hypothesis import settings
@@ -74,6 +76,15 @@ def lacking_hardware(item):
     return next((mark.kwargs["reason"] for mark in marks if not mark.args[0]), None)
 
 
+def excuse_old_python(report, path):
+    """These need Python 3.11. A test may import them in a script, or through a docs example."""
+    if report.failed and sys.version_info < (3, 11):
+        lacking = re.search(r"No module named '(accelerate|transformers)'", report.longreprtext)
+        if lacking:
+            report.outcome = "skipped"
+            report.longrepr = str(path), 0, f"Skipped: {lacking[1]} needs Python 3.11"
+
+
 def refuse_skip(report, config):
     if report.skipped and not hasattr(report, "wasxfail") and config.getoption("no_skips"):
         report.outcome, report.longrepr = "failed", f"--no-skips was given. {report.longrepr[-1]}"
@@ -82,6 +93,7 @@ def refuse_skip(report, config):
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
     report = yield
+    excuse_old_python(report, item.path)
     if not lacking_hardware(item):
         refuse_skip(report, item.config)
     return report
@@ -90,6 +102,7 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
+    excuse_old_python(report, collector.path)
     refuse_skip(report, collector.config)
     return report
 

@@ -6,9 +6,7 @@ from pathlib import Path
 import lightning
 import pytest
 import torch
-import transformers
 
-import mploader.hf
 from mploader import CheckpointError, Dataset, Loader
 from mploader.torch import DataLoader
 from support import edited_state, python, script
@@ -37,6 +35,10 @@ SHUFFLED = Dataset.from_source(ROWS).shuffle()
 
 def trained(dataset, step=None, has_state=False, **options):
     """With `step`, it resumes from a checkpoint, which by default has lost our state."""
+    import transformers
+
+    import mploader.hf
+
     options = {"max_steps": 9, "save_steps": 1, "per_device_train_batch_size": 2} | options
     arguments = transformers.TrainingArguments(
         "run" if step is None else "resumed", use_cpu=True, dataloader_pin_memory=False, **options
