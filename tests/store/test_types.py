@@ -69,7 +69,6 @@ def test_elements_are_their_holders_own(step, tmp_path):
         (collections.Counter("ab"), r"map\(dict\)"),
         (BatchEncoding({"input_ids": [1]}), r"BatchEncoding.*map\(dict\)"),
         (torch.ones(1, requires_grad=True), "detach"),
-        ("\udcff", "not valid Unicode"),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -38,6 +38,8 @@ def decode(array: Any, encoding: Encoding, classes: Classes) -> Column:
             return Rows([None] * len(array))
         case ["values"]:
             return TextColumn(array)
+        case ["surrogates"]:
+            return Rows([item.decode("utf-8", "surrogatepass") for item in array.to_pylist()])
         case ["digits"]:
             return Rows(list(map(int, array.to_pylist())))
         case ["numbers", rows, [library, name], shape]:

@@ -4,6 +4,7 @@ An encoding is a list, of one of these kinds:
 
     ["none"]
     ["values"]                          text, bytes, times and decimals, as Arrow converts them
+    ["surrogates"]                      text that is not valid Unicode, as bytes by "surrogatepass"
     ["digits"]                          integers past 64 bits, as text
     ["numbers", rows, dtype, shape]     fixed-size lists; `rows` is the `row_type` of a `Dense`
     ["runs", as_arrays, encoding]           lists, or arrays of which only the first axis varies
@@ -118,9 +119,9 @@ def _alike(items: list[Any], path: _Path) -> Encoded:
         flat = Rows(list(chain.from_iterable(items)))
         return _runs(RaggedColumn(flat, offsets_of(list(map(len, items))), False), path)
     if kind is int:
-        return Encoded(_text(list(map(str, items)), path), ["digits"])
+        return Encoded(_text(list(map(str, items))).array, ["digits"])
     if kind in (str, bytes):
-        return Encoded(_text(items, path), ["values"])
+        return _text(items)
     if kind in (dict, OrderedDict):
         pairs = _encode(Rows([list(item.items()) for item in items]), path.below())
         return Encoded(pairs.array, ["pairs", class_name(Layout(kind, ())), pairs.encoding])
@@ -226,20 +227,21 @@ def _either(items: list[Any], groups: list[list[int]], path: _Path) -> Encoded:
     return Encoded(union, ["either", encodings])
 
 
-def _text(items: list[Any], path: _Path) -> Any:
+def _text(items: list[Any]) -> Encoded:
     """From buffers, since `pyarrow.array` would have every worker import pandas."""
     import pyarrow
 
     is_text = type(items[0]) is str
     try:
         encoded = list(map(str.encode, items)) if is_text else items
-    except UnicodeError as error:
-        advice = "encode it to bytes, since it is not valid Unicode"
-        raise _refusal(path, error.args[1], advice) from None
+    except UnicodeError:
+        # JSON may hold half of an emoji, and a file's name any bytes. Arrow's text may not.
+        as_bytes = _text([item.encode("utf-8", "surrogatepass") for item in items])
+        return Encoded(as_bytes.array, ["surrogates"])
     offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(items)))
     kind = pyarrow.large_string() if is_text else pyarrow.large_binary()
     buffers = [None, pyarrow.py_buffer(offsets), pyarrow.py_buffer(b"".join(encoded))]
-    return pyarrow.Array.from_buffers(kind, len(items), buffers)
+    return Encoded(pyarrow.Array.from_buffers(kind, len(items), buffers), ["values"])
 
 
 def _values(items: list[Any], path: _Path) -> Encoded:
@@ -258,12 +260,13 @@ def _values(items: list[Any], path: _Path) -> Encoded:
     return Encoded(array, ["values"])
 
 
-def _refusal(path: _Path, item: Any, advice: str | None = None) -> ElementTypeError:
+def _refusal(path: _Path, item: Any) -> ElementTypeError:
+    advice = "turn it into arrays, numbers, text or bytes first, in a map"
     if isinstance(item, Mapping):
         advice = "make it a plain dict first, as with map(dict)"
     elif tensors.is_tensor(item):
         advice = "make it a plain tensor in main memory first, as with detach().cpu()"
     return ElementTypeError(
         f"cannot store {path.text}, a {type(item).__name__} ({preview(item)}): stores hold no pickles, "
-        f"so {advice or 'turn it into arrays, numbers, text or bytes first, in a map'}"
+        f"so {advice}"
     )
