@@ -27,7 +27,8 @@ from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar import Tar
 from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
-from mploader.sources.formats.tokens import from_tokens, token_files
+from mploader.sources.formats.tokens.files import token_files
+from mploader.sources.formats.tokens.source import from_tokens
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_source import FromSource
@@ -166,6 +167,8 @@ class Constructors(Transformations):
         paths: Any,
         *,
         encoding: str = "utf-8",
+        newline: str | None = None,
+        allow_html: bool = False,
         compression: str | None = "infer",
         max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
         storage_options: Options = None,
@@ -181,12 +184,21 @@ class Constructors(Transformations):
         Args:
             paths: A path, a URL or a glob, or a list of them.
             encoding: Any text encoding that Python knows.
+            newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
+                by the start of each file.
+            allow_html: Reads an HTML page that a web server sends under a name such as `train.txt`,
+                which is otherwise taken for a sign-in page.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
             max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
-        lines = Lines(encoding=_encoding(encoding), max_record_bytes=_limit(max_record_bytes))
+        lines = Lines(
+            encoding=_encoding(encoding),
+            newline=_newline(newline),
+            allow_html=bool(allow_html),
+            max_record_bytes=_limit(max_record_bytes),
+        )
         return cls(from_records(find(paths, storage_options, compression), lines, name))
 
     @classmethod
@@ -195,6 +207,8 @@ class Constructors(Transformations):
         paths: Any,
         *,
         encoding: str = "utf-8",
+        newline: str | None = None,
+        check_document: bool = True,
         compression: str | None = "infer",
         max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
         storage_options: Options = None,
@@ -210,12 +224,20 @@ class Constructors(Transformations):
         Args:
             paths: A path, a URL or a glob, or a list of them.
             encoding: Any text encoding that Python knows.
+            newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
+                by the start of each file.
+            check_document: False reads a file that looks like one JSON array, and not like lines.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
             max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
-        lines = JsonLines(encoding=_encoding(encoding), max_record_bytes=_limit(max_record_bytes))
+        lines = JsonLines(
+            encoding=_encoding(encoding),
+            newline=_newline(newline),
+            check_document=bool(check_document),
+            max_record_bytes=_limit(max_record_bytes),
+        )
         return cls(from_records(find(paths, storage_options, compression), lines, name))
 
     @classmethod
@@ -229,7 +251,10 @@ class Constructors(Transformations):
         quoted: bool = True,
         skip_rows: int = 0,
         column_names: Sequence[str] | None = None,
+        check_header: bool = True,
+        check_quotes: bool = True,
         encoding: str = "utf-8",
+        newline: str | None = None,
         compression: str | None = "infer",
         max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
         storage_options: Options = None,
@@ -252,7 +277,11 @@ class Constructors(Transformations):
             quoted: False takes quotes as ordinary characters.
             skip_rows: How many rows to pass over at the start of each file, before the header.
             column_names: For files that have no header.
+            check_header: False takes a first row for the header, though it looks like values or a title.
+            check_quotes: False takes quoted lines for one value, though they look like rows.
             encoding: Any text encoding that Python knows.
+            newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
+                by the start of each file.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
             max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
             storage_options: Passed to fsspec, for URLs.
@@ -276,7 +305,10 @@ class Constructors(Transformations):
             decimal=arguments.one_of("decimal", decimal, [".", ","]),
             quoted=bool(quoted),
             skip_rows=arguments.integer("skip_rows", skip_rows, least=0),
+            check_header=bool(check_header),
+            check_quotes=bool(check_quotes),
             encoding=_encoding(encoding),
+            newline=_newline(newline),
             max_record_bytes=_limit(max_record_bytes),
         )
         return cls(from_records(files, table, name))
@@ -415,6 +447,8 @@ class Constructors(Transformations):
         *,
         dtype: Any = None,
         stride: int | None = None,
+        check_dtype: bool = True,
+        skip_short_files: bool = False,
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
@@ -427,10 +461,14 @@ class Constructors(Transformations):
 
         Args:
             paths: A path, a URL or a glob, or a list of them. Each file is a flat `.bin`, a
-                one-dimensional `.npy`, or Megatron's `.bin` with its `.idx`. None may be compressed.
+                shard of llm.c, a one-dimensional `.npy`, or Megatron's `.bin` with its `.idx`. None
+                may be compressed.
             length: The tokens in a window, at least 1. None gives the documents of Megatron's files.
             dtype: That of the numbers in a flat `.bin`, such as "uint16".
             stride: The tokens from one window's start to the next, at least 1. None means `length`.
+            check_dtype: False believes `dtype`, though a file's first tokens look like another.
+            skip_short_files: Leaves out files that are shorter than a window, which are otherwise an
+                error.
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
@@ -440,7 +478,8 @@ class Constructors(Transformations):
             raise ValueError(f'dtype must be one of numbers, such as "uint16", not {dtype}')
         length = None if length is None else arguments.integer("length", length, least=1)
         stride = None if stride is None else arguments.integer("stride", stride, least=1)
-        return cls(from_tokens(token_files(paths, storage_options, dtype), length, stride, name))
+        files = token_files(paths, storage_options, dtype, bool(check_dtype))
+        return cls(from_tokens(files, length, stride, bool(skip_short_files), name))
 
     @classmethod
     def from_image_folder(
@@ -589,6 +628,10 @@ def _encoding(name: str) -> str:
     except LookupError:
         raise ValueError(f"there is no text encoding called {name!r}") from None
     return codecs.lookup(name).name.removesuffix("-sig")
+
+
+def _newline(newline: str | None) -> str | None:
+    return None if newline is None else arguments.one_of("newline", newline, ["\n", "\r"])
 
 
 def _names(what: str, names: Sequence[str]) -> tuple[str, ...]:

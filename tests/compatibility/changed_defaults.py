@@ -132,6 +132,29 @@ def other_cases():
     yield "hive files by a glob", Case(by_glob, kept=itemgetter("n"))
 
 
+def record_cases():
+    """Files that have other records today, or are refused."""
+    sources = {
+        "a stray CR": lambda f: Dataset.from_text(f / "stray-cr.text"),
+        "an llm.c header": lambda f: Dataset.from_tokens(f / "llmc.bin", 8, dtype="uint16"),
+        "sequences after the last document": lambda f: Dataset.from_tokens(f / "unclosed", None),
+        "an appended array": lambda f: Dataset.from_npy([f / "appended.array", f / "small-02.npy"]),
+    }
+    for name, build in sources.items():
+        yield name, Case(build)
+        yield f"{name}/shuffled", Case(lambda f, build=build: build(f).shuffle())
+        yield f"{name}/lanes", Case(lambda f, build=build: build(f).shuffle_blocks().lanes(3))
+    yield "an appended array/compressed", Case(lambda f: Dataset.from_npy(f / "appended.array.gz"))
+    yield (
+        "a CSV without a header",
+        Case(lambda f: Dataset.from_csv(f / "no-header.table", check_header=False)),
+    )
+    short = lambda f: Dataset.from_tokens(
+        [f / "short.bin", f / "tokens.npy"], 8, dtype="uint16", skip_short_files=True
+    )
+    yield "a short file of tokens", Case(short)
+
+
 def remainder_cases():
     """These leave the remainder to the loader, and each has a last round to drop."""
     rank = {"rank": 1, "world_size": 4}
@@ -141,4 +164,6 @@ def remainder_cases():
     yield "remainder/one order, stream", Case(lambda _: stream().batch(7), drop)
 
 
-CASES = dict([*padding_cases(), *drawing_cases(), *other_cases(), *remainder_cases()])
+CASES = dict(
+    [*padding_cases(), *drawing_cases(), *other_cases(), *record_cases(), *remainder_cases()]
+)

@@ -144,6 +144,19 @@ def write_all(folder):
     write("megatron.bin", token_run(range(sum(lengths))))
     write("megatron.idx", megatron_index(lengths))
 
+    write("stray-cr.text", read("medium-0.txt").replace(b"5 \xc3", b"5\r\xc3"))
+    write(
+        "llmc.bin",
+        struct.pack("<3i", 20240520, 1, 1500).ljust(1024, b"\0") + read("tokens.npy")[128:],
+    )
+    write("short.bin", token_run(range(5)))
+    write("unclosed.bin", read("megatron.bin"))
+    index = read("megatron.idx")
+    write("unclosed.idx", index[:26] + struct.pack("<Q", 151) + index[34 : -8 * 50])
+    write("appended.array", read("small-00.npy") + read("small-01.npy"))
+    write("appended.array.gz", stored_gzip(read("appended.array")))
+    write("no-header.table", b"".join(b"%d.jpg,%d\n" % (n, n % 3) for n in range(200)))
+
     write("damaged.txt", read("medium-1.txt").replace(b"00 \xc3", b"00 \xff"))
     write("damaged.jsonl", read("medium-1.jsonl").replace(b'00, "', b'00; "'))
     write("damaged.csv", read("medium-1.csv").replace(b"00,", b"00,,"))

@@ -4,7 +4,6 @@ import csv
 import io
 import random
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
@@ -53,6 +52,8 @@ ODD = [
     "c0",
     "1d5",
     "\udcff",
+    "\r1",
+    "1\r2",
 ]
 
 
@@ -70,7 +71,6 @@ def outcomes(dataset):
         result.append((outcome, loader.state_dict()["position"]))
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.seeds(150)
 def test_pyarrow_gives_the_same_values_positions_and_messages(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
@@ -78,13 +78,15 @@ def test_pyarrow_gives_the_same_values_positions_and_messages(seed, tmp_path, mo
     rows = [[rng.choice(USUAL[kind]) for kind in columns.values()] for _ in range(30)]
     rng.choice(rows)[rng.randrange(len(columns))] = ODD[seed % len(ODD)]
     rows.insert(rng.randrange(30), rng.choice([[], list(columns), rows[0]]))
-    text = rng.choice(["\n", "\r\n", "\r"]).join(map(",".join, [list(columns), *rows]))
+    ending = rng.choice(["\n", "\r\n", "\r"])
+    text = ending.join(map(",".join, [list(columns), *rows]))
     (tmp_path / "a.csv").write_bytes(text.encode(errors="surrogateescape"))
     monkeypatch.setattr(ByteStream, "bytes_at_once", rng.choice([40, 90, 9999]))
     wanted = dict(rng.sample(list(columns.items()), rng.randint(1, len(columns))))
-    fast = Dataset.from_csv(tmp_path / "a.csv", wanted, delimiter=",")
+    options = {"delimiter": ",", "newline": "\r" if ending == "\r" else "\n"}
+    fast = Dataset.from_csv(tmp_path / "a.csv", wanted, **options)
     monkeypatch.setattr(file_sources, "arrow_reader", lambda columns: None)
-    assert outcomes(fast) == outcomes(Dataset.from_csv(tmp_path / "a.csv", wanted, delimiter=","))
+    assert outcomes(fast) == outcomes(Dataset.from_csv(tmp_path / "a.csv", wanted, **options))
 
 
 @pytest.mark.parametrize("decimal", [".", ","])
@@ -101,7 +103,6 @@ def test_a_usual_file_never_goes_row_by_row(tmp_path, monkeypatch, decimal):
     assert len(results) > 1 and None not in results
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.seeds(60)
 def test_rows_with_stray_quotes_are_cut_as_python_cuts_them(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
@@ -130,25 +131,6 @@ def test_a_space_after_each_separator_is_part_of_it(rows_of):
     assert rows_of("1; 2\n3; 4\n", {"b": int}, column_names=["a", "b"]) == [{"b": 2}, {"b": 4}]
     assert [row["b"] for row in rows_of('a, b\n1, x\n2,"y"\n3, z\n')] == ["x", "y", "z"]
     assert rows_of("id,token\n1, the\n2, cat\n")[0]["token"] == " the"
-
-
-@pytest.mark.parametrize(
-    ("text", "count", "warning", "remedy"),
-    [
-        ("tags\na|b\nc|d|e\nf|g\n", 3, "one column", {"delimiter": ","}),
-        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", 1, "column_names", {"column_names": ["a", "b", "c"]}),
-        ('id\ttext\n1\t"Hi\n2\tok\n3\t12"\n', 1, "joins 3 lines.*quoted=False", {"quoted": False}),
-    ],
-)
-def test_a_doubtful_reading_gets_a_warning_whose_advice_works(
-    rows_of, text, count, warning, remedy
-):
-    with pytest.warns(UserWarning, match=warning):
-        assert len(rows_of(text)) == count
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert len(rows_of(text, **remedy)) in (2, 3)
-        assert rows_of("0,1,2\n5,0,0\n") and rows_of("land,2019,2020\na,1,2\n")
 
 
 def test_files_that_cannot_be_read_for_sure_say_what_to_pass(rows_of):

@@ -162,18 +162,21 @@ def test_a_damaged_length_allocates_nothing(tmp_path, limit):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("newline", "\n\r")
 @given(st.text("ab\r\n", max_size=40), st.integers(1, 9), st.integers(1, 9), st.integers(1, 12))
-def test_lines_under_any_part_block_and_limit(tmp_path_factory, text, part, block, limit):
+def test_lines_under_any_part_block_and_limit(tmp_path_factory, newline, text, part, block, limit):
+    lines = io.StringIO(text, newline="" if newline == "\r" else newline).readlines()
+    lines = [line.removesuffix("\n").removesuffix("\r") for line in lines]
     path = tmp_path_factory.getbasetemp() / "lines"
     path.write_bytes(text.encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "BLOCK_BYTES", part)
         patch.setattr(text_format, "_READ_BYTES", block)
-        dataset = Dataset.from_text(path, max_record_bytes=limit)
-        assert len(dataset) == len(text.splitlines())
+        dataset = Dataset.from_text(path, newline=newline, max_record_bytes=limit)
+        assert len(dataset) == len(lines)
         with Loader(dataset.ignore_errors(too_large=True), 0) as loader:
-            assert list(loader) == [line for line in text.splitlines() if len(line) <= limit]
-            assert loader.stats().skipped == sum(len(line) > limit for line in text.splitlines())
+            assert list(loader) == [line.rstrip("\r") for line in lines if len(line) <= limit]
+            assert loader.stats().skipped == sum(len(line) > limit for line in lines)
 
 
 @given(st.lists(st.binary(max_size=30), max_size=6), st.integers(1, 50))

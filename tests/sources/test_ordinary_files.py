@@ -4,7 +4,6 @@ import errno
 import glob
 import gzip
 import io
-import json
 import logging
 import os
 import subprocess
@@ -20,6 +19,7 @@ import zstandard
 
 from mploader import Dataset, Loader, SourceError, WorkerCrashed
 from mploader.io.files import LocalFile
+from mploader.sources.formats import npy
 from mploader.sources.records import stream
 from support import exact, plain, read
 from support.shards import FORMATS, number, source, write_shard, write_shards
@@ -74,8 +74,19 @@ def test_npy_headers(pack, tmp_path):
     ]:
         with pytest.raises(SourceError, match=said):
             rows(content)
-    with pytest.warns(UserWarning, match="more in it than its header promises"):
-        assert rows((header((2,)) + bytes(16)) * 2) == [0, 0]
+    with pytest.raises(SourceError, match=r"row 3: there is more in it.*several times"):
+        rows((header((2,)) + bytes(16)) * 2)
+    assert list(Dataset.from_npy(path).ignore_errors(1)) == [0, 0]
+
+
+def test_npy_headers_are_parsed_one_at_a_time(tmp_path, monkeypatch):
+    parse, locked = np.lib.format.read_array_header_2_0, []
+    monkeypatch.setattr(
+        np.lib.format,
+        "read_array_header_2_0",
+        lambda *given, **options: locked.append(npy._parsing.locked()) or parse(*given, **options),
+    )
+    assert len(Dataset.from_npy(write_shards(tmp_path, "npy", 3))) == 30 and locked == [True] * 3
 
 
 def test_what_exists_is_literal_and_the_rest_is_as_in_glob(tmp_path, monkeypatch):
@@ -138,25 +149,6 @@ def test_other_content_is_named(suffix, tmp_path):
 def test_text_with_some_nuls_is_still_text(content, tmp_path):
     (tmp_path / "a").write_bytes(content)
     assert list(Dataset.from_text(tmp_path / "a")) == content.decode().splitlines()
-
-
-def test_a_json_array_is_named_however_it_is_laid_out(tmp_path):
-    path, rows = tmp_path / "a.json", [{"a": 1}, {"a": 2}]
-    path.write_text(json.dumps(rows) + "\n")
-    with pytest.warns(UserWarning, match="one JSON document"):
-        assert read(Dataset.from_jsonl(path).flat_map(list), 1) == rows
-    for text, limit in [
-        (json.dumps(rows, indent=1), 99),
-        ('[{"a": 1},\n{"a": 2}]', 99),
-        (json.dumps(rows), 9),
-    ]:
-        path.write_text(text)
-        with pytest.raises(SourceError, match="one JSON document"):
-            list(Dataset.from_jsonl(path, max_record_bytes=limit))
-    path.write_text(f"{json.dumps(rows)}\n" * 2)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert list(Dataset.from_jsonl(path)) == [rows, rows]
 
 
 @pytest.mark.parametrize(

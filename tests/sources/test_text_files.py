@@ -1,14 +1,16 @@
 """Text, JSONL and CSV files as people save them."""
 
 import csv
+import gzip
 import io
+import json
 import zipfile
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mploader import Dataset, SourceError
+from mploader import Dataset, Loader, SourceError
 from mploader.sources.formats import text as text_format
 from mploader.sources.records import stream
 from support import read
@@ -108,6 +110,73 @@ def test_csv_options(file, tmp_path):
         list(Dataset.from_csv(file("x,y;x\n1,5;2"), {"x": str}))
     (tmp_path / "other").write_text("B;A\n4;3")
     assert list(Dataset.from_csv([file("a,b\n1,2"), tmp_path / "other"]))[1] == {"a": "3", "b": "4"}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r\r\n"])
+@pytest.mark.parametrize("first", ["a", "a\rb", "a" * 999 + "\rb"], ids=len)
+def test_a_cr_inside_a_line_is_no_line_end_for_any_reader(
+    file, tmp_path, monkeypatch, ending, first
+):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 70)
+    lines = [first, *(f"{n}\r{n}" if n % 3 else f"\r{n}" if n % 2 else f"{n}" for n in range(60))]
+    path = file(ending.join(lines) + ending)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(path.read_bytes()))
+    dataset = Dataset.from_text(path)
+    assert list(dataset) == list(Dataset.from_text(tmp_path / "a.gz")) == lines
+    for other in [dataset.shuffle(), dataset.shuffle_blocks(), dataset.lanes(7)]:
+        assert sorted(other) == sorted(lines)
+    loader, resumed = Loader(dataset, 0), Loader(dataset, 0)
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert [*iter(resumed)] == lines[1:]
+    assert list(Dataset.from_text(file(ending.join(lines), "utf-16"), encoding="utf-16")) == lines
+
+
+def test_a_cr_inside_a_row_or_a_value(file):
+    assert list(Dataset.from_jsonl(file('{"a":\r1}\n2\n'))) == [{"a": 1}, 2]
+    rows = Dataset.from_csv(file('a,b\nx\ry,"1"\n\rz,2\nv\r,3\n'), {"a": str, "b": int})
+    assert [tuple(row.values()) for row in rows] == [("x\ry", 1), ("\rz", 2), ("v\r", 3)]
+    rows = Dataset.from_csv(file('a,b\r"w\nx\ny\nz",1\r'))
+    assert list(rows) == [{"a": "w\nx\ny\nz", "b": "1"}]
+
+
+def test_line_ends_that_are_in_doubt_ask_for_newline(file):
+    path = file("a\rb\rc\n")
+    with pytest.raises(SourceError, match="newline="):
+        list(Dataset.from_text(path).ignore_errors())
+    assert list(Dataset.from_text(path, newline="\r")) == ["a", "b", "c"]
+    assert list(Dataset.from_text(path, newline="\n")) == ["a\rb\rc"]
+    with pytest.raises(ValueError, match="newline"):
+        Dataset.from_text(path, newline="")
+
+
+def test_one_json_document_is_refused_however_it_is_laid_out(file):
+    rows = [{"a": [1]}, {"a": [2]}]
+    whole = [json.dumps(each) for each in (rows, [[1], [2]], [])] + [
+        f"\ufeff{json.dumps(rows)}\n\n"
+    ]
+    for text in [*whole, json.dumps(rows, indent=1), json.dumps(rows[0], indent=0)]:
+        with pytest.raises(SourceError, match=r"one JSON document.*json\.load"):
+            list(Dataset.from_jsonl(file(text)).ignore_errors())
+    for text, limit in [('[{"a": 1},\n{"a": 2}]', 99), (json.dumps(rows), 9)]:
+        with pytest.raises(SourceError, match="one JSON document"):
+            list(Dataset.from_jsonl(file(text), max_record_bytes=limit))
+    assert list(Dataset.from_jsonl(file(json.dumps(rows)), check_document=False)) == [rows]
+    assert list(Dataset.from_jsonl(file(f"{json.dumps(rows)}\n" * 2))) == [rows, rows]
+    assert list(Dataset.from_jsonl(file("[1, 2]\n"))) == [[1, 2]]
+
+
+def test_lone_surrogates_are_stored_and_batched(file, tmp_path):
+    rows = [{"text": text, "\ud83d": [text, None]} for text in ["é", "cut \ud83d", "\udcff"]]
+    dataset = Dataset.from_jsonl(file("\n".join(map(json.dumps, rows))))
+    dataset.save(tmp_path / "store", workers=0)
+    stored, cached = Dataset.load(tmp_path / "store"), dataset.cache(tmp_path / "cache")
+    assert (
+        list(stored) == [stored[n] for n in range(3)] == [*iter(cached)] == [*iter(cached)] == rows
+    )
+    texts = stored.concatenate(dataset).map(lambda run: {"text": run["text"]}, batched=True)
+    (batch,) = read(texts.batch(6), 1)
+    assert list(batch["text"]) == [row["text"] for row in rows] * 2
 
 
 def test_text_that_grows_when_recoded(file):

@@ -80,6 +80,100 @@ def test_files_that_cannot_be_right_are_refused_when_the_dataset_is_built(tmp_pa
             Dataset.from_tokens([tmp_path / name for name in names], length, dtype=dtype)
 
 
+def write_llmc(path, tokens, magic=20240520, version=1, count=None):
+    header = np.zeros(256, "<i4")
+    header[:3] = magic, version, count or len(tokens)
+    path.write_bytes(header.tobytes() + tokens.tobytes())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("magic", "version", "dtype", "given"),
+    [
+        (20240520, 1, "uint16", None),
+        (20240520, 1, "uint16", "uint16"),
+        (20240801, 7, "uint32", None),
+        (20240520, 1, "int32", "int32"),
+    ],
+)
+def test_the_header_of_llmc_is_not_tokens(magic, version, dtype, given, tmp_path):
+    tokens = np.arange(50_000, 50_012, dtype=dtype)
+    path = write_llmc(tmp_path / "a.bin", tokens, magic, version)
+    assert exact(list(Dataset.from_tokens(path, 4, dtype=given))) == exact(
+        list(tokens.reshape(3, 4))
+    )
+    with pytest.raises(SourceError, match=r"but dtype is uint8|another dtype"):
+        Dataset.from_tokens(path, 4, dtype="uint8")
+    with pytest.raises(SourceError, match="promises 13 tokens"):
+        Dataset.from_tokens(write_llmc(path, tokens, magic, version, 13), 4, dtype=given)
+
+
+@pytest.mark.parametrize(
+    ("boundaries", "expected"),
+    [
+        ([0, 2], [[1, 2, 3], [4], [5, 6]]),
+        ([1, 3], [[1], [2, 3, 4], [5, 6]]),
+        *((none, [[1], [2, 3], [4], [5, 6]]) for none in ([0], [], None)),
+    ],
+)
+def test_a_sequence_outside_the_documents_is_one_by_itself(boundaries, expected, tmp_path):
+    write_megatron(tmp_path / "c", [[[1], [2, 3], [4], [5, 6]]])
+    index = (tmp_path / "c.idx").read_bytes()
+    count = b"" if boundaries is None else struct.pack("<Q", len(boundaries))  # fairseq has none.
+    ends = np.array(boundaries or [], "<i8").tobytes()
+    (tmp_path / "c.idx").write_bytes(index[:26] + count + index[34:-16] + ends)
+    assert plain(list(Dataset.from_tokens(tmp_path / "c", None))) == expected
+
+
+def test_short_files_and_appended_arrays_are_not_lost_unasked(tmp_path):
+    for number, count in enumerate([8, 7, 0]):
+        np.save(tmp_path / f"{number}.npy", np.full(count, number))
+    with pytest.raises(
+        SourceError, match=r"1 of 3 files are shorter.*1\.npy has 7.*skip_short_files"
+    ):
+        Dataset.from_tokens(tmp_path / "*", 8)
+    assert plain(list(Dataset.from_tokens(tmp_path / "*", 8, skip_short_files=True))) == [[0] * 8]
+    with open(tmp_path / "0.npy", "ab") as file:
+        np.save(file, np.arange(8))
+    with pytest.raises(SourceError, match="several times"):
+        Dataset.from_tokens(tmp_path / "0.npy", 8)
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "written", "wrong"),
+    [
+        (4, "uint16", ["uint8", "uint32", "uint64"]),
+        (65, "uint16", ["uint8", "int32", "float16"]),
+        (50_257, "uint16", ["int16", "uint32", "int32", "int64"]),
+        (128_256, "uint32", ["uint8", "uint16", "int64", "float32"]),
+        (262_144, "int64", ["uint16", "int32", "float64"]),
+    ],
+)
+def test_a_dtype_that_is_plainly_wrong_is_refused(vocabulary, written, wrong, tmp_path):
+    rng = np.random.default_rng(0)
+    for tokens in [rng.integers(vocabulary, size=4096), vocabulary ** rng.random(4096)]:
+        tokens.astype(written).tofile(path := tmp_path / "a.bin")
+        assert Dataset.from_tokens(path, 9, dtype=written)[0].tolist() == list(map(int, tokens[:9]))
+        for dtype in wrong:
+            with pytest.raises(SourceError, match=f"as {dtype}, .*check_dtype=False"):
+                Dataset.from_tokens(path, 9, dtype=dtype)
+            assert len(Dataset.from_tokens(path, 9, dtype=dtype, check_dtype=False))
+
+
+def test_unusual_tokens_are_not_taken_for_a_wrong_dtype(tmp_path):
+    rng = np.random.default_rng(0)
+    for tokens in [
+        np.where(rng.random(999) < 0.8, -100, 30_000).astype("i2"),
+        np.where(rng.random(998) < 0.8, -100, 99_000).astype("i4"),
+        np.pad(rng.integers(50_000, size=20), (0, 980)).astype("u2"),
+        rng.integers(10**7, size=998).astype(">u4"),
+        rng.integers(4, size=1000).astype("u1"),
+        rng.random(998).astype("f4"),
+    ]:
+        tokens.tofile(tmp_path / "a.bin")
+        assert len(Dataset.from_tokens(tmp_path / "a.bin", 1, dtype=tokens.dtype)) == len(tokens)
+
+
 def test_a_damaged_index_fails_only_its_own_documents(tmp_path):
     write_megatron(tmp_path / "c")
     with open(tmp_path / "c.idx", "r+b") as file:

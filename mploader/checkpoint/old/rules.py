@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT
+from mploader.checkpoint.old.records import old_lines, old_npy, old_tokens
 from mploader.checkpoint.old.shares import old_shares
 from mploader.checkpoint.old.split import old_split, resumed_splits, splits_in
 from mploader.functions.expansion import Expansion
@@ -30,6 +31,9 @@ def _old_inner_datasets(node: Node) -> Node:
 _RULES: dict[int, list[Callable[[Node], Node]]] = {
     2: [
         _old_inner_datasets,
+        old_lines,
+        old_npy,
+        old_tokens,
         old_shares,
         old_split,
     ],

@@ -37,14 +37,16 @@ def shuffle_blocks(source: Node, window: int, seed: int | None, name: str | None
         windows = Range(count=-(-source.block_count // window), name="windows of blocks")
         return ShuffleBlocks(inputs=(windows,), source=source, window=window, seed=seed, name=name)
     if isinstance(source, (RowFiles, ImageFolder)):
-        rows = (
-            max(1, BLOCK_BYTES // max(1, source.row_bytes)) if isinstance(source, RowFiles) else 1
-        )
+        rows = rows_per_block(source) if isinstance(source, RowFiles) else 1
         return ShuffleRuns(inputs=(source,), rows=rows, window=window, seed=seed, name=name)
     raise ValueError(
         f"shuffle_blocks must come straight after a file source, not after "
         f"{printable(source.label)}; move it there, or use shuffle"
     )
+
+
+def rows_per_block(source: RowFiles) -> int:
+    return max(1, BLOCK_BYTES // max(1, source.row_bytes))
 
 
 class ShuffleRuns(Reordering, Indexed):

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from mploader.io.damage import Damage
 
+_MOST_SHOWN = 100
+
 
 def normal(name: str) -> str:
     """A name without the differences of letter case and spacing that people do not notice."""
@@ -20,7 +22,9 @@ def column_indices(names: Sequence[str], wanted: Iterable[str], advice: str = ""
     indices = []
     for name in wanted:
         if not (found := exact.get(name) or alike.get(normal(name))):
-            raise Damage(f"there is no column {name!r}; the file has {list(names)}{advice}")
+            more = f" and {len(names) - _MOST_SHOWN:,} more" * (len(names) > _MOST_SHOWN)
+            shown = f"{list(names[:_MOST_SHOWN])}{more}"
+            raise Damage(f"there is no column {name!r}; the file has {shown}{advice}")
         if len(found) > 1:
             raise Damage(f"the file has {len(found)} columns called {name!r}{advice}")
         indices += found

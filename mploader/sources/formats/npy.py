@@ -2,6 +2,8 @@
 
 import io
 import math
+import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,17 +20,24 @@ from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
 from mploader.io.damage import Damage, lasting, reaching, source_error, source_failure
 from mploader.io.files import File
+from mploader.io.placeholders import explained
 from mploader.io.remote.access import side_by_side
 from mploader.sources.file_source import RowFiles, read_spans
-from mploader.sources.records.format import Decoder, Format, RawRecords, Remark, grouped
+from mploader.sources.records.format import Decoder, Format, RawRecords, grouped
 from mploader.sources.records.stream import from_records
 
 _MOST_CHARACTERS = 10_000
 """As in `numpy.load`, since parsing a long one is not safe."""
 _MOST_ROWS = 1 << 56
-_SURPLUS = (
-    "there is more in it than its header promises, which is left out. If numpy.save was called "
-    "on it several times, give each array a file of its own."
+SURPLUS = (
+    "there is more in it than its header promises. If numpy.save was called on it several times, "
+    "give each array a file of its own"
+)
+
+# NumPy parses a header with `ast`, which fails in CPython 3.11 if two threads are in it at once.
+_parsing = threading.Lock()
+os.register_at_fork(
+    before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
 )
 
 
@@ -41,6 +50,10 @@ class NpyHeader(NamedTuple):
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.shape[0] * self.row_bytes
 
 
 def read_npy_header(data: ByteStream, mappable: bool) -> NpyHeader:
@@ -58,7 +71,10 @@ def read_npy_header(data: ByteStream, mappable: bool) -> NpyHeader:
         # It differs from version 2 in being UTF-8, and NumPy has no public reader for it.
         text = text.decode().encode("ascii", "backslashreplace")
     framed = io.BytesIO(len(text).to_bytes(4, "little") + text)
-    shape, fortran, dtype = np.lib.format.read_array_header_2_0(framed, max_header_size=len(text))
+    with _parsing:
+        shape, fortran, dtype = np.lib.format.read_array_header_2_0(
+            framed, max_header_size=len(text)
+        )
     if not shape or dtype.hasobject:
         raise Damage("it holds a scalar or pickled objects, and not rows")
     if min(shape) < 0 or max(shape) > _MOST_ROWS:
@@ -81,7 +97,7 @@ def _header_or_error(file: File) -> NpyHeader | str:
         if header.fortran and _whole_rows(file, header) < header.shape[0]:
             raise Damage("the file is cut off")
     except Exception as error:
-        return str(lasting(file, error))
+        return str(lasting(file, explained(file, error)))
     return header
 
 
@@ -94,7 +110,7 @@ def _whole_rows(file: File, header: NpyHeader | str) -> int:
 
 
 class Npy(RowFiles):
-    """A file that is unreadable or cut off has one failure in place of its missing rows."""
+    """A file that is unreadable, cut off or too long has one failure after the rows that it gives."""
 
     kind = "from_npy"
 
@@ -102,9 +118,12 @@ class Npy(RowFiles):
 
     def row_counts(self) -> list[int]:
         return [
-            1 if isinstance(header, str) else min(header.shape[0], _whole_rows(file, header) + 1)
+            _whole_rows(file, header) + self.is_faulty(file, header)
             for file, header in zip(self.file_list, self.headers, strict=True)
         ]
+
+    def is_faulty(self, file: File, header: NpyHeader | str) -> bool:
+        return isinstance(header, str) or file.size != header.end
 
     def spec(self, of: SpecOf) -> Any:
         return common(
@@ -120,16 +139,15 @@ class Npy(RowFiles):
         if isinstance(header, str):
             return Rows([Failure(SourceError(header))] * len(rows)), True
         whole = _whole_rows(file, header)
-        if file.size > header.offset + header.shape[0] * header.row_bytes:
-            context.warn(self.kind, f"{file}: {_SURPLUS}")
         try:
             present = self._read(index, header, whole, rows[rows < whole], context)
         except Exception as error:
             return Rows([source_failure(f"{file}, row {row + 1}", error) for row in rows]), True
         if len(present) == len(rows):
             return present, False
-        missing = Damage(f"the file is cut off; its header promises {header.shape[0]:,} rows")
-        failure = Failure(source_error(f"{file}, row {whole + 1}", missing))
+        cut = f"the file is cut off; its header promises {header.shape[0]:,} rows"
+        damage = Damage(cut if file.size < header.end else SURPLUS)
+        failure = Failure(source_error(f"{file}, row {whole + 1}", damage))
         found = iter(present.rows())
         return Rows([next(found) if row < whole else failure for row in rows]), True
 
@@ -184,7 +202,10 @@ class StreamedNpy(Format):
             )
             yield array[()], row * width, (row + 1) * width
         if data.read(1):  # Reaching the end is also what checks the compressor's checksum.
-            yield Remark(_SURPLUS), header.shape[0] * width, (header.shape[0] + 1) * width
+            self.on_surplus()
+
+    def on_surplus(self) -> None:
+        raise Damage(SURPLUS)
 
     def decoder(self, file: File) -> Decoder:
         return Decoder(lambda row: row)

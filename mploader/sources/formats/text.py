@@ -6,9 +6,10 @@ A file's first bytes tell if it is not text in the encoding that it is read in.
 import codecs
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -17,8 +18,10 @@ import numpy as np
 from mploader.data.columns.types import Indices
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
-from mploader.io.damage import Damage, TooLarge, unless_unreadable
+from mploader.io.damage import Damage, Refusal, TooLarge, unless_unreadable
 from mploader.io.files import File
+from mploader.io.placeholders import HEAD_BYTES, is_web_page, refuse_placeholder
+from mploader.io.recent import Recent
 from mploader.sources.records.format import (
     NO_STOP,
     OVERSHOOT_BYTES,
@@ -29,12 +32,15 @@ from mploader.sources.records.format import (
 )
 
 _READ_BYTES = 1 << 17
-_JSON_ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[{"]')
+_ENDINGS_SAMPLE_BYTES = 1 << 20
+_LONE_CR = re.compile(rb"\r(?!\r*(\n|\Z))")
+_HTML_NAME = re.compile(r"\.x?html?(\.\w+)?\Z", re.I)
+_RECORDS_ARRAY = re.compile(rb'\s*\[\s*[{"]')
+_INDENTED_JSON = re.compile(rb"\s*(\[|\{)[ \t]*[\r\n]+\s*[^\s]")
 _ONE_DOCUMENT = "it looks like one JSON document, and not one value a line"
 
 # Leaves a lone surrogate, which fails later as the one line that it is in.
 codecs.register_error("mploader.mark", lambda error: ("\udcff", error.end))
-HEAD_BYTES = 512
 _WIDE_MARKS = {
     codecs.BOM_UTF32_LE: 32,
     codecs.BOM_UTF32_BE: 32,
@@ -44,13 +50,17 @@ _WIDE_MARKS = {
 _OTHER_SOURCES = {b"PAR1\x15": "from_parquet", b"\x93NUMPY": "from_npy"}
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x80-\xff]")
 
+_endings = Recent(lambda: 256)
 
-def _line_bounds(buffer: bytes, is_last: bool) -> Indices:
+
+def _line_bounds(buffer: bytes, is_last: bool, ends_at_cr: Callable[[], bool]) -> Indices:
     """Zero, and the end of each whole line. One that ends in the buffer's last CR may go on with LF."""
     codes = np.frombuffer(buffer, np.uint8)
     is_end = codes == ord("\n")
     if b"\r" in buffer:
-        is_end[:-1] |= (codes[:-1] == ord("\r")) & ~is_end[1:]
+        is_lone = (codes[:-1] == ord("\r")) & ~is_end[1:]
+        if is_lone.any() and ends_at_cr():
+            is_end[:-1] |= is_lone
     is_end[-1:] |= is_last
     return np.concatenate([[0], np.flatnonzero(is_end) + 1])
 
@@ -78,6 +88,9 @@ class Lines(Format):
     read_bytes: ClassVar[int] = 2 * _READ_BYTES
 
     encoding: str = "utf-8"
+    newline: str | None = None
+    """With "\\r", a lone CR ends a line as LF does. None goes by each file's start."""
+    allow_html: bool = False
 
     @property
     def _is_wide(self) -> bool:
@@ -85,10 +98,12 @@ class Lines(Format):
 
     @property
     def layout(self) -> tuple[Any, ...]:
-        return *super().layout, self.encoding
+        return *super().layout, self.encoding, self.newline
 
     def for_counting(self) -> Format:
-        return Lines(encoding=self.encoding, max_record_bytes=self.max_record_bytes)
+        return Lines(
+            encoding=self.encoding, newline=self.newline, max_record_bytes=self.max_record_bytes
+        )
 
     def can_seek(self, file: File) -> bool:
         return file.compression is None and not self._is_wide
@@ -101,11 +116,38 @@ class Lines(Format):
     def read(
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
-        return self.lines(data, start, stop, stop)
+        return self.lines(file, data, start, stop, stop)
+
+    def ends_at_cr(self, file: File) -> bool:
+        """Whether a lone CR ends a line. The file's start decides, so that all of its readers agree."""
+        if self.newline is not None:
+            return self.newline == "\r"
+        return _endings.get(self, file.path, partial(self._starts_with_cr_lines, file))
+
+    def _starts_with_cr_lines(self, file: File) -> bool:
+        with self.open(file, peek=True) as data:
+            sample = data.read(HEAD_BYTES)
+            if b"\n" not in sample or _LONE_CR.search(sample.partition(b"\n")[0]):
+                sample += data.read(_ENDINGS_SAMPLE_BYTES - len(sample))
+        sample = self._without_values(sample)
+        first, has_lf, _ = sample.partition(b"\n")
+        if not (has_lf and _LONE_CR.search(first)):
+            return not has_lf and b"\r" in first
+        if len(_LONE_CR.findall(sample)) <= sample.count(b"\n"):
+            return False
+        raise Refusal(
+            "it has both LF and lone carriage returns, and either may be what ends its lines. Pass "
+            'newline="\\n" if only LF does, or newline="\\r" if both do'
+        )
+
+    def _without_values(self, sample: bytes) -> bytes:
+        """Without the parts in which neither CR nor LF ends a record."""
+        return sample
 
     def lines(
-        self, data: ByteStream, start: int, stop: int, likely_stop: int
+        self, file: File, data: ByteStream, start: int, stop: int, likely_stop: int
     ) -> Iterator[RawRecords]:
+        ends_at_cr = partial(self.ends_at_cr, file)
         # From the byte before `start`, the first line is always the end of somebody else's.
         data.seek(max(0, start - 1))
         offset, rest, foreign = data.offset, b"", start > 0
@@ -118,7 +160,7 @@ class Lines(Format):
             # A decompressor loses the output of the call that meets damage, so its calls never vary.
             size = _READ_BYTES if data.size is None else size
             buffer = rest + data.read(max(size, min(len(rest), self.max_record_bytes)))
-            bounds = _line_bounds(buffer, is_last := len(buffer) == len(rest))
+            bounds = _line_bounds(buffer, is_last := len(buffer) == len(rest), ends_at_cr)
             offsets, rest = bounds + offset, buffer[bounds[-1] :]
             if foreign and len(bounds) > 1:
                 bounds, offsets, foreign = bounds[1:], offsets[1:], False
@@ -138,14 +180,32 @@ class Lines(Format):
         limit = self.max_record_bytes
         if lines.bounds[-1] <= limit or np.diff(lines.bounds).max() <= limit:
             return lines
-        return [line if len(line.rstrip(b"\r\n")) <= limit else self.too_large() for line in lines]
+        return [
+            line if len(line.removesuffix(b"\n").removesuffix(b"\r")) <= limit else self.too_large()
+            for line in lines
+        ]
 
     def _check_start(self, file: File) -> bytes:
         """Refuses a file that is plainly not text of this encoding. Returns its first bytes."""
         with self.open(file, peek=True) as data:
             head = data.read(HEAD_BYTES)
         refuse_other_content(head)
+        refuse_placeholder(head, allow_html=True)
+        if is_web_page(head):
+            self._check_page(file, head)
+        if _LONE_CR.search(head):
+            self.ends_at_cr(file)  # If that is in doubt, no block of the file is read.
         return head
+
+    def _check_page(self, file: File, head: bytes) -> None:
+        """HTML is text like any other, unless a web server sends it under another kind of name."""
+        is_served = not file.system.protocols.isdisjoint(["http", "https"])
+        if is_served and not (self.allow_html or _HTML_NAME.search(file.path.partition("?")[0])):
+            raise Damage(
+                "the server sent an HTML page, which may ask for a sign-in; check the URL and your "
+                "credentials. If the page is the text that you want, read it with "
+                "from_text(..., allow_html=True)"
+            )
 
     def text_decoder(self) -> Any:
         encoding = "utf-8" if self._is_wide else self.encoding
@@ -173,8 +233,12 @@ class Lines(Format):
 class JsonLines(Lines):
     kind = "from_jsonl"
 
+    check_document: bool = True
+
     def decoder(self, file: File) -> Decoder:
-        head = self._check_start(file)
+        head = self._check_start(file).removeprefix(codecs.BOM_UTF8)
+        if self.check_document:
+            self._refuse_one_document(file, head)
         text, parse = self.text_decoder(), json.JSONDecoder().decode
 
         def decode(line: bytes) -> Any:
@@ -186,26 +250,33 @@ class JsonLines(Lines):
                 advice = f"; {_ONE_DOCUMENT}" if whole else ""
                 raise Damage(f"bad JSON at column {error.colno}: {error.msg}{advice}") from None
 
-        warning = None
-        if _JSON_ARRAY.match(head) and self._has_one_line(file):
-            warning = (
-                f"{_ONE_DOCUMENT}, so its list is one element. For its items, add .flat_map(list)."
-            )
         return Decoder(
             decode,
             lambda line: line.removeprefix(codecs.BOM_UTF8).strip(),
             b" \t\r\n\v\f" + codecs.BOM_UTF8[:1],
-            warning=lambda _: warning,
         )
 
-    def _has_one_line(self, file: File) -> bool:
+    def _check_page(self, file: File, head: bytes) -> None:
+        refuse_placeholder(head)
+
+    def _refuse_one_document(self, file: File, head: bytes) -> None:
+        """An indented one has lines that are values by chance, so the whole file is refused."""
+        advice = f"{_ONE_DOCUMENT}. Read it with json.load, and give that to Dataset.from_source"
+        if _INDENTED_JSON.match(head):
+            raise Refusal(advice)
+        line = self._only_line(file) if head.lstrip().startswith(b"[") else None
+        # A short shard may well have one list of numbers, but `json.dump` writes no line ending.
+        if line is not None and (_RECORDS_ARRAY.match(head) or line.endswith(b"]")):
+            raise Refusal(f"{advice}; or, if its list is one element, pass check_document=False")
+
+    def _only_line(self, file: File) -> bytes | None:
         with self.open(file, peek=True) as data, unless_unreadable():
-            lines = (
-                line for raw in self.read(file, data, 0, NO_STOP, True) for line in raw.records
-            )
+            lines = (line for raw in self.lines(file, data, 0, NO_STOP, 0) for line in raw.records)
             filled = (line for line in lines if type(line) is not bytes or line.strip())
-            return len(list(islice(filled, 2))) == 1
-        return False
+            match list(islice(filled, 2)):
+                case [bytes(line)]:
+                    return line
+        return None
 
     def too_large(self) -> Damage:
         return TooLarge(

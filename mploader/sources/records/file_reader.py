@@ -21,6 +21,7 @@ from mploader.graph.origins import Location
 from mploader.io.compression import compression_hint, decompressor_bytes
 from mploader.io.damage import (
     Damage,
+    Refusal,
     failure_for,
     is_transient,
     source_error,
@@ -28,6 +29,7 @@ from mploader.io.damage import (
     unless_unreadable,
 )
 from mploader.io.files import File
+from mploader.io.placeholders import explained
 from mploader.sources.records.format import NO_STOP, Decoder, Format, RawRecords, Slab, are_sound
 
 _NOTHING_YET = RawRecords.of([], [], [])
@@ -59,6 +61,11 @@ class Broken(Exception):
         self.error = error
         # Damage stops the readers of later blocks too. Other trouble may not.
         self.stop = NO_STOP if isinstance(error, Damage) else stop
+
+
+def _is_reported_once(error: Exception) -> bool:
+    """By the block that holds it. A refusal comes from any block, or a resume past it would end quietly."""
+    return isinstance(error, Damage) and not isinstance(error, Refusal)
 
 
 def _broken(error: Exception, offset: int, stop: int) -> RawRecords:
@@ -143,9 +150,7 @@ class FileReader:
                 end = raw.end
                 yield self._elements(raw, start)
                 continue
-            end = (
-                NO_STOP if raw.starts[0] < stop and isinstance(raw.records[0].error, Damage) else 0
-            )
+            end = NO_STOP if raw.starts[0] < stop and _is_reported_once(raw.records[0].error) else 0
             if not self._reported(raw, stop):
                 yield raw
         if end >= stop:
@@ -184,7 +189,7 @@ class FileReader:
 
     def _reported(self, broken: RawRecords, stop: int) -> bool:
         """Whether another block of the file will meet the same damage, and is the one to say so."""
-        if not isinstance(broken.records[0].error, Damage):
+        if not _is_reported_once(broken.records[0].error):
             return False
         start = int(broken.starts[0])
         return start >= stop or (start > 0 and "_decoder" not in vars(self))
@@ -216,7 +221,7 @@ class FileReader:
             if type(raw.records[0]) is Broken:
                 # The block that holds damage reports it. Trouble in reaching the file is ours too.
                 error = raw.records[0].error
-                yield (NO_STOP if isinstance(error, Damage) else error), number
+                yield (NO_STOP if _is_reported_once(error) else error), number
                 return
             start = raw.end
             number += len(raw.starts) if raw.spans is None else int(raw.spans.sum())
@@ -319,6 +324,10 @@ class FileReader:
             if raw.numbers is None
             else f"{self.format.unit} {raw.numbers[row]}"
         )
+        if isinstance(record, Broken) and offset == 0 and self._is_binary:
+            placeholder = explained(self.file, cause)
+            if placeholder is not cause:
+                return source_failure(self.file, placeholder)
         error_text = str(source_error(f"{self.file}, {name}", cause))
         if isinstance(record, Broken):
             hint = self._hint(cause) if offset == 0 else ""
@@ -330,6 +339,11 @@ class FileReader:
             )
             error_text += f"{advice}. {lost} cannot be read."
         return failure_for(SourceError(error_text), cause)
+
+    @property
+    def _is_binary(self) -> bool:
+        """Formats of text look at what a file starts with themselves, since HTML may be their data."""
+        return self.file.compression is not None or self.format.unit != "line"
 
     def _hint(self, error: Exception) -> str:
         """Why the file cannot be read at all, perhaps."""

@@ -98,10 +98,6 @@ class RawRecords(NamedTuple):
         return RawRecords([self.records[row] for row in rows.tolist()], *fields)
 
 
-class Remark(str):
-    """As the last of a file's records: no element, but something for the user to know."""
-
-
 class Decoder(NamedTuple):
     """How to read one file's records."""
 

@@ -18,7 +18,7 @@ from mploader.order.shares import Weights
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader, remote_bytes_ahead
-from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, Remark
+from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format
 from mploader.sources.records.shares import BlockPart, Blocks, Group, RowSharder
 
 _BLOCKS_A_REQUEST = 32
@@ -124,9 +124,6 @@ class RecordStream(BlockReader, RecordSource):
         start = start if offset is None else offset
         self.prefetch(part, offset, context)
         for raw in reader.read_within_room(start, stop, offset is not None, context):
-            if raw.records and type(raw.records[-1]) is Remark:
-                context.warn(self.kind, f"{reader.file}: {raw.records[-1]}")
-                raw = raw.select(slice(-1))
             if sharder.spacings and raw.records and type(raw.records[0]) is not Broken:
                 raw = raw.select(sharder.own_rows(len(raw.starts)))
             if not raw.records:

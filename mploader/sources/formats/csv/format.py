@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.types import Column
 from mploader.graph.failure import preview
 from mploader.io.byte_stream import ByteStream
-from mploader.io.damage import Damage, is_read_error, is_transient
+from mploader.io.damage import Damage, Refusal, is_read_error, is_transient
 from mploader.io.files import File
+from mploader.io.placeholders import refuse_placeholder
 from mploader.io.recent import Recent
 from mploader.sources.formats.column_names import column_indices, normal
-from mploader.sources.formats.csv.header import Header, find_header, split_row
+from mploader.sources.formats.csv.dialect import split_row
+from mploader.sources.formats.csv.header import Header, find_header
+from mploader.sources.formats.csv.misreadings import NO_HEADER
 from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain
 from mploader.sources.formats.csv.rows import rows_of
 from mploader.sources.formats.text import Lines
@@ -26,6 +30,9 @@ from mploader.sources.records.format import NO_STOP, Decoder, RawRecords, Slab
 
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 100_000
+_MOST_ARROW_COLUMNS = 4096
+"""Each call of pyarrow takes 9 kB and 20 us for each column, however few the rows."""
+_QUOTED_CELL = re.compile(rb'(?<![^,;\t|\r\n"])"[^"]*"')
 
 _headers = Recent(lambda: 256)
 
@@ -44,6 +51,8 @@ class Csv(Lines):
     quoted: bool = True
     decimal: str = "."
     skip_rows: int = 0
+    check_header: bool = True
+    check_quotes: bool = True
     arrow: Any = None
     """pyarrow's CSV reader, if it is to be used. Holding it has it imported before workers are forked."""
 
@@ -60,6 +69,16 @@ class Csv(Lines):
         names = self.column_names, self.columns and tuple(self.columns)
         return *super().layout, names, self.delimiter, self.quoted, self.skip_rows
 
+    def _without_values(self, sample: bytes) -> bytes:
+        """Spreadsheets that end rows with CR break the lines of a cell with LF."""
+        return _QUOTED_CELL.sub(b'""', sample) if self.quoted else sample
+
+    def _check_page(self, file: File, head: bytes) -> None:
+        """In a file without a header, HTML may be the first value."""
+        if self.column_names is None:
+            refuse_placeholder(head)
+        super()._check_page(file, head)
+
     def _header(self, file: File) -> tuple[Header, int]:
         """The header, and the offset at which the rows begin."""
         return _headers.get(self, file.path, partial(self._read_header, file))
@@ -69,7 +88,7 @@ class Csv(Lines):
         lines, offsets = list[str](), [0]
         encoding = "utf-8" if self._is_wide else self.encoding
         with self.open(file, peek=True) as data:
-            for raw in self.lines(data, 0, NO_STOP, 0):
+            for raw in self.lines(file, data, 0, NO_STOP, 0):
                 sound = list(takewhile(lambda line: type(line) is bytes, raw.records))
                 if not (sound or lines):
                     raise raw.records[0]
@@ -82,7 +101,13 @@ class Csv(Lines):
                     break
         sample = lines[: self.skip_rows + _SAMPLE_LINES]
         header = find_header(
-            sample, self.skip_rows, self.delimiter, self.quoted, self.columns, self.column_names
+            sample,
+            self.skip_rows,
+            self.delimiter,
+            self.quoted,
+            self.columns,
+            self.column_names,
+            self.check_header,
         )
         if any("\ufffd" in name for name in header.names):
             raise Damage(
@@ -94,7 +119,9 @@ class Csv(Lines):
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
         header, first = self._header(file)
-        return rows_of(self.lines(data, start, NO_STOP, stop), header.dialect, first, stop, self)
+        return rows_of(
+            self.lines(file, data, start, NO_STOP, stop), header.dialect, first, stop, self
+        )
 
     def decoder(self, file: File) -> Decoder:
         header, first = self._header(file)
@@ -104,8 +131,16 @@ class Csv(Lines):
             (name, index, _converter(name, kind, self.decimal)) for name, index, kind in fields
         ]
         repeated = names[0] if width > 1 and self.column_names is None else None
+        stray_quotes = header.stray_quotes if self.check_quotes else None
+
+        def complaint(row: bytes) -> str | None:
+            if stray_quotes is None or len(row.splitlines()) < 2 or b'"' not in row:
+                return None
+            return stray_quotes.complaint(row.decode(errors="replace"))
 
         def decode(row: bytes) -> dict[str, Any]:
+            if b'"' in row and (reason := complaint(row)):
+                raise Refusal(reason)
             values = split_row(text(row), dialect)
             if len(values) < width or any(value.strip() for value in values[width:]):
                 raise Damage(_wrong_width(values, header))
@@ -113,19 +148,18 @@ class Csv(Lines):
                 raise Damage("the header comes again, as if two files had been joined")
             return {name: convert(values[index]) for name, index, convert in converters}
 
-        parser = None
-        if self.arrow and 0 < len(fields) == len({field.column for field in fields}):
+        def decode_all(rows: Sequence[bytes]) -> Column | None:
+            has_quotes = not isinstance(rows, Slab) or rows.may_hold(b'"')
+            if parser is None or (stray_quotes and has_quotes and any(map(complaint, rows))):
+                return None
+            return parser(rows)
+
+        parser, is_narrow = None, width <= _MOST_ARROW_COLUMNS
+        if self.arrow and is_narrow and 0 < len(fields) == len({field.column for field in fields}):
             encoding = "utf-8" if self._is_wide else self.encoding
             parser = PlainParser(header, fields, self.decimal, encoding, repeated is not None)
         blanks = f" \t\r\n{dialect.delimiter}".encode()
-        return Decoder(
-            decode,
-            lambda row: row.strip(blanks),
-            blanks,
-            first,
-            partial(_ambiguity, header),
-            parser,
-        )
+        return Decoder(decode, lambda row: row.strip(blanks), blanks, first, decode_all=decode_all)
 
     def _fields(self, file: File, header: Header) -> list[Field]:
         columns = self._all_columns(header) if self.columns is None else self.columns
@@ -137,13 +171,21 @@ class Csv(Lines):
         ]
 
     def _all_columns(self, header: Header) -> dict[str, Any]:
+        if header.ambiguity:
+            raise Refusal(header.ambiguity)
         try:
             model = self._header(self.model)[0].names
         except Exception as error:
             if is_transient(error) or not is_read_error(error):
                 raise
             model = header.names  # That file reports its own trouble.
-        is_alike = sorted(map(normal, model)) == sorted(map(normal, header.names))
+        ours, theirs = (sorted(map(normal, names)) for names in (header.names, model))
+        if self.check_header and len(ours) == len(theirs) and set(ours).isdisjoint(theirs):
+            raise Refusal(
+                f"its first row has none of the names in the header of {self.model}, as if one file "
+                f"had been split. {NO_HEADER}"
+            )
+        is_alike = ours == theirs
         return dict.fromkeys(model if is_alike else header.names, str)
 
 
@@ -154,22 +196,6 @@ def arrow_reader(columns: Mapping[str, Any] | None) -> Any:
     ):
         return None
     return importlib.import_module("pyarrow.csv").read_csv
-
-
-def _ambiguity(header: Header, rows: Sequence[bytes]) -> str | None:
-    """A quote that means nothing takes in all lines up to the next one, and that is sound CSV too."""
-    delimiter, count = header.dialect.delimiter.encode(), len(header.names) - 1
-    if header.ambiguity or not count or (isinstance(rows, Slab) and not rows.may_hold(b'"')):
-        return header.ambiguity
-    for row in rows:
-        lines = row.splitlines()
-        if len(lines) > 1 and all(line.count(delimiter) == count for line in lines):
-            return (
-                f"a quote joins {len(lines):,} lines into one row, though each has all the fields, from "
-                f"{preview(lines[0].decode(errors='replace'))} on. "
-                "If quotes mean nothing here, pass quoted=False."
-            )
-    return None
 
 
 def _wrong_width(values: list[str], header: Header) -> str:

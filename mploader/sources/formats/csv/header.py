@@ -2,43 +2,24 @@
 
 from __future__ import annotations
 
-import csv
-import importlib.util
 import re
-import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mploader.io.damage import Damage
+from mploader.graph.failure import preview
+from mploader.io.damage import Damage, Refusal
 from mploader.sources.formats.column_names import normal
+from mploader.sources.formats.csv.dialect import Dialect, sampled_rows
+from mploader.sources.formats.csv.misreadings import (
+    NO_HEADER,
+    StrayQuotes,
+    header_under_title,
+    looks_like_values,
+)
 
 _DELIMITERS = ",;\t|"
-NO_HEADER = "its first row looks like values. If the file has no header, pass column_names="
-
-
-def _private_parser() -> Any:
-    """A second instance of the module behind `csv`, whose limit on fields is ours to lift.
-
-    `csv.field_size_limit` would change it for the whole process. Our limit is max_record_bytes.
-    """
-    spec: Any = importlib.util.find_spec("_csv")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(sys.maxsize)
-    return module
-
-
-_parser = _private_parser()
-
-
-class Dialect(NamedTuple):
-    delimiter: str
-    quoted: bool
-    spaced: bool = False
-    """Whether the spaces after a delimiter belong to it."""
+_MOST_COLUMNS = 1_000_000
 
 
 class Header(NamedTuple):
@@ -46,26 +27,9 @@ class Header(NamedTuple):
     dialect: Dialect
     lines: int
     """How many lines come before the rows."""
+    stray_quotes: StrayQuotes | None = None
     ambiguity: str | None = None
-    """Why it may have been misread."""
-
-
-def split_row(row: str, dialect: Dialect) -> list[str]:
-    delimiter, quoted, spaced = dialect
-    if not quoted or '"' not in row:
-        return (
-            [value.lstrip(" ") for value in row.split(delimiter)]
-            if spaced
-            else row.split(delimiter)
-        )
-    try:
-        return list(
-            next(_parser.reader([row], delimiter=delimiter, skipinitialspace=spaced, strict=True))
-        )
-    except _parser.Error as error:
-        raise Damage(
-            f"bad quoting ({error}); if quotes mean nothing here, pass quoted=False"
-        ) from None
+    """Why it may have been misread, and what settles that."""
 
 
 class _Reading(NamedTuple):
@@ -77,18 +41,13 @@ class _Reading(NamedTuple):
 
     @classmethod
     def of(cls, lines: Sequence[str], start: int, dialect: Dialect) -> _Reading:
-        delimiter, quoted, spaced = dialect
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-        reader = _parser.reader(
-            lines[start:], delimiter=delimiter, quoting=quoting, skipinitialspace=spaced
-        )
+        delimiter, _, spaced = dialect
         reading, second_cells = cls(dialect, [], []), list[str]()
-        with suppress(_parser.Error):
-            for row in reader:
-                if any(cell.strip(f" \t{_DELIMITERS * (len(row) == 1)}") for cell in row):
-                    reading.rows.append([cell.strip() for cell in row])
-                    reading.ends.append(start + reader.line_num)
-                    second_cells += filter(None, row[1:2])
+        for row, count in sampled_rows(lines[start:], dialect):
+            if any(cell.strip(f" \t{_DELIMITERS * (len(row) == 1)}") for cell in row):
+                reading.rows.append([cell.strip() for cell in row])
+                reading.ends.append(start + count)
+                second_cells += filter(None, row[1:2])
         # Values may start with a space for their own reasons, but then the header does not.
         spaces = [cell.startswith(" ") for cell in second_cells]
         is_spaced = len(spaces) > 1 and spaces[0] and 2 * sum(spaces[1:]) > len(spaces) - 1
@@ -100,11 +59,16 @@ class _Reading(NamedTuple):
     def delimiter(self) -> str:
         return self.dialect.delimiter
 
-    def header(self, row: int) -> Header:
+    def names(self, row: int) -> list[str]:
         names = self.rows[row].copy()
-        while not names[-1]:
+        while len(names) > 1 and not names[-1]:
             names.pop()
-        return Header(names, self.dialect, self.ends[row])
+        return names
+
+    def header(self, row: int) -> Header:
+        names = self.names(row)
+        stray_quotes = StrayQuotes.of(names, self.rows[row + 1 :], self.dialect)
+        return Header(names, self.dialect, self.ends[row], stray_quotes)
 
     def agreement(self, row: int) -> float:
         """The fraction of the rows from `row` on that are as wide as that one."""
@@ -119,38 +83,57 @@ def find_header(
     quoted: bool,
     wanted: Collection[str] | None,
     names: Sequence[str] | None,
+    check: bool,
 ) -> Header:
+    """With `check`, it also says if the first row does not look like what it is taken for."""
     if start < len(lines) and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[start], re.I)):
         start, delimiter = start + 1, delimiter or declared[1]  # Spreadsheets write this line.
+    if (
+        start < len(lines)
+        and max(map(lines[start].count, delimiter or _DELIMITERS)) >= _MOST_COLUMNS
+    ):
+        raise Damage(
+            f"it has over {_MOST_COLUMNS:,} columns, which is the limit; read its lines with from_text"
+        )
     readings = [
         _Reading.of(lines, start, Dialect(each, quoted)) for each in delimiter or _DELIMITERS
     ]
     readings = [reading for reading in readings if reading.rows]
     if names is not None:
         fitting = [r for r in readings if len(r.rows[0]) == len(names)]
-        return Header(
-            list(names),
-            _best(fitting, 0).dialect if fitting else Dialect(delimiter or ",", quoted),
-            start,
-        )
+        if not fitting:
+            dialect = Dialect(delimiter or ",", quoted)
+            return Header(list(names), dialect, start, StrayQuotes.of(names, [], dialect))
+        reading = _best(fitting, 0)
+        if check and list(map(normal, reading.rows[0])) == list(map(normal, names)):
+            raise Refusal(
+                f"its first row has the very column_names, so it is a header; pass skip_rows="
+                f"{reading.ends[0]}, or check_header=False to keep it as a row"
+            )
+        stray_quotes = StrayQuotes.of(names, reading.rows, reading.dialect)
+        return Header(list(names), reading.dialect, start, stray_quotes)
     if not readings:
         raise Damage("the file has no header")
     if wanted and (header := _header_with(readings, wanted)):
         return header
     reading = _best(readings, 0)
-    header = reading.header(0)
-    ambiguity = _ambiguity_of_title(reading, readings)
-    return header._replace(
-        ambiguity=ambiguity or (NO_HEADER if looks_like_values(header.names) else None)
-    )
+    _refuse_narrow_title(reading, readings)
+    return reading.header(0)._replace(ambiguity=_doubt_of_first_row(reading) if check else None)
 
 
-def looks_like_values(names: Sequence[str]) -> bool:
-    """Columns may well be called 0, 1, 2 or 2019, 2020, but hardly 5.1, 3.5 or 5, 0, 0."""
-    numbers = [name for name in names if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", name)]
-    values = list(map(float, numbers))
-    is_a_series = len(values) > 1 and all(a < b for a, b in pairwise(values))
-    return 2 * len(numbers) > len(names) and not is_a_series and names != ["0"]
+def _doubt_of_first_row(reading: _Reading) -> str | None:
+    names, rows = reading.names(0), reading.rows[1:]
+    shown = preview(reading.delimiter.join(names))
+    if (other := header_under_title(names, rows)) is not None:
+        above = reading.ends[next(n for n, row in enumerate(rows) if row[: len(other)] == other)]
+        return (
+            f"its first row, {shown}, looks like a title above the header "
+            f"{preview(reading.delimiter.join(other))}. If it is, pass skip_rows={above} or columns=. "
+            "If it is the header itself, pass check_header=False"
+        )
+    if looks_like_values(names, rows):
+        return f"its first row, {shown}, looks like values. {NO_HEADER}"
+    return None
 
 
 def _header_with(readings: list[_Reading], wanted: Collection[str]) -> Header | None:
@@ -184,13 +167,13 @@ def _best(readings: list[_Reading], row: int) -> _Reading:
     return best
 
 
-def _ambiguity_of_title(chosen: _Reading, readings: list[_Reading]) -> str | None:
+def _refuse_narrow_title(chosen: _Reading, readings: list[_Reading]) -> None:
     """Without names to look for, a title cannot be told for sure from the header of a broken file."""
-    width = len(chosen.header(0).names)
+    width = len(chosen.names(0))
     if width > 1 and chosen.agreement(0) > 0.5 and width == len(chosen.rows[0]):
-        return None
+        return
     for reading in readings:
-        widths = [len(reading.header(row).names) for row in range(len(reading.rows))]
+        widths = [len(reading.names(row)) for row in range(len(reading.rows))]
         usual, times = Counter(widths[1:] or [0]).most_common(1)[0]
         if (
             usual > width
@@ -201,9 +184,9 @@ def _ambiguity_of_title(chosen: _Reading, readings: list[_Reading]) -> str | Non
             # Under a title, all rows are equally wide. Lists in one column are not.
             is_name = width == 1 and len(chosen.rows[0][0].split()) == 1
             if is_name and reading.delimiter in ";|" and times < len(widths) - 1:
-                return (
-                    f"it is read as one column, though many rows hold {reading.delimiter!r}. Pass "
-                    f'delimiter="," to confirm that, or skip_rows={above} if its first line is a title.'
+                raise Refusal(
+                    f"its first row is one column, but many rows hold {reading.delimiter!r}. Pass "
+                    f'delimiter="," if it has one column, or skip_rows={above} if that row is a title'
                 )
             raise Damage(
                 f"the first row has {width} field(s), but most rows have {usual}, separated by "
@@ -215,4 +198,3 @@ def _ambiguity_of_title(chosen: _Reading, readings: list[_Reading]) -> str | Non
                     else ""
                 )
             )
-    return None

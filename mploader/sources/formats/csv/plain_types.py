@@ -108,6 +108,9 @@ class PlainParser:
             return False
         if has_quotes and regular_quotes(data, delimiter) is None:
             return False
+        # pyarrow ends a row at any CR. Only at a row's start would that not change the count of rows.
+        if b"\r" in data and (data.startswith(b"\r") or b"\n\r" in data):
+            return False
         if b"(" in data and b"nan(" in data.lower():  # C's way to write a payload.
             return False
         name = self._first_name

@@ -12,7 +12,7 @@ import numpy as np
 
 from mploader.data.columns.types import Array, Indices
 from mploader.io.damage import Damage, TooLarge
-from mploader.sources.formats.csv.header import Dialect
+from mploader.sources.formats.csv.dialect import Dialect
 from mploader.sources.records.format import Format, RawRecords, Slab, joined
 
 _QUOTE = b'"'
