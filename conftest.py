@@ -79,8 +79,8 @@ def lacking_hardware(item):
 def excuse_old_python(report, path):
     """These need Python 3.11. A test may import them in a script, or through a docs example."""
     if report.failed and sys.version_info < (3, 11):
-        lacking = re.search(r"No module named '(accelerate|transformers)'", report.longreprtext)
-        if lacking:
+        pattern = r"(?:No module named '|pip install )(accelerate|deltalake|transformers)\b"
+        if lacking := re.search(pattern, report.longreprtext):
             report.outcome = "skipped"
             report.longrepr = str(path), 0, f"Skipped: {lacking[1]} needs Python 3.11"
 
