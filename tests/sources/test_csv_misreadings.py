@@ -83,6 +83,12 @@ def test_a_title_as_wide_as_the_table(table, title):
     assert len(table(text, check_header=False)) > 2
 
 
+def test_a_row_of_units(table):
+    text = "item,price\n,EUR\ntea,1.5\ncake,3\n"
+    refused(table(text), "units.*skip_rows=2 and column_names=")
+    assert [row["b"] for row in table(text, skip_rows=2, column_names=["a", "b"])] == ["1.5", "3"]
+
+
 def test_a_header_that_is_only_in_the_first_file_or_is_named_again(table, tmp_path):
     refused(table("Name,City\nAda,London\n", column_names=["name", "city"]), "skip_rows=1")
     (tmp_path / "b.csv").write_text("Bob,Paris\nCy,Rome\n")

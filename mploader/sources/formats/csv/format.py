@@ -133,13 +133,8 @@ class Csv(Lines):
         repeated = names[0] if width > 1 and self.column_names is None else None
         stray_quotes = header.stray_quotes if self.check_quotes else None
 
-        def complaint(row: bytes) -> str | None:
-            if stray_quotes is None or len(row.splitlines()) < 2 or b'"' not in row:
-                return None
-            return stray_quotes.complaint(row.decode(errors="replace"))
-
         def decode(row: bytes) -> dict[str, Any]:
-            if b'"' in row and (reason := complaint(row)):
+            if stray_quotes and b'"' in row and (reason := stray_quotes.complaint(row)):
                 raise Refusal(reason)
             values = split_row(text(row), dialect)
             if len(values) < width or any(value.strip() for value in values[width:]):
@@ -150,7 +145,9 @@ class Csv(Lines):
 
         def decode_all(rows: Sequence[bytes]) -> Column | None:
             has_quotes = not isinstance(rows, Slab) or rows.may_hold(b'"')
-            if parser is None or (stray_quotes and has_quotes and any(map(complaint, rows))):
+            if parser is None or (
+                stray_quotes and has_quotes and any(map(stray_quotes.complaint, rows))
+            ):
                 return None
             return parser(rows)
 

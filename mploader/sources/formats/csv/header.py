@@ -14,8 +14,8 @@ from mploader.sources.formats.csv.dialect import Dialect, sampled_rows
 from mploader.sources.formats.csv.misreadings import (
     NO_HEADER,
     StrayQuotes,
-    header_under_title,
     looks_like_values,
+    second_header,
 )
 
 _DELIMITERS = ",;\t|"
@@ -124,12 +124,13 @@ def find_header(
 def _doubt_of_first_row(reading: _Reading) -> str | None:
     names, rows = reading.names(0), reading.rows[1:]
     shown = preview(reading.delimiter.join(names))
-    if (other := header_under_title(names, rows)) is not None:
-        above = reading.ends[next(n for n, row in enumerate(rows) if row[: len(other)] == other)]
+    if (other := second_header(names, rows)) is not None:
+        row = next(n for n, cells in enumerate(rows) if cells[: len(other)] == other)
         return (
-            f"its first row, {shown}, looks like a title above the header "
-            f"{preview(reading.delimiter.join(other))}. If it is, pass skip_rows={above} or columns=. "
-            "If it is the header itself, pass check_header=False"
+            f"both {shown} and {preview(reading.delimiter.join(other))} look like a header. If the "
+            f"first is a title, pass skip_rows={reading.ends[row]} or columns=. If the second has "
+            f"units or the like, pass skip_rows={reading.ends[row + 1]} and column_names=. If the "
+            "second is a row of values, pass check_header=False"
         )
     if looks_like_values(names, rows):
         return f"its first row, {shown}, looks like values. {NO_HEADER}"

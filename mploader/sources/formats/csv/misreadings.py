@@ -25,7 +25,7 @@ _KIND = re.compile(
 )
 _YEAR = re.compile(r"(1[89]|20)\d\d")
 _TEXT, _MISSING = "text", "missing"
-_MOST_TITLE_ROWS = 5
+_MOST_TITLE_ROWS, _ROWS_FOR_KINDS = 5, 40
 _MOST_CELLS = 20_000
 """Of a sample, so that a wide table is judged as quickly as a narrow one."""
 
@@ -41,7 +41,7 @@ def _kind(cell: str) -> str:
 def _typed_columns(rows: Table) -> dict[int, str]:
     """The kind of each column that is not of plain text, if nine in ten of its values have that kind."""
     kinds = {}
-    for column, cells in enumerate(zip(*rows, strict=False)):
+    for column, cells in enumerate(zip(*rows[:_ROWS_FOR_KINDS], strict=False)):
         counts = Counter(kind for kind in map(_kind, cells) if kind != _MISSING)
         for kind, count in counts.most_common(1):
             if kind != _TEXT and 10 * count >= 9 * counts.total():
@@ -56,12 +56,15 @@ def _body(names: Sequence[str], rows: Table) -> Table:
     return [row[:width] for row in whole[: _MOST_CELLS // width]]
 
 
-def header_under_title(first: Sequence[str], rows: Table) -> Sequence[str] | None:
-    """The one of the first few `rows` that has only words, over columns of other kinds."""
+def second_header(first: Sequence[str], rows: Table) -> Sequence[str] | None:
+    """The one of the first few `rows` that has only words, over columns of other kinds.
+
+    It may be the header under a title, or a row of units under the header.
+    """
     body = _body(first, rows)
     for number in reversed(range(min(_MOST_TITLE_ROWS, len(body) - 1))):
         names, above = body[number], [first, *body[:number]]
-        if not all(_kind(name) == _TEXT for name in names[0 if names[0] else 1 :]):
+        if not all(_kind(name) == _TEXT for name in names if name):
             continue
         below = body[number + 1 :]
         typed = [column for column in _typed_columns(below) if names[column]]
@@ -123,27 +126,28 @@ class StrayQuotes(NamedTuple):
         # Any prose may pass for rows of prose. But then a file's other cells show that it quotes.
         needs_quotes = any(
             (dialect.delimiter in cell or "\n" in cell)
-            and not check.complaint(dialect.delimiter.join(row))
+            and not check.complaint(f'"{dialect.delimiter.join(row)}"'.encode())
             for row in body
             for cell in row
         )
         return None if needs_quotes and not check.typed else check
 
-    def complaint(self, row: str) -> str | None:
+    def complaint(self, row: bytes) -> str | None:
         """If most of the row's lines would be rows by themselves."""
-        lines = [line for line in re.split(r"\r?\n" if "\n" in row else "\r", row) if line.strip()]
-        count = sum(map(self._is_row, lines)) if len(lines) > 1 else 0
+        if len(lines := row.splitlines()) < 2 or b'"' not in row:
+            return None
+        delimiter, lines = self.delimiter.encode(), list(filter(None, lines))
+        whole = [line for line in lines if line.count(delimiter) == self.width - 1]
+        count = sum(map(self._has_kinds, whole)) if len(whole) > 1 else 0
         if count < 2 or 2 * count <= len(lines):
             return None
         return (
             f"a quote joins {len(lines):,} lines into one row, though they look like rows of their "
-            f"own, from {preview(lines[0])} on. If quotes mean nothing here, pass quoted=False. If "
-            "it is one row, pass check_quotes=False"
+            f"own, from {preview(lines[0].decode(errors='replace'))} on. If quotes mean nothing "
+            "here, pass quoted=False. If it is one row, pass check_quotes=False"
         )
 
-    def _is_row(self, line: str) -> bool:
-        cells = line.split(self.delimiter)
-        if len(cells) != self.width:
-            return False
+    def _has_kinds(self, line: bytes) -> bool:
+        cells = line.decode(errors="replace").split(self.delimiter)
         fits = [_kind(cells[c].strip('"')) in (kind, _MISSING) for c, kind in self.typed.items()]
         return not fits or any(fits)
