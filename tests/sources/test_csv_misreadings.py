@@ -134,6 +134,7 @@ def test_quotes_that_swallow_rows(table, lines, before):
     "text",
     [
         'id,text\n1,"Hello\nBye, you"\n',
+        'id,text\n1,"Hello\n, you"\n',
         'text,id\n"Hello, you\nBye",1\n',
         'question,answer\nwho,"Ada, I think"\nhow,"Well\nor, not"\n',
     ],

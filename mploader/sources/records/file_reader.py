@@ -329,7 +329,7 @@ class FileReader:
             if placeholder is not cause:
                 return source_failure(self.file, placeholder)
         error_text = str(source_error(f"{self.file}, {name}", cause))
-        if isinstance(record, Broken):
+        if isinstance(record, Broken) and not isinstance(cause, Refusal):
             hint = self._hint(cause) if offset == 0 else ""
             advice = f"; {hint}" if hint and hint not in error_text else ""
             lost = (

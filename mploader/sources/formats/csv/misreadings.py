@@ -133,13 +133,13 @@ class StrayQuotes(NamedTuple):
         return None if needs_quotes and not check.typed else check
 
     def complaint(self, row: bytes) -> str | None:
-        """If most of the row's lines would be rows by themselves."""
+        """If at least half of the row's lines would be rows by themselves."""
         if len(lines := row.splitlines()) < 2 or b'"' not in row:
             return None
         delimiter, lines = self.delimiter.encode(), list(filter(None, lines))
         whole = [line for line in lines if line.count(delimiter) == self.width - 1]
         count = sum(map(self._has_kinds, whole)) if len(whole) > 1 else 0
-        if count < 2 or 2 * count <= len(lines):
+        if count < 2 or 2 * count < len(lines):
             return None
         return (
             f"a quote joins {len(lines):,} lines into one row, though they look like rows of their "
@@ -149,5 +149,5 @@ class StrayQuotes(NamedTuple):
 
     def _has_kinds(self, line: bytes) -> bool:
         cells = line.decode(errors="replace").split(self.delimiter)
-        fits = [_kind(cells[c].strip('"')) in (kind, _MISSING) for c, kind in self.typed.items()]
+        fits = [_kind(cells[column].strip('"')) == kind for column, kind in self.typed.items()]
         return not fits or any(fits)
