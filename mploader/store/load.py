@@ -11,6 +11,7 @@ from mploader.graph import Chunk, Context, Request
 from mploader.io.damage import Damage, reaching, require
 from mploader.io.files import File, are_worth_mapping
 from mploader.io.globbing import new_listing
+from mploader.io.placeholders import explained
 from mploader.sources.file_source import RowFiles
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part, unsealed
@@ -67,7 +68,9 @@ def _as_listed(file: File, present: dict[str, File]) -> File:
         state = (
             "missing" if listed is None else f"{listed.size:,} bytes long, and not {file.size:,}"
         )
-        raise SourceError(f"the store is damaged: {file} is {state}")
+        error = SourceError(f"the store is damaged: {file} is {state}")
+        with reaching(file):
+            raise error if listed is None else explained(listed, error)
     return listed
 
 

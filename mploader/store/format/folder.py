@@ -15,6 +15,7 @@ from mploader.io.damage import Damage
 from mploader.io.files import File
 from mploader.io.globbing import entry_of
 from mploader.io.local_versions import local_entry
+from mploader.io.placeholders import refuse_placeholder
 from mploader.io.remote import fetching
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry, service_of
@@ -35,6 +36,7 @@ def sealed(fields: dict[str, Any]) -> bytes:
 
 
 def unsealed(data: bytes) -> dict[str, Any]:
+    refuse_placeholder(data)
     try:
         fields = dict(json.loads(data))
     except (TypeError, ValueError):
