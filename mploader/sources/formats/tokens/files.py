@@ -94,8 +94,8 @@ def _llmc(file: File, head: bytes, given: np.dtype[Any] | None) -> TokenFile:
     """Its forks keep the magic number with other dtypes, so one that fits the count is believed."""
     tokens, size = int.from_bytes(head[8:12], "little"), file.size - LLMC_HEADER_BYTES
     usual = _LLMC_DTYPES[head[:8]]
-    for dtype in (given, usual):
-        if dtype is not None and tokens * dtype.itemsize == size:
+    for dtype in [usual] if given is None else [given, usual]:
+        if tokens * dtype.itemsize == size:
             return TokenFile(file, dtype, LLMC_HEADER_BYTES, tokens, is_llmc=True)
     raise Damage(
         f"its llm.c header promises {tokens:,} tokens of {usual}, but {max(0, size):,} bytes follow; "
