@@ -26,7 +26,7 @@ from mploader.distributed.agreement import Agreement
 from mploader.distributed.group import Group, is_in_a_worker
 from mploader.errors import CheckpointError, Error
 from mploader.graph import Position
-from mploader.graph.node import Node, limit_of, walk
+from mploader.graph.node import Node, walk
 from mploader.order.keys import key_of_epoch
 from mploader.plan.nodes.lane_steps import AgreedSteps
 from mploader.plan.nodes.remainder import FillerPosition, short_round
@@ -148,16 +148,12 @@ class RankPipeline:
     def jump(self, position: Position, steps: int) -> tuple[Position, int]:
         """For an indexed dataset: the position so many steps on, and how many the epoch has of them."""
         has_fillers = self.share.fills
-        start, earlier = (position or FillerPosition(None, ())) if has_fillers else (position, ())
+        start = position.position if has_fillers and position else position
         passed = (self.root.input if has_fillers else self.root).indices(start or 0)[:steps]
         if not passed:
             return position, 0
         after = passed[-1] + passed.step
-        if not has_fillers:
-            return after, len(passed)
-        count = limit_of(self.whole.cardinality)
-        real = tuple(each for each in passed[-2:] if each + self.share.rank < count)
-        return FillerPosition(after, real[-1:] or earlier), len(passed)
+        return FillerPosition(after, (passed[-1],)) if has_fillers else after, len(passed)
 
     def set_consumer(self, consumer: ConsumerCounters) -> None:
         """By this, a wait for other ranks can tell whether it is holding the training loop up."""
