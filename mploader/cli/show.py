@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,16 +12,12 @@ from mploader.data.elements import tensors
 from mploader.data.elements.structure import leaves
 from mploader.graph.failure import preview
 from mploader.io.damage import require
+from mploader.sources.formats.images.kinds import extension_by_content
 from mploader.sources.formats.images.pixels import decode_with_pillow
 from mploader.tools.profiling.export import document, html_text
 
 HEADERS = ("field", "type", "shape", "value")
 _VALUES_SHOWN, _MOST_IMAGES, _SIDE, _LEAST_SIDE = 6, 64, 192, 4
-_ENCODED = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0"
-    rb"|....(ftypavi|jP  )",
-    re.DOTALL,
-)
 _STYLE = """
 td, th { text-align: left; vertical-align: top }
 td:last-child { white-space: normal; overflow-wrap: anywhere }
@@ -75,7 +70,7 @@ def _short(value: Any) -> str:
 def _as_image(value: Any) -> Any:
     """Encoded bytes, or an array with its channels last; or None."""
     if isinstance(value, bytes):
-        return value if _ENCODED.match(value) else None
+        return value if extension_by_content(value) else None
     if not (isinstance(value, np.ndarray) and (value.dtype == np.uint8 or value.dtype.kind == "f")):
         return None
     if value.ndim == 2 and value.dtype == np.uint8:

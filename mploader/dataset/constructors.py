@@ -21,10 +21,12 @@ from mploader.ops.mix.mixture import mix_of
 from mploader.ops.zip import Zip
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
+from mploader.sources.formats.images.listing import Wanted as WantedImages
 from mploader.sources.formats.npy import from_npy
 from mploader.sources.formats.parquet.selection import Wanted
 from mploader.sources.formats.parquet.source import from_parquet
-from mploader.sources.formats.tar import Tar
+from mploader.sources.formats.tar.format import DEFAULT_SAMPLE_BYTES, Tar
+from mploader.sources.formats.tar.names import Naming
 from mploader.sources.formats.text import JsonLines, Lines
 from mploader.sources.formats.tfrecord import TfRecord
 from mploader.sources.formats.tokens.files import token_files
@@ -387,7 +389,11 @@ class Constructors(Transformations):
         paths: Any,
         *,
         compression: str | None = "infer",
-        max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
+        max_record_bytes: int | str | None = None,
+        key_dot: str | None = None,
+        extensionless: str | None = None,
+        hidden_folders: bool = False,
+        allow_unsorted: bool = False,
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
@@ -405,11 +411,29 @@ class Constructors(Transformations):
         Args:
             paths: A path, a URL or a glob, or a list of them.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
+            max_record_bytes: A larger sample is an error. In bytes, or as text. None means "2GB".
+            key_dot: Whether a key ends at the "first" or the "last" dot of a name. None takes the
+                first, and refuses names such as `2024.05.11.png` if that would merge them.
+            extensionless: Whether to "keep" files without an extension, in the field "", or to
+                "skip" them. None passes over notes such as `README`, and refuses any other.
+            hidden_folders: Whether the files in hidden folders are samples too.
+            allow_unsorted: Files of one key that lie apart are an error, unless this lets each run
+                of them be a sample.
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
-        samples = Tar(max_record_bytes=_limit(max_record_bytes))
+        if key_dot is not None:
+            arguments.one_of("key_dot", key_dot, ["first", "last"])
+        if extensionless is not None:
+            arguments.one_of("extensionless", extensionless, ["keep", "skip"])
+        samples = Tar(
+            naming=Naming(key_dot, extensionless, bool(hidden_folders)),
+            allow_unsorted=bool(allow_unsorted),
+            max_record_bytes=DEFAULT_SAMPLE_BYTES
+            if max_record_bytes is None
+            else _limit(max_record_bytes),
+            has_default_limit=max_record_bytes is None,
+        )
         return cls(from_records(find(paths, storage_options, compression), samples, name))
 
     @classmethod
@@ -489,6 +513,8 @@ class Constructors(Transformations):
         classes: Sequence[str] | None = None,
         decode: bool = True,
         upright: bool | None = None,
+        only_classes: bool = False,
+        extensions: Sequence[str] | None = None,
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
@@ -505,11 +531,15 @@ class Constructors(Transformations):
             paths: The folder that holds those of the classes, as a path or a URL; or a list of them.
             classes: The folders' names, in the order of their labels. None means all, sorted.
             decode: With False, `image` is the file's bytes.
-            upright: Whether to apply an EXIF rotation. None does not, and warns of one.
+            upright: An EXIF rotation is applied, unless this is False.
+            only_classes: Images beside the class folders, or in a folder that `classes` lacks, are an
+                error, unless this leaves them out.
+            extensions: Only images whose names end so, such as `[".jpg"]`. None means all images.
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
-        return cls(from_image_folder(paths, storage_options, classes, bool(decode), upright, name))
+        wanted = WantedImages.of(classes, only_classes, extensions)
+        return cls(from_image_folder(paths, storage_options, wanted, bool(decode), upright, name))
 
     @classmethod
     def load(

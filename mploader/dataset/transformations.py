@@ -293,7 +293,8 @@ class Transformations(Pipeline):
             replace: Whether another element stands in for the failed one, so that a finite, indexed
                 dataset keeps its length. It takes no `limit`.
             whole_batches: A failure that would cost a whole batch is raised, unless this allows it.
-            too_large: So is a record over its source's `max_record_bytes`, unless this allows it.
+            too_large: So is a record over `max_record_bytes` or an image over Pillow's limit, unless
+                this allows it.
         """
         if replace and limit is not None:
             raise ValueError("replace=True takes no limit: no rank would see all of the failures")

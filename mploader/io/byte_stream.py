@@ -1,5 +1,6 @@
 """The bytes of a file, as formats read them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from mploader.graph import Context
@@ -94,6 +95,14 @@ class ByteStream:
             raise Damage(f"the file is cut off in the middle of {what}")
         else:
             self.seek(self.offset + count)
+
+    def skipping(self, count: int, what: str) -> Iterator[None]:
+        """As `skip`. Where that takes reading, it yields between pieces."""
+        while self.size is None and count > _MOST_AT_ONCE:
+            yield None
+            self.skip(_MOST_AT_ONCE, what)
+            count -= _MOST_AT_ONCE
+        self.skip(count, what)
 
     def seek(self, offset: int) -> None:
         if 0 <= offset - self.offset <= len(self._buffer) - self._used:

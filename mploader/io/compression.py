@@ -118,6 +118,7 @@ def decompressed(stream: Any, compression: str) -> Any:
     archive = zipfile.ZipFile(stream)
     names = [name for name in archive.namelist() if not name.endswith("/")]
     names = [name for name in names if not name.startswith("__MACOSX/")]
+    names = [name for name in names if "/." not in f"/{name}".replace("/./", "/")] or names
     if len(names) != 1:
         raise Damage(
             f"the archive holds {len(names)} files; choose among them with a URL such as "

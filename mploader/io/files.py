@@ -27,6 +27,9 @@ from mploader.io.remote.fetching import Remote
 from mploader.io.remote.file_system import FileSystem
 from mploader.terminal import without_secrets
 
+_MOST_IN_ONE_READ = 1 << 30
+"""`pread` stops short of 2 GiB."""
+
 
 @dataclass(frozen=True)
 class File:
@@ -163,10 +166,16 @@ class LocalFile(io.RawIOBase):
         descriptor = self._descriptor()
         pieces = [
             os.pread(descriptor.fd, end - start, start)
+            if end - start <= _MOST_IN_ONE_READ
+            else self._long_range(start, end)
             for start, end in zip(starts, ends, strict=True)
         ]
         self._checked(descriptor)
         return pieces
+
+    def _long_range(self, start: int, end: int) -> bytes:
+        starts = range(start, end, _MOST_IN_ONE_READ)
+        return b"".join(self.read_ranges(starts, [*starts[1:], end]))
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._offset = sought(offset, whence, self._offset, self._size)

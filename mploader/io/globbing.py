@@ -30,6 +30,11 @@ class Found(NamedTuple):
     entry: Entry
 
 
+def is_hidden(name: str) -> bool:
+    """macOS puts a folder of its own notes into the archives that it makes."""
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__")
+
+
 def entry_of(system: FileSystem, path: str) -> Entry:
     return local_entry(os.stat(path)) if system.is_local else stat(system, path)
 
@@ -104,14 +109,19 @@ def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found
             glob_translate("/".join([*map(glob.escape, parts[:count]), *rest[:depth]]))
         ).match
 
-    def enters(folder: str, depth: int) -> bool:
-        return "**" in rest[:depth] or (depth < len(rest) and bool(matcher(depth)(folder)))
+    def is_shown(name: str) -> bool:
+        """Each hidden part needs one in the pattern. Paths in an archive start with no slash."""
+        return f"/{name}".count("/.") <= f"/{path}".count("/.")
 
-    entries, matches, hidden = walk(system, root, enters), matcher(len(rest)), path.count("/.")
+    def enters(folder: str, depth: int) -> bool:
+        may_match = "**" in rest[:depth] or (depth < len(rest) and matcher(depth)(folder))
+        return bool(may_match) and is_shown(folder)
+
+    entries, matches = walk(system, root, enters), matcher(len(rest))
     names = (
         [path]
         if path in entries
-        else [name for name in entries if matches(name) and name.count("/.") <= hidden]
+        else [name for name in entries if matches(name) and is_shown(name)]
     )
     entries = with_sizes(system, entries, set(names).__contains__)
     return [

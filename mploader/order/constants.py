@@ -5,12 +5,6 @@ BLOCK_BYTES = 1 << 21
 FEW_FILES = 8
 """Where a worker must walk a file to find a block's first record, only so few files are cut."""
 
-IMAGE_FOLDER_EXTENSIONS = (
-    *(".jpg", ".jpeg", ".png", ".ppm", ".bmp"),
-    *(".pgm", ".tif", ".tiff", ".webp", ".gif"),
-)
-"""The files that `from_image_folder` lists."""
-
 DEFAULT_CYCLE_LENGTH = 16
 """Of `interleave`. tf.data takes the number of cores, which would tie the order to the machine."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from mploader import arguments
 from mploader.data.columns.types import Array
 from mploader.io.damage import require
-from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, pixels_of
+from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, orientation_of, pixels_of
 from mploader.vision.decoding import Jpeg, as_bytes, decode_image, decoding, pillow
 
 _TRIES = 10
@@ -30,8 +30,9 @@ class _Picture:
 
     def __init__(self, image: Any) -> None:
         self._source: Jpeg | Array
+        orientation = UPRIGHT
         if isinstance(image, pillow.Image):
-            image = pixels_of(image, "RGB")
+            image, orientation = pixels_of(image, "RGB"), orientation_of(image.getexif)
         self._has_channels = getattr(image, "ndim", 3) != 2
         if isinstance(image, np.ndarray) and image.ndim > 1:
             self._source = _checked(image)
@@ -41,7 +42,7 @@ class _Picture:
                 jpeg = Jpeg.of(data)
             self._source = jpeg or decode_image(data)
         source = self._source
-        self._orientation = source.orientation if isinstance(source, Jpeg) else UPRIGHT
+        self._orientation = source.orientation if isinstance(source, Jpeg) else orientation
         sides = (source.height, source.width) if isinstance(source, Jpeg) else source.shape[:2]
         self.height, self.width = sides[::-1] if self._orientation.transposes else sides
 
@@ -59,7 +60,7 @@ class _Picture:
             )
             rows = math.ceil(box.top + box.height + box.height / size[0])
             with decoding():
-                pixels = pixels.decode("RGB", rows, reduction, rough=shrinking > 1)
+                pixels, reduction = pixels.decode("RGB", rows, reduction, rough=shrinking > 1)
             box = _Box(*(value / reduction for value in box))
         result = _resize(pixels, box, size, blends_edges)
         result = Orientation(transposes, mirrors != mirror, overturns).applied(result)

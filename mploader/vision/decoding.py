@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,6 +26,8 @@ pillow = require("PIL.Image", "pillow", "mploader.vision")
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SEQUENTIAL, _PROGRESSIVE, _SCAN, _EXIF = (0xC0, 0xC1), 0xC2, 0xDA, 0xE1
+_WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
+_XMP_ROTATION = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 _BLOCK_ROWS = 16
 # A block of 64 pixels takes at least one bit.
 _MOST_PIXELS_A_BYTE = 8 * 64
@@ -33,7 +36,8 @@ _MOST_PIXELS_A_BYTE = 8 * 64
 def decode_image(data: Any, *, mode: str = "RGB", upright: bool = True) -> Array:
     """Encoded bytes as a `uint8` array of height x width x channels.
 
-    `mode` is "RGB", "RGBA" or "L". With `upright`, an EXIF rotation is applied.
+    `mode` is "RGB", "RGBA" or "L". Without "RGBA", what is transparent is laid on white. With
+    `upright`, an EXIF rotation is applied.
 
     >>> decode_image(b"P5 2 1 255 \\x00\\xff", mode="L").tolist()
     [[[0], [255]]]
@@ -41,7 +45,7 @@ def decode_image(data: Any, *, mode: str = "RGB", upright: bool = True) -> Array
     mode, data = arguments.one_of("mode", mode, ["RGB", "RGBA", "L"]), as_bytes(data)
     with decoding():
         if (jpeg := Jpeg.of(data)) is not None:
-            pixels, orientation = jpeg.decode(mode), jpeg.orientation
+            pixels, orientation = jpeg.decode(mode)[0], jpeg.orientation
         else:
             pixels, orientation = decode_with_pillow(data, mode)
     return orientation.applied(pixels) if upright else pixels
@@ -81,10 +85,14 @@ class Jpeg(NamedTuple):
         at, frame, orientation = 2, 0, None
         while data.startswith(_START) and len(data) > at + 10 and data[at] == 0xFF:
             marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+            if marker not in _WITH_LENGTH:  # Such as padding, after which `end` means nothing.
+                return None
             if marker in (*_SEQUENTIAL, _PROGRESSIVE):
                 frame = at
             elif marker == _EXIF and orientation is None and data.startswith(b"Exif\0\0", at + 4):
                 orientation = orientation_of(partial(_tags, data[at + 4 : end]))
+            elif marker == _EXIF and _XMP_ROTATION.search(data, at, end):
+                return None  # Pillow weighs it against the EXIF tag.
             elif marker == _SCAN:
                 if not (
                     frame
@@ -96,11 +104,11 @@ class Jpeg(NamedTuple):
                 height, width = (
                     int.from_bytes(data[frame + n : frame + n + 2], "big") for n in (5, 7)
                 )
-                check_pixels(width, height)
                 if not 0 < width * height <= len(data) * _MOST_PIXELS_A_BYTE:
                     raise Damage(
                         f"its header declares {width:,} x {height:,} pixels, which its bytes cannot hold"
                     )
+                check_pixels(width, height)
                 in_order = data[frame + 1] in _SEQUENTIAL and data[at + 4] == data[frame + 9]
                 return cls(
                     data, width, height, orientation or UPRIGHT, frame + 5 if in_order else None
@@ -110,8 +118,8 @@ class Jpeg(NamedTuple):
 
     def decode(
         self, mode: str, rows: int | None = None, reduction: int = 1, rough: bool = False
-    ) -> Array:
-        """At least the first `rows`, as stored, and `reduction` times smaller.
+    ) -> tuple[Array, int]:
+        """At least the first `rows`, as stored, and how many times smaller: `reduction`, or else 1.
 
         `rough` repeats the coarser colour samples, and does not blend them.
         """
@@ -127,14 +135,17 @@ class Jpeg(NamedTuple):
                 [view[: self.height_at], height.to_bytes(2, "big"), view[self.height_at + 2 :]]
             )
         least = {"min_width": -(-self.width // reduction), "min_height": -(-height // reduction)}
-        pixels: Array = simplejpeg.decode_jpeg(
-            data,
-            "GRAY" if mode == "L" else mode,
-            fastupsample=rough,
-            strict=False,
-            **(least if reduction > 1 else {}),
-        )
-        return pixels
+        try:
+            pixels = simplejpeg.decode_jpeg(
+                data,
+                "GRAY" if mode == "L" else mode,
+                fastupsample=rough,
+                strict=False,
+                **(least if reduction > 1 else {}),
+            )
+        except ValueError:  # It takes any oddity in a header for an error. Pillow is the judge.
+            return decode_with_pillow(self.data, mode)[0], 1
+        return pixels, reduction
 
 
 def _tags(segment: bytes) -> Any:

@@ -155,6 +155,34 @@ def record_cases():
     yield "a short file of tokens", Case(short)
 
 
+def media_cases():
+    folders = lambda f: Dataset.from_tar(f / "odd-folders.tar")
+    images = lambda f, **options: Dataset.from_image_folder(
+        f / "odd-images", only_classes=True, **options
+    )
+    builds = {
+        "tar with hidden folders": folders,
+        "tar with hidden folders, shuffled": lambda f: folders(f).shuffle().batch(3),
+        "tar with hidden folders, in lanes": lambda f: folders(f).shuffle_blocks().lanes(3),
+        "tar with doubtful names": lambda f: Dataset.from_tar(
+            f / "odd-names.tar",
+            key_dot="first",
+            extensionless="skip",
+            allow_unsorted=True,
+        ).shuffle(),
+        "tar with a skipped video": lambda f: (
+            Dataset.from_tar(f / "odd-video.tar")
+            .map(itemgetter("__key__"))
+            .ignore_errors(too_large=True)
+        ),
+        "images of other extensions": lambda f: images(f).shuffle(),
+        "images of other extensions, split": lambda f: images(f).split([0.7, 0.3])[0].lanes(3),
+        "images of some classes": lambda f: images(f, classes=["c", "a"]).shuffle_blocks(),
+    }
+    for name, build in builds.items():
+        yield name, Case(build)
+
+
 def remainder_cases():
     """These leave the remainder to the loader, and each has a last round to drop."""
     rank = {"rank": 1, "world_size": 4}
@@ -165,5 +193,12 @@ def remainder_cases():
 
 
 CASES = dict(
-    [*padding_cases(), *drawing_cases(), *other_cases(), *record_cases(), *remainder_cases()]
+    [
+        *padding_cases(),
+        *drawing_cases(),
+        *other_cases(),
+        *record_cases(),
+        *media_cases(),
+        *remainder_cases(),
+    ]
 )

@@ -53,14 +53,35 @@ def tfrecord(numbers, width):
     return b"".join(checked(struct.pack("<Q", len(data))) + checked(data) for data in records)
 
 
-def tar(numbers, width):
-    def member(name, content):
-        before = name.encode().ljust(100, b"\0") + b"0000644\0" + b"0000000\0" * 2
-        before += b"%011o\0%011o\0" % (len(content), 0)
-        after = (b"0" + bytes(100) + b"ustar\x0000").ljust(356, b"\0")
-        checksum = b"%06o\0 " % (sum(before + after) + sum(b" " * 8))
-        return before + checksum + after + content.encode() + bytes(-len(content) % 512)
+def member(name, content, size=None):
+    before = name.encode().ljust(100, b"\0") + b"0000644\0" + b"0000000\0" * 2
+    before += b"%011o\0%011o\0" % (size or len(content), 0)
+    after = (b"0" + bytes(100) + b"ustar\x0000").ljust(356, b"\0")
+    checksum = b"%06o\0 " % (sum(before + after) + sum(b" " * 8))
+    return before + checksum + after + content.encode() + bytes(-len(content) % 512)
 
+
+def write_odd_media(folder):
+    """Files whose names or sizes make a difference between formats 2 and 3."""
+    odd = {
+        "folders": ["a/{}.txt", "a/.old/{}.txt", "__background__/{}.txt"],
+        "names": ["{}.1.txt", "{}.2.txt", "{}", "a{}.jpg", "b{}.jpg", "a{}.cls"],
+    }
+    for stem, names in odd.items():
+        members = (member(name.format(n), str(n)) for n in range(40) for name in names)
+        (folder / f"odd-{stem}.tar").write_bytes(b"".join(members) + bytes(1024))
+    with open(folder / "odd-video.tar", "wb") as file:
+        file.write(tar(range(60), 8)[:-1024] + member("long.mp4", "", 65 << 20))
+        file.seek(65 << 20, 1)
+        file.write(tar(range(60, 70), 8))
+    for number in range(60):
+        path = folder / "odd-images" / "abc"[number % 3] / f"{number:02}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix([".ppm", ".pnm", ".ppm", ""][number % 4]).write_bytes(ppm(number))
+    (folder / "odd-images" / "loose.ppm").write_bytes(ppm(60))
+
+
+def tar(numbers, width):
     # Headers and padding make up the rest of a large sample's width.
     width = min(width, 3500)
     samples = (member(f"{n}.cls", str(n)) + member(f"{n}.txt", filler(n, width)) for n in numbers)
@@ -156,6 +177,8 @@ def write_all(folder):
     write("appended.array", read("small-00.npy") + read("small-01.npy"))
     write("appended.array.gz", stored_gzip(read("appended.array")))
     write("no-header.table", b"".join(b"%d.jpg,%d\n" % (n, n % 3) for n in range(200)))
+
+    write_odd_media(folder)
 
     write("damaged.txt", read("medium-1.txt").replace(b"00 \xc3", b"00 \xff"))
     write("damaged.jsonl", read("medium-1.jsonl").replace(b'00, "', b'00; "'))

@@ -195,8 +195,14 @@ def breaches(known, today):
     ]
 
 
+CHANGED_DEFAULTS = {"mploader.Dataset.from_tar(max_record_bytes)": "None"}
+"""Each has its upgrade step in the changelog, and a rule that keeps the old value for old states."""
+
+
 def test_nothing_public_is_removed_or_changed():
-    assert breaches(recorded(FILE), surface()) == []
+    known = recorded(FILE)
+    changed = {name: known[name] | {"default": now} for name, now in CHANGED_DEFAULTS.items()}
+    assert breaches(known | changed, surface()) == []
 
 
 @pytest.mark.parametrize(

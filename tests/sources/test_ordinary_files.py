@@ -9,7 +9,6 @@ import os
 import subprocess
 import tarfile
 import traceback
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -191,16 +190,6 @@ def write_tar(path, names):
     return path
 
 
-def test_samples_in_hidden_folders_get_one_warning(tmp_path):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert len(read(Dataset.from_tar(write_tar(tmp_path / "a", ["./a.x", "../b/c.x"])), 0)) == 2
-    path = write_tar(tmp_path / "a", ["a.x", "./d/.ipynb_checkpoints/a.x"])
-    with pytest.warns(UserWarning, match=r"hidden folder \.ipynb_checkpoints") as caught:
-        assert len(read(Dataset.from_tar([path, path]), 2)) == 4
-    assert len(caught) == 1
-
-
 @pytest.mark.parametrize("workers", [0, 1])
 def test_slices_of_tables_and_columns(workers):
     columns = {
@@ -235,6 +224,7 @@ def test_names_cannot_drive_the_terminal(workers, tmp_path, caplog):
     shown = [repr(failing)]
     for attempt in [
         lambda: read(twice, workers),
+        lambda: read(Dataset.from_tar(write_tar(tmp_path / "b", [f".{evil}/a.x"])), workers),
         lambda: read(failing, workers),
         lambda: read(Dataset.range(1).map(lambda _: os._exit(1), name=evil), 1),
         lambda: Dataset.from_text(tmp_path / f"missing{evil}"),
@@ -243,10 +233,9 @@ def test_names_cannot_drive_the_terminal(workers, tmp_path, caplog):
         with pytest.raises(Exception) as caught:
             attempt()
         shown.append("".join(traceback.format_exception(caught.value)))
-    with caplog.at_level(logging.DEBUG), pytest.warns(UserWarning) as warned:
+    with caplog.at_level(logging.DEBUG):
         read(twice.concatenate(failing).ignore_errors(), workers)
-        read(Dataset.from_tar(write_tar(tmp_path / "b", [f".{evil}/a.x"])), workers)
-    for text in [*shown, *caplog.messages, str(warned[0].message)]:
+    for text in [*shown, *caplog.messages]:
         assert "\x1b" not in text and "\\x1b" in text
 
 

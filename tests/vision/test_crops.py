@@ -29,7 +29,9 @@ def encoded(image, kind="jpeg", **options):
 
 
 def opened(data, mode="RGB"):
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert(mode)
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA")
+    white = Image.new("RGBA", image.size, "white")
+    return image if mode == "RGBA" else Image.alpha_composite(white, image).convert(mode)
 
 
 def distance(ours, theirs):
@@ -132,10 +134,15 @@ def test_bad_images_are_refused_whatever_the_crop(photo):
     declaring = lambda side: data[:at] + struct.pack(">HH", side, side) + data[at + 4 :]
     for bad, message in [
         (data[:-2000], "truncated"),
-        (b"<html>", "no image.*html"),
+        (b"<html>", "HTML page"),
+        (b"junk", "no image.*junk"),
         (b"", "empty"),
-        (declaring(60_000), "60,000 x 60,000 pixels, and the limit is 178,956,970"),
+        (
+            declaring(60_000) + bytes(8 << 20),
+            "60,000 x 60,000 pixels, and the limit is 178,956,970",
+        ),
         (declaring(9_000), "cannot hold"),
+        (declaring(60_000), "cannot hold"),
         (b"P5 99999 99999 255 ", "the limit is"),
     ]:
         for fn in (decode_image, CenterCrop(8)):

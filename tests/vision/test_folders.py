@@ -1,13 +1,15 @@
 """Class folders, looking at them, and training from them."""
 
-import warnings
+import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from mploader import Dataset, SourceError
-from mploader.vision import find_images
+from mploader import Dataset, Loader, SourceError
+from mploader.vision import decode_image, find_images
 from support import ROOT, python, read, script
 from support.resizer import needs_resizer
 
@@ -22,7 +24,6 @@ def root(tmp_path):
     return tmp_path / "root"
 
 
-@pytest.mark.filterwarnings("ignore:1 image")
 def test_classes_keep_their_labels_and_nothing_need_be_decoded(root):
     paths, labels, classes = find_images(root)
     assert (labels.tolist(), classes, paths[2]) == (
@@ -37,23 +38,101 @@ def test_classes_keep_their_labels_and_nothing_need_be_decoded(root):
     assert find_images(root, names).labels.tolist() == [1, 1, 3]
     rows = read(Dataset.from_image_folder(root, classes=names, decode=False), 1)
     assert rows == [
-        {"image": (root / "cat/1.jpg").read_bytes(), "label": label} for label in (1, 3)
+        {"image": (root / "cat/1.jpg").read_bytes(), "label": label} for label in (1, 1, 3)
     ]
-    with pytest.warns(UserWarning, match=r"\['cat'\] are not among the classes"):
-        assert len(find_images(root, ["fox"]).paths) == 2
 
 
-def test_from_image_folder_says_what_it_leaves_out_or_leaves_unturned(root):
-    with pytest.warns(UserWarning, match=r"1 image.* \.jfif .*find_images"):
-        images = Dataset.from_image_folder(root)
-    with pytest.warns(UserWarning, match="EXIF rotation") as caught:
-        assert [row["image"].shape for row in read(images, 1)] == [(4, 8, 3)] * 2
-    assert len(caught) == 1
-    (root / "fox/2.jfif").unlink()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for upright, shape in [(True, (8, 4, 3)), (False, (4, 8, 3))]:
-            assert Dataset.from_image_folder(root, upright=upright)[0]["image"].shape == shape
+def test_images_are_upright_unless_that_is_turned_off(root):
+    assert [row["image"].shape for row in read(Dataset.from_image_folder(root), 1)] == [
+        (8, 4, 3)
+    ] * 3
+    assert Dataset.from_image_folder(root, upright=False)[0]["image"].shape == (4, 8, 3)
+
+
+def names(root, **options):
+    """What both listings give, here and through a URL."""
+    found = [Path(path).relative_to(root).as_posix() for path in find_images(root, **options).paths]
+    files = [(root / name).read_bytes() for name in found]
+    archive = shutil.make_archive(root.parent / "all", "zip", root.parent, root.name)
+    for where in (root, f"zip://{root.name}::{archive}"):
+        rows = Dataset.from_image_folder(where, decode=False, **options)
+        assert [row["image"] for row in rows] == files
+    return found
+
+
+def test_an_image_is_found_whatever_its_name(tmp_path):
+    kinds = {"a.JPE": "jpeg", "b.jpg_large": "jpeg", "c": "png", "d.php": "webp", "e.tga": "tga"}
+    (folder := tmp_path / "root" / "cat").mkdir(parents=True)
+    for level, (name, kind) in enumerate((kinds | {".f.png": "png"}).items()):
+        Image.new("L", (4, 4), 40 * level).save(folder / name, kind, lossless=True)
+    for name, content in [("LICENSE", b"BM is no bitmap"), ("_SUCCESS", b""), ("a.json", b"{}")]:
+        (folder / name).write_bytes(content)
+    assert names(folder.parent) == [f"cat/{name}" for name in kinds]
+    levels = [row["image"][0, 0, 0] for row in Dataset.from_image_folder(folder.parent)]
+    assert levels == [0, 40, 80, 120, 160]
+    assert names(folder.parent, extensions=["jpe", ""]) == ["cat/a.JPE", "cat/c"]
+
+
+def test_images_outside_the_classes_are_left_out_only_on_request(root):
+    for find in (find_images, Dataset.from_image_folder):
+        with pytest.raises(SourceError, match=r"\['cat'\].* not among the classes.*only_classes"):
+            find(root, classes=["Cat", "fox"])
+    assert names(root, classes=["fox"], only_classes=True) == ["fox/1.jpg", "fox/2.jfif"]
+    shutil.copy(root / "cat/1.jpg", root / "download")
+    with pytest.raises(SourceError, match=r"no class folder: \['download'\].*only_classes"):
+        find_images(root)
+    assert len(names(root, only_classes=True)) == 3
+
+
+HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [("3.HEIC", HEIC, "pillow-heif"), ("3", HEIC, "pillow-heif"), ("3.nef", b"MM\0*", "Convert")],
+    ids=["heic", "heic by content", "raw"],
+)
+def test_photographs_that_cannot_be_decoded_are_named(root, name, content, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    (root / "fox" / name).write_bytes(content)
+    for find in (find_images, Dataset.from_image_folder):
+        with pytest.raises(SourceError, match=rf"{advice}.*extensions=\['.jfif', '.jpg'\]"):
+            find(root)
+    assert len(names(root, extensions=[".jfif", ".jpg"])) == 3
+    assert names(root, classes=["fox"], extensions=[Path(name).suffix]) == [f"fox/{name}"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_ignore_errors_skips_no_sound_image(tmp_path, workers, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("notes", "x" * (2 << 20), zip=True)
+    (tmp_path / "cat").mkdir()
+    Image.new("RGB", (4, 4)).save(tmp_path / "cat/good.png")
+    (tmp_path / "cat/junk.png").write_bytes(b"junk")
+    path = tmp_path / "cat/other.jpg"
+
+    def counts(**options):
+        encoded = Dataset.from_image_folder(tmp_path, decode=False)
+        decoded = encoded.map(lambda row: decode_image(row["image"]))
+        for images in (Dataset.from_image_folder(tmp_path), decoded):
+            with Loader(images.ignore_errors(**options), workers, start_method="fork") as loader:
+                try:
+                    yield len(list(iter(loader)))
+                except SourceError as error:
+                    yield str(error)
+
+    for side, kind, options, limit in [
+        (15, "jpeg", {}, "MAX_IMAGE_PIXELS"),
+        (15, "png", {}, "MAX_IMAGE_PIXELS"),
+        (4, "png", {"pnginfo": notes}, "MAX_TEXT_CHUNK"),
+    ]:
+        Image.new("RGB", (side, side)).save(path, kind, **options)
+        assert all(limit in error for error in counts())
+        assert list(counts(too_large=True)) == [1, 1]
+    path.write_bytes(HEIC)
+    assert all("pip install pillow-heif" in error for error in counts(too_large=True))
 
 
 def test_show_prints_fields_and_writes_a_page_in_which_text_stays_text(tmp_path):

@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT
+from mploader.checkpoint.old.images import old_images
 from mploader.checkpoint.old.records import old_lines, old_npy, old_tokens
 from mploader.checkpoint.old.shares import old_shares
 from mploader.checkpoint.old.split import old_split, resumed_splits, splits_in
+from mploader.checkpoint.old.tar import old_tar
 from mploader.functions.expansion import Expansion
 from mploader.graph.node import INFINITE, Node, walk
 from mploader.ops.mix.mixture import ReplicatedMix
@@ -34,6 +36,8 @@ _RULES: dict[int, list[Callable[[Node], Node]]] = {
         old_lines,
         old_npy,
         old_tokens,
+        old_images,
+        old_tar,
         old_shares,
         old_split,
     ],

@@ -93,7 +93,9 @@ class TfRecord(Format):
         sizes[head] = _HEAD.size + length + _TAIL_BYTES
         return sizes[head]
 
-    def _records(self, data: ByteStream, stop: int, skim: bool) -> Iterator[tuple[Any, int, int]]:
+    def _records(
+        self, data: ByteStream, stop: int, skim: bool
+    ) -> Iterator[tuple[Any, int, int] | None]:
         """One by one, up to and including a few small ones in a row."""
         small = 0
         while (
@@ -108,7 +110,7 @@ class TfRecord(Format):
             end = data.offset + length + _TAIL_BYTES
             if length > self.max_record_bytes:
                 yield self.too_large(), start, min(end, 1 << 62)
-                data.skip(length + _TAIL_BYTES, "a record")
+                yield from data.skipping(length + _TAIL_BYTES, "a record")
             elif skim:
                 data.skip(length + _TAIL_BYTES, "a record")
                 yield None, start, end

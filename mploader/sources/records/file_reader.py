@@ -4,7 +4,7 @@ import itertools
 import math
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -104,7 +104,7 @@ class FileReader:
                 if context is not None:
                     data.limit(context)
                 for raw in self.format.read(self.file, data, start, stop, skim):
-                    offset = raw.end
+                    offset = raw.end if raw.records else offset
                     yield raw
         except Exception as error:
             yield _broken(error, offset, stop)
@@ -141,6 +141,9 @@ class FileReader:
             return
         end = begin
         for raw in self._all_records(begin, stop, skim, context):
+            if not raw.records:
+                yield raw
+                continue
             if before is not None:
                 bounds = before + (
                     np.arange(len(raw.starts) + 1) if raw.spans is None else offsets_of(raw.spans)
@@ -218,6 +221,8 @@ class FileReader:
         start, number = self._landmarks[bisect_right(self._landmarks, (offset, NO_STOP)) - 1]
         yield start, number
         for raw in self._all_records(start, offset, skim=True) if start < offset else ():
+            if not raw.records:
+                continue
             if type(raw.records[0]) is Broken:
                 # The block that holds damage reports it. Trouble in reaching the file is ours too.
                 error = raw.records[0].error
@@ -250,16 +255,14 @@ class FileReader:
         self, raw: RawRecords, context: Context, together: bool = True
     ) -> tuple[Column, bool]:
         """The elements, and whether some of them are failures."""
-        column, failed = self._decode_watched(raw, context, together)
+        column, failed = self._decode_watched(raw, together)
         is_due = context.room is not None and next(self._decodings) % _MEASURED_EVERY == 0
         if is_due and not failed and raw.end != NO_STOP:
             self._expansion = column.nbytes / max(1, int((raw.ends - raw.starts).sum()))
         return column, failed
 
-    def _decode_watched(
-        self, raw: RawRecords, context: Context, together: bool
-    ) -> tuple[Column, bool]:
-        decode = partial(self._decode, raw, context, together)
+    def _decode_watched(self, raw: RawRecords, together: bool) -> tuple[Column, bool]:
+        decode = partial(self._decode, raw, together)
         if not self.format.functions:
             return decode()
         decoded, drawn = watched(decode, Reachable(self.format.functions), is_first=False)
@@ -271,7 +274,7 @@ class FileReader:
         )
         return Rows([Failure(error, Severity.FATAL)] * len(raw.records)), True
 
-    def _decode(self, raw: RawRecords, context: Context, together: bool) -> tuple[Column, bool]:
+    def _decode(self, raw: RawRecords, together: bool) -> tuple[Column, bool]:
         if "_decoder" not in vars(self) and not all(isinstance(r, Exception) for r in raw.records):
             try:
                 self._decoder  # noqa: B018
@@ -279,7 +282,6 @@ class FileReader:
                 raw = raw._replace(records=[error] * len(raw.records))
         if are_sound(raw.records):
             decoder = self._decoder
-            self._warn(raw.records, context)
             if (
                 together
                 and decoder.decode_all
@@ -287,8 +289,6 @@ class FileReader:
             ):
                 return column, False
             return self._decode_sound(raw)
-        if sound := [record for record in raw.records if not isinstance(record, Exception)]:
-            self._warn(sound, context)
         return Rows([self._decode_one(raw, row) for row in range(len(raw.records))]), True
 
     def _decode_sound(self, raw: RawRecords) -> tuple[Column, bool]:
@@ -302,10 +302,6 @@ class FileReader:
             except Exception as error:
                 rows.append(self._failure(raw, len(rows), error))
             failed = True
-
-    def _warn(self, records: Sequence[Any], context: Context) -> None:
-        if self._decoder.warning and (text := self._decoder.warning(records)):
-            context.warn(self.format.kind, f"{self.file}: {text}")
 
     def _decode_one(self, raw: RawRecords, row: int) -> Any:
         if isinstance(record := raw.records[row], Exception):

@@ -108,8 +108,6 @@ class Decoder(NamedTuple):
     """The bytes with which such a record may start."""
     first: int = 0
     """The offset before which all is header."""
-    warning: Callable[[Sequence[Any]], str | None] | None = None
-    """What the user should know of some of the file's records, though they can be read."""
     decode_all: Callable[[Sequence[Any]], Column | None] | None = None
     """The same elements as a column, or None for records that must go through `decode`."""
 
@@ -171,11 +169,22 @@ class Format(ABC):
         )
 
 
-def grouped(records: Iterator[tuple[Any, int, int]], data: ByteStream) -> Iterator[RawRecords]:
-    """Groups (record, start, end). The records before an exception come out before it."""
+def grouped(
+    records: Iterator[tuple[Any, int, int] | None], data: ByteStream
+) -> Iterator[RawRecords]:
+    """Groups (record, start, end). The records before an exception come out before it.
+
+    None makes an empty group, at which a worker can send an error while its record is being skipped.
+    """
     group, most_bytes = list[tuple[Any, int, int]](), data.bytes_at_once
     try:
         for item in records:
+            if item is None:
+                yield (
+                    RawRecords.of(*zip(*group, strict=True)) if group else RawRecords.of([], [], [])
+                )
+                group = []
+                continue
             group.append(item)
             if len(group) >= _GROUP_RECORDS or item[2] - group[0][1] >= most_bytes:
                 yield RawRecords.of(*zip(*group, strict=True))
