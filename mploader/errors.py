@@ -1,10 +1,14 @@
 """The exceptions that mploader raises."""
 
-from mploader.terminal import printable_lines
+from mploader.terminal import printable_lines, without_secrets
 
 
 class Error(Exception):
     """The base class of mploader's own errors."""
+
+    def __init__(self, *args: object) -> None:
+        # `repr` shows them as they are, and so do loggers and error trackers.
+        super().__init__(*(without_secrets(arg) if isinstance(arg, str) else arg for arg in args))
 
     def __str__(self) -> str:
         return printable_lines(super().__str__())

@@ -2,10 +2,12 @@
 
 import re
 
-_URL = re.compile(r"""://[^\s'"<>]+""")
-_PASSWORD = re.compile(r"^(://[^/:@]*:)[^/]*@")
-_PARAMETER = re.compile(r"([?&][^=&?]*=)([^&]*)")
-_SECRET_NAME = re.compile("sig|token|key|cred|secret|auth|pass|policy|hmac|jwt|code", re.IGNORECASE)
+# A password may hold a slash, as a key of AWS does; but a port or the `::` of a chain is no password.
+_LOGIN = re.compile(r"(?<=://)[^\s/:@\[]*:(?:[^\s/]*|(?!:|\d*[/?#])\S{0,256}?)@")
+_WEB_USER = re.compile(r"(https?://)[^\s/?#]*@", re.IGNORECASE)
+"""A token is often given in the place of the name."""
+_PARAMETER = re.compile(r"""([?&][^\s=&?/]*=)([^\s&"<>]*)""")
+_SECRET_NAME = re.compile("sig|token|key|cred|secret|auth|pass|policy|hmac|jwt|code|access", re.I)
 _LONGEST_PLAIN_VALUE = 15
 
 
@@ -19,11 +21,17 @@ def printable_lines(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """With stars for the passwords in URLs, and for the values in them that may be signatures."""
-    return _URL.sub(lambda url: _PARAMETER.sub(_starred, _PASSWORD.sub(r"\1***@", url[0])), text)
+    """With stars for the logins in URLs, and for the values in them that may be signatures.
+
+    A URL may hold quotes and spaces, so all that follows the start of one is searched.
+    """
+    if (start := text.find("://")) < 0:
+        return text
+    text = text[:start] + _PARAMETER.sub(_starred, text[start:])
+    return _LOGIN.sub("***@", _WEB_USER.sub(r"\1***@", text))
 
 
 def _starred(parameter: re.Match[str]) -> str:
-    name, value = parameter[1], parameter[2].rstrip(":,.;)")
+    name, value = parameter[1], parameter[2].rstrip(":,.;)]}'")
     is_secret = _SECRET_NAME.search(name) or len(value) > _LONGEST_PLAIN_VALUE
     return f"{name}***{parameter[2][len(value) :]}" if is_secret else parameter[0]

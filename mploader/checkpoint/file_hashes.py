@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,9 @@ from mploader.io.damage import reaching
 from mploader.io.files import File
 from mploader.io.globbing import entry_of
 from mploader.io.remote.access import side_by_side
+from mploader.io.remote.content_encoding import must_decode
+from mploader.io.remote.fetching import stat
+from mploader.io.remote.sizes import Unsized, sized
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
@@ -168,8 +171,8 @@ def _hash(files: list[File], pieces_of: Callable[[int], list[tuple[int, int]]]) 
         beat()
         try:
             with reaching(found):
-                size, version, _ = entry_of(found.system, found.path)
-                file = File(found.system, found.path, size or 0, None, found.listing, version)
+                if (file := _as_it_is_now(found)) is None:
+                    return None
                 is_large = file.size > _WORTH_A_DOWNLOAD_BYTES
                 if is_large and file.remote and not file.remote.has_ranges:
                     return None
@@ -182,6 +185,18 @@ def _hash(files: list[File], pieces_of: Callable[[int], list[tuple[int, int]]]) 
             log.info("a state cannot check this file for changes: %s", error)
             return None
     return digest.hexdigest()[:8]
+
+
+def _as_it_is_now(found: File) -> File | None:
+    """None for one that must be unpacked from its `Content-Encoding`, just to learn its size."""
+    system, path = found.system, found.path
+    if system.is_local:
+        entry = entry_of(system, path)
+    elif must_decode(path, (entry := stat(system, path)).version, found.compression):
+        return None
+    else:
+        entry = sized(Unsized(system, path, entry, found.compression))
+    return replace(found, size=entry.size or 0, version=entry.version)
 
 
 def _pieces(most_bytes: int, size: int) -> list[tuple[int, int]]:

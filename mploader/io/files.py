@@ -25,6 +25,7 @@ from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges, sought
 from mploader.io.remote.fetching import Remote
 from mploader.io.remote.file_system import FileSystem
+from mploader.io.remote.versions import best_validator
 from mploader.terminal import without_secrets
 
 _MOST_IN_ONE_READ = 1 << 30
@@ -40,7 +41,7 @@ class File:
     listing: int = 0
     """Tells apart the times at which a path was found, between which its content may differ."""
     version: str | None = None
-    """When it was found: its ETag or the like, or what `io/local_versions.py` makes."""
+    """When it was found: what `io/remote/versions.py` or `io/local_versions.py` makes."""
 
     def __str__(self) -> str:
         return self.path if self.system.is_local else without_secrets(self.system.url_of(self.path))
@@ -49,8 +50,8 @@ class File:
     def remote(self) -> Remote | None:
         if self.system.is_local:
             return None
-        listing = self.listing if self.version is None else 0
-        return Remote(self.system, self.path, self.size, self.version, listing)
+        listing = self.listing if best_validator(self.version) is None else 0
+        return Remote(self.system, self.path, self.size, self.version, listing, self.compression)
 
     @property
     def identity(self) -> str:

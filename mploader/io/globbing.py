@@ -19,6 +19,7 @@ from mploader.io.remote.access import side_by_side
 from mploader.io.remote.fetching import listing, stat
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
+from mploader.io.remote.sizes import Unsized, measured, sized
 
 MOST_EXPANSIONS = 1_000_000
 
@@ -35,8 +36,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__")
 
 
-def entry_of(system: FileSystem, path: str) -> Entry:
-    return local_entry(os.stat(path)) if system.is_local else stat(system, path)
+def entry_of(system: FileSystem, path: str, most: int | None = None) -> Entry:
+    """A size that has to be counted is not counted far past `most`."""
+    if system.is_local:
+        return local_entry(os.stat(path))
+    return sized(Unsized(system, path, stat(system, path)), most)
 
 
 def _entry(system: FileSystem, path: str) -> Entry | None:
@@ -68,6 +72,16 @@ def walk(system: FileSystem, root: str, enters: Callable[[str, int], bool]) -> d
 
 
 def with_sizes(
+    system: FileSystem, entries: dict[str, Entry], matters: Callable[[str], bool]
+) -> dict[str, Entry]:
+    """With the sizes of the content, for the files that matter."""
+    entries = _described(system, entries, matters)
+    names = [name for name, entry in entries.items() if not entry.is_folder and matters(name)]
+    sizes = measured([Unsized(system, name, entries[name]) for name in names])
+    return entries | dict(zip(names, sizes, strict=True))
+
+
+def _described(
     system: FileSystem, entries: dict[str, Entry], matters: Callable[[str], bool]
 ) -> dict[str, Entry]:
     """A web server's listing has only names."""
@@ -123,7 +137,7 @@ def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found
         if path in entries
         else [name for name in entries if matches(name) and is_shown(name)]
     )
-    entries = with_sizes(system, entries, set(names).__contains__)
+    entries = _described(system, entries, set(names).__contains__)
     return [
         Found(_url_like(pattern, system, path, name), system, name, entries[name]) for name in names
     ]
@@ -260,17 +274,22 @@ def new_listing() -> int:
 
 
 def as_files(found: list[Found], compression: str | None) -> tuple[File, ...]:
-    files, listing = [], new_listing()
-    for url, system, path, (size, version, _) in found:
+    files, remote, listing = list[Unsized](), list[int](), new_listing()
+    for url, system, path, entry in found:
         beat()
-        with reaching(url):
-            if size is None or system.is_local:
-                size, version, _ = entry_of(system, path)
+        if system.is_local:
+            with reaching(url):
+                entry = entry_of(system, path)
+        else:
+            remote.append(len(files))
         name = path.partition("?")[0] if "://" in path or "?versionId=" in path else path
-        files.append(
-            File(system, path, size or 0, compression_of(name, compression), listing, version)
-        )
-    return tuple(files)
+        files.append(Unsized(system, path, entry, compression_of(name, compression)))
+    sizes = dict(zip(remote, measured([files[row] for row in remote]), strict=True))
+    entries = (sizes.get(row, file.entry) for row, file in enumerate(files))
+    return tuple(
+        File(file.system, file.path, entry.size or 0, file.compression, listing, entry.version)
+        for file, entry in zip(files, entries, strict=True)
+    )
 
 
 def find(patterns: Any, options: Options, compression: str | None) -> tuple[File, ...]:

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from mploader.io.remote import retries
+from remote.bucket import Bucket
 from support.server import Server
 
 
@@ -21,6 +22,10 @@ def quick_retries(monkeypatch):
     """Forked workers inherit these."""
     monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    # Even with no credentials, gcsfs would look for Google's metadata server, and use gRPC.
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("GCSFS_NO_TELEMETRY", "true")
+    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
     monkeypatch.delenv("MPLOADER_CACHE_DIR", raising=False)
 
 
@@ -68,6 +73,12 @@ def shards(tmp_path_factory):
 def server(shards):
     with Server(shards) as server:
         yield server
+
+
+@pytest.fixture
+def bucket():
+    with Bucket() as bucket:
+        yield bucket
 
 
 @pytest.fixture

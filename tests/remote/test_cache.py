@@ -70,8 +70,10 @@ def test_it_survives_damage_and_a_remote_file_that_changes(scratch, tmp_path):
         ("X-Goog-Date={0}&X-Goog-Signature={0}", True),
         ("Expires={0}&Signature={0}&Key-Pair-Id={0}", True),
         ("sv={0}&se={0}&skoid={0}&sig={0}", True),
+        ("ses={0}&sduoid={0}&skdutid={0}&srh={0}&srq={0}&sig={0}", True),
+        ("X-Amz-S3session-Token={0}&X-Amz-Region-Set={0}&X-Amz-Signature={0}", True),
         *((f"{name}={{0}}", False) for name in ["skip", "sku", "st", "policy", "x-amz-part"]),
-        *((f"{name}={{0}}&sig=1", False) for name in ["skip", "snapshot", "expires"]),
+        *((f"{name}={{0}}&sig=1", False) for name in ["skip", "snapshot", "expires", "rsce"]),
         ("versionId={0}&X-Amz-Signature=1", False),
     ],
 )

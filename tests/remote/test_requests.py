@@ -124,11 +124,13 @@ def test_urls_as_they_are(scratch):
     assert list(Dataset.from_text([f"{url}/empty", f"{url}/a1.txt"])) == ["a1.txt"]
 
 
-def test_sizes_come_from_the_listing(server):
+def test_sizes_come_from_the_listing_and_only_a_few_files_are_asked_for_their_encoding(scratch):
+    for number in range(100):
+        (scratch.folder / f"{number}.tar").touch()
     methods = []
-    server.fault = lambda handler: methods.append(handler.command)
-    source("tar", server, "s3")
-    assert methods == ["GET"]
+    scratch.fault = lambda handler: methods.append(handler.command)
+    source("tar", scratch, "s3")
+    assert methods.count("GET") == 1 and methods.count("HEAD") <= 32
 
 
 def test_hundreds_of_open_shards_under_a_low_limit_on_descriptors(scratch, tmp_path):

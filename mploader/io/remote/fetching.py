@@ -4,19 +4,22 @@ Its identity tells it from other files, whatever the credentials by which it is 
 """
 
 import logging
-import re
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
+from mploader.errors import transport_error
 from mploader.graph.lane import Room
 from mploader.io.recent import most_open
 from mploader.io.remote.access import Access, current
+from mploader.io.remote.content_encoding import decoded, must_decode
+from mploader.io.remote.credentials import without_credentials, without_signature
 from mploader.io.remote.disk_cache import DiskCache, entry_name
 from mploader.io.remote.file_system import FileSystem
-from mploader.io.remote.retries import Changed, persisting
+from mploader.io.remote.retries import Changed, persisting, status_of
 from mploader.io.remote.services import Body, Entry, service_of
+from mploader.io.remote.versions import best_validator, differ
 from mploader.terminal import printable
 
 log = logging.getLogger("mploader")
@@ -26,33 +29,9 @@ PIECE_BYTES = 1 << 20
 _PIECES_A_REQUEST, MOST_STREAMS = 16, 64
 _STREAM_BYTES = 2 << 20
 """What a request that is left open takes in buffers, however little its reader wants."""
-_WORTH_A_WARNING_BYTES = 1 << 24
+WORTH_A_WARNING_BYTES = 1 << 24
 _streams: "weakref.WeakSet[Fetcher]" = weakref.WeakSet()
 _without_ranges: set[str] = set()
-_V4_FIELDS = ("algorithm", "credential", "date", "expires", "signedheaders")
-_SIGNING_FIELDS = {
-    # S3, and Google Cloud Storage.
-    "x-amz-signature": {f"x-amz-{name}" for name in (*_V4_FIELDS, "security-token")},
-    "x-goog-signature": {f"x-goog-{name}" for name in _V4_FIELDS},
-    # The older signatures of those two, and CloudFront's.
-    "signature": {
-        *("awsaccesskeyid", "x-amz-security-token", "googleaccessid"),
-        *("expires", "policy", "key-pair-id"),
-    },
-    # Azure's shared access signatures.
-    "sig": {
-        *("sv", "ss", "srt", "sr", "sp", "st", "se", "si", "sip", "spr", "sdd"),
-        *("skoid", "sktid", "skt", "ske", "sks", "skv", "saoid", "suoid", "scid"),
-    },
-}
-"""The fields that go with each kind of signature. Without it, `policy=` or `st=` may mean anything."""
-
-_CREDENTIALS = {
-    *("key", "secret", "token", "password", "anon", "profile", "auth", "authorization"),
-    *("aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
-    *("account_key", "sas_token", "credential", "client_secret"),
-}
-_NESTED_OPTIONS = {"client_kwargs", "headers", "target_options"}
 
 
 class Remote(NamedTuple):
@@ -64,6 +43,7 @@ class Remote(NamedTuple):
     version: str | None
     listing: int = 0
     """Without a version, nothing says that it is the same file when it is found another time."""
+    compression: str | None = None
 
     @property
     def url(self) -> str:
@@ -73,7 +53,12 @@ class Remote(NamedTuple):
     def identity(self) -> str:
         """The same in every job, whatever its credentials, if it has a version."""
         where = self.system.args, without_credentials(self.system.options)
-        return entry_name(without_signature(self.url), where, self.size, self.version, self.listing)
+        validator = best_validator(self.version)
+        return entry_name(without_signature(self.url), where, self.size, validator, self.listing)
+
+    @property
+    def is_decoded(self) -> bool:
+        return must_decode(self.path, self.version, self.compression)
 
     @property
     def host(self) -> str:
@@ -82,7 +67,7 @@ class Remote(NamedTuple):
     @property
     def has_ranges(self) -> bool:
         """As far as is known."""
-        return self.host not in _without_ranges
+        return self.host not in _without_ranges and not self.is_decoded
 
 
 def ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
@@ -96,11 +81,28 @@ def ask(system: FileSystem, path: str, request: Callable[[str, float], T]) -> T:
 
 
 def stat(system: FileSystem, path: str) -> Entry:
+    """The size is the stored one, if that is stated; `sizes.py` finds that of the content."""
     return ask(system, path, service_of(system).stat)
 
 
 def listing(system: FileSystem, path: str) -> dict[str, Entry]:
-    return ask(system, path, service_of(system).list)
+    """Each page has its own retries, so a fault does not start a long listing again."""
+    found: dict[str, Entry] = {}
+    page = None
+    while True:
+        entries, page = ask(system, path, partial(service_of(system).list, page=page))
+        found |= {name.rstrip("/"): entry for name, entry in entries.items()}
+        if page is None:
+            return {
+                name: each for name, each in found.items() if name.strip("/") != path.strip("/")
+            }
+
+
+def _check(file: Remote, now: Entry) -> None:
+    if now.size not in (None, file.size):
+        raise Changed(f"its size has changed from {file.size:,} to {now.size:,} bytes")
+    if differ(file.version, now.version):
+        raise Changed("it has changed since the dataset was built")
 
 
 class Fetcher:
@@ -158,23 +160,56 @@ class Fetcher:
         else:
             end = min(end, offset + self._window)
         self._access.count(requests=self._service.on_network)
-        whole = (offset, end) == (0, file.size)
-        self._body = body = self._service.open(file.path, offset, None if whole else end, timeout)
+        self._body = body = self._answer(offset, end, timeout)
         self._offset, self._end = body.start, end
-        size, version, _ = body.entry
-        if size not in (None, file.size):
-            raise Changed(f"its size has changed from {file.size:,} to {size:,} bytes")
-        if version and file.version and version != file.version:
-            raise Changed("it has changed since the dataset was built")
+        _check(file, body.entry)
         if body.start > offset:
             raise ConnectionError("the answer was for another range")
         if body.start < offset:
             self._note_lack_of_ranges()
 
+    def _answer(self, offset: int, end: int, timeout: float) -> Body:
+        file = self._file
+        if not file.is_decoded:
+            is_whole = (offset, end) == (0, file.size) and self._service.streams
+            try:
+                body = self._stored(offset, None if is_whole else end, timeout)
+            except Exception as error:
+                if status_of(error) != 416:
+                    raise
+                body = self._stored(0, None, timeout)  # It is shorter now, or sent compressed.
+            if not must_decode(file.path, body.entry.version, file.compression):
+                return body
+            body.close()
+            if body.entry.size == file.size and not differ(file.version, body.entry.version):
+                raise transport_error(
+                    f"{file.url}: it is stored with a Content-Encoding, which its listing did not "
+                    "show. Give its name with no `*`, or upload it without that encoding"
+                )
+        body = self._stored(0, None, timeout)
+        is_encoded = must_decode(file.path, body.entry.version, file.compression)
+        return decoded(body, file.size) if is_encoded else body
+
+    def _stored(self, start: int, end: int | None, timeout: float) -> Body:
+        file, service = self._file, self._service
+        body = service.open(file.path, start, end, timeout)
+
+        def read(timeout: float) -> bytes:
+            """It asks afterwards, since a file may be replaced between a question and a read."""
+            data = body.read(timeout)
+            if file.version and service.must_ask_again(file.path, file.version):
+                self._access.count(requests=1)
+                now = service.stat(file.path, timeout)
+                _check(file, now._replace(size=None) if file.is_decoded else now)
+                service.note_unchanged(file.path, file.version)
+            return data
+
+        return body._replace(read=read)
+
     def _note_lack_of_ranges(self) -> None:
         if self._file.has_ranges:
             _without_ranges.add(self._file.host)
-            level = logging.WARNING if self._file.size > _WORTH_A_WARNING_BYTES else logging.INFO
+            level = logging.WARNING if self._file.size > WORTH_A_WARNING_BYTES else logging.INFO
             text = (
                 "The server of %s ignores Range, so a read from the middle fetches all before it."
             )
@@ -263,34 +298,7 @@ def streams_within(room: Room | None) -> int:
 def fetcher_for(
     file: Remote, access: Access, window: int, streams: int = MOST_STREAMS
 ) -> Fetcher | CachedFetcher:
-    is_known = file.version is not None or file.listing
+    is_known = best_validator(file.version) or file.listing
     if access.cache is not None and is_known and service_of(file.system).is_worth_caching:
         return CachedFetcher(file, access, access.cache, window)
     return Fetcher(file, access, window, streams)
-
-
-def without_signature(url: str) -> str:
-    base, _, query = url.partition("?")
-    fields = [(field.partition("=")[0].lower(), field) for field in query.split("&") if field]
-    signing = set[str]()
-    for name, _ in fields:
-        if name in _SIGNING_FIELDS:
-            signing |= {name, *_SIGNING_FIELDS[name]}
-    kept = "&".join(field for name, field in fields if name not in signing)
-    return f"{base}?{kept}" if kept else base
-
-
-def without_credentials(options: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Any other of a file system's options may choose the content, as an endpoint or an archive does."""
-    return [
-        (name, _option(name, options[name]))
-        for name in sorted(options)
-        if name.lower() not in _CREDENTIALS
-    ]
-
-
-def _option(name: str, value: Any) -> Any:
-    if name in _NESTED_OPTIONS and isinstance(value, dict):
-        return without_credentials(value)
-    is_url = isinstance(value, str) and re.match(r"https?://", value)
-    return without_signature(value) if is_url else value

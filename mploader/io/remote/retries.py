@@ -9,17 +9,27 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-from mploader.errors import is_transport_error, transport_error
+from mploader.errors import SourceError, is_transport_error, transport_error
 from mploader.graph.failure import is_shortage
 from mploader.graph.heartbeat import beat
 from mploader.io.remote.access import Access
-from mploader.terminal import printable
+from mploader.terminal import printable, without_secrets
 
 T = TypeVar("T")
 FIRST_TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 5.0, 0.1
 _LONGEST_TIMEOUT_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 20.0, 300.0
 _WORTH_RETRYING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _GONE = {404, 410}
+_CODES_WORTH_RETRYING = {
+    *("RequestTimeout", "RequestTimeoutException", "PriorRequestNotComplete", "BadDigest"),
+    *("Throttling", "ThrottlingException", "ThrottledException", "EC2ThrottledException"),
+    *("RequestThrottled", "RequestThrottledException", "TooManyRequestsException", "SlowDown"),
+    *("RequestLimitExceeded", "BandwidthLimitExceeded", "LimitExceededException"),
+    *("ProvisionedThroughputExceededException", "TransactionInProgressException"),
+    *("IDPCommunicationError", "XAmzContentSHA256Mismatch"),
+}
+"""Those of S3 that botocore or s3fs try again, whatever their status. Theirs are private lists."""
+_EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"}
 _NETWORK_ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EHOSTDOWN}
 # By name, since aiohttp, botocore, httpx, requests and urllib3 are optional and share no base class.
 _NETWORK_ERRORS = {
@@ -31,12 +41,21 @@ _NETWORK_ERRORS = {
         "Timeout",
         "ChunkedEncodingError",
         "ProtocolError",
+        "ResponseParserError",
     ),
 }
 
 
 class Changed(OSError):
     """The file is no longer the one that was found."""
+
+
+class StatusError(Exception):
+    """An HTTP status of failure. Unlike aiohttp's error, it holds no URL and no credentials."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], code: str) -> None:
+        super().__init__(status)
+        self.status, self.headers, self.response = status, headers, {"Error": {"Code": code}}
 
 
 def _chain(error: BaseException | None) -> Iterator[Any]:
@@ -61,8 +80,29 @@ def _response(error: BaseException) -> tuple[int | None, Mapping[str, str]]:
     return None, {}
 
 
+def status_of(error: BaseException) -> int | None:
+    return _response(error)[0]
+
+
+def _code(error: BaseException) -> str:
+    """S3's name for what went wrong. Where it gives none, botocore puts the status there."""
+    for each in _chain(error):
+        if isinstance(response := getattr(each, "response", None), dict):
+            code = str(response.get("Error", {}).get("Code") or "")
+            return "" if code.isdecimal() else code
+    return ""
+
+
+def may_be_credentials(error: BaseException) -> bool:
+    """Whether other credentials might have got further."""
+    is_refusal = status_of(error) in (400, 401, 403) and not _is_worth_retrying(error)
+    return is_refusal or "Credential" in type(error).__name__
+
+
 def _is_worth_retrying(error: BaseException) -> bool:
-    if (status := _response(error)[0]) is not None:
+    if _code(error) in _CODES_WORTH_RETRYING:
+        return True
+    if (status := status_of(error)) is not None:
         return status in _WORTH_RETRYING
     kinds = {kind.__name__ for each in _chain(error) for kind in type(each).__mro__}
     if is_transport_error(error) or is_shortage(error) or "CertificateError" in "".join(kinds):
@@ -129,23 +169,43 @@ def persisting(
     try:
         return retrying(attempt)
     except Exception as error:
-        raise _verdict(error, url, tries, on_network) from (error if is_shortage(error) else None)
+        verdict = _verdict(error, url, tries, on_network)
+        cause = error if is_shortage(error) else None
+    # Out here, the library's error is not its context. That one may hold the URL, and credentials.
+    raise verdict from (cause and _harmless(cause))
+
+
+def _harmless(error: Exception) -> Exception:
+    """A copy with no causes and no secrets, which still tells of a shortage."""
+    error = next((each for each in reversed([*_chain(error)]) if is_shortage(each)), error)
+    if all(text == without_secrets(text) for text in (str(error), repr(error))):
+        return copy.copy(error)
+    number = getattr(error, "errno", None)
+    text = without_secrets(f"{type(error).__name__}: {error}")
+    return OSError(number, text) if number else OSError(text)
 
 
 def _verdict(error: Exception, url: str, tries: int, on_network: bool) -> Exception:
-    status, is_transient = _response(error)[0], _is_worth_retrying(error)
+    status, code, is_transient = status_of(error), _code(error), _is_worth_retrying(error)
     is_missing = isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError))
     if status in _GONE or (is_missing and not (status or is_transient)):
         return FileNotFoundError("there is no such file")
-    if isinstance(error, Changed) or not (on_network or status or is_transient):
-        return copy.copy(error)
+    if status == 416:
+        return Changed("it has changed since the dataset was built, and is shorter")
+    if isinstance(error, (Changed, SourceError)) or not (on_network or status or is_transient):
+        return _harmless(error)
     reason = f"{type(error).__name__}: {error}".removesuffix(": ")
     if status is not None:
         phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
-        reason = f"the server answered {status} {phrase}".rstrip()
-    if status in (401, 403):
-        reason += ". Check the credentials in storage_options, and whether a signed URL has expired"
-    elif is_transient:
+        reason = f"the server answered {status} {phrase}".rstrip() + (f" ({code})" if code else "")
+    if is_transient:
         reason += f", at the last of {tries} tries. The file is not at fault; "
         reason += "read on to try again, or raise retries="
+    elif code in _EXPIRED_CODES:
+        reason += (
+            ". The session token has expired. Renew it in the credentials file, and read on; if it "
+            "is in the URL, storage_options or the environment, start again with a new one"
+        )
+    elif status in (401, 403):
+        reason += ". Check the credentials in storage_options, and whether a signed URL has expired"
     return transport_error(printable(f"{url}: {reason}"))
