@@ -27,7 +27,8 @@ from mploader.graph.origins import Location, locations_of
 from mploader.io.damage import Damage, require
 from mploader.io.files import File
 from mploader.store.format.classes import Classes, UndefinedClass, class_called, names_in
-from mploader.store.format.folder import MANIFEST, Folder, part_name, unsealed
+from mploader.store.format.folder import MANIFEST, Folder, part_name
+from mploader.store.format.manifest import read_manifest
 from mploader.store.format.part import Part
 from mploader.store.keys.bounded_hash import ChangeWatch, held_by
 from mploader.store.keys.content_key import content_key, op_keys, unkeyed_nodes
@@ -129,8 +130,7 @@ class _Files:
 
     def _has_all(self, manifest: File) -> bool:
         try:
-            with manifest.raw() as stream:
-                listed = [entry["id"] for entry in unsealed(stream.read())["files"]]
+            listed = [entry["id"] for entry in read_manifest(manifest)["files"]]
         except (Damage, FileNotFoundError):
             return False
         return listed == [part.checksum for _, part in self._parts]

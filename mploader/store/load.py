@@ -1,6 +1,7 @@
 """`Dataset.load`."""
 
 import dataclasses
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,8 @@ from mploader.io.globbing import new_listing
 from mploader.io.placeholders import explained
 from mploader.sources.file_source import RowFiles
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
-from mploader.store.format.folder import MANIFEST, Folder, is_part, unsealed
+from mploader.store.format.folder import MANIFEST, Folder, is_part
+from mploader.store.format.manifest import read_manifest
 from mploader.store.format.part import read_description
 from mploader.store.reader import PartReader
 
@@ -24,8 +26,8 @@ def load(folder: Folder, name: str | None, stand_ins: bool) -> "Store":
     with reaching(folder):
         if (found := folder.file(MANIFEST, listing := new_listing())) is None:
             raise _no_store(folder)
-    with reaching(found), found.raw() as stream:
-        manifest = unsealed(stream.read())
+    with reaching(found):
+        manifest = read_manifest(found)
     entries, classes = manifest["files"], Classes()
     is_on_web = not folder.system.is_local and "http" in folder.system.protocols
     if is_on_web:
@@ -39,7 +41,9 @@ def load(folder: Folder, name: str | None, stand_ins: bool) -> "Store":
     if not is_on_web:
         with reaching(folder):
             present = folder.files(listing)
-        files = [_as_listed(file, present) for file in files]
+            files = [_as_listed(file, present, folder) for file in files]
+    if files:
+        _check_total(files[-1], entries[-1]["id"], manifest["elements"])
     try:
         for each in manifest["classes"]:
             class_called(each, classes, stand_ins)
@@ -54,6 +58,17 @@ def load(folder: Folder, name: str | None, stand_ins: bool) -> "Store":
     )
 
 
+def _check_total(last: File, checksum: str, total: int) -> None:
+    """The last part knows how many elements come before it, so `len` is right before any is read."""
+    with reaching(last), suppress(Damage, FileNotFoundError):  # Its rows will say so.
+        part = read_description(last)
+        if part.checksum == checksum and (held := part.extra["first"] + part.count) != total:
+            raise SourceError(
+                f"the store is damaged: its manifest counts {total:,} elements, but they end with "
+                f"{last} at {held:,}"
+            )
+
+
 def _no_store(folder: Folder) -> SourceError:
     if "http" not in folder.system.protocols and any(map(is_part, folder.files())):
         return SourceError(
@@ -62,8 +77,10 @@ def _no_store(folder: Folder) -> SourceError:
     return SourceError(f"there is no store in {folder}: it has no {MANIFEST}")
 
 
-def _as_listed(file: File, present: dict[str, File]) -> File:
-    listed = present.get(file.path.rpartition("/")[2])
+def _as_listed(file: File, present: dict[str, File], folder: Folder) -> File:
+    listed = present.get(name := file.path.rpartition("/")[2])
+    if listed is not None and listed.size != file.size:  # It may have a Content-Encoding.
+        listed = folder.file(name, file.listing, file.size)
     if listed is None or listed.size != file.size:
         state = (
             "missing" if listed is None else f"{listed.size:,} bytes long, and not {file.size:,}"
@@ -108,6 +125,11 @@ class Store(RowFiles):
             part = read_description(self.file_list[index])
             if part.checksum != self.ids[index]:
                 raise Damage("it is not the file that the manifest names")
+            if part.count != self.counts[index]:
+                raise Damage(
+                    f"the store is damaged: this part has {part.count:,} elements, and not the "
+                    f"{self.counts[index]:,} that the manifest counts"
+                )
             readers[index] = PartReader(self.file_list[index], part, self.classes, self._may_map)
         reader: PartReader = readers[index]
         return reader.take(rows)

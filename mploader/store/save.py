@@ -21,8 +21,8 @@ from mploader.store.format.folder import (
     Folder,
     is_part,
     part_name,
+    read_sealed,
     sealed,
-    unsealed,
 )
 from mploader.store.format.part import Part
 from mploader.store.keys.content_key import OpKey, difference, op_keys
@@ -127,8 +127,8 @@ def _going_on_after(
 def _check_unchanged(folder: Folder, keys: list[OpKey]) -> None:
     change: str | None = "it has no record of the functions and data that began it"
     if (file := folder.file(_CONTENT_KEY)) is not None:
-        with suppress(Damage), file.raw() as stream:
-            change = difference([OpKey(*each) for each in unsealed(stream.read())["ops"]], keys)
+        with suppress(Damage):
+            change = difference([OpKey(*each) for each in read_sealed(file)["ops"]], keys)
     if change is not None:
         raise StoreExists(
             f"{folder} holds an unfinished store, and to finish it could mix old elements with new "

@@ -11,10 +11,11 @@ from mploader.io.files import File
 from mploader.store.format.classes import names_in
 from mploader.store.format.encode import Encoded, encode
 from mploader.store.format.folder import MANIFEST, Folder, part_name, sealed
+from mploader.store.format.manifest import MOST_ROWS
 from mploader.store.format.part import Part, part_bytes, read_description
 
 _PART_BYTES = 64 << 20
-_LEAST_ROWS, _MOST_ROWS = 256, 1 << 22
+_LEAST_ROWS = 256
 _LOSS_DIVISOR = 8
 """A kill loses at most an eighth of the work done, so early files are small."""
 
@@ -41,7 +42,7 @@ def encode_from(
     elements = encode(column)
     fitting = max(1, _PART_BYTES // max(1, elements.array.nbytes // len(column)))
     at_risk = max(_LEAST_ROWS, (first + len(column)) // _LOSS_DIVISOR)
-    return elements, extra | {"first": first, "next": min(fitting, at_risk, _MOST_ROWS)}
+    return elements, extra | {"first": first, "next": min(fitting, at_risk, MOST_ROWS)}
 
 
 class Writer:

@@ -22,6 +22,8 @@ from mploader.io.remote.services import Entry, service_of
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+MOST_SEALED_BYTES = 64 << 20
+"""A manifest of this size lists 700,000 parts."""
 _LOCK, _UNFINISHED = ".lock", ".unfinished-"
 
 
@@ -39,7 +41,7 @@ def unsealed(data: bytes) -> dict[str, Any]:
     refuse_placeholder(data)
     try:
         fields = dict(json.loads(data))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise Damage("it is damaged: it is not the JSON that a store has") from None
     if type(fields.get("format")) is int and fields["format"] > FORMAT:
         raise Damage(
@@ -49,6 +51,15 @@ def unsealed(data: bytes) -> dict[str, Any]:
     if fields.pop("checksum", None) != (checksum := short_hash(fields)):
         raise Damage("it is damaged: its checksum does not match its content")
     return fields | {"checksum": checksum}
+
+
+def read_sealed(file: File) -> dict[str, Any]:
+    if file.size > MOST_SEALED_BYTES:
+        raise Damage(
+            f"it is damaged, or no store's: it is over the limit of {MOST_SEALED_BYTES >> 20} MiB"
+        )
+    with file.raw() as stream:
+        return unsealed(stream.read())
 
 
 @dataclass(frozen=True)
@@ -87,11 +98,14 @@ class Folder:
             if not name.startswith(".")
         }
 
-    def file(self, name: str, listing: int = 0) -> File | None:
-        """This needs no list of the folder, which a web server does not give."""
+    def file(self, name: str, listing: int = 0, most: int = MOST_SEALED_BYTES) -> File | None:
+        """This needs no list of the folder, which a web server does not give.
+
+        A size that has to be counted is not counted far past `most`.
+        """
         path, system = f"{self.path}/{name}", self.system
         try:
-            entry = entry_of(system, path)
+            entry = entry_of(system, path, most)
         except (FileNotFoundError, NotADirectoryError):
             return None
         return File(system, path, entry.size or 0, None, listing, entry.version)
@@ -125,7 +139,7 @@ class Folder:
             self._ask(lambda fs: fs.rm_file(f"{self.path}/{name}"))
 
     def _ask(self, request: Callable[[Any], object]) -> None:
-        fetching.ask(self.system, self.path, lambda *_: request(service_of(self.system).fs))
+        fetching.ask(self.system, self.path, lambda *_: service_of(self.system).call(request))
 
     @contextmanager
     def writing(self) -> Iterator[bool]:
