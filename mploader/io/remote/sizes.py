@@ -48,6 +48,8 @@ def measured(files: Sequence[Unsized]) -> list[Entry]:
 
 def _sized_or_named(file: Unsized) -> Entry:
     with reaching(file.system.url_of(file.path)):
+        if file.entry == Entry(None):  # Its store has not been asked yet.
+            file = file._replace(entry=stat(file.system, file.path))
         return sized(file)
 
 
@@ -69,6 +71,7 @@ def _with_encodings(files: Sequence[Unsized]) -> list[Unsized]:
         for row, file in enumerate(files)
         if "s3" in file.system.protocols
         and file.compression != "gzip"
+        and file.entry.size is not None
         and encoding_in(file.entry.version) is None
     ]
     few = rows[:: len(rows) // REQUESTS_AT_ONCE + 1]
