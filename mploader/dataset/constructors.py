@@ -441,6 +441,7 @@ class Constructors(Transformations):
         cls,
         paths: Any,
         *,
+        first_array: bool = False,
         compression: str | None = "infer",
         max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
         storage_options: Options = None,
@@ -455,13 +456,14 @@ class Constructors(Transformations):
 
         Args:
             paths: A path, a URL or a glob, or a list of them. Local files are memory-mapped.
+            first_array: Leaves out whatever follows a file's first array, which is otherwise an error.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
             max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
         files = find(paths, storage_options, compression)
-        return cls(from_npy(files, _limit(max_record_bytes), name))
+        return cls(from_npy(files, _limit(max_record_bytes), bool(first_array), name))
 
     @classmethod
     def from_tokens(

@@ -138,13 +138,18 @@ def record_cases():
         "a stray CR": lambda f: Dataset.from_text(f / "stray-cr.text"),
         "an llm.c header": lambda f: Dataset.from_tokens(f / "llmc.bin", 8, dtype="uint16"),
         "sequences after the last document": lambda f: Dataset.from_tokens(f / "unclosed", None),
-        "an appended array": lambda f: Dataset.from_npy([f / "appended.array", f / "small-02.npy"]),
+        "an appended array": lambda f: Dataset.from_npy(
+            [f / "appended.array", f / "small-02.npy"], first_array=True
+        ),
     }
     for name, build in sources.items():
         yield name, Case(build)
         yield f"{name}/shuffled", Case(lambda f, build=build: build(f).shuffle())
         yield f"{name}/lanes", Case(lambda f, build=build: build(f).shuffle_blocks().lanes(3))
-    yield "an appended array/compressed", Case(lambda f: Dataset.from_npy(f / "appended.array.gz"))
+    yield (
+        "an appended array/compressed",
+        Case(lambda f: Dataset.from_npy(f / "appended.array.gz", first_array=True)),
+    )
     yield (
         "a CSV without a header",
         Case(lambda f: Dataset.from_csv(f / "no-header.table", check_header=False)),

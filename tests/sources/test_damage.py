@@ -131,6 +131,9 @@ def test_a_long_line_is_refused_without_being_read(tmp_path):
     assert next(elements) == "short"
     with pytest.raises(SourceError, match=r"line 2: .*max_record_bytes=1000000"):
         next(elements)
+    loader = Loader(Dataset.from_text(tmp_path / "a.txt", max_record_bytes="1MB"), 1)
+    with loader, pytest.raises(SourceError, match="line 2: "):
+        list(iter(loader))
 
 
 def masked_crc(data):

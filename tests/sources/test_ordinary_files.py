@@ -20,7 +20,7 @@ from mploader import Dataset, Loader, SourceError, WorkerCrashed
 from mploader.io.files import LocalFile
 from mploader.sources.formats import npy
 from mploader.sources.records import stream
-from support import exact, plain, read
+from support import by_old_rules, exact, plain, read
 from support.shards import FORMATS, number, source, write_shard, write_shards
 
 
@@ -75,7 +75,8 @@ def test_npy_headers(pack, tmp_path):
             rows(content)
     with pytest.raises(SourceError, match=r"row 3: there is more in it.*several times"):
         rows((header((2,)) + bytes(16)) * 2)
-    assert list(Dataset.from_npy(path).ignore_errors(1)) == [0, 0]
+    assert list(Dataset.from_npy(path, first_array=True)) == [0, 0]
+    assert [*iter(by_old_rules(Loader(Dataset.from_npy(path), 0)))] == [0, 0]
 
 
 def test_npy_headers_are_parsed_one_at_a_time(tmp_path, monkeypatch):

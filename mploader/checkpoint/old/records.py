@@ -2,11 +2,9 @@
 
 import dataclasses
 
-from mploader.checkpoint.old.nodes import recast
 from mploader.graph.node import Node
-from mploader.io.files import File
 from mploader.ops.shuffle.blocks import ShuffleRuns, rows_per_block
-from mploader.sources.formats.npy import Npy, NpyHeader, StreamedNpy
+from mploader.sources.formats.npy import Npy, StreamedNpy
 from mploader.sources.formats.text import Lines
 from mploader.sources.formats.tokens.files import TokenFile
 from mploader.sources.formats.tokens.source import Documents, Windows
@@ -21,22 +19,11 @@ def old_lines(node: Node) -> Node:
     return node
 
 
-class _FirstArray(Npy):
-    def is_faulty(self, file: File, header: NpyHeader | str) -> bool:
-        return isinstance(header, str) or file.size < header.end
-
-
-class _FirstStreamedArray(StreamedNpy):
-    def on_surplus(self) -> None:
-        pass
-
-
 def old_npy(node: Node) -> Node:
     """No failure follows a file's first array."""
     if isinstance(node, RecordStream) and isinstance(node.format, StreamedNpy):
-        format = _FirstStreamedArray(max_record_bytes=node.format.max_record_bytes)
-        return dataclasses.replace(node, format=format)
-    return recast(node, _FirstArray) if isinstance(node, Npy) else node
+        return dataclasses.replace(node, format=dataclasses.replace(node.format, first_array=True))
+    return dataclasses.replace(node, first_array=True) if isinstance(node, Npy) else node
 
 
 def old_tokens(node: Node) -> Node:

@@ -33,6 +33,7 @@ SURPLUS = (
     "there is more in it than its header promises. If numpy.save was called on it several times, "
     "give each array a file of its own"
 )
+_SURPLUS_ADVICE = f"{SURPLUS}, or pass first_array=True to read only the first"
 
 # NumPy parses a header with `ast`, which fails in CPython 3.11 if two threads are in it at once.
 _parsing = threading.Lock()
@@ -84,10 +85,19 @@ def read_npy_header(data: ByteStream, mappable: bool) -> NpyHeader:
     return NpyHeader(shape, fortran, dtype, data.offset)
 
 
-def from_npy(files: tuple[File, ...], max_record_bytes: int, name: str | None) -> Node:
+def from_npy(
+    files: tuple[File, ...], max_record_bytes: int, first_array: bool, name: str | None
+) -> Node:
     if any(file.compression for file in files):
-        return from_records(files, StreamedNpy(max_record_bytes=max_record_bytes), name)
-    return Npy(file_list=files, headers=tuple(side_by_side(_header_or_error, files)), name=name)
+        return from_records(
+            files, StreamedNpy(max_record_bytes=max_record_bytes, first_array=first_array), name
+        )
+    return Npy(
+        file_list=files,
+        headers=tuple(side_by_side(_header_or_error, files)),
+        first_array=first_array,
+        name=name,
+    )
 
 
 def _header_or_error(file: File) -> NpyHeader | str:
@@ -115,15 +125,18 @@ class Npy(RowFiles):
     kind = "from_npy"
 
     headers: tuple[NpyHeader | str, ...]
+    first_array: bool
 
     def row_counts(self) -> list[int]:
         return [
-            _whole_rows(file, header) + self.is_faulty(file, header)
+            _whole_rows(file, header) + self._is_faulty(file, header)
             for file, header in zip(self.file_list, self.headers, strict=True)
         ]
 
-    def is_faulty(self, file: File, header: NpyHeader | str) -> bool:
-        return isinstance(header, str) or file.size != header.end
+    def _is_faulty(self, file: File, header: NpyHeader | str) -> bool:
+        if isinstance(header, str):
+            return True
+        return file.size < header.end if self.first_array else file.size != header.end
 
     def spec(self, of: SpecOf) -> Any:
         return common(
@@ -146,7 +159,7 @@ class Npy(RowFiles):
         if len(present) == len(rows):
             return present, False
         cut = f"the file is cut off; its header promises {header.shape[0]:,} rows"
-        damage = Damage(cut if file.size < header.end else SURPLUS)
+        damage = Damage(cut if file.size < header.end else _SURPLUS_ADVICE)
         failure = Failure(source_error(f"{file}, row {whole + 1}", damage))
         found = iter(present.rows())
         return Rows([next(found) if row < whole else failure for row in rows]), True
@@ -182,6 +195,8 @@ class StreamedNpy(Format):
     kind = "from_npy"
     unit = "row"
 
+    first_array: bool
+
     def can_seek(self, file: File) -> bool:
         return False
 
@@ -201,11 +216,9 @@ class StreamedNpy(Format):
                 header.shape[1:], header.dtype, bytearray(data.exactly(size, "a row"))
             )
             yield array[()], row * width, (row + 1) * width
-        if data.read(1):  # Reaching the end is also what checks the compressor's checksum.
-            self.on_surplus()
-
-    def on_surplus(self) -> None:
-        raise Damage(SURPLUS)
+        # Reaching the end is also what checks the compressor's checksum.
+        if data.read(1) and not self.first_array:
+            raise Damage(_SURPLUS_ADVICE)
 
     def decoder(self, file: File) -> Decoder:
         return Decoder(lambda row: row)

@@ -150,7 +150,7 @@ class Lines(Format):
         ends_at_cr = partial(self.ends_at_cr, file)
         # From the byte before `start`, the first line is always the end of somebody else's.
         data.seek(max(0, start - 1))
-        offset, rest, foreign = data.offset, b"", start > 0
+        offset, rest, foreign, has_refused = data.offset, b"", start > 0, False
         while offset < stop:
             size = min(
                 self.read_bytes,
@@ -170,9 +170,11 @@ class Lines(Format):
                 yield RawRecords(lines, offsets[:count], offsets[1 : count + 1])
             if len(rest) > self.max_record_bytes + 2 and not foreign and offset < stop:
                 yield RawRecords.of([self.too_large()], [offset], [offset + 1])
-                foreign = True
+                foreign = has_refused = True
             if foreign and rest:
                 offset, rest = offset + len(rest) - 1, rest[-1:]
+                if has_refused:  # So that a worker sends the error before it finds the line's end.
+                    yield RawRecords.of([], [], [])
             if is_last:
                 return
 
@@ -273,9 +275,9 @@ class JsonLines(Lines):
         with self.open(file, peek=True) as data, unless_unreadable():
             lines = (line for raw in self.lines(file, data, 0, NO_STOP, 0) for line in raw.records)
             filled = (line for line in lines if type(line) is not bytes or line.strip())
-            match list(islice(filled, 2)):
-                case [bytes(line)]:
-                    return line
+            first = next(filled, None)
+            if type(first) is bytes and not list(islice(filled, 1)):
+                return first
         return None
 
     def too_large(self) -> Damage:

@@ -24,6 +24,9 @@ def rows_of(
     """The rows that start before `stop`. Lines before the offset `first` stay as they are."""
     pending: list[RawRecords] = []
     for lines in groups:
+        if not lines.records:
+            yield lines
+            continue
         above = int(np.searchsorted(lines.starts, first))
         inside = open_after(lines.records[above:], dialect, bool(pending))
         inside = np.concatenate([np.zeros(above, bool), inside])
