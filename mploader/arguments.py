@@ -71,7 +71,10 @@ def is_async(fn: Any) -> bool:
 
 def function(name: str, value: Any, may_be_async: bool = False) -> Callable[..., Any]:
     if not callable(value):
-        raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+        hint = f"; for a field, pass lambda row: row[{value!r}]" * (
+            isinstance(value, str) and "key" in name
+        )
+        raise TypeError(f"{name} must be callable, not {type(value).__name__}{hint}")
     if is_async(value) and not may_be_async:
         raise TypeError(f"{name} cannot be an async def; do the waiting in a map, which takes one")
     checked: Callable[..., Any] = value

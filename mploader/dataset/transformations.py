@@ -400,8 +400,10 @@ class Transformations(Pipeline):
             seed: An integer of at most 64 bits. Another one gives other members.
             key: Gives an element's identity: text, a number, or a tuple of those. It is called at
                 once on every element, as `map` would call it. With None, the identity is the
-                sample's path or text in its source, or else its index.
+                sample's path or text in its source, or else its index. A path that you return
+                counts whole, so leave out the folder in which the data lies.
         """
+        key = None if key is None else arguments.function("key", key, may_be_async=True)
         whole = type(self)(with_record_indexes(self._node))
         keys: Any = None if key is None else whole.map(key, name="the key of split")
         return tuple(map(type(self), split(whole._node, sizes, arguments.seed(seed) or 0, keys)))
@@ -917,7 +919,7 @@ class Transformations(Pipeline):
         Args:
             transformation_func: Takes a `Dataset`, and must return one.
         """
-        result = transformation_func(self)
+        result: Self = arguments.function("transformation_func", transformation_func)(self)
         nodes_of("the function given to apply", [result])
         return result
 

@@ -163,6 +163,19 @@ def patterns_of(given: Any) -> list[str]:
     return patterns
 
 
+def root_of(pattern: str) -> str | None:
+    """The folders before its first wildcard, as its matches begin. None if it has no wildcard."""
+    is_local, root = "://" not in pattern, ""
+    if not is_local and "::" in pattern:
+        return None  # Each match ends in the path of its archive.
+    for part in (os.path.expanduser(pattern) if is_local else pattern).split("/"):
+        is_wild = re.search(r"[*?[{]" if is_local else r"[*[{]", part)
+        if is_wild and not (is_local and os.path.lexists(root + part)):
+            return root
+        root += f"{part}/"
+    return None
+
+
 def _expanded(pattern: str) -> list[str]:
     if "{" not in pattern or (("://" not in pattern) and _local(os.path.expanduser(pattern))):
         return [pattern]

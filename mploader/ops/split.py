@@ -24,8 +24,13 @@ from mploader.ops.ignore_errors import ReplaceErrors
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
-from mploader.order.hashing import Keys
-from mploader.order.splits import Texts, hashes_of, members_by_index, members_by_key
+from mploader.order.splits import (
+    Identities,
+    Texts,
+    hashes_of,
+    members_by_identity,
+    members_by_index,
+)
 from mploader.sources.identities import text_fields, texts_of
 from mploader.terminal import printable
 
@@ -94,7 +99,7 @@ def split(node: Node, sizes: Any, seed: int, keys: Iterable[Any] | None) -> list
     members: Sequence[Any] = [None] * len(counts)
     if node.cardinality and (identities := _identities(node, keys)) is not None:
         dtype = np.int32 if node.cardinality < 1 << 31 else np.int64
-        members = [each.astype(dtype) for each in members_by_key(identities, counts, seed)]
+        members = [each.astype(dtype) for each in members_by_identity(identities, counts, seed)]
         _check_counts(sizes, counts, counts := list(map(len, members)))
     common: Any = {"inputs": (node,), "seed": seed, "sizes": sizes}
     return [
@@ -103,13 +108,13 @@ def split(node: Node, sizes: Any, seed: int, keys: Iterable[Any] | None) -> list
     ]
 
 
-def _identities(node: Node, keys: Iterable[Any] | None) -> Keys | None:
+def _identities(node: Node, keys: Iterable[Any] | None) -> Identities | None:
     if keys is not None:
-        return hashes_of(map(_as_text, keys))
+        return Identities.of(hashes_of(map(_as_text, keys)))
     if not any(text_fields(each) for each in walk(node) if not each.inputs):
         return None  # Before the indices are listed, of which there may be trillions.
     texts = _texts(node, np.arange(node.cardinality))
-    return None if texts is None else texts.keys()
+    return None if texts is None else texts.identities()
 
 
 def _texts(node: Node, indices: Indices) -> Texts | None:
@@ -131,7 +136,7 @@ def _texts(node: Node, indices: Indices) -> Texts | None:
         rows = np.flatnonzero(owners == number)
         if (own := _texts(each, indices[rows] - node.starts[number])) is not None:
             found = found or Texts.of([None] * len(indices))
-            found.hashes[rows], found.paths[rows] = own
+            found.hashes[rows], found.paths[rows], found.starts[rows] = own
     return found
 
 

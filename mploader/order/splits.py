@@ -6,8 +6,10 @@ A sample's place in the line does not depend on the others, so adding some moves
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,10 @@ import numpy as np
 from mploader.data.columns.types import Array, Indices
 from mploader.order.hashing import Keys, digest, mix
 
+FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,7}\Z")
+_NUMBERED = re.compile(r"[^.]*\d|.*\d.*\.")
 _MOST_PATH_CHARACTERS = 1024
+_FEW_PATHS, _FEW_OF_ALL = 8, 1 / 32
 _U = np.uint64
 
 
@@ -26,6 +31,17 @@ def hashes_of(texts: Iterable[str]) -> Keys:
     return np.frombuffer(data, "<u8").astype(_U)
 
 
+class Identities(NamedTuple):
+    """Samples of equal `keys` stand side by side in the line, and are one if their `ties` are equal."""
+
+    keys: Keys
+    ties: Keys
+
+    @classmethod
+    def of(cls, keys: Keys) -> Identities:
+        return cls(keys, np.zeros_like(keys))
+
+
 class Texts(NamedTuple):
     """The identities of some samples. Of a text that cannot be a path, only a hash is kept."""
 
@@ -33,14 +49,17 @@ class Texts(NamedTuple):
     """0 for a path, and for a sample without text."""
     paths: Array
     """None for any other."""
+    starts: Indices
+    """Where the part of each path begins that counts, and stays when the data is moved."""
 
     @classmethod
-    def of(cls, texts: Sequence[str | None]) -> Texts:
-        paths = [t if t and "/" in t and len(t) <= _MOST_PATH_CHARACTERS else None for t in texts]
+    def of(cls, texts: Sequence[str | None], roots: Sequence[str] = ()) -> Texts:
+        """With `roots`, all are known to be paths."""
+        paths = [t if t and "/" in t and (roots or _is_path(t)) else None for t in texts]
         rows = [row for row, path in enumerate(paths) if path is None and texts[row] is not None]
         hashes = np.zeros(len(texts), _U)
         hashes[rows] = hashes_of(texts[row] or "" for row in rows)
-        return cls(hashes, np.array(paths, object))
+        return cls(hashes, np.array(paths, object), _starts(paths, roots))
 
     @classmethod
     def joined(cls, parts: Sequence[Texts]) -> Texts:
@@ -50,38 +69,79 @@ class Texts(NamedTuple):
         changes = np.count_nonzero(np.diff(np.sort(self.hashes), prepend=_U(0)))
         return int(changes) + len(set(self.paths.tolist()) - {None})
 
-    def keys(self) -> Keys:
+    def identities(self) -> Identities:
         """A sample without text is known by its index."""
-        keys, rows = self.hashes.copy(), np.flatnonzero(self.paths)
-        keys[rows] = hashes_of(_endings(self.paths[rows].tolist()))
+        (keys, ties), rows = Identities.of(self.hashes.copy()), np.flatnonzero(self.paths)
+        keys[rows], ties[rows] = _of_paths(self.paths[rows].tolist(), self.starts[rows].tolist())
         rows = np.flatnonzero(keys == 0)
         keys[rows] = mix(rows.view(_U))
-        return keys
+        return Identities(keys, ties)
 
 
-def _endings(paths: list[str]) -> list[str]:
-    """Each path's file name, with as many of its folders as it takes to tell it from the others.
+def _is_path(text: str) -> bool:
+    """Prose and markup have slashes too, and all of their text must count."""
+    if len(text) > _MOST_PATH_CHARACTERS or "\n" in text or "</" in text:
+        return False
+    return " " not in text or text[0] in "/~" or bool(FILE_NAME.search(text))
+
+
+def _starts(paths: Sequence[str | None], roots: Sequence[str]) -> Indices:
+    """After the first of the `roots` that a path is in, or else at the folder that holds its file.
 
     The folder that all are in would not do as a root: it changes when files arrive in a sibling.
     """
-    endings = [path[path.rfind("/") + 1 :] for path in paths]
+    numbers = {root: number for number, root in enumerate(dict.fromkeys(roots))}
+
+    @cache
+    def start_in(folder: str) -> int:
+        ends = [0, *(slash.end() for slash in re.finditer("/", folder))] if roots else []
+        known = [(numbers[folder[:end]], end) for end in ends if folder[:end] in numbers]
+        return min(known)[1] if known else folder.rfind("/", 0, -1) + 1
+
+    starts = (start_in(path[: path.rfind("/") + 1]) if path else 0 for path in paths)
+    return np.fromiter(starts, np.int64, len(paths))
+
+
+def _of_paths(paths: list[str], starts: list[int]) -> Identities:
+    """Each is placed by its ending from its start on, so that other paths have no say in that.
+
+    Where different paths end alike, longer endings only break the tie if the name is a serial number,
+    as in `fri/train/shard-007`. Any other, as in `scene/rgb/left.png`, may say what kind of sample it
+    is. A tie would put all of that kind into one part, so there the longer endings give the places.
+    """
+    endings = [path[start:] for path, start in zip(paths, starts, strict=True)]
     if len(set(endings)) == len(endings):
-        return endings
-    found, left = dict(zip(paths, endings, strict=True)), list(dict.fromkeys(paths))
+        return Identities.of(hashes_of(endings))
+    longer = _told_apart(dict(zip(paths, endings, strict=True)))
+    names = Counter(path.rpartition("/")[2] for path in longer)
+    few = max(_FEW_PATHS, len(longer) * _FEW_OF_ALL)
+    serial = {name for name, count in names.items() if count <= few and _NUMBERED.match(name)}
+    placed = (
+        ending if path.rpartition("/")[2] in serial else longer[path]
+        for path, ending in zip(paths, endings, strict=True)
+    )
+    return Identities(hashes_of(placed), hashes_of(map(longer.__getitem__, paths)))
+
+
+def _told_apart(endings: dict[str, str]) -> dict[str, str]:
+    """Gives each path's ending as many more folders as it takes to tell it from the others."""
+    left = list(endings)
     while left:
-        counts = Counter(map(found.__getitem__, left))
-        left = [path for path in left if counts[found[path]] > 1]
+        counts = Counter(map(endings.__getitem__, left))
+        left = [path for path in left if counts[endings[path]] > 1]
         for path in left:
-            found[path] = path[path.rfind("/", 0, max(0, len(path) - len(found[path]) - 1)) + 1 :]
-    return list(map(found.__getitem__, paths))
+            stop = max(0, len(path) - len(endings[path]) - 1)
+            endings[path] = path[path.rfind("/", 0, stop) + 1 :]
+    return endings
 
 
-def members_by_key(keys: Keys, counts: Sequence[int], seed: int) -> list[Indices]:
-    """The indices in each part. Equal keys stay together, and the counts come as near as that allows."""
-    places = digest(seed % (1 << 64), 6, keys)
-    order = np.argsort(places, kind="stable")
-    places = places[order]
-    sizes = np.diff(np.flatnonzero(np.r_[True, places[1:] != places[:-1], True]))
+def members_by_identity(identities: Identities, counts: Sequence[int], seed: int) -> list[Indices]:
+    """The indices in each part. Equal ones stay together, and the counts come as near as that allows."""
+    places, ties = digest(seed % (1 << 64), 6, identities.keys), identities.ties
+    order = np.lexsort((ties, places)) if ties.any() else np.argsort(places, kind="stable")
+    places, ties = places[order], ties[order]
+    is_new = (places[1:] != places[:-1]) | (ties[1:] != ties[:-1])
+    sizes = np.diff(np.flatnonzero(np.r_[True, is_new, True]))
     # The first part is mostly the largest, so it takes what the others have no room for.
     first, *others = [part for part, count in enumerate(counts) if count]
     owners = np.full(len(sizes), first)

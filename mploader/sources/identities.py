@@ -1,7 +1,6 @@
 """The text by which a source knows each of its samples: a path, or the sample's own words."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,16 +13,16 @@ from mploader.graph import Context, Request
 from mploader.graph.context import Execution
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
-from mploader.order.splits import Texts
+from mploader.order.splits import FILE_NAME, Texts
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
+from mploader.sources.list_files import FileList
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensorSlices
 from mploader.sources.memory.hashes import text_lists_of
 from mploader.sources.memory.packed_text import PackedText
 
 _PROBED_ROWS, _ROWS_AT_ONCE, _BYTES_AT_ONCE = 256, 1 << 16, 1 << 24
-_FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,7}\Z")
 
 Table = Callable[[Indices], Iterator[list[Any]]]
 """Gives the rows at some indices, in runs."""
@@ -46,15 +45,16 @@ def text_fields(source: Node) -> list[_Field]:
         for key in _fields(first):
             is_all = key is None and not _has_other_fields(source)
             if is_all or _tells_apart(len(set(_field(sample, key)) - {None}), len(sample)):
-                is_file_name = bool(_FILE_NAME.search(str(_field([first], key)[0])))
+                is_file_name = bool(FILE_NAME.search(str(_field([first], key)[0])))
                 found.append(_Field(rows, key, is_all, is_file_name))
     return sorted(found, key=lambda field: not field.is_file_name)
 
 
 def texts_of(source: Node, indices: Indices) -> Texts | None:
     """Those of the first field that tells these samples apart."""
+    roots = source.roots if isinstance(source, (FileList, ImageFolder)) else ()
     for rows, key, is_all, _ in text_fields(source):
-        found = Texts.joined([Texts.of(_field(run, key)) for run in rows(indices)])
+        found = Texts.joined([Texts.of(_field(run, key), roots) for run in rows(indices)])
         if is_all or _tells_apart(found.distinct(), len(indices)):
             return found
     return None

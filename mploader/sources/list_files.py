@@ -13,7 +13,7 @@ from mploader.errors import SourceError
 from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.node import Node, Traits
 from mploader.io.files import File
-from mploader.io.globbing import Found, match, new_listing
+from mploader.io.globbing import Found, match, new_listing, patterns_of, root_of
 from mploader.io.local_versions import check_unchanged, local_entry
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
@@ -29,6 +29,8 @@ class FileList(FromTensorSlices):
     sizes: Any
     versions: list[str]
     """For each path; empty where it has none."""
+    roots: tuple[str, ...]
+    """Those of its patterns. `split` knows a file by its path from there."""
 
     @cached_property
     def traits(self) -> Traits:
@@ -65,6 +67,7 @@ class FileList(FromTensorSlices):
 
 
 def list_files(patterns: Any, options: Options, name: str) -> Node:
+    patterns = patterns_of(patterns)
     found = {each.url: _entry(each) for each in match(patterns, options)}
     paths = sorted(found)
     return FileList(
@@ -74,8 +77,19 @@ def list_files(patterns: Any, options: Options, name: str) -> Node:
         listing=new_listing(),
         sizes=np.array([found[path].size or 0 for path in paths]),
         versions=[found[path].version or "" for path in paths],
+        roots=tuple(root for pattern in patterns for root in _roots(pattern, options)),
         name=name,
     )
+
+
+def _roots(pattern: str, options: Options) -> list[str]:
+    """A match's URL may be spelled as its pattern's is, or as its file system would have it."""
+    if (root := root_of(pattern)) is None:
+        return []
+    if "://" not in root:
+        return [root]
+    system, path = FileSystem.of(root, options)
+    return [root, system.url_of(path).rstrip("/") + "/"]
 
 
 def _entry(found: Found) -> Entry:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +86,73 @@ def test_files_of_one_name_are_told_apart_by_their_folders():
 
     assert test_set("") == test_set("/mnt/scenes/")
     assert 15 < sum("left" in each for each in test_set("")) < 35
+
+
+def moved(old, new):
+    """The share of the old test set that is trained on once there are more samples."""
+    test, (train, _) = set(old.split([0.7, 0.3])[1]), new.split([0.7, 0.3])
+    return len(test & set(train)) / len(test)
+
+
+@pytest.mark.parametrize(("inside", "count"), [("", 100), ("train/", 100), ("train/", 10)])
+def test_files_that_reuse_names_move_few_others(inside, count):
+    def shards(days):
+        paths = [f"/d/{day}/{inside}shard-{n:03}.gz" for day in range(days) for n in range(count)]
+        return Dataset.from_source(paths)
+
+    most = 0 if inside else 0.2
+    assert moved(shards(1), shards(2)) <= most and moved(shards(2), shards(8)) <= most
+    assert count < 32 or moved(shards(1), shards(40)) <= most
+    assert list(map(len, shards(4).split([4 * count - 7, 7]))) == [4 * count - 7, 7]
+
+
+@pytest.mark.parametrize("name", ["{}/rgb/{}.png", "{}/rgb/cam{}.png", "{}/{}/1.wav"])
+def test_names_that_are_kinds_do_not_decide_the_part(name):
+    def scenes(count):
+        return Dataset.from_source([name.format(n, k) for n in range(count) for k in range(4)])
+
+    test = list(scenes(200).split([0.75, 0.25])[1])
+    for kind in range(4):
+        assert 30 < sum(each.endswith(name.format("", kind)) for each in test) < 70
+    assert moved(scenes(200), scenes(400)) < 0.15
+
+
+@pytest.mark.parametrize("source", ["list_files", "images"])
+def test_below_a_given_root_the_whole_path_counts_and_the_root_does_not(source, tmp_path):
+    def files(root, days):
+        for day, n in product(range(days), range(60)):
+            path = tmp_path / root / f"cat/{day}/rgb/{'x' * (n + 1)}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"{day} {n}")
+        if source == "images":
+            rows = Dataset.from_image_folder(tmp_path / root, decode=False)
+            return rows.map(lambda row: row["image"])
+        return Dataset.list_files(tmp_path / root / "**/*.jpg").map(lambda p: Path(p).read_text())
+
+    assert moved(files("old [1]", 1), files("new", 2)) < 0.25
+
+
+def test_a_pattern_may_move_and_be_joined_by_others(tmp_path):
+    for day, n in product(["mon", "copy", "fri"], range(20)):
+        (tmp_path / day).mkdir(exist_ok=True)
+        (tmp_path / day / f"{n}.txt").touch()
+    files = lambda *days: Dataset.list_files([tmp_path / day / "*" for day in days]).map(stem)
+    assert moved(files("mon"), files("copy")) == moved(files("mon"), files("copy", "fri")) == 0
+
+
+def test_the_root_of_a_url_does_not_count_however_it_is_spelled(tmp_path):
+    for root, n in product(["old", "new"], range(40)):
+        (tmp_path / root).mkdir(exist_ok=True)
+        (tmp_path / root / f"{n}.txt").touch()
+    files = lambda root: Dataset.list_files(f"{root}/*").map(stem)
+    assert moved(files(tmp_path / "old"), files(f"local://{tmp_path}/new")) == 0
+
+
+@pytest.mark.parametrize("text", ["<p>{}</b></p>", "no. {} and/or this/that", "{}\n/a/b"])
+def test_all_of_a_text_with_slashes_counts(text):
+    texts = [text.format(n) for n in range(200)]
+    parts = Dataset.from_source(texts).split([0.8, 0.2])
+    assert list(parts[1]) == list(Dataset.from_source(texts).split([0.8, 0.2], key=str)[1])
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 64, 1000, 1025])

@@ -15,7 +15,7 @@ from mploader.graph import Chunk, Context, Request
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.io.damage import reaching, require
 from mploader.io.files import File, fingerprint
-from mploader.io.globbing import new_listing
+from mploader.io.globbing import new_listing, patterns_of, root_of
 from mploader.io.placeholders import refuse_placeholder
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
@@ -36,6 +36,8 @@ def from_image_folder(
     if upright is not None and not decode:
         raise ValueError("upright needs decode=True; mploader.vision turns what it decodes upright")
     opener = require("PIL.Image", "pillow", "from_image_folder").open if decode else None
+    roots = patterns_of(roots)
+    fixed = (root_of(f"{root}/*") for root in roots)
     systems, listed, _ = list_images(roots, options, wanted, decode)
     labels, owners, paths, sizes, versions = zip(*listed, strict=True)
     return ImageFolder(
@@ -48,10 +50,15 @@ def from_image_folder(
         versions=[version or "" for version in versions] if any(versions) else [],
         files=fingerprint(sizes),
         listing=new_listing(),
+        roots=tuple(_as_listed(root, options) for root in fixed if root is not None),
         opener=opener,
         upright=upright is None or bool(upright),
         name=name,
     )
+
+
+def _as_listed(folder: str, options: Options) -> str:
+    return FileSystem.of(folder, options)[1].rstrip("/") + "/"
 
 
 class ImageFolder(IndexedSource, HasContentHash):
@@ -67,6 +74,8 @@ class ImageFolder(IndexedSource, HasContentHash):
     """Empty if no file has one."""
     files: str
     listing: int
+    roots: tuple[str, ...]
+    """`split` knows an image by its path from one of these."""
     opener: Any
     """Pillow's, or None if nothing is decoded. Holding it has Pillow imported before workers are forked."""
     upright: bool
