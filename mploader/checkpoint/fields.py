@@ -40,6 +40,8 @@ class SharedFields(NamedTuple):
     """Where the sources stand in a position. See `checkpoint/replay/sources.py`."""
     keeps_places: Annotated[bool, anything] = False
     """Whether its shuffles go by their places from before a change of ops."""
+    may_differ: Annotated[bool, anything] = False
+    """Whether `on_change="continue"` has loaded the position, and no step has settled its replays."""
 
 
 class LaneFields(NamedTuple):
@@ -51,6 +53,8 @@ class LaneFields(NamedTuple):
     ended: Annotated[bool, anything] = False
     earlier: Annotated[Sequence[Position], list_of(anything)] = []
     """With `remainder="pad"`: its position before the rank's latest element, if that came from it."""
+    may_differ: Annotated[bool, anything] = False
+    """As in `SharedFields`."""
 
 
 Fields = TypeVar("Fields", SharedFields, LaneFields)

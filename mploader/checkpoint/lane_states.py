@@ -5,14 +5,15 @@ the keys that a fresh loader's state has. So each of a rank's lanes has a key, w
 string, and all other keys are equal on every rank. That string is JSON, a space and a checksum.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mploader.checkpoint.envelope import seal
 from mploader.checkpoint.fields import LANE_KEY, LaneFields, SavedState, lane_value, read_state
 from mploader.checkpoint.fingerprint import ContentHash
 from mploader.checkpoint.position_shapes import COUNT, fits
-from mploader.checkpoint.states import Checkpoints, Tolerance
+from mploader.checkpoint.replay.attempts import Attempts
+from mploader.checkpoint.states import Checkpoints, Start, Tolerance
 from mploader.errors import CheckpointError
 from mploader.graph import Position
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
@@ -70,9 +71,16 @@ class LaneCheckpoints(Checkpoints):
             moved = [
                 [old.elements, old.position] for old in before if old.elements != mark.elements
             ]
-            fields = LaneFields(epoch, mark.elements, mark.position, taken, mark.ended, moved)
+            may_differ = type(mark.position) is Attempts
+            fields = LaneFields(
+                epoch, mark.elements, mark.position, taken, mark.ended, moved, may_differ
+            )
             state[key] = lane_value(state, self._rules, key, fields)
         return state
+
+    def _others(self) -> Iterator[Lane]:
+        count = self._lanes.count
+        return (Lane(number, count) for number in range(count) if number not in self._own)
 
     def load(self, state: SavedState, tolerance: Tolerance) -> tuple[int, Position]:
         if (count := state.shared.get("lanes", self._lanes.count)) != self._lanes.count:
@@ -83,8 +91,9 @@ class LaneCheckpoints(Checkpoints):
         checked = self._check(state, tolerance)
         lanes = [Lane(number, self._lanes.count) for number in self._own]
         if checked.translation is not None and not state.lanes:  # Its dataset was indexed.
-            epoch = state.shared["epoch"]
-            starts = self._starts(checked, epoch, dict.fromkeys(lanes, state.fields.position))
+            epoch, shared = state.shared["epoch"], Start(state.fields.position, False)
+            others = ((lane, shared) for lane in self._others())
+            starts = self._starts(checked, epoch, dict.fromkeys(lanes, shared), others)
             marks = {lane.number: LaneMark(0, start) for lane, start in starts.items()}
             return epoch, self._wrap(LanesPosition(marks), [])
         if missing := [lane for lane in self._own if f"{LANE_KEY}{lane}" not in state.lanes]:
@@ -97,7 +106,13 @@ class LaneCheckpoints(Checkpoints):
         entries = {key: state.lane(key) for key in state.lanes}
         epoch = _epoch_of(entries.values())
         own = {lane: entries[f"{LANE_KEY}{lane.number}"] for lane in lanes}
-        starts = self._starts(checked, epoch, {lane: each.position for lane, each in own.items()})
+        saved = {lane: Start(each.position, each.may_differ) for lane, each in own.items()}
+        others = (
+            (lane, Start(each.position, each.may_differ))
+            for lane in self._others()
+            if (each := entries.get(f"{LANE_KEY}{lane.number}")) is not None
+        )
+        starts = self._starts(checked, epoch, saved, others)
         marks, before = {}, {}
         for (lane, *_), entry, start in zip(lanes, own.values(), starts.values(), strict=True):
             marks[lane] = LaneMark(entry.elements, start, entry.ended or entry.epoch > epoch)

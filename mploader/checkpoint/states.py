@@ -1,7 +1,7 @@
 """The states of a `Loader`. `checkpoint/fields.py` has what they hold."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,7 +19,13 @@ from mploader.checkpoint.fingerprint import (
 )
 from mploader.checkpoint.outline import written
 from mploader.checkpoint.position_shapes import fits
-from mploader.checkpoint.replay.attempts import Option, attempts_at, options_from, passed_over
+from mploader.checkpoint.replay.attempts import (
+    Attempts,
+    Option,
+    attempts_at,
+    options_from,
+    passed_over,
+)
 from mploader.checkpoint.replay.changed_ops import UNRECORDED, CannotContinue, Translation
 from mploader.checkpoint.replay.record import Loss, total
 from mploader.checkpoint.replay.sources import read_sources, written_sources
@@ -54,10 +60,27 @@ class Checked(NamedTuple):
     changes: Sequence[Change] = ()
 
 
+class Start(NamedTuple):
+    """Where a state has one lane, or else the whole pipeline."""
+
+    position: Position
+    may_differ: bool
+
+
 def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
     return CheckpointError(
         f"the weights or the datasets of {printable(mix.label)} differ from draw {first} on, and the "
         f"state has made {made} draws; keep the schedule as it was up to there, and change it from {start}"
+    )
+
+
+def _for_other_lanes(held: int, count: int) -> str:
+    if held == count:
+        return ""
+    return (
+        f". That counts only the {held:,} of the {count:,} lanes that this rank was given, and others "
+        "may be further on. For a draw that all ranks accept, take the largest that any of them names, "
+        "or load the whole checkpoint into one Loader with world_size=1, whose error names it"
     )
 
 
@@ -90,7 +113,7 @@ class Checkpoints:
     """
 
     compares_files = True
-    _warned_of: tuple[int, Mapping[Lane, Position]] | None = None
+    _warned_of: tuple[int, Mapping[Lane, Start]] | None = None
 
     def __init__(
         self, root: Node, seed: int, rules: int, fills: bool, content_hashes: Sequence[ContentHash]
@@ -134,6 +157,7 @@ class Checkpoints:
             earlier=list(earlier),
             content_hashes=self._content_hashes,
             schedules=[schedule.saved() for schedule in self._schedules] if changes else None,
+            may_differ=type(position) is Attempts,
             **self._for_other_ops,
         )
         identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}
@@ -185,19 +209,24 @@ class Checkpoints:
         return Checked(differences, resized, tolerance, translation, changes)
 
     def _starts(
-        self, checked: Checked, epoch: int, saved: Mapping[Lane, Position]
+        self,
+        checked: Checked,
+        epoch: int,
+        saved: Mapping[Lane, Start],
+        others: Iterable[tuple[Lane, Start]] = (),
     ) -> dict[Lane, Position]:
-        """Where each lane goes on, or else the whole pipeline as the only one."""
+        """Where each lane goes on, or else the whole pipeline as the only one.
+
+        `others` are the lanes of other ranks that the state has. Only a refusal goes through them.
+        """
         context = self._context(epoch)
         options = {n: self._options(checked, each, context.in_lane(n)) for n, each in saved.items()}
         for mix, first in checked.differences:
-            is_moved, body = checked.translation is not None, self._body
-            made = max(
-                draws_made(mix, body, own[0][0], context.in_lane(lane), first, is_moved)
-                for lane, own in options.items()
-            )
-            if made > first:
-                raise _reached(mix, first, str(made), f"draw {made} or later")
+            if (made := self._draws(checked, mix, first, options, context)) > first:
+                rest = {n: self._options(checked, each, context.in_lane(n)) for n, each in others}
+                made = max(made, self._draws(checked, mix, made, rest, context))
+                advice = _for_other_lanes(len(options) + len(rest), next(iter(options)).total)
+                raise _reached(mix, first, str(made), f"draw {made} or later{advice}")
         # Trainers load one state twice.
         if checked.translation is not None and self._warned_of != (epoch, saved):
             self._warned_of = epoch, saved
@@ -209,11 +238,27 @@ class Checkpoints:
             warnings.warn(passed_over(cause, loss, self._body is not self._root), stacklevel=6)
         return {lane: attempts_at(own) for lane, own in options.items()}
 
-    def _options(self, checked: Checked, position: Position, context: Context) -> list[Option]:
+    def _draws(
+        self,
+        checked: Checked,
+        mix: Mix,
+        enough: int,
+        options: Mapping[Lane, list[Option]],
+        context: Context,
+    ) -> int:
+        is_moved = checked.translation is not None
+        counts = (
+            draws_made(mix, self._body, own[0][0], context.in_lane(lane), enough, is_moved)
+            for lane, own in options.items()
+        )
+        return max(counts, default=0)
+
+    def _options(self, checked: Checked, start: Start, context: Context) -> list[Option]:
+        position = start.position
         if checked.translation is None:
             _check_fits(self._body, position, checked.differences)
             position = position if checked.resizing is None else checked.resizing.position(position)
-            is_exact = checked.tolerance is Tolerance.NOTHING
+            is_exact = checked.tolerance is Tolerance.NOTHING and not start.may_differ
             options = [(position, Loss())] if is_exact else options_from(position)
         else:
             options, saved = [], options_from(position)
@@ -239,5 +284,6 @@ class Checkpoints:
         earlier = state.fields.earlier if is_alike else []
         for each in earlier:
             _check_fits(self._root, each, checked.differences)
-        starts = self._starts(checked, epoch, {ONLY_LANE: state.fields.position})
+        start = Start(state.fields.position, state.fields.may_differ)
+        starts = self._starts(checked, epoch, {ONLY_LANE: start})
         return epoch, self._wrap(starts[ONLY_LANE], earlier)

@@ -119,6 +119,28 @@ def test_a_file_that_changes_during_a_run_is_an_error_that_is_not_skipped(suffix
             loader.state_dict()
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_a_later_state_stands_for_the_file_as_it_was(way, tmp_path):
+    path = write_shard(tmp_path / "a.txt", range(50))
+    with Loader(WAYS[way](Dataset.from_text(path)), 0) as loader:
+        next(iter(loader))
+        state = loader.state_dict()
+        replaced(path, with_two_swapped(50, 20))
+        assert loader.state_dict() == state
+    with pytest.raises(CheckpointError, match="has other content"):
+        first_after(WAYS[way](Dataset.from_text(path)), state)
+
+
+def test_files_may_be_renamed_only_in_their_order(tmp_path):
+    first, _ = write_shards(tmp_path, "txt", 2)
+    state = state_after(Dataset.from_text(tmp_path / "*"), 3)
+    first = first.rename(tmp_path / "0.txt")
+    assert first_after(Dataset.from_text(tmp_path / "*"), state) == 3
+    first.rename(tmp_path / "z.txt")
+    with pytest.raises(CheckpointError, match="changed"):
+        first_after(Dataset.from_text(tmp_path / "*"), state)
+
+
 def test_workers_notice_it_in_a_file_that_is_open(tmp_path):
     path = write_shard(tmp_path / "a.txt", range(20_000), width=999)
     with Loader(Dataset.from_text(path).map(number).ignore_errors(), 2, memory=1 << 20) as loader:

@@ -127,6 +127,39 @@ def test_a_generator_that_gives_other_items_is_refused(item):
     assert continued(build(7), state)[::2] == (run(build(7))[0][20:], [0])
 
 
+@pytest.mark.parametrize("remainder", ["keep", "pad"])
+@pytest.mark.parametrize("lanes", [None, 4])
+def test_a_state_that_is_saved_before_the_first_step_keeps_the_permission(lanes, remainder):
+    def build(*blocked):
+        dataset = without(Dataset.range(800), *blocked).shuffle(10)
+        return dataset.lanes(lanes) if lanes else dataset
+
+    halves = [{"rank": rank, "world_size": 2, "remainder": remainder} for rank in range(2)]
+    seen, state = run(build(), 200)
+    edited = build(seen[-1])
+    pending = merge_states(continued(edited, state, 0, **half)[1] for half in halves)
+    pending = run(edited, 0, pending)[1]
+    with reports() as counts:
+        first, settled = run(edited, 1, pending)
+    assert (first + run(edited, None, settled)[0], counts) == continued(edited, state)[::2]
+    with pytest.raises(CheckpointError, match="input of shuffle"):
+        run(build(*range(0, 800, 3)), 4, settled)
+
+
+def test_a_filter_before_best_fit_is_exact_unless_the_window_holds_the_document():
+    def build(*blocked):
+        documents = without(without(Dataset.range(1, 200)).shuffle(9), *blocked)
+        rows = documents.map(lambda x: [x] * 3).pack(7, mode="best_fit", window=10)
+        return rows.map(lambda row: row["tokens"])
+
+    state = run(build(), 22)[1]
+    rest = flat(run(build(), None, state)[0])
+    assert set(flat(run(build(190), None, state)[0])) == set(rest) - {190}
+    with pytest.raises(CheckpointError, match="input of pack"):
+        run(build(rest[0]), 1, state)
+    assert continued(build(rest[0]), state)[2][0] > 9
+
+
 def test_overlapping_windows_and_unique():
     windows = lambda *blocked: without(Dataset.range(30), *blocked).window(4, 1).map(list)
     state = run(windows(), 10)[1]

@@ -139,6 +139,31 @@ def test_draws_are_counted_over_all_lanes(kind):
         resumed(build({0: [1, 0], 41: [0, 1]}), state, 1)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_draw_that_a_refusal_names_will_do_on_every_rank(kind):
+    def build(weights):
+        rows = mixture(weights, kind).filter(bool).map(lambda name: [1] * (int(name[-1]) ** 2 + 1))
+        return rows.pack(64, mode="concatenate").lanes(4)
+
+    def refusal(first, state, rank):
+        try:
+            resumed(build({0: [1, 0], first: [1, 1]}), state, 0, **rank)
+        except CheckpointError as error:
+            return str(error)
+
+    def named(text):
+        return int(re.search(r"from draw (\d+) or later", text)[1])
+
+    ranks = [{"rank": rank, "world_size": 4, "remainder": "keep"} for rank in range(4)]
+    parts = [state_after(build([1]), 10, **rank)[1] for rank in ranks]
+    whole = merge_states(parts)
+    (text,) = {refusal(1, whole, rank) for rank in [*ranks, {}]}
+    assert not any(refusal(named(text), whole, rank) for rank in ranks)
+    own = [refusal(1, *each) for each in zip(parts, ranks, strict=True)]
+    assert all("only the 1 of the 4 lanes" in each for each in own) and "only" not in text
+    assert min(map(named, own)) < max(map(named, own)) == named(text)
+
+
 @pytest.mark.parametrize(
     "weights", [{}, {5: [1]}, {0: [1], -1: [1]}, {0: [0]}, {0: [1], 3: [1, 1]}, {0: 1}]
 )
