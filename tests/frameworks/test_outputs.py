@@ -212,7 +212,7 @@ def test_jax_settings_of_the_consumers_thread_apply_with_workers(tmp_path):
         import jax, numpy as np
         from mploader import Dataset, Loader
 
-        with jax.enable_x64():
+        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64():
             print(*{x.dtype for x in Loader(Dataset.from_tensor_slices(np.ones((9, 2))), 1, output="jax")})
     """
     assert python(script(tmp_path, source)).stdout.split() == ["float64"]
