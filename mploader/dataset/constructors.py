@@ -23,6 +23,8 @@ from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
 from mploader.sources.formats.images.listing import Wanted as WantedImages
 from mploader.sources.formats.npy import from_npy
+from mploader.sources.formats.parquet.folders import Paths
+from mploader.sources.formats.parquet.row_sizes import DEFAULT_ROW_BYTES
 from mploader.sources.formats.parquet.selection import Wanted
 from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar.format import DEFAULT_SAMPLE_BYTES, Tar
@@ -323,8 +325,11 @@ class Constructors(Transformations):
         *,
         filters: Any = None,
         fill_nulls: Mapping[str, Any] | None = None,
-        partitioning: str | None = None,
+        partitioning: str | Mapping[str, Any] | None = None,
         arrays: bool = False,
+        unify: bool = True,
+        all_files: bool = False,
+        max_record_bytes: int | str = DEFAULT_ROW_BYTES,
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
@@ -337,23 +342,29 @@ class Constructors(Transformations):
 
         Args:
             paths: A path, a URL or a glob, or a list of them. A folder stands for its data files,
-                with their hive partitions as columns.
+                and a Delta table for its current ones. Hive partitions such as `day=2` are columns.
             columns: The names to keep, whatever their letter case. None keeps all.
             filters: pyarrow's: a list of `(column, op, value)`, a list of such lists, or an
                 expression.
             fill_nulls: A dict from columns to the values that replace their nulls.
-            partitioning: "hive" makes columns of folders such as `day=2` for a glob or a list too.
-            arrays: Whether tensors and nested lists of numbers keep their shape and dtype.
+            partitioning: "hive" makes a column of every such folder in a path, however far above
+                the files. A dict gives partition columns their types, as in `{"month": int}`.
+            arrays: Whether nested lists of numbers are arrays, as tensors and flat lists are.
+            unify: Whether all files give the same columns in the same types. A column that a file
+                lacks is then null there.
+            all_files: Whether to read the files of a Delta, Iceberg or Hudi table as they are,
+                with any that its log has dropped.
+            max_record_bytes: A row that is larger once decoded is an error. In bytes, or as text
+                such as "1GiB".
             storage_options: Passed to fsspec, for URLs.
             name: Shown in errors and profiles.
         """
         wanted = None if columns is None else _names("columns", columns)
         if fill_nulls is not None and not isinstance(fill_nulls, Mapping):
             raise TypeError(f"fill_nulls must map columns to values, not be {fill_nulls!r}")
-        if hive := partitioning is not None:
-            arguments.one_of("partitioning", partitioning, ["hive"])
-        options = Wanted(wanted, filters, dict(fill_nulls or {}), bool(arrays))
-        return cls(from_parquet(paths, storage_options, hive, options, name))
+        where = Paths.of(paths, storage_options, partitioning, bool(all_files))
+        options = Wanted(wanted, filters, dict(fill_nulls or {}), bool(arrays), bool(unify))
+        return cls(from_parquet(where, options, _limit(max_record_bytes), name))
 
     @classmethod
     def from_tfrecord(

@@ -10,12 +10,12 @@ from typing import Any
 from typing_extensions import Self
 
 from mploader import arguments
+from mploader.data.columns.form import Form
 from mploader.data.columns.padding import padding_of
-from mploader.data.columns.ragged_stack import Form
 from mploader.data.elements.copying import own
 from mploader.graph.node import INFINITE, Node, Pipeline
 from mploader.io.remote.file_system import Options
-from mploader.ops.batch import Batch, ListBatch, PaddedBatch, RaggedBatch
+from mploader.ops.batch import Batch, ListBatch, PaddedBatch, RaggedBatch, form_of_nulls
 from mploader.ops.batched import BatchedFilter, BatchedMap, form_for
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.filter import Filter
@@ -532,7 +532,8 @@ class Transformations(Pipeline):
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         op, own_name = (Batch, name) if collate is None else (ListBatch, None)
-        batches = self._then(op, own_name, size=size, drop_remainder=bool(drop_remainder))
+        form, drop = form_of_nulls(self._node), bool(drop_remainder)
+        batches = self._then(op, own_name, size=size, drop_remainder=drop, form=form)
         return batches._collated(collate, name)
 
     def ragged_batch(
@@ -589,7 +590,10 @@ class Transformations(Pipeline):
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         padding, drop = padding_of(padded_shapes, padding_values, broadcast), bool(drop_remainder)
-        return self._then(PaddedBatch, name, size=size, drop_remainder=drop, padding=padding)
+        form = form_of_nulls(self._node)
+        return self._then(
+            PaddedBatch, name, size=size, drop_remainder=drop, padding=padding, form=form
+        )
 
     def bucket_by_sequence_length(
         self,
@@ -647,7 +651,10 @@ class Transformations(Pipeline):
         fn = arguments.function("element_length_func", element_length_func)
         pairs = self._then(AssignBucket, name, fn=fn, boundaries=boundaries, bounded=bounded)
         op, drop = Bucket if collate is None else BucketGroups, bool(drop_remainder)
-        batches = pairs._then(op, None, sizes=sizes, paddings=paddings, drop_remainder=drop)
+        form = form_of_nulls(self._node)
+        batches = pairs._then(
+            op, None, sizes=sizes, paddings=paddings, drop_remainder=drop, form=form
+        )
         return batches._collated(collate, None)
 
     def batch_by_size(
@@ -688,7 +695,10 @@ class Transformations(Pipeline):
         window = arguments.integer("window", window, least=1, most=LONGEST_WINDOW)
         padding = padding_of(None, padding_values, broadcast) if collate is None else None
         pairs = self._then(Measure, name, fn=arguments.function("size_func", size_func), most=most)
-        batches = pairs._then(BatchBySize, None, most=most, window=window, padding=padding)
+        form = form_of_nulls(self._node)
+        batches = pairs._then(
+            BatchBySize, None, most=most, window=window, padding=padding, form=form
+        )
         return batches._collated(collate, None)
 
     def pack(
@@ -759,7 +769,8 @@ class Transformations(Pipeline):
             return type(self)(rebatched(self._node, rows._node, size, drop, name or "rebatch"))
         if not (sizes := tuple(arguments.integer("a batch size", n, least=1) for n in batch_size)):
             raise ValueError("rebatch needs at least one batch size")
-        return rows._then(CyclingBatch, name, sizes=sizes, drop_remainder=bool(drop_remainder))
+        form, drop = form_of_nulls(rows._node), bool(drop_remainder)
+        return rows._then(CyclingBatch, name, sizes=sizes, drop_remainder=drop, form=form)
 
     def window(
         self,

@@ -9,15 +9,9 @@ import numpy as np
 
 from mploader.checkpoint.replay.members import combined, words_of
 from mploader.data.columns.convert import concat, to_columns
-from mploader.data.columns.nullable import nullable_numbers
+from mploader.data.columns.form import UNKNOWN_FORM, Form
 from mploader.data.columns.padding import Mismatch, Padding
-from mploader.data.columns.ragged_stack import (
-    NULL_ADVICE,
-    Form,
-    ragged_batch_of,
-    ragged_spec,
-    stack_ragged,
-)
+from mploader.data.columns.ragged_stack import ragged_batch_of, ragged_spec, stack_ragged
 from mploader.data.columns.stack import as_record, stack, stack_all
 from mploader.data.columns.types import (
     Column,
@@ -45,7 +39,17 @@ from mploader.graph import (
     then,
 )
 from mploader.graph.kernel import Kernel, Transformed
-from mploader.graph.node import Indexed, Node, SpecOf, Traits, known_spec, limit_of
+from mploader.graph.node import (
+    HasSchema,
+    Indexed,
+    Node,
+    SpecOf,
+    Traits,
+    known_spec,
+    limit_of,
+    schema_of,
+    walk,
+)
 from mploader.graph.origins import name_origin
 
 _WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024
@@ -61,6 +65,7 @@ class Batch(Kernel, Indexed):
     size: int
     drop_remainder: bool = False
     padding: Padding | None = None
+    form: Form = UNKNOWN_FORM
 
     @property
     def traits(self) -> Traits:
@@ -114,16 +119,10 @@ class Batch(Kernel, Indexed):
         return batches_of(self, context, chunk, counts, self._stack_one, together)
 
     def _stack_one(self, column: Column) -> Any:
-        return stack(column, self.padding)
+        return stack(column, self.padding, self.form)
 
     def _stack_all(self, column: Column, size: int, context: Context) -> Column:
-        if path := nullable_numbers(column):
-            context.warn(
-                "nulls",
-                f"{path} has nulls (None), so in the batches that hold one it is an array of "
-                f"objects, and not of numbers; {NULL_ADVICE}.",
-            )
-        batches = stack_all(column, size, self.padding)
+        batches = stack_all(column, size, self.padding, self.form)
         if self.padding is not None:
             count_batches(self, context, self.padding, column, size)
         return batches
@@ -147,7 +146,6 @@ class PaddedBatch(Batch):
 
 class RaggedBatch(Batch):
     kind = "ragged_batch"
-    form: Form
 
     def spec(self, of: SpecOf) -> Any:
         spec = of(self.input)
@@ -173,6 +171,15 @@ class ListBatch(Batch):
 
     def _stack_many(self, column: Column, counts: Any, context: Context) -> Column:
         return RaggedColumn(column, offsets_of(counts), as_arrays=False)
+
+
+def form_of_nulls(node: Node) -> Form:
+    """Only the schema of a table can tell what a field holds in a batch of nothing but nulls."""
+    has_table = any(isinstance(each, HasSchema) for each in walk(node))
+    try:
+        return Form(schema_of(node)) if has_table else UNKNOWN_FORM
+    except ElementError:  # To a schema, an Arrow map is one object, though `unbatch` can cut it.
+        return UNKNOWN_FORM
 
 
 def as_list(column: Column) -> list[Any]:
@@ -284,9 +291,11 @@ def count_batches(
         count_tokens(node, context, int(lengths.sum()), int(capacity))
 
 
-def stack_counting(node: Node, context: Context, padding: Padding | None, column: Column) -> object:
+def stack_counting(
+    node: Node, context: Context, padding: Padding | None, form: Form, column: Column
+) -> object:
     column = to_columns(column, keep_order=False)
-    batch = stack(column, padding)
+    batch = stack(column, padding, form)
     if padding is not None:
         count_batches(node, context, padding, column, len(column))
     return batch

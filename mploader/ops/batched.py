@@ -7,15 +7,8 @@ import numpy as np
 
 from mploader.data.columns import unstack
 from mploader.data.columns.convert import concat, to_columns
-from mploader.data.columns.ragged_stack import (
-    NULL_ADVICE,
-    Form,
-    find_nulls,
-    null_error,
-    null_in,
-    ragged_batch_of,
-    rows_by_form,
-)
+from mploader.data.columns.form import NULL_ADVICE, Form, find_nulls, null_error, null_in
+from mploader.data.columns.ragged_stack import ragged_batch_of, rows_by_form
 from mploader.data.columns.types import SCALARS, Column, Dense, Indices, Rows
 from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.structure import layout_of, leaves, map_leaves

@@ -1,13 +1,15 @@
 """`rebatch`."""
 
+from functools import partial
 from typing import Any
 
 from mploader.checkpoint.replay.members import of_all
+from mploader.data.columns.form import Form
 from mploader.data.columns.stack import stack
 from mploader.data.columns.types import Rows
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, positions
 from mploader.graph.node import Node, SpecOf, Stream
-from mploader.ops.batch import Batch, RaggedBatch, batch_of, padded_spec
+from mploader.ops.batch import Batch, RaggedBatch, batch_of, form_of_nulls, padded_spec
 
 
 class CyclingBatch(Stream):
@@ -19,6 +21,7 @@ class CyclingBatch(Stream):
 
     sizes: tuple[int, ...]
     drop_remainder: bool
+    form: Form
 
     def spec(self, of: SpecOf) -> Any:
         return padded_spec(self.input, of, None, None)
@@ -38,7 +41,8 @@ class CyclingBatch(Stream):
 
     def _batch(self, reader: Reader, index: int, context: Context) -> Chunk:
         before, rows = reader.position, reader.take(self.sizes[index])
-        batch, following = batch_of(self, context, rows, stack), (index + 1) % len(self.sizes)
+        batch = batch_of(self, context, rows, partial(stack, form=self.form))
+        following = (index + 1) % len(self.sizes)
         located = positions.listed(
             positions.between(before, reader.position),
             positions.between(positions.lazy(index), positions.lazy(following)),
@@ -53,4 +57,4 @@ def rebatched(batches: Node, rows: Node, size: int, drop_remainder: bool, name: 
     common: dict[str, Any] = {"size": size, "drop_remainder": drop_remainder, "name": name}
     if isinstance(batches, RaggedBatch):
         return RaggedBatch(inputs=(rows,), form=batches.form, **common)
-    return Batch(inputs=(rows,), **common)
+    return Batch(inputs=(rows,), form=form_of_nulls(rows), **common)

@@ -130,6 +130,19 @@ def other_cases():
         yield name, Case(build)
     by_glob = lambda f: Dataset.from_parquet(f / "hive/*/*.parquet")
     yield "hive files by a glob", Case(by_glob, kept=itemgetter("n"))
+    tables = {
+        "a Delta table that has dropped a file": lambda f: Dataset.from_parquet(
+            f / "delta"
+        ).shuffle_blocks(2),
+        "filters that keep NaN": lambda f: Dataset.from_parquet(
+            f / "scores.parquet", filters=[("score", "!=", 1.0)]
+        ).shuffle(9),
+        "a column that one file lacks": lambda f: Dataset.from_parquet(
+            [f / "small-01.parquet", f / "scores.parquet"], ["n", "score"]
+        ).ignore_errors(),
+    }
+    for name, build in tables.items():
+        yield name, Case(build, kept=itemgetter("n"))
 
 
 def record_cases():

@@ -4,6 +4,7 @@ A state's fingerprint covers the sizes of the files. So plain files are laid out
 and those whose bytes a library decides are committed in `fixtures/`; see make_fixtures.py.
 """
 
+import json
 import shutil
 import struct
 import zlib
@@ -132,6 +133,20 @@ def utf16(data):
 WRITERS = {"txt": text, "jsonl": jsonl, "csv": csv, "tfrecord": tfrecord, "tar": tar, "npy": npy}
 
 
+def delta_log(sizes):
+    """Two commits: one adds the files of these sizes, and the next removes the first."""
+    field = {"name": "n", "type": "long", "nullable": True, "metadata": {}}
+    about = {"id": "0", "format": {"provider": "parquet", "options": {}}, "configuration": {}}
+    about |= {"schemaString": json.dumps({"type": "struct", "fields": [field]})}
+    actions = [{"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}]
+    actions.append({"metaData": about | {"partitionColumns": []}})
+    for path, size in sizes.items():
+        details = {"partitionValues": {}, "modificationTime": 0, "dataChange": True}
+        actions.append({"add": {"path": path, "size": size} | details})
+    removal = {"remove": {"path": next(iter(sizes)), "dataChange": True}}
+    return ["\n".join(map(json.dumps, each)).encode() for each in (actions, [removal])]
+
+
 def write_all(folder):
     shutil.copytree(FIXTURES, folder, dirs_exist_ok=True)
 
@@ -160,6 +175,11 @@ def write_all(folder):
     for number, part in enumerate("abc"):
         write(f"hive/part={part}/0.parquet", read(f"small-0{number}.parquet"))
         write(f"tokens-{part}.bin", token_run(range(1000 * number, 700 + 1111 * number)))
+    in_table = {f"{stem}.parquet": read(f"{stem}.parquet") for stem in MEDIUM}
+    for name, data in in_table.items():
+        write(f"delta/{name}", data)
+    for version, data in enumerate(delta_log({name: len(data) for name, data in in_table.items()})):
+        write(f"delta/_delta_log/{version:020}.json", data)
     write("tokens.npy", flat_npy(range(1500)))
     lengths = [n % 11 + 1 for n in range(200)]
     write("megatron.bin", token_run(range(sum(lengths))))

@@ -48,6 +48,15 @@ def parquet(numbers, group_rows):
     return result.getvalue()
 
 
+def scores():
+    """Statistics say that some row groups hold nothing but 1, though each has a NaN too."""
+    numbers = range(40_000, 40_200)
+    score = [float("nan") if n % 5 == 0 else float(n // 20 % 3) for n in numbers]
+    table = pa.table({"n": numbers, "score": score})
+    pq.write_table(table, result := io.BytesIO(), row_group_size=20, store_schema=False)
+    return result.getvalue()
+
+
 def png(number):
     Image.new("RGB", (3, 2), (number, 2 * number, 7)).save(result := io.BytesIO(), "png")
     return result.getvalue()
@@ -65,6 +74,7 @@ def fixtures():
     for stem, (numbers, _) in inputs.SMALL.items():
         yield f"{stem}.parquet", parquet(numbers, 70)
     yield "large-0.parquet", parquet(range(30_000, 32_000), 1200)
+    yield "scores.parquet", scores()
     for number in range(8):
         yield f"few-images/{['Zebra', 'ant', 'bee'][number % 3]}/{number}.png", png(number)
 

@@ -14,8 +14,6 @@ from mploader.data.columns.types import Record
 from support import exact, plain, read, through_json
 from support.tables import KINDS, random_table
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*has nulls")
-
 STEPS = {
     "shuffle": lambda d: d.shuffle(37),
     "small shuffle": lambda d: d.shuffle(2),
@@ -47,7 +45,10 @@ def test_columns_give_what_rows_do(seed, tmp_path, erratic_sizes):
         table = random_table(rng, rng.randint(1, 120), names, rng.choice([0, 0, 0.02, 0.5]))
         pq.write_table(table, path, row_group_size=rng.choice([3, 25, 200]))
     source = Dataset.from_parquet(paths)
-    assert plain(list(source)) == [row for path in paths for row in pq.read_table(path).to_pylist()]
+    stored = [row for path in paths for row in pq.read_table(path).to_pylist()]
+    assert [
+        {k: v if v == v else None for k, v in row.items()} for row in plain(list(source))
+    ] == stored
     source = source.shuffle_blocks(3) if seed % 2 else source
     steps = [STEPS[name] for name in rng.sample(list(STEPS), 2)]
     steps.append(
@@ -109,7 +110,7 @@ def test_no_row_object_is_made_without_a_function_of_rows(name, workers, tmp_pat
     table = random_table(rng, 3000, ["float", "list"], nulls=0)
     table = table.append_column("text", random_table(rng, 3000, ["text"])["text"])
     if name not in ("batched", "pack", "buffer", "mix", "lanes"):
-        table = table.append_column("nulls", random_table(rng, 3000, ["int"])["int"])
+        table = table.append_column("nulls", random_table(rng, 3000, ["time"])["time"])
     pq.write_table(table, path, row_group_size=700)
     rows = Record.rows
 

@@ -74,14 +74,14 @@ def test_a_function_that_fails_only_on_long_runs_is_an_error():
 
 def test_a_null_fails_its_row_only_where_an_array_cannot_hold_it(table):
     data = {
-        "x": [1.0, None, 3.0, 4.0],
+        "x": [1, None, 3, 4],
         "ids": [[1], [], None, [2, None]],
         "text": [None, "a", "b", None],
     }
     with pytest.raises(Error, match=r"element\['x'\] has a null.*fill_nulls"):
         list(table(data).map(dict, batched=True))
     assert plain(list(table(data).map(dict, batched=True).ignore_errors())) == [
-        {"x": 1.0, "ids": [1], "text": None}
+        {"x": 1, "ids": [1], "text": None}
     ]
     with pytest.raises(Error, match=r"has a null.*fill_nulls.*source element 1"):
         list(table(data, columns=["x"]).ragged_batch(1))

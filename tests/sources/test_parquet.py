@@ -1,7 +1,6 @@
 """Parquet as Spark, pandas and Hive write it."""
 
 import random
-import warnings
 from itertools import islice
 
 import numpy as np
@@ -47,16 +46,63 @@ def test_a_folder_is_its_data_files_with_their_partitions(folder, monkeypatch):
         == table.select(["land", "id"]).to_pylist()
     )
     assert type(next(iter(Dataset.from_parquet(path)))["day"]) is np.int32
-    with pytest.warns(UserWarning, match=r"\['day', 'land'\].*partitioning"):
-        assert "day" not in next(iter(Dataset.from_parquet(f"{path}/day*/*/*.parquet")))
     rows = by_id(Dataset.from_parquet(f"{path}/day*/*/*.parquet", partitioning="hive"))
     assert rows == [row | {"run": 1} for row in table.to_pylist()]
     with pytest.raises(SourceError, match="pass their folder"):
         list(Dataset.from_parquet(f"{path}/_*"))
-    (path / "_delta_log").mkdir()
-    (path / "_delta_log" / "0.json").write_text("{}")
-    with pytest.warns(UserWarning, match="Delta table"):
-        Dataset.from_parquet(path)
+
+
+def test_globs_and_lists_have_the_partitions_that_their_files_are_in(tmp_path, monkeypatch):
+    (work := tmp_path / "lr=0.1").mkdir()
+    monkeypatch.chdir(work)
+    table = pa.table({"x": [5, 6], "year": [2020, 2020], "day": [1, 2]})
+    pq.write_to_dataset(table, "t", ["year", "day"], basename_template="{i}.parquet")
+    pq.write_table(table.select(["x"]), "flat.parquet")
+    files, both = sorted(work.glob("t/*/*/*")), table.to_pylist()
+
+    def rows(paths, **options):
+        return plain(list(Dataset.from_parquet(paths, **options)))
+
+    for paths in ["t/*/*/*", f"{work}/t/**/*.parquet", f"file://{work}/t/*/*/*", files]:
+        assert rows(paths) == both
+    assert rows("t/*/day=1/*") == rows(files[:1]) == both[:1]
+    assert rows([file.parent for file in files]) == [{"x": 5, "day": 1}, {"x": 6, "day": 2}]
+    assert rows(files[0]) == [{"x": 5}] and rows("*.parquet") == [{"x": 5}, {"x": 6}]
+    assert rows(files[0], partitioning="hive") == [both[0] | {"lr": "0.1"}]
+    assert rows(files[0], partitioning={"lr": float}) == [{"x": 5, "lr": 0.1}]
+    assert rows("t/*/*/*", filters=[("day", "=", 2)]) == both[1:]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([0, -5, 2**31 - 1], np.int32),
+        ([1, 5_000_000_000, -(2**63)], np.int64),
+        ([1, 2**64 - 1], np.uint64),
+        ([str(2**64), "1"], str),
+        (["007", "7"], str),
+        (["-0", "1"], str),
+        (["+1", "0x10", "1e3"], str),
+    ],
+)
+def test_a_partition_value_does_not_change(values, kind, tmp_path):
+    for number, value in enumerate(values):
+        (tmp_path / f"k={value}").mkdir()
+        pq.write_table(pa.table({"id": [number]}), tmp_path / f"k={value}" / "a.parquet")
+    rows = sorted(Dataset.from_parquet(tmp_path), key=lambda row: row["id"])
+    assert [(type(row["k"]), plain(row["k"])) for row in rows] == [(kind, v) for v in values]
+
+
+def test_partitioning_gives_a_partition_column_its_type(tmp_path):
+    pq.write_to_dataset(pa.table({"month": ["01", "12"], "x": [5, 6]}), tmp_path, ["month"])
+    january = [("month", "=", 1)]
+    with pytest.raises(SourceError, match=r"holds string; partitioning=\{'month': int\}"):
+        Dataset.from_parquet(tmp_path, filters=january)
+    rows = Dataset.from_parquet(tmp_path, filters=january, partitioning={"month": int})
+    assert plain(list(rows)) == [{"x": 5, "month": 1}] and len(rows) == 1
+    for types, message in [({"mnth": int}, "names 'mnth'"), ({"month": pa.date32()}, "cannot be")]:
+        with pytest.raises(SourceError, match=message):
+            Dataset.from_parquet(tmp_path, partitioning=types)
 
 
 FILTERS = [
@@ -79,6 +125,32 @@ def test_filters_mean_what_they_do_in_pyarrow_and_resume(folder, filters):
             got = list(islice(pooled, len(expected) // 3))
             inline.load_state_dict(through_json(pooled.state_dict()))
             assert exact(got + list(inline)) == exact(list(dataset)) and by_id(dataset) == expected
+
+
+def test_statistics_lose_no_row_with_a_nan_or_a_null(tmp_path):
+    rng, nan = random.Random(0), float("nan")
+
+    def runs(*special):
+        """Row groups of one value each, but for a few special ones."""
+        usual = [value for _ in range(40) for value in [rng.choice([1, 2, 3])] * 3]
+        return [rng.choice(special) if rng.random() < 0.2 else value for value in usual]
+
+    table = pa.table(
+        {
+            "id": range(120),
+            "a": pa.array(runs(nan, None), pa.float32()),
+            "s": pa.StructArray.from_arrays([pa.array(runs(nan), pa.float64())], ["b"]),
+            "n": runs(None),
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=3)
+    a, b, n = pc.field("a"), pc.field("s", "b"), pc.field("n")
+    tests = [a != 1, ~(a < 9), a.is_nan(), ~a.isin([1, 2]), a.isin([nan]), ~(b <= 2), ~n.isin([1])]
+    tests += [a.is_null(nan_is_null=True), a.is_nan() & b.is_nan(), a.is_nan() & (b > 1), a != b]
+    for filters in [*tests, (a != 1) & (n == 2), a > 2]:
+        rows = Dataset.from_parquet(tmp_path / "a.parquet", ["id"], filters=filters)
+        assert [row["id"] for row in rows] == table.filter(filters)["id"].to_pylist(), filters
+    assert sum(group.is_ruled_out for group in rows._node.footers[0].groups) > 20
 
 
 def test_filters_skip_files_and_row_groups_and_are_part_of_a_state(folder, monkeypatch):
@@ -113,20 +185,15 @@ def test_options_that_do_not_fit_are_refused_at_once(folder, options, message):
         Dataset.from_parquet(folder[0], **options)
 
 
-def test_nulls_are_filled_or_warned_of_once(tmp_path):
+def test_nulls_are_filled(tmp_path):
     frame = pd.DataFrame(
         {"x": [1.0, 2.0, np.nan, 4.0] * 3, "none": None, "kind": pd.Categorical(["a", None] * 6)}
     )
     frame.to_parquet(tmp_path / "a.parquet")
-    with pytest.warns(UserWarning, match=r"element\['x'\] has nulls.*fill_nulls") as caught:
-        read(Dataset.from_parquet(tmp_path / "a.parquet").batch(2), 1)
-    assert len(caught) == 1
     filled = Dataset.from_parquet(
         tmp_path / "a.parquet", fill_nulls={"x": np.nan, "none": 0, "kind": "?"}
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        batch = read(filled.batch(4), 1)[0]
+    batch = read(filled.batch(4), 1)[0]
     assert batch["x"].dtype == np.float64 and np.isnan(batch["x"][2])
     assert plain([batch["none"], batch["kind"]]) == [[0] * 4, ["a", "?"] * 2]
 
@@ -142,8 +209,8 @@ def test_arrays_keep_their_shape_and_dtype(tmp_path):
         "uneven": [[[1], [2, 3]], None, [[4]]],
     }
     pq.write_table(pa.table(data), tmp_path / "a.parquet")
-    with pytest.warns(UserWarning, match="'tensor' comes as flat lists.*arrays=True"):
-        assert next(iter(Dataset.from_parquet(tmp_path / "a.parquet")))["boxes"] == [[1, 2]]
+    first = next(iter(Dataset.from_parquet(tmp_path / "a.parquet")))
+    assert first["boxes"] == [[1, 2]] and exact(first["tensor"]) == exact(block[0])
     rows = read(Dataset.from_parquet(tmp_path / "a.parquet", arrays=True), 1)
     assert exact(rows[1]["tensor"]) == exact(block[1])
     assert exact(rows[1]["turned"]) == exact(block[1].transpose(2, 0, 1))

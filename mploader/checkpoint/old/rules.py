@@ -11,6 +11,7 @@ from typing import Any
 
 from mploader.checkpoint.envelope import FORMAT
 from mploader.checkpoint.old.images import old_images
+from mploader.checkpoint.old.parquet import old_parquet
 from mploader.checkpoint.old.records import old_lines, old_npy, old_tokens
 from mploader.checkpoint.old.shares import old_shares
 from mploader.checkpoint.old.split import old_split, resumed_splits, splits_in
@@ -38,6 +39,7 @@ _RULES: dict[int, list[Callable[[Node], Node]]] = {
         old_tokens,
         old_images,
         old_tar,
+        old_parquet,
         old_shares,
         old_split,
     ],

@@ -34,7 +34,10 @@ _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
 class TextColumn(Column):
-    """A row is a value of an Arrow array or, with a `batch_size`, an array of so many as objects."""
+    """A row is a value of an Arrow array or, with a `batch_size`, an array of so many as objects.
+
+    Timestamps, dates and durations are Python's own as rows, and NumPy's in a batch.
+    """
 
     __slots__ = ("array", "batch_size")
 
@@ -48,6 +51,14 @@ class TextColumn(Column):
     def rows(self) -> list[Any]:
         values: list[Any] = self.array.to_pylist()
         return list(as_objects(values).reshape(-1, self.batch_size)) if self.batch_size else values
+
+    @property
+    def holds_times(self) -> bool:
+        return _time_dtype(self.array.type) is not None
+
+    def as_array(self) -> Array:
+        """All of its values, as a batch has them."""
+        return _times_of(self.array) if self.holds_times else as_objects(self.array.to_pylist())
 
     def slice(self, start: int, stop: int) -> Column:
         width = self.batch_size or 1
@@ -73,8 +84,11 @@ class TextColumn(Column):
         return TextColumn(pyarrow.concat_arrays(arrays), self.batch_size)
 
     def stack(self, size: int, padding: Padding | None = None) -> Column | None:
-        has_shapes = padding is not None and padding.shapes is not None
-        return None if self.batch_size or has_shapes else TextColumn(self.array, size)
+        if self.batch_size or (padding is not None and padding.shapes is not None):
+            return None
+        if self.holds_times:
+            return Dense(self.as_array().reshape(-1, size), ARRAYS)
+        return TextColumn(self.array, size)
 
     def copy(self) -> Column:
         return self
@@ -97,10 +111,10 @@ def as_objects(values: list[Any]) -> Array:
 
 
 def from_arrow(array: Any, arrays: bool = False) -> Column:
-    """Numbers become NumPy scalars, lists of them arrays, structs dicts, and the rest Python's own.
+    """Numbers become NumPy scalars, lists of them and tensors arrays, and structs dicts.
 
-    With `arrays`, tensors and nested lists of numbers are arrays too. A value has the same type
-    whether or not there are nulls near it.
+    With `arrays`, nested lists of numbers are arrays too. A null is NaN among floats, and else None.
+    A value has the same type whether or not there are nulls near it.
     """
     from pyarrow import types
 
@@ -108,18 +122,20 @@ def from_arrow(array: Any, arrays: bool = False) -> Column:
     if types.is_dictionary(kind):
         return from_arrow(array.dictionary_decode(), arrays)
     if is_number(kind):
+        if (numbers := _block(array)) is not None:
+            return Dense.copy_of(numbers, SCALARS)
         return _with_nulls(array, Dense.copy_of(numbers_of(array), SCALARS))
     if types.is_struct(kind):
         layout = Layout(dict, tuple(field.name for field in kind))
         fields = [from_arrow(field, arrays) for field in array.flatten()]
         return _with_nulls(array, Record(layout, fields, len(array)))
-    if arrays and is_tensor(kind):
+    if is_tensor(kind):
         return _tensors(array)
     if arrays and hasattr(kind, "storage_type") and holds_numbers(kind.storage_type):
         return from_arrow(array.storage, arrays)
     if is_list(kind) and (is_number(kind.value_type) or (arrays and holds_numbers(kind))):
         return _lists_of_numbers(array)
-    if is_list(kind) and _is_text(kind.value_type):
+    if is_list(kind) and _stays_a_column(array.flatten()):
         runs = RaggedColumn(
             from_arrow(array.flatten()), offsets_of(_lengths(array)), as_arrays=False
         )
@@ -135,12 +151,13 @@ def arrow_spec(kind: Any, arrays: bool) -> Any:
         return arrow_spec(kind.value_type, arrays)
     if types.is_struct(kind):
         return {field.name: arrow_spec(field.type, arrays) for field in kind}
-    if arrays and is_tensor(kind):
+    if is_tensor(kind):
         return Spec(tuple(kind.shape[axis] for axis in _axes(kind)), dtype_of(kind.value_type))
     if hasattr(kind, "storage_type") and holds_numbers(kind.storage_type):
         return arrow_spec(kind.storage_type, arrays)
     if not is_list(kind):
-        return Spec((), dtype_of(kind)) if is_number(kind) else OBJECT
+        dtype = dtype_of(kind) if is_number(kind) else _time_dtype(kind)
+        return OBJECT if dtype is None else Spec((), dtype)
     inner = arrow_spec(kind.value_type, arrays)
     inner = inner if isinstance(inner, Spec) else OBJECT
     return inner.with_shape((getattr(kind, "list_size", None), *inner.shape))
@@ -171,6 +188,34 @@ def holds_numbers(kind: Any) -> bool:
 
 def _is_text(kind: Any) -> bool:
     return str(kind).removeprefix("large_") in ("string", "binary")
+
+
+def _stays_a_column(items: Any) -> bool:
+    """Of the items of lists that are not numbers."""
+    is_time = _time_dtype(items.type) is not None
+    return _is_text(items.type) or is_tensor(items.type) or (is_time and not items.null_count)
+
+
+@functools.cache
+def _time_dtype(kind: Any) -> np.dtype[Any] | None:
+    """That of a batch. It is what `time_dtype` gives for the rows, which do not know a coarser unit."""
+    from pyarrow import types
+
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        unit = "ns" if kind.unit == "ns" else "us"
+        return np.dtype(f"M8[{unit}]" if types.is_timestamp(kind) else f"m8[{unit}]")
+    return np.dtype("M8[D]") if types.is_date(kind) else None
+
+
+def _times_of(array: Any) -> Array:
+    """In UTC, and with NaT for a null."""
+    kind, dtype = array.type, _time_dtype(array.type)
+    assert dtype is not None
+    unit = getattr(kind, "unit", "D" if kind.bit_width == 32 else "ms")
+    counts = numbers_of(array, np.dtype(f"i{kind.bit_width // 8}")).astype(np.int64)
+    if array.null_count:
+        counts[~_bits(array, 0)] = np.iinfo(np.int64).min
+    return counts.view(f"{dtype.kind}8[{unit}]").astype(dtype, copy=False)
 
 
 @functools.cache
@@ -229,9 +274,13 @@ def _lists_of_numbers(array: Any) -> Column:
 
 
 def _block(values: Any) -> Array | None:
-    """Numbers, or lists of them, as one array; unless there are nulls, or lengths differ."""
+    """Numbers, or lists of them, as one array; unless lengths differ, or a null is not a float."""
     if values.null_count:
-        return None
+        if str(values.type) not in _FLOATS:
+            return None
+        floats = numbers_of(values).copy()
+        floats[~_bits(values, 0)] = np.nan
+        return floats
     if is_number(values.type):
         return numbers_of(values)
     lengths, inner = _lengths(values), _block(values.flatten())
@@ -259,11 +308,16 @@ def _tensors(array: Any) -> Column:
     kind, storage = array.type, array.storage
     size = math.prod(kind.shape)
     values = storage.values.slice(storage.offset * size, len(array) * size)
-    if storage.flatten().null_count:
-        raise ValueError("a tensor has a null in it")
-    block = numbers_of(values).reshape(len(array), *kind.shape)
+    if (numbers := _block(values)) is None and storage.flatten().null_count:
+        raise ValueError("a tensor has a null in it; give fill_nulls a value for its column")
+    block = (numbers_of(values) if numbers is None else numbers).reshape(len(array), *kind.shape)
     block = block.transpose(0, *(axis + 1 for axis in _axes(kind)))
     return _with_nulls(storage, Dense.copy_of(block, ARRAYS))
+
+
+@functools.cache
+def _has_pandas() -> bool:
+    return importlib.util.find_spec("pandas") is not None
 
 
 def _objects(array: Any) -> Column:
@@ -279,9 +333,16 @@ def _objects(array: Any) -> Column:
         return TextColumn(
             array.cast(pyarrow.large_string() if is_string else pyarrow.large_binary())
         )
-    is_time = types.is_timestamp(kind) or types.is_date(kind) or types.is_time(kind)
-    # Without pandas, any time that is no whole microsecond fails.
-    if is_time and (getattr(kind, "unit", "") != "ns" or importlib.util.find_spec("pandas")):
-        compute.min_max(array).as_py()
+    has_nanoseconds, dtype = getattr(kind, "unit", "") == "ns", _time_dtype(kind)
+    if has_nanoseconds and not _has_pandas():  # Python's own classes cannot hold them.
+        if dtype is not None:
+            return _with_nulls(array, Dense(_times_of(array), SCALARS))
+    elif types.is_duration(kind):
+        if not has_nanoseconds:
+            array.cast(pyarrow.duration("us"))  # Raises if one is too long for a batch.
+        return TextColumn(array)
+    elif dtype is not None or types.is_time(kind):
+        if not (has_nanoseconds and dtype is not None):
+            compute.min_max(array).as_py()  # Raises if one is outside Python's range.
         return TextColumn(array)
     return TextColumn(array) if types.is_decimal(kind) else Rows(array.to_pylist())

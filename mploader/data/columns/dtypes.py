@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.types import Array
+from mploader.data.elements.times import TIMES, as_times
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_, np.datetime64)
 _INTEGERS = (int, np.integer)
@@ -66,6 +67,16 @@ def to_array(value: Any) -> Array:
                 array = concatenated([np.asarray(item)[None] for item in level])
             return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
     return np.fromiter(level, object, len(level)).reshape(shape)
+
+
+def batch_array(value: Any) -> Array:
+    """As `to_array`, with Python's times as NumPy's, unless there is a null among them."""
+    array = to_array(value)
+    if array.dtype.hasobject and array.size and isinstance(array.flat[0], TIMES):
+        items = array.ravel().tolist()
+        if all(item is not None for item in items) and (times := as_times(items)) is not None:
+            array = times.reshape(array.shape)
+    return array
 
 
 def _may_have_changed(items: list[Any], kinds: set[type], floats: Array) -> bool:

@@ -7,16 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.types import (
-    Allocate,
-    Array,
-    Column,
-    Dense,
-    Indices,
-    Join,
-    RaggedColumn,
-    Record,
-)
+from mploader.data.columns.types import Allocate, Array, Column, Indices, Join
 
 
 class Nullable(Column):
@@ -61,12 +52,3 @@ class Nullable(Column):
 
     def copy(self) -> Column:
         return Nullable(self.values.copy(), self.valid)
-
-
-def nullable_numbers(column: Column, path: str = "element") -> str | None:
-    """The path of a field of numbers that has nulls, in a converted column."""
-    if isinstance(column, Record):
-        paths = (column.layout.path(path, key) for key in column.layout.keys)
-        return next(filter(None, map(nullable_numbers, column.fields, paths)), None)
-    has_numbers = isinstance(column, Nullable) and isinstance(column.values, (Dense, RaggedColumn))
-    return path if has_numbers else None

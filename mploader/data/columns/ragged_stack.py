@@ -4,16 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mploader.data.columns.arrow import TextColumn, as_objects
 from mploader.data.columns.convert import as_ragged, to_columns
-from mploader.data.columns.dtypes import blocks_of, concatenated, is_array_like, is_uneven, to_array
-from mploader.data.columns.nullable import Nullable
+from mploader.data.columns.dtypes import (
+    batch_array,
+    blocks_of,
+    concatenated,
+    is_array_like,
+    is_uneven,
+)
+from mploader.data.columns.form import Form, find_nulls, null_error
 from mploader.data.columns.padding import Mismatch
-from mploader.data.columns.stack import as_record, in_one_dtype, is_all_text, stack, stack_all
+from mploader.data.columns.stack import (
+    as_record,
+    check_items,
+    in_one_dtype,
+    is_all_text,
+    stack,
+    stack_all,
+)
 from mploader.data.columns.types import (
     ARRAYS,
     Array,
@@ -29,46 +42,9 @@ from mploader.data.elements import tensors
 from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.spec import Spec
 from mploader.data.elements.structure import Layout, layout_of
+from mploader.data.elements.times import TIMES
 
 _RAGGED = Layout(Ragged, (0, 1))
-NULL_ADVICE = (
-    "fill it with from_parquet(fill_nulls=) or an earlier map, or leave it out with columns="
-)
-
-
-class Form(NamedTuple):
-    """What is known of a field before any row is seen."""
-
-    schema: Any = None
-    dense: tuple[Hashable, ...] | bool = ()
-    """The names of the fields below it whose rows are stacked, or True for all."""
-    path: str = "element"
-
-    def fields(self, layout: Layout) -> Iterator[Form]:
-        own = layout_of(self.schema)
-        schemas = dict(zip(own.keys, own.children(self.schema), strict=True)) if own else {}
-        for key, name in zip(layout.keys, layout.names, strict=True):
-            dense = self.dense is True or key in (self.dense or ()) or name in (self.dense or ())
-            yield Form(schemas.get(key), dense or self.dense, layout.path(self.path, key))
-
-    @property
-    def is_stacked(self) -> bool:
-        return self.dense is True or (
-            isinstance(self.schema, Spec) and None not in self.schema.shape
-        )
-
-    @property
-    def takes_nulls(self) -> bool:
-        """Only an array of objects can hold one."""
-        if isinstance(self.schema, Spec):
-            return not self.schema.shape and self.schema.dtype == object
-        return self.schema is None
-
-    def empty_row(self) -> Array:
-        """What an empty list stands for."""
-        if isinstance(self.schema, Spec) and self.schema.dtype == object:
-            return np.empty(0, object)
-        return np.empty(0, np.int64)
 
 
 def stack_ragged(column: Column, size: int, form: Form) -> Column:
@@ -84,9 +60,14 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
         not form.is_stacked
         and isinstance(column, RaggedColumn)
         and type(column.values) is TextColumn
+        and (
+            form.holds_times
+            or not column.values.holds_times
+            or np.diff(column.offsets[::size]).all()
+        )
     ):
         parts: list[Any] = [column.slice(start, stop) for start, stop in bounds]
-        return Rows([Ragged(as_objects(part.values.rows()), part.offsets) for part in parts])
+        return Rows([Ragged(part.values.as_array(), part.offsets) for part in parts])
     if not form.is_stacked and (runs := as_ragged(column)) is not None:
         cuts = runs.offsets[::size]
         offsets = (
@@ -94,9 +75,9 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
         )
         return Record(_RAGGED, [RaggedColumn(runs.values, cuts), Dense(offsets, ARRAYS)], count)
     if isinstance(column, Dense) and (form.is_stacked or len(column.shape) == 1):
-        return stack_all(column, size, None, form.path)
-    if isinstance(column, TextColumn) and (batches := column.stack(size)) is not None:
-        return batches
+        return stack_all(column, size, None, form)
+    if isinstance(column, TextColumn) and not column.batch_size:
+        return stack_all(column, size, None, form)
     return Rows([_one_batch(column.slice(start, stop).rows(), form) for start, stop in bounds])
 
 
@@ -107,15 +88,14 @@ def ragged_batch_of(column: Column, form: Form) -> Any:
 def _one_batch(items: list[Any], form: Form) -> Any:
     if is_all_text(items):
         return as_objects(items)
-    nulls = [row for row, item in enumerate(items) if item is None]
-    if nulls and not (form.takes_nulls and all(_form_of(item, form) is None for item in items)):
-        raise null_error(form.path).at(nulls[0])
+    if any(item is None for item in items):
+        return stack(Rows(items), None, form)
     if (record := as_record(items, form.path)) is not None:
         return ragged_batch_of(record, form)
     for row, path in find_nulls(Rows(items), form).items():
         raise null_error(path).at(row)
     if form.is_stacked or not any(map(_is_sequence, items)):
-        return stack(Rows(items), None, form.path)
+        return stack(Rows(items), None, form)
     return _joined(items, form)
 
 
@@ -124,7 +104,7 @@ def _is_sequence(item: Any) -> bool:
 
 
 def _as_array(item: Any, form: Form) -> Any:
-    return item if not isinstance(item, list) else to_array(item) if item else form.empty_row()
+    return item if not isinstance(item, list) else batch_array(item) if item else form.empty_row()
 
 
 def _joined(items: list[Any], form: Form) -> Ragged:
@@ -133,6 +113,7 @@ def _joined(items: list[Any], form: Form) -> Ragged:
         raise Mismatch(message).at(is_sequence.index(not is_sequence[0]) if any(is_sequence) else 0)
     offsets = offsets_of(list(map(len, items)))
     arrays = [_as_array(item, form) for item in items]
+    check_items(items, arrays, form)
     # An empty row says nothing about the dtype, or about the other axes.
     typed = {row: array for row, array in enumerate(arrays) if len(array)}
     parts = list(typed.values()) or arrays[:1]
@@ -160,41 +141,6 @@ def _nested(items: list[Any], offsets: Indices, form: Form) -> Ragged:
     return Ragged(inner, offsets)
 
 
-def null_error(path: str) -> Mismatch:
-    return Mismatch(
-        f"{path} has a null, which an array of numbers or rows cannot hold; {NULL_ADVICE}"
-    )
-
-
-def find_nulls(column: Column, form: Form) -> dict[int, str]:
-    """The rows that have a null where the schema allows none, each with the path of such a field."""
-    found: dict[int, str] = {}
-    if form.takes_nulls:
-        return found
-    if isinstance(column, Record):
-        for field, own in zip(column.fields, form.fields(column.layout), strict=True):
-            found = find_nulls(field, own) | found
-    elif isinstance(column, Nullable):
-        found = find_nulls(column.values, form)
-        found |= dict.fromkeys(np.flatnonzero(~column.valid).tolist(), form.path)
-    elif isinstance(column, Rows):
-        found = {
-            row: path for row, item in enumerate(column.items) if (path := null_in(item, form))
-        }
-    return found
-
-
-def null_in(value: Any, form: Form, any_field: bool = False) -> str | None:
-    if value is None:
-        return form.path if any_field or not form.takes_nulls else None
-    if (layout := layout_of(value)) is not None:
-        pairs = zip(layout.children(value), form.fields(layout), strict=True)
-        return next(filter(None, (null_in(child, own, any_field) for child, own in pairs)), None)
-    if type(value) is list and isinstance(form.schema, Spec) and form.schema.dtype != object:
-        return next(filter(None, (null_in(item, form) for item in value)), None)
-    return None
-
-
 def rows_by_form(column: Column, form: Form) -> list[Indices]:
     """The rows of a converted column, in groups that stack as each of their rows would alone."""
     labels = [each for each in _labels(column, form) if (each != each[0]).any()]
@@ -213,6 +159,10 @@ def _labels(column: Column, form: Form) -> Iterator[Array]:
     ):
         if form.is_stacked:
             yield np.diff(column.offsets)
+        elif isinstance(column.values, TextColumn) and column.values.holds_times:
+            yield (np.diff(column.offsets) == 0) & (not form.holds_times)
+    elif isinstance(column, TextColumn) and column.holds_times and not form.holds_times:
+        yield np.isnat(column.as_array())
     elif not isinstance(column, (Dense, TextColumn)):
         rows = column.rows()
         if not {str, bytes, type(None)}.issuperset(map(type, rows)):
@@ -226,8 +176,8 @@ def _form_of(value: Any, form: Form) -> Hashable:
         return layout, *map(_form_of, layout.children(value), form.fields(layout))
     if isinstance(value, (str, bytes)):
         return None
-    if isinstance(value, (int, float, complex)):
-        value = np.asarray(value)
+    if isinstance(value, (int, float, complex, *TIMES)):
+        value = batch_array(value)
     value = _as_array(value, form)
     if not (isinstance(value, (np.ndarray, np.generic)) or tensors.is_tensor(value)):
         return None

@@ -9,56 +9,99 @@ from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.arrow import as_objects
+from mploader.data.columns.arrow import TextColumn, as_objects
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.dtypes import (
     NUMBERS,
     Block,
+    batch_array,
     blocks_of,
     common_dtype,
     is_array_like,
     is_uneven,
     is_untyped,
-    to_array,
 )
+from mploader.data.columns.form import UNKNOWN_FORM, Form, null_error
 from mploader.data.columns.padding import Mismatch, Padding, unequal
 from mploader.data.columns.types import Array, Column, Dense, RaggedColumn, Record, Rows
 from mploader.data.elements import sparse, tensors
 from mploader.data.elements.structure import layout_of
+from mploader.data.elements.times import TIMES, as_times
 
 
-def stack_all(column: Column, size: int, padding: Padding | None, path: str = "element") -> Column:
+def stack_all(column: Column, size: int, padding: Padding | None, form: Form) -> Column:
     """A batch of each `size` rows of a converted column, whose length is a multiple of that."""
     count = len(column) // size
     if isinstance(column, Record):
         layout = column.layout
         fields = [
-            stack_all(
-                field, size, padding and padding.field(layout, i, path), layout.path(path, key)
-            )
-            for i, (key, field) in enumerate(zip(layout.keys, column.fields, strict=True))
+            stack_all(field, size, padding and padding.field(layout, i, form.path), own)
+            for i, (field, own) in enumerate(zip(column.fields, form.fields(layout), strict=True))
         ]
         return Record(layout, fields, count)
-    if (batches := column.stack(size, padding)) is not None:
+    if (batches := _stacked(column, size, padding, form)) is not None:
         return batches
     bounds = pairwise(range(0, len(column) + 1, size))
-    return Rows([stack(column.slice(start, stop), padding, path) for start, stop in bounds])
+    return Rows([stack(column.slice(start, stop), padding, form) for start, stop in bounds])
 
 
-def stack(column: Column, padding: Padding | None = None, path: str = "element") -> Any:
+def stack(column: Column, padding: Padding | None = None, form: Form = UNKNOWN_FORM) -> Any:
     """One batch of all the rows."""
-    column = to_columns(column, keep_order=False)
+    column, path = to_columns(column, keep_order=False), form.path
     if isinstance(column, Record):
-        return stack_all(column, len(column), padding, path).rows()[0]
-    if (batches := column.stack(len(column), padding)) is not None:
+        return stack_all(column, len(column), padding, form).rows()[0]
+    if (batches := _stacked(column, len(column), padding, form)) is not None:
         return batches.rows()[0]
     if padding is not None and isinstance(column, RaggedColumn) and column.as_arrays:
         return _pad_ragged(column, padding, path)
     items = column.rows()
     if (padding is None or padding.shapes is None) and is_all_text(items):
         return as_objects(items)
+    if any(item is None for item in items):
+        return _with_nulls(items, padding, form)
     record = as_record(items, path)
-    return _stack_leaves(items, padding, path) if record is None else stack(record, padding, path)
+    return _stack_leaves(items, padding, form) if record is None else stack(record, padding, form)
+
+
+def _stacked(column: Column, size: int, padding: Padding | None, form: Form) -> Column | None:
+    """With no schema, a batch of only nulls has no type in a list of rows, so it gets none here."""
+    batches = column.stack(size, padding)
+    if isinstance(column, TextColumn) and isinstance(batches, Dense) and not form.holds_times:
+        return None if np.isnat(batches.array).all(axis=1).any() else batches
+    return batches
+
+
+def _with_nulls(items: list[Any], padding: Padding | None, form: Form) -> Array:
+    """None stays among text and other objects, and is NaT among times. Nothing else can hold it."""
+    times = as_times(items)
+    if not form.takes_nulls or (times is None and any(map(_refuses_nulls, items))):
+        raise null_error(form.path).at([item is None for item in items].index(True))
+    _batch_shape([np.empty(())], padding, form.path)
+    if times is None and form.holds_times:
+        return np.full(len(items), "NaT", form.schema.dtype)
+    return as_objects(items) if times is None else times
+
+
+def _refuses_nulls(item: Any) -> bool:
+    if item is None or isinstance(item, (str, bytes)):
+        return False
+    is_array = isinstance(item, (*NUMBERS, list, np.ndarray)) or tensors.is_tensor(item)
+    return is_array or sparse.is_sparse(item) or layout_of(item) is not None
+
+
+def check_items(items: list[Any], arrays: list[Any], form: Form) -> None:
+    """Refuses a null inside lists of numbers or times. `arrays` were made of the `items`."""
+    if not any(array.dtype == object for array in arrays):
+        return
+    has_numbers = any(array.dtype != object and all(array.shape) for array in arrays)
+    nulls: list[int] = []
+    for row, (item, array) in enumerate(zip(items, arrays, strict=True)):
+        for _, block in blocks_of(array) if isinstance(item, list) else ():
+            kinds = set(map(type, block.flat)) if block.dtype.hasobject else {block.dtype.type}
+            has_numbers |= block.size > 0 and any(issubclass(k, (*NUMBERS, *TIMES)) for k in kinds)
+            nulls += [row] * (type(None) in kinds)
+    if nulls and (has_numbers or form.has_dtype("biufMm")):
+        raise null_error(form.path).at(nulls[0])
 
 
 def is_all_text(items: list[Any]) -> bool:
@@ -85,22 +128,24 @@ def _pad_ragged(column: RaggedColumn, padding: Padding, path: str) -> Any:
     try:
         shape = padding.shape([(int(lengths[longest]), *values.shape[1:])], path)
     except Mismatch:
-        return _stack_leaves(column.rows(), padding, path)  # Names the first row at fault.
+        return _stack_leaves(column.rows(), padding, Form(path=path))  # Names the row at fault.
     out = padding.blank((len(column), *shape), values.dtype, None, path)
     corner = out[(slice(None), slice(None), *map(slice, values.shape[1:]))]
     corner[np.arange(shape[0]) < lengths[:, None]] = values
     return out
 
 
-def _stack_leaves(items: list[Any], padding: Padding | None, path: str) -> Any:
+def _stack_leaves(items: list[Any], padding: Padding | None, form: Form) -> Any:
+    path = form.path
     if all(map(sparse.is_sparse, items)):
         return _stack_sparse(items, padding, path)
     if all(map(tensors.is_tensor, items)):
         return _stack_tensors(items, padding, path)
-    if any(item is None for item in items) or not any(map(is_array_like, items)):
+    if not any(map(is_array_like, items)):
         _batch_shape([np.empty(())], padding, path)
         return _one_each(items)
-    arrays = [item if isinstance(item, np.ndarray) else to_array(item) for item in items]
+    arrays = [item if isinstance(item, np.ndarray) else batch_array(item) for item in items]
+    check_items(items, arrays, form)
     if padding is not None:
         if _are_nested(arrays):
             return _pad_nested(arrays, padding, path)
@@ -181,8 +226,8 @@ def _with_empty_rows_shaped(arrays: list[Array], items: list[Any], padding: Padd
 
 
 def _one_each(items: list[Any]) -> Array:
-    """Scalars as an array of numbers if they all are, and else of objects."""
-    return to_array(
+    """Scalars as an array of numbers or times if they all are, and else of objects."""
+    return batch_array(
         [item[()] if isinstance(item, np.ndarray) and not item.ndim else item for item in items]
     )
 

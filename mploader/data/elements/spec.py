@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
 
 from mploader.data.elements import sparse, tensors
 from mploader.data.elements.structure import layout_of, map_leaves
+from mploader.data.elements.times import time_dtype
 
 Shape = tuple[int | None, ...]
 
@@ -60,6 +62,8 @@ def _leaf_spec(leaf: Any) -> Spec:
         return Spec(tuple(leaf.shape), leaf.dtype, sparse=True)
     if isinstance(leaf, (bool, int, float, complex)):
         return Spec((), np.asarray(leaf).dtype)
+    if isinstance(leaf, (date, timedelta)):
+        return Spec((), time_dtype(type(leaf)))
     if isinstance(leaf, list):
         inner = common([_leaf_spec(item) for item in leaf] or [Spec((), np.dtype(float))]) or OBJECT
         return Spec((len(leaf), *inner.shape), inner.dtype)

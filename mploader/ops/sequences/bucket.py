@@ -5,6 +5,7 @@ from typing import Any
 
 from mploader import arguments
 from mploader.checkpoint.position_shapes import COUNT
+from mploader.data.columns.form import Form
 from mploader.data.columns.padding import Padding, padding_of
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError
@@ -41,6 +42,7 @@ class Bucket(Gathering):
 
     sizes: tuple[int, ...]
     paddings: tuple[Padding | None, ...]
+    form: Form
 
     def spec(self, of: SpecOf) -> Any:
         padding = self.paddings[0] and self.paddings[0]._replace(default=None)
@@ -57,7 +59,7 @@ class Bucket(Gathering):
         return self.sizes[label]
 
     def combine(self, context: Context, label: int, column: Column) -> Any:
-        return stack_counting(self, context, self.paddings[label], column)
+        return stack_counting(self, context, self.paddings[label], self.form, column)
 
     def saver(self) -> Any:
         return partial(_as_list, len(self.sizes))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mploader.checkpoint.replay.members import of_groups
+from mploader.data.columns.form import Form
 from mploader.data.columns.padding import Padding
 from mploader.data.columns.types import Indices, Rows
 from mploader.errors import ElementError
@@ -46,6 +47,7 @@ class BatchBySize(Windowed):
 
     most: float
     padding: Padding | None
+    form: Form
 
     def spec(self, of: SpecOf) -> Any:
         return self.padding and padded_spec(self.input.input, of, None, self.padding)
@@ -59,7 +61,7 @@ class BatchBySize(Windowed):
         combine = (
             as_list
             if self.padding is None
-            else partial(stack_counting, self, context, self.padding)
+            else partial(stack_counting, self, context, self.padding, self.form)
         )
         batches = [batch_of(self, context, chunk.take(rows), combine) for rows in groups]
         firsts = np.array([rows[0] for rows in groups])

@@ -1,95 +1,218 @@
-"""The data files of a Parquet folder, and the columns that hive partitions keep in their paths.
+"""The data files of Parquet folders and tables, and the columns that hive partitions keep in their paths.
 
-pyarrow's own parser of those paths gives other values: it reads `0x10` as 16, and refuses a column of
-nothing but nulls. It also imports pandas, which costs 50 MB.
+pyarrow's own parser of those paths changes values: it reads `007` as 7 and `0x10` as 16, and refuses a
+column of nothing but nulls. It also imports pandas, which costs 50 MB.
 """
 
 import os
 import re
-import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from mploader.errors import SourceError
 from mploader.io.files import File
-from mploader.io.globbing import Found, as_files, files_under, find, patterns_of
+from mploader.io.globbing import Found, as_files, files_under, match, patterns_of
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
-from mploader.terminal import printable
+from mploader.io.remote.services import Entry
+from mploader.sources.formats.parquet.table_logs import DeltaTable, delta_roots, read_delta
+from mploader.terminal import printable, without_secrets
 
 _NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".html", ".py", ".log", "_$folder$")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
+_INTEGERS = {"int32": (-1 << 31, 1 << 31), "int64": (-1 << 63, 1 << 63), "uint64": (0, 1 << 64)}
+_PYTHON_TYPES = {int: "int64", float: "float64", str: "string", bool: "bool"}
 
-Partition = dict[str, Any]
-
-
-def find_parquet(
-    paths: Any, options: Options, hive: bool
-) -> tuple[list[File], list[Partition], list[str]]:
-    """The files, each one's partition columns, and the names of those that were not asked for."""
-    files, partitions, left_out = list[File](), list[dict[str, str]](), dict[str, None]()
-    patterns = patterns_of(paths)
-    for root, found in side_by_side(_files_of, patterns, [options] * len(patterns)):
-        in_paths = hive or root is not None
-        partitions += [
-            _in_folders(file, "" if hive else root or "") if in_paths else {} for file in found
-        ]
-        files += found
-    keys = [_in_folders(file) for file in files]
-    for key in dict.fromkeys(key for each in keys for key in each):
-        if len({each.get(key) for each in keys}) > 1 and not any(key in own for own in partitions):
-            left_out[key] = None
-    return files, _typed(partitions), list(left_out)
+Partition = dict[str, str | None]
 
 
-def _files_of(pattern: str, options: Options) -> tuple[str | None, tuple[File, ...]]:
-    """The path of the folder, if it is one, and the files."""
-    if (found := files_under(pattern, options)) is None:
-        return None, find(pattern, options, None)
-    root = FileSystem.of(os.path.expanduser(pattern), options)[1].rstrip("/")
-    return root, as_files(_data_files(pattern, root, found), None)
+class Paths(NamedTuple):
+    """The arguments of `from_parquet` that say where its files are."""
 
+    patterns: list[str]
+    options: Options
+    partitioning: str | Mapping[str, Any] | None
+    all_files: bool
+    is_list: bool
 
-def _data_files(folder: str, root: str, found: list[Found]) -> list[Found]:
-    """Spark, Hive and pyarrow all keep their own notes under names that start with `_`."""
-    below = [each.path.removeprefix(root).split("/") for each in found]
-    if any("_delta_log" in parts for parts in below):
-        warnings.warn(
-            f"{printable(folder)} is a Delta table, whose folder may hold files that are no longer part "
-            "of it. They are read too. Pass DeltaTable(path).file_uris() to leave them out.",
-            stacklevel=2,
-        )
-    data = [
-        each
-        for each, parts in zip(found, below, strict=True)
+    @classmethod
+    def of(cls, paths: Any, options: Options, partitioning: Any, all_files: bool) -> "Paths":
         if not (
-            any(part.startswith("_") and "=" not in part for part in parts)
-            or each.path.lower().endswith(_NOT_DATA)
+            partitioning is None or partitioning == "hive" or isinstance(partitioning, Mapping)
+        ):
+            raise ValueError(
+                f'partitioning must be "hive", or a dict from columns to types, not {partitioning!r}'
+            )
+        is_list = not isinstance(paths, (str, bytes, os.PathLike))
+        return cls(patterns_of(paths), options, partitioning, all_files, is_list)
+
+
+class Listing(NamedTuple):
+    files: list[File]
+    partitions: Any
+    """A record batch with a row for each file."""
+    declared: list[Any]
+    """For each file, the schema of its Delta table, or None."""
+    follows_log: bool
+    """Whether a Delta table's log made it differ from the files that are there."""
+
+
+class _Match(NamedTuple):
+    """What one pattern stands for."""
+
+    found: list[Found]
+    folder: str | None
+    """Its path, if it is a folder."""
+    tables: list[str]
+    """The roots of the Delta tables that its files are in."""
+
+
+def find_parquet(given: Paths) -> Listing:
+    patterns, tables = given.patterns, dict[tuple[str, str], DeltaTable]()
+    found, partitions, declared = list[Found](), list[Partition](), list[Any]()
+    follows_log = False
+    matches = side_by_side(_match, patterns, [given] * len(patterns))
+    for pattern, (there, folder, roots) in zip(patterns, matches, strict=True):
+        system = there[0].system
+        there = there if folder is None else _data_files(folder, there)
+        current: dict[str, tuple[Found, Partition, Any]] = {}
+        for root in roots:
+            if (key := (repr(system), root)) not in tables:
+                tables[key] = read_delta(system, root)
+            current |= _current_files(tables[key], system, there, folder)
+        prefixes = tuple(f"{root}/" for root in roots)
+        entries = [
+            (each, Partition(), None) for each in there if not each.path.startswith(prefixes)
+        ]
+        if current:
+            entries = sorted([*entries, *current.values()], key=lambda entry: entry[0].path)
+        if not entries:
+            raise SourceError(
+                f"{printable(without_secrets(pattern))} has no "
+                + ("files that are part of its Delta table" if roots else "data files")
+            )
+        follows_log |= [entry[0] for entry in entries] != there
+        for each, logged, schema in entries:
+            found.append(each)
+            partitions.append(_in_path(each, pattern, folder, given) | logged)
+            declared.append(schema)
+    types = {field.name: field.type for table in tables.values() for field in table.schema}
+    columns = _partition_columns(found, partitions, given.partitioning, types)
+    return Listing(list(as_files(found, None)), columns, declared, follows_log)
+
+
+def _match(pattern: str, given: Paths) -> _Match:
+    """Files that are named one by one are read whatever a log says, as an earlier version may be."""
+    found, options = files_under(pattern, given.options), given.options
+    path = FileSystem.of(os.path.expanduser(pattern), options)[1].rstrip("/")
+    if found is None:
+        found = match(pattern, options)
+        magic = re.search(r"[*\[]" if "://" in path else r"[*\[?]", path)
+        if magic is None or [each.path for each in found] == [path]:
+            return _Match(found, None, [])
+        top = path[: magic.start()].partition("{")[0].rpartition("/")[0]
+        return _Match(found, None, [] if given.all_files else delta_roots(found, top))
+    return _Match(found, path, [] if given.all_files else delta_roots(found, path))
+
+
+def _data_files(root: str, found: list[Found]) -> list[Found]:
+    """Spark, Hive and pyarrow all keep their own notes under names that start with `_`."""
+
+    def is_data(path: str) -> bool:
+        parts = path.removeprefix(root).split("/")
+        is_hidden = any(part.startswith("_") and "=" not in part for part in parts)
+        return not (is_hidden or path.lower().endswith(_NOT_DATA))
+
+    return [each for each in found if is_data(each.path)]
+
+
+def _current_files(
+    table: DeltaTable, system: FileSystem, there: list[Found], folder: str | None
+) -> dict[str, tuple[Found, Partition, Any]]:
+    """Of a folder, also those that were not found: they are new, or else an error."""
+    listed = {table.name_of(each.path): each for each in there}
+    current = {}
+    for name, partition in table.partitions.items():
+        path = table.path_of(name)
+        if name in listed:
+            current[path] = listed[name], partition, table.schema
+        elif folder is not None and path.startswith(f"{folder}/"):
+            url = path if system.is_local else without_secrets(system.url_of(path))
+            current[path] = (
+                Found(url, system, path, Entry(None, None, False)),
+                partition,
+                table.schema,
+            )
+    return current
+
+
+def _folders_of(path: str, root: str = "") -> list[str]:
+    below = path.removeprefix(root)
+    if "://" in path:  # A URL escapes once more what the folder's name has escaped.
+        below = unquote(below.partition("?")[0])
+    return below.split("/")[:-1]
+
+
+def _pairs(folders: list[str]) -> Partition:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}
+
+
+def _in_path(file: Found, pattern: str, folder: str | None, given: Paths) -> Partition:
+    """A folder such as `lr=0.1` far above the files says where they are, and not what they hold."""
+    if given.partitioning == "hive":
+        return _pairs(_folders_of(file.path))
+    if folder is not None:
+        return _pairs(_folders_of(file.path, folder))
+    if not given.is_list and file.url == os.path.expanduser(pattern):
+        return {}
+    # The working directory is no part of a relative path.
+    folders = _folders_of(file.url if file.system.is_local else file.path)
+    plain = [row for row, name in enumerate(folders) if "=" not in name]
+    return _pairs(folders[max(plain, default=-1) + 1 :])
+
+
+def _partition_columns(
+    found: list[Found], partitions: list[Partition], partitioning: Any, declared: dict[str, Any]
+) -> Any:
+    """Also those further up that tell the files apart, and those that `partitioning` names."""
+    import pyarrow
+
+    asked = dict(partitioning) if isinstance(partitioning, Mapping) else {}
+    whole = [_pairs(_folders_of(each.path)) for each in found]
+    own_keys, columns = {key for partition in partitions for key in partition}, {}
+    for key in dict.fromkeys(key for each in (*whole, *partitions) for key in each):
+        values = [
+            own.get(key, above.get(key)) for own, above in zip(partitions, whole, strict=True)
+        ]
+        if key in own_keys or key in asked or len(set(values)) > 1:
+            columns[key] = _typed(key, values, asked.get(key, declared.get(key)))
+    if unknown := [key for key in asked if key not in columns]:
+        raise SourceError(
+            f"partitioning names {unknown[0]!r}, but the paths have {printable(list(columns))}"
         )
-    ]
-    if not data:
-        raise SourceError(f"the folder {folder} has no data files")
-    return data
+    return pyarrow.record_batch(list(columns.values()), names=list(columns))
 
 
-def _in_folders(file: File, root: str = "") -> dict[str, str]:
-    path = file.path.removeprefix(root)
-    if "://" in file.path:  # A URL escapes once more what the folder's name has escaped.
-        path = unquote(path.partition("?")[0])
-    pairs = (part.split("=", 1) for part in path.split("/")[:-1] if "=" in part)
-    return {unquote(key): unquote(value) for key, value in pairs}
+def _typed(key: str, values: Sequence[str | None], kind: Any) -> Any:
+    import pyarrow
+
+    try:
+        kind = _integer_type(values) or "string" if kind is None else _PYTHON_TYPES.get(kind, kind)
+        return pyarrow.array(values, pyarrow.string()).cast(kind)
+    except (pyarrow.ArrowException, TypeError, ValueError) as error:
+        raise SourceError(
+            printable(f"partitioning: the partition column {key!r} cannot be {kind}: {error}")
+        ) from None
 
 
-def _typed(partitions: Sequence[dict[str, str]]) -> list[Partition]:
-    """As pyarrow has it, a column holds integers if all its values are, and else text."""
-    typed: list[Partition] = [{} for _ in partitions]
-    for key in dict.fromkeys(key for partition in partitions for key in partition):
-        values = [partition.get(key, _NULL) for partition in partitions]
-        is_integer = all(
-            value == _NULL or (re.fullmatch(r"-?[0-9]{1,10}", value) and abs(int(value)) < 1 << 31)
-            for value in values
-        )
-        for own, value in zip(typed, values, strict=True):
-            own[key] = None if value == _NULL else int(value) if is_integer else value
-    return typed
+def _integer_type(values: Sequence[str | None]) -> str | None:
+    """The narrowest of `_INTEGERS`, if each value is an integer that would be written as it is."""
+    texts = {value for value in values if value is not None}
+    if not all(re.fullmatch(r"0|-?[1-9][0-9]{0,19}", text) for text in texts):
+        return None
+    least, most = min(map(int, texts), default=0), max(map(int, texts), default=0)
+    return next(
+        (name for name, (low, end) in _INTEGERS.items() if low <= least and most < end), None
+    )

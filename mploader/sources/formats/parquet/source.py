@@ -1,9 +1,9 @@
 """`from_parquet`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
@@ -16,19 +16,17 @@ from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.cursor import Pause
 from mploader.graph.lane import Held, Need
-from mploader.graph.node import UNKNOWN, HasSchema, Node
+from mploader.graph.node import UNKNOWN, HasSchema
 from mploader.graph.origins import Location
 from mploader.io.damage import Damage, is_transient, require, source_failure
 from mploader.io.recent import Recent
 from mploader.io.remote.downloads import ByteRange
-from mploader.io.remote.file_system import Options
 from mploader.order.keys import record_ids
 from mploader.order.shares import Weights
-from mploader.sources.formats.parquet.selection import (
-    Selection,
-    Wanted,
-    check_filters,
-)
+from mploader.sources.formats.parquet.filters import check_filters, filter_settings
+from mploader.sources.formats.parquet.folders import Paths, find_parquet
+from mploader.sources.formats.parquet.row_sizes import MOST_RUN_ROWS, largest_row_bytes
+from mploader.sources.formats.parquet.selection import Selection, Wanted
 from mploader.sources.formats.parquet.survey import (
     Footer,
     RowGroup,
@@ -43,7 +41,9 @@ from mploader.sources.records.shares import BlockPart, Blocks, Group, RowSharder
 
 _READ_BUFFER_BYTES = 1 << 16
 """For each column."""
-_LEAST_RUN_BYTES, _MOST_RUN_ROWS = 1 << 20, 1 << 15
+_LEAST_RUN_BYTES = 1 << 20
+_LEAST_RUN_CEILING, _RUN_CEILING = 16 << 20, 64 << 20
+"""What the shortest and the longest run may take, if each of their rows is as large as any can be."""
 _DECODED_FOR_EACH_STORED = 4
 """How much larger than in the file a run may be, before it gets fewer rows for that."""
 _PARSED_FOR_EACH_STORED = 8
@@ -59,22 +59,29 @@ _footers = Recent(lambda: _FOOTERS_KEPT)
 _decoded_row_bytes = Recent(lambda: 256)
 """For each file, in a list: as last measured. A footer does not tell, where values repeat."""
 
+_largest_rows = Recent(lambda: 4096)
+"""For each row group, which may be opened many times."""
+
 
 def from_parquet(
-    paths: Any, options: Options, hive: bool, wanted: Wanted, name: str | None
-) -> Node:
+    paths: Paths, wanted: Wanted, max_record_bytes: int, name: str | None
+) -> "Parquet":
     library = require("pyarrow.parquet", "pyarrow", "from_parquet")
-    if wanted.has_filter:
+    if wanted.filters is not None:
         check_filters(wanted.filters)
-    files, footers = survey_files(paths, options, hive, wanted, library.ParquetFile)
+    listing = find_parquet(paths)
+    files, footers = survey_files(listing, wanted, library.ParquetFile)
     counts = [len(footer.groups) if isinstance(footer, Footer) else 1 for footer in footers]
+    arguments = paths._replace(all_files=True), wanted._replace(unify=False), max_record_bytes, name
     return Parquet(
         inputs=over_blocks(sum(counts)),
         file_list=tuple(files),
         counts=counts,
         footers=footers,
-        wanted_settings=wanted.settings,
+        wanted_settings=filter_settings(wanted.filters),
+        max_record_bytes=max_record_bytes,
         opener=library.ParquetFile,
+        listing=partial(from_parquet, *arguments) if listing.follows_log else None,
         name=name,
     )
 
@@ -106,6 +113,9 @@ class Parquet(BlockReader, HasSchema):
     footers: list[Footer | SourceError]
     """For each file; or why it cannot be read."""
     wanted_settings: str
+    max_record_bytes: int
+    listing: Callable[[], "Parquet"] | None
+    """If a Delta table's log has left out files, it makes the source that has those too."""
     opener: Any
     """pyarrow's class. Holding it has pyarrow imported once, before workers are forked."""
 
@@ -121,7 +131,8 @@ class Parquet(BlockReader, HasSchema):
     @property
     def schema(self) -> Any:
         """Field by field, as far as the files agree."""
-        schemas = [selection.schema for selection in selections_of(self.footers)]
+        queries = dict.fromkeys(selection.query for selection in selections_of(self.footers))
+        schemas = [query.schema for query in queries]
         keys = dict.fromkeys(key for schema in schemas for key in schema)
         return {
             key: common([schema[key] for schema in schemas if key in schema]) for key in keys
@@ -139,7 +150,7 @@ class Parquet(BlockReader, HasSchema):
         return [Group(blocks, weights)] if rows else []
 
     def part_size(self, part: BlockPart) -> tuple[int, float]:
-        rows, nbytes, _ = self._group(part.file, part.block)
+        rows, nbytes, *_ = self._group(part.file, part.block)
         return nbytes, max(1, nbytes) / max(1, rows)
 
     def offsets_in_file(self, part: BlockPart) -> tuple[int, float]:
@@ -152,7 +163,7 @@ class Parquet(BlockReader, HasSchema):
     ) -> Chunks:
         index, block, _ = part
         footer, file = self.footers[index], self.file_list[index]
-        size, _, is_ruled_out = self._group(index, block)
+        size, _, is_ruled_out, _ = self._group(index, block)
         first = rows_in(footer, block) if block else 0
         row, wanted = 0, offset or 0
 
@@ -197,22 +208,23 @@ class Parquet(BlockReader, HasSchema):
         Damage is looked for in runs whose size the file fixes, so that it costs the same rows
         whatever the budget.
         """
-        rows, nbytes, _ = self._group(index, group)
+        rows, nbytes, *_ = self._group(index, group)
         row_bytes = max(1, nbytes // max(1, rows))
-        partition = cast(Footer, self.footers[index]).partition
-        least = max(1, min(CHUNK_ELEMENTS, _LEAST_RUN_BYTES // row_bytes))
-        room = context.chunk_bytes // (4 if context.fan_in > 1 else 2)
-        most = least * max(1, min(_MOST_RUN_ROWS, room // row_bytes) // least)
-        for size in dict.fromkeys([most, least]):
+        measure = partial(self._largest_row, index, group, selection.stored_names, context)
+        largest = _largest_rows.get(context.op(self), (index, group), measure)
+        largest = max(1, largest + selection.added_row_bytes)
+        least = min(CHUNK_ELEMENTS, _LEAST_RUN_BYTES // row_bytes, _LEAST_RUN_CEILING // largest)
+        least, room = max(1, least), context.chunk_bytes // (4 if context.fan_in > 1 else 2)
+        most = min(MOST_RUN_ROWS, room // row_bytes, _RUN_CEILING // largest)
+        for size in dict.fromkeys([least * max(1, most // least), least]):
             start, sizes = 0, _RunSizes(least, size, room * _DECODED_FOR_EACH_STORED)
             try:
-                for batch in self._batches(index, group, selection.stored_names, sizes, context):
-                    if start + batch.num_rows <= wanted:
-                        yield start + batch.num_rows, None, None
+                for count, arrays in self._batches(index, group, selection, sizes, context):
+                    if start + count <= wanted:
+                        yield start + count, None, None
                     else:
-                        mask = selection.mask(batch, partition) if selection.tests_rows else None
-                        yield start, selection.column(batch, partition), mask
-                    start += batch.num_rows
+                        yield start, selection.column(arrays, count), selection.mask(arrays)
+                    start += count
                 return
             except _errors_of_files() as error:
                 if size == least or is_transient(error):
@@ -238,31 +250,48 @@ class Parquet(BlockReader, HasSchema):
                     column_spans(file, metadata, block, footer.selection.stored_names, context)
                 )
 
+    def _reader(self, stream: Any, footer: Any, dictionaries: list[int] | None = None) -> Any:
+        return self.opener(
+            stream,
+            metadata=footer,
+            read_dictionary=dictionaries,
+            buffer_size=_READ_BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+    def _largest_row(self, index: int, group: int, names: list[str], context: Context) -> int:
+        footer, file = self._metadata(index, context), self.file_list[index]
+
+        def read(columns: list[str], dictionaries: list[int], rows: int) -> Any:
+            with file.raw(column_spans(file, footer, group, names, context), peek=True) as stream:
+                parquet = self._reader(stream, footer, dictionaries)
+                yield from parquet.iter_batches(rows, [group], columns, use_threads=False)
+
+        return largest_row_bytes(footer, group, names, self.max_record_bytes, read)
+
     def _batches(
-        self, index: int, group: int, names: list[str], sizes: _RunSizes, context: Context
-    ) -> Iterator[Any]:
+        self, index: int, group: int, selection: Selection, sizes: _RunSizes, context: Context
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The length and the arrays of each run."""
         from pyarrow import total_allocated_bytes
 
         footer, file = self._metadata(index, context), self.file_list[index]
+        names, partition = selection.stored_names, cast(Footer, self.footers[index]).partition
         spans, before = column_spans(file, footer, group, names, context), total_allocated_bytes()
         decoded = _decoded_row_bytes.get(context.op(self), index, lambda: [sizes.nbytes])
         with file.raw(spans) as stream:
-            parquet = self.opener(
-                stream,
-                metadata=footer,
-                buffer_size=_READ_BUFFER_BYTES,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-            first = sizes.rows(decoded[0])
+            parquet, first = self._reader(stream, footer), sizes.rows(decoded[0])
             for batch in parquet.iter_batches(first, [group], names, use_threads=False):
-                decoded[0] = batch.get_total_buffer_size() // max(1, batch.num_rows)
+                arrays = selection.arrays_of(batch, partition)
+                nbytes = sum(array.get_total_buffer_size() for array in arrays.values())
+                decoded[0] = nbytes // max(1, batch.num_rows)
                 parquet.reader.set_batch_size(sizes.rows(decoded[0]))
                 if context.room is not None and context.room.own is None:
                     # Pages and dictionaries are as large as the writer made them, so we measure.
-                    nbytes = max(batch.get_total_buffer_size(), total_allocated_bytes() - before)
+                    nbytes = max(nbytes, total_allocated_bytes() - before)
                     context.room.note(self._held(footer, group, spans, nbytes, decoded[0]))
-                yield batch
+                yield batch.num_rows, arrays
 
     def _held(
         self, footer: Any, group: int, spans: list[ByteRange], nbytes: int, row_bytes: int

@@ -2,24 +2,22 @@
 
 import os
 import threading
-import warnings
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 from mploader.errors import SourceError
 from mploader.graph import Context
 from mploader.io.damage import Damage, lasting
 from mploader.io.files import File
+from mploader.io.placeholders import explained
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.downloads import ByteRange, merged
 from mploader.io.remote.fetching import streams_within
-from mploader.io.remote.file_system import Options
-from mploader.sources.formats.parquet.folders import Partition, find_parquet
-from mploader.sources.formats.parquet.selection import (
-    Selection,
-    Wanted,
-    partition_table,
-)
+from mploader.sources.formats.parquet.filters import Pruning
+from mploader.sources.formats.parquet.folders import Listing
+from mploader.sources.formats.parquet.schemas import Unified
+from mploader.sources.formats.parquet.selection import Query, Selection, Wanted
 from mploader.terminal import printable
 
 _FIRST_TAIL_BYTES = 1 << 12
@@ -32,6 +30,8 @@ class RowGroup(NamedTuple):
     nbytes: int
     is_ruled_out: bool = False
     """It stays a block even so, or the order would depend on how well pyarrow reads statistics."""
+    needs_nan: bool = False
+    """Whether its statistics rule out all of its rows but those with a NaN."""
 
 
 class Footer(NamedTuple):
@@ -49,108 +49,133 @@ def rows_in(footer: Footer | SourceError, groups: int | None = None) -> int:
     )
 
 
-class _Survey:
-    """Reads footers. Files of one schema share a selection."""
+class _Opened(NamedTuple):
+    schema: Any
+    groups: list[RowGroup]
 
-    def __init__(self, opener: Any, wanted: Wanted, partitions: list[Partition]) -> None:
-        self._opener, self._wanted, self._partitions = opener, wanted, partition_table(partitions)
-        self._selections: list[tuple[Any, Selection | Damage]] = []
+
+class _Survey:
+    """Reads footers, but not those of files whose partition the filters rule out."""
+
+    def __init__(self, opener: Any, filters: Any, listing: Listing) -> None:
+        self._opener, self._filters, self._listing = opener, filters, listing
+        self._known: dict[Any, tuple[Any, Pruning | None]] = {}
+        """For each schema, one copy of it to keep, and its pruning if the filters fit it."""
+        self._first_pruning: Pruning | None = None
         self._lock = threading.Lock()
 
-    def _selection(self, schema: Any) -> Selection | Damage:
+    def _learn(self, schema: Any) -> tuple[Any, Pruning | None]:
         with self._lock:
-            for known in reversed(self._selections):
-                if known[0].equals(schema):
-                    return cast("Selection | Damage", known[1])
-            selection: Selection | Damage
-            try:
-                selection = Selection(self._wanted, schema, self._partitions)
-            except Damage as error:
-                selection = error
-            self._selections.append((schema, selection))
-            return selection
-
-    def footer(self, number: int, file: File) -> Footer | SourceError | None:
-        """None if the filters rule out its partition."""
-        try:
-            if not self.may_have_rows(number):
-                return None
-            with footer_of(file) as stream:
-                parquet = self._opener(stream)
-                selection, footer = self._selection(parquet.schema_arrow), parquet.metadata
-                kept: Container[int] = range(footer.num_row_groups)
-                if isinstance(selection, Selection) and selection.tests_rows:
-                    kept = selection.groups_with_rows(stream, number)
-            groups = enumerate(map(footer.row_group, range(footer.num_row_groups)))
-            sizes = [
-                RowGroup(group.num_rows, group.total_byte_size, i not in kept)
-                for i, group in groups
-            ]
-            return Footer(sizes, selection, number) if self.may_have_rows(number) else None
-        except Exception as error:
-            is_note = os.path.basename(file.path).startswith("_")
-            return lasting(
-                f"{file} (to leave out such files, pass their folder)" if is_note else file, error
-            )
+            if (known := self._known.get(schema)) is None:
+                try:
+                    has_filter, partitions = self._filters is not None, self._listing.partitions
+                    pruning = Pruning(self._filters, schema, partitions) if has_filter else None
+                except Damage:  # They may fit the unified schema, which then tests every row.
+                    pruning = None
+                self._first_pruning = self._first_pruning or pruning
+                known = self._known[schema] = schema, pruning
+            return known
 
     def may_have_rows(self, number: int) -> bool:
         """Once any schema is known, so that the files that are ruled out need not be opened."""
-        known = next((each for _, each in self._selections if isinstance(each, Selection)), None)
-        return known is None or not self._wanted.has_filter or known.may_have_rows(number)
+        return self._first_pruning is None or self._first_pruning.may_have_rows(number)
+
+    def open_if_needed(self, number: int) -> _Opened | SourceError | None:
+        return self.open(number) if self.may_have_rows(number) else None
+
+    def open(self, number: int) -> _Opened | SourceError:
+        file = self._listing.files[number]
+        try:
+            with footer_of(file) as stream:
+                parquet = self._opener(stream)
+                (schema, pruning), footer = self._learn(parquet.schema_arrow), parquet.metadata
+                usual = with_nan = set(range(footer.num_row_groups))
+                if pruning is not None and pruning.uses_statistics:
+                    usual, with_nan = pruning.groups_with_rows(stream, number)
+            groups = []
+            for index, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
+                needs_nan = index in with_nan and index not in usual
+                is_ruled_out = index not in usual and not needs_nan
+                groups.append(
+                    RowGroup(group.num_rows, group.total_byte_size, is_ruled_out, needs_nan)
+                )
+            return _Opened(schema, groups)
+        except Exception as error:
+            is_note = os.path.basename(file.path).startswith("_")
+            return lasting(
+                f"{file} (to leave out such files, pass their folder)" if is_note else file,
+                explained(file, error),
+            )
 
 
 def survey_files(
-    paths: Any, options: Options, hive: bool, wanted: Wanted, opener: Any
+    listing: Listing, wanted: Wanted, opener: Any
 ) -> tuple[list[File], list[Footer | SourceError]]:
     """The files that the filters leave, and each one's footer or why it cannot be read."""
-    files, partitions, left_out = find_parquet(paths, options, hive)
-    survey = _Survey(opener, wanted, partitions)
-    first = survey.footer(0, files[0])
-    found = [first, *side_by_side(survey.footer, range(1, len(files)), files[1:])]
-    # A damaged file may have been opened before any schema could rule it out.
-    kept = [
-        (files[number], footer)
-        for number, footer in enumerate(found)
-        if isinstance(footer, Footer) or (footer is not None and survey.may_have_rows(number))
-    ]
+    survey, numbers = _Survey(opener, wanted.filters, listing), range(len(listing.files))
+    found = [survey.open(0), *side_by_side(survey.open_if_needed, numbers[1:])]
+    # A file may have been opened before any schema could rule it out.
+    kept = {n: each for n, each in enumerate(found) if each is not None and survey.may_have_rows(n)}
     if not kept:
+        first = {name: own[0] for name, own in listing.partitions.slice(0, 1).to_pydict().items()}
         raise SourceError(
-            f"filters rule out all {len(files):,} files; the first has {partitions[0]}"
+            f"filters rule out all {len(numbers):,} files; the first has {printable(first)}"
         )
-    files, footers = [file for file, _ in kept], [footer for _, footer in kept]
-    _check(files[0], footers, wanted, left_out)
+    footers = _footers(kept, kept, listing, wanted)
+    if not selections_of(footers) and wanted.unify and len(kept) < len(numbers):
+        # A column that is named may be in no other files than those that are ruled out.
+        every = dict(enumerate(side_by_side(survey.open, numbers)))
+        footers = _footers(kept, every, listing, wanted)
+    files = [listing.files[number] for number in kept]
+    has_arguments = wanted.filters is not None or wanted.fill_nulls
+    if has_arguments and not selections_of(footers) and isinstance(footers[0], Footer):
+        raise SourceError(f"{files[0]}: {footers[0].selection}")
     return files, footers
+
+
+def _footers(
+    kept: dict[int, _Opened | SourceError],
+    with_columns: dict[int, _Opened | SourceError],
+    listing: Listing,
+    wanted: Wanted,
+) -> list[Footer | SourceError]:
+    """Files of one schema share a selection."""
+    partitions, schemas = listing.partitions, dict[Any, File]()
+    only_in_paths, seen = set(partitions.schema.names), set[tuple[int, int]]()
+    for number, each in with_columns.items():
+        declared = listing.declared[number]
+        if isinstance(each, _Opened) and (id(each.schema), id(declared)) not in seen:
+            seen.add((id(each.schema), id(declared)))
+            schemas.setdefault(each.schema if declared is None else declared, listing.files[number])
+            only_in_paths.difference_update(each.schema.names)
+
+    @cache
+    def unified_query() -> Query:
+        return Query(wanted, Unified(schemas, partitions.schema), partitions)
+
+    def selection_for(schema: Any) -> Selection | Damage:
+        try:
+            if wanted.unify:
+                query = unified_query()
+            else:
+                query = Query(wanted, Unified({schema: "the file"}, partitions.schema), partitions)
+            return Selection(query, schema, partitions, only_in_paths)
+        except Damage as error:
+            return error
+
+    stored = {id(each.schema): each.schema for each in kept.values() if isinstance(each, _Opened)}
+    selections = {key: selection_for(schema) for key, schema in stored.items()}
+    return [
+        Footer(each.groups, selections[id(each.schema)], number)
+        if isinstance(each, _Opened)
+        else each
+        for number, each in kept.items()
+    ]
 
 
 def selections_of(footers: Sequence[Footer | SourceError]) -> list[Selection]:
     found = dict.fromkeys(footer.selection for footer in footers if isinstance(footer, Footer))
     return [selection for selection in found if isinstance(selection, Selection)]
-
-
-def _check(
-    first: File, footers: Sequence[Footer | SourceError], wanted: Wanted, left_out: list[str]
-) -> None:
-    selections = selections_of(footers)
-    if (
-        not selections
-        and (wanted.has_filter or wanted.fill_nulls)
-        and isinstance(footers[0], Footer)
-    ):
-        raise SourceError(f"{first}: {footers[0].selection}")
-    if wanted.columns is None and (
-        lost := [key for key in left_out if not any(key in each.schema for each in selections)]
-    ):
-        warnings.warn(
-            f"the paths have the partition column(s) {printable(lost)}, which these rows lack. Pass the "
-            'folder, or partitioning="hive".',
-            stacklevel=5,
-        )
-    if flat := [name for selection in selections for name in selection.flat_tensors]:
-        warnings.warn(
-            f"the tensor column {printable(repr(flat[0]))} comes as flat lists. "
-            "To keep its shape and dtype, pass arrays=True.",
-            stacklevel=5,
-        )
 
 
 def footer_of(file: File) -> Any:
@@ -167,20 +192,26 @@ def footer_of(file: File) -> Any:
     return pyarrow.BufferReader(b"PAR1" + tail)
 
 
+def column_chunks(footer: Any, group: int, names: list[str]) -> Iterator[tuple[str, int, Any]]:
+    """For each leaf of the columns named: its column's name, its own number, and its metadata."""
+    row_group, wanted = footer.row_group(group), set(names)
+    for number, chunk in enumerate(map(row_group.column, range(row_group.num_columns))):
+        parts = chunk.path_in_schema.split(".")
+        prefixes = (".".join(parts[:count]) for count in range(len(parts), 0, -1))
+        if (name := next((each for each in prefixes if each in wanted), None)) is not None:
+            yield name, number, chunk
+
+
 def column_spans(
     file: File, footer: Any, group: int, names: list[str], context: Context
 ) -> list[ByteRange]:
     """Neighbouring small columns make one request. Columns are read side by side, so large ones cannot."""
     if file.remote is None:
         return []
-    row_group, wanted, ranges = footer.row_group(group), set(names), []
-    for column in map(row_group.column, range(row_group.num_columns)):
-        parts = column.path_in_schema.split(".")
-        if any(".".join(parts[:count]) in wanted for count in range(1, len(parts) + 1)):
-            start = min(
-                filter(None, [column.data_page_offset, column.dictionary_page_offset]), default=0
-            )
-            ranges.append((start, min(file.size, start + column.total_compressed_size)))
+    ranges = []
+    for _, _, chunk in column_chunks(footer, group, names):
+        start = min(filter(None, [chunk.data_page_offset, chunk.dictionary_page_offset]), default=0)
+        ranges.append((start, min(file.size, start + chunk.total_compressed_size)))
     room = 4 * context.chunk_bytes
     ahead = (
         room

@@ -1,0 +1,185 @@
+"""The `filters` of `from_parquet`: the files, row groups and rows that they leave."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from typing import Any
+
+from mploader.checkpoint.envelope import short_hash
+from mploader.data.columns.arrow import numbers_of
+from mploader.data.columns.types import Array
+from mploader.io.damage import Damage
+from mploader.sources.formats.parquet.schemas import plain_type
+
+_MOST_FLOAT_COLUMNS = 4
+"""Statistics are consulted once for each subset of them."""
+
+
+def filter_settings(filters: Any) -> str:
+    if filters is None:
+        return ""
+    return f"filters #{short_hash(json.dumps(filters, default=_spelled))[:8]}"
+
+
+def check_filters(filters: Any) -> None:
+    from pyarrow.parquet import filters_to_expression
+
+    try:
+        expression = filters_to_expression(filters)
+    except (TypeError, ValueError, IndexError) as error:
+        raise ValueError(
+            'filters must be a list such as [("age", ">", 3)], or an expression of pyarrow.compute; '
+            f"{filters!r} is not ({error})"
+        ) from None
+    if re.search(r"= null\b", str(expression)):
+        raise ValueError(
+            "nothing is equal or unequal to None; "
+            "use pyarrow.compute.field(name).is_valid() as filters"
+        )
+
+
+def _spelled(value: Any) -> Any:
+    return sorted(map(str, value)) if isinstance(value, (set, frozenset)) else str(value)
+
+
+class RowFilter:
+    """For the columns of one schema. Raises `Damage` if the filters do not fit those."""
+
+    def __init__(self, filters: Any, schema: Any, partitions: Any) -> None:
+        self.expression, self.names = _bound(filters, schema, partitions)
+
+    def mask(self, arrays: Mapping[str, Any]) -> Array:
+        import pyarrow
+
+        table = pyarrow.table({name: arrays[name] for name in self.names})
+        return numbers_of(_evaluated(self.expression, table).combine_chunks().fill_null(False))
+
+
+class Pruning:
+    """Rules out files and row groups of one stored schema unread. Raises `Damage` as `RowFilter` does.
+
+    `partitions` has a row for each file that was found, and a `file` is the number of its row.
+    """
+
+    def __init__(self, filters: Any, stored: Any, partitions: Any) -> None:
+        import pyarrow
+
+        extra = [field for field in partitions.schema if field.name not in stored.names]
+        self._partitions = {field.name: partitions.column(field.name) for field in extra}
+        plain = [field.with_type(plain_type(field.type, dictionaries=True)) for field in stored]
+        self._schema = pyarrow.schema([*plain, *extra])
+        self._expression, names = _bound(filters, self._schema, partitions.schema)
+        tested = [field for field in stored if field.name in names]
+        self._floats = [path for field in tested for path in _float_paths(field, ())]
+        self.uses_statistics = (
+            0 < len(tested) == sum(field in plain for field in tested)
+            and len(self._floats) <= _MOST_FLOAT_COLUMNS
+            and None not in self._floats
+        )
+        """pyarrow cannot compare those of views."""
+
+    def may_have_rows(self, file: int) -> bool:
+        """Judged by the file's partition alone, so that this never depends on pyarrow's version."""
+        import pyarrow.dataset
+
+        fragment = pyarrow.dataset.ParquetFileFormat().make_fragment(
+            pyarrow.py_buffer(b""), partition_expression=self._guarantee(file)
+        )
+        files = pyarrow.dataset.FileSystemDataset([fragment], self._schema, fragment.format)
+        return bool(list(files.get_fragments(self._expression)))
+
+    def _guarantee(self, file: int) -> Any:
+        from pyarrow import compute
+
+        result = compute.scalar(True)
+        for name, column in self._partitions.items():
+            value = column[file]
+            result &= (
+                compute.field(name) == value if value.is_valid else compute.field(name).is_null()
+            )
+        return result
+
+    def groups_with_rows(self, stream: Any, file: int) -> tuple[set[int], set[int]]:
+        """The row groups whose statistics allow a match, and those where a row with a NaN could be one.
+
+        The least and greatest values of a row group leave out NaN, and nothing says whether it has any.
+        """
+        import pyarrow.dataset
+        from pyarrow import compute
+
+        def matching(nans: tuple[Any, ...]) -> set[int]:
+            guarantee = self._guarantee(file)
+            for path, kind in nans:
+                guarantee &= compute.field(*path) == pyarrow.scalar(float("nan")).cast(kind)
+            fragment = pyarrow.dataset.ParquetFileFormat().make_fragment(
+                stream, partition_expression=guarantee
+            )
+            return {
+                group.id for group in fragment.subset(self._expression, self._schema).row_groups
+            }
+
+        counts = range(1, len(self._floats) + 1)
+        subsets = (nans for count in counts for nans in combinations(self._floats, count))
+        return matching(()), set[int]().union(*map(matching, subsets))
+
+
+def _float_paths(field: Any, above: tuple[str, ...]) -> Iterator[Any]:
+    """The path and type of each float in a column; None for one that no expression can name."""
+    from pyarrow import types
+
+    kind, path = field.type, (*above, field.name)
+    if types.is_struct(kind):
+        for child in kind:
+            yield from _float_paths(child, path)
+    elif types.is_floating(kind):
+        yield path, kind
+    elif re.search("float|double", str(kind)):
+        yield None
+
+
+def _evaluated(expression: Any, table: Any) -> Any:
+    from pyarrow import acero
+
+    steps = [
+        acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
+        acero.Declaration("project", acero.ProjectNodeOptions([expression])),
+    ]
+    return acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
+
+
+def _bound(filters: Any, schema: Any, partitions: Any) -> tuple[Any, list[str]]:
+    """The filters as an expression, and the columns that it needs, which pyarrow does not tell."""
+    import pyarrow
+    from pyarrow.parquet import filters_to_expression
+
+    def trouble(names: list[str]) -> Exception | None:
+        try:
+            kind = _evaluated(
+                expression, pyarrow.schema(map(schema.field, names)).empty_table()
+            ).type
+        except (pyarrow.ArrowException, KeyError) as error:
+            return error
+        return (
+            None
+            if pyarrow.types.is_boolean(kind)
+            else TypeError(f"they give {kind}, not a truth value")
+        )
+
+    expression = filters_to_expression(filters)
+    text = str(expression)
+    mentioned = [name for name in schema.names if name in text]
+    names = mentioned if trouble(mentioned) is None else schema.names
+    if (error := trouble(names)) is not None:
+        advice = "".join(
+            f". The partition column {field.name!r} holds {field.type}; "
+            f"partitioning={{{field.name!r}: {'int' if field.type == 'string' else 'str'}}} changes that"
+            for field in partitions
+            if field.name in mentioned
+        )
+        cause = str(error).splitlines()[0]
+        raise Damage(f"filters do not fit the columns {schema.names}: {cause}{advice}")
+    for name in list(names):
+        if len(names) > 1 and trouble(fewer := [other for other in names if other != name]) is None:
+            names = fewer
+    return expression, names or schema.names[:1]

@@ -1,0 +1,216 @@
+"""The columns and types of Parquet files: views, tensors, files that differ, and rows that repeat."""
+
+import random
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from mploader import Dataset, Loader, SourceError
+from mploader.sources.formats.parquet import source
+from support import exact, plain, read
+from support.server import Server
+
+
+@pytest.fixture
+def files(tmp_path):
+    def write(*tables, **options):
+        for number, table in enumerate(tables):
+            pq.write_table(pa.table(table), tmp_path / f"{number}.parquet", **options)
+        return tmp_path
+
+    return write
+
+
+def rows_of(path, *columns, **options):
+    return plain(list(Dataset.from_parquet(path, *columns, **options)))
+
+
+def test_only_an_unnamed_index_of_pandas_is_no_column(tmp_path):
+    frame, path = pd.DataFrame({"x": [5, 6, 7]}, index=[9, 2, 4]), tmp_path / "a.parquet"
+    frame.set_index(pd.Index(list("abc"), name="key"), append=True).to_parquet(path)
+    assert rows_of(path)[0] == {"x": 5, "key": "a"}
+    assert rows_of(path, ["__index_level_0__"])[0] == {"__index_level_0__": 9}
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.string_view(), pa.large_string(), pa.binary_view(), pa.large_binary()], ids=str
+)
+def test_views_and_large_types_are_filled_and_filtered(kind, files):
+    a, b, fill = (t.encode() if "binary" in str(kind) else t for t in ["a", "b" * 40, "?"])
+    lists = [[1, None], None, [2, 3]]
+    path = files(
+        {
+            "t": pa.array([a, None, b], kind),
+            "large": pa.array(lists, pa.large_list(pa.int8())),
+            "view": pa.array(lists, pa.list_view(pa.int8())),
+            "tags": pa.array([[a, None], [b], None], pa.large_list_view(kind)),
+            "s": pa.array(
+                [{"u": [a]}, None, {"u": []}], pa.struct({"u": pa.large_list_view(kind)})
+            ),
+        }
+    )
+    fills = {"t": fill, "large": 0, "view": 0, "tags": fill}
+    rows = read(Dataset.from_parquet(path, fill_nulls=fills), 0)
+    assert {key: plain([row[key] for row in rows]) for key in rows[0]} == {
+        "t": [a, fill, b],
+        "large": [[1, 0], [], [2, 3]],
+        "view": [[1, 0], [], [2, 3]],
+        "tags": [[a, fill], [b], []],
+        "s": [{"u": [a]}, None, {"u": []}],
+    }
+    assert rows[0]["view"].dtype == np.int8
+    for filters in [[("t", "=", b)], [("t", "in", [b])], [("t", ">", a)], pc.field("t") != a]:
+        assert rows_of(path, ["t"], filters=filters) == [{"t": b}]
+
+
+def test_null_floats_are_nan_wherever_numbers_are_arrays(files):
+    kind = pa.float32()
+    tensors = pa.array([[1, None], [3, 4]], pa.list_(kind, 2))
+    table = {
+        "x": pa.array([None, 2], kind),
+        "list": pa.array([[1, None], [3, 4]], pa.list_(kind)),
+        "struct": pa.array([{"y": None}, {"y": 2}], pa.struct({"y": kind})),
+        "tensor": pa.fixed_shape_tensor(kind, (2, 1)).wrap_array(tensors),
+    }
+    single, pair = np.float32([np.nan, 2]), np.float32([[1, np.nan], [3, 4]])
+    expected = {"x": single, "list": pair, "struct": {"y": single}, "tensor": pair[..., None]}
+    for rows in [Dataset.from_parquet(files(table)), Dataset.from_tensor_slices(pa.table(table))]:
+        np.testing.assert_equal(batch := next(iter(rows.batch(2))), expected)
+        assert {batch[key].dtype for key in ("x", "list", "tensor")} == {np.dtype("float32")}
+
+
+def test_tensors_have_their_shape_inside_structs_and_lists_and_as_hugging_face_writes_them(files):
+    block = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(block)
+    marked = {"ARROW:extension:name": "datasets.features.features.Array2DExtensionType"}
+    marked["ARROW:extension:metadata"] = '[[2, 3], "uint8"]'
+    table = pa.table(
+        {
+            "struct": pa.StructArray.from_arrays([tensors], ["t"]),
+            "list": pa.ListArray.from_arrays([0, 1, 2], tensors),
+        }
+    )
+    nested = pa.list_(pa.list_(pa.uint8()))
+    table = table.append_column(
+        pa.field("hf", nested, metadata=marked), pa.array(block.tolist(), nested)
+    )
+    row = list(Dataset.from_parquet(files(table)))[1]
+    assert exact([row["struct"]["t"], row["list"][0], row["hf"]]) == exact([block[1]] * 3)
+
+
+def test_files_give_one_set_of_columns_in_one_set_of_types(files):
+    block = np.arange(6, dtype=np.int16).reshape(1, 2, 3)
+    old = {"Id": pa.array([1], pa.int8()), "x": [3], "t": pa.array(["a"]).dictionary_encode()}
+    old |= {"s": [{"a": 1}], "none": [None]}
+    new = {"x": [0.5], "id": [2], "t": pa.array(["b"], pa.string_view()), "s": [{"a": 2, "b": "b"}]}
+    new |= {"none": ["c"], "n": [7], "w": [1.5], "ids": [[4]]}
+    path = files(old, new | {"image": pa.FixedShapeTensorArray.from_numpy_ndarray(block)})
+    first = next(iter(Dataset.from_parquet(path)))
+    assert first["n"] is first["ids"] is first["image"] is None and np.isnan(first["w"])
+    fills = {"n": -1, "w": 0, "ids": [9], "image": block[0] + 1}
+    batches = read(Dataset.from_parquet(path, fill_nulls=fills).batch(1), 1)
+    forms = [{k: getattr(v, "dtype", None) for k, v in batch.items()} for batch in batches]
+    assert forms[0] == forms[1] and forms[0]["Id"] == np.int64 and forms[0]["x"] == np.float64
+    assert plain(batches[0]) == {
+        "Id": [1],
+        "x": [3.0],
+        "t": ["a"],
+        "s": {"a": [1], "b": [None]},
+        "none": [None],
+        "n": [-1],
+        "w": [0.0],
+        "ids": [[9]],
+        "image": (block + 1).tolist(),
+    }
+    assert not next(iter(Dataset.from_parquet(path, fill_nulls={"image": 0})))["image"].any()
+    assert rows_of(path, ["id", "n"]) == [{"id": 1, "n": None}, {"id": 2, "n": 7}]
+    assert rows_of(path, ["id"], filters=[("n", ">", 0)]) == [{"id": 2}]
+    assert rows_of(path, ["id"], filters=pc.field("n").is_null()) == [{"id": 1}]
+    assert [list(row) for row in rows_of(path, unify=False)] == [list(old), [*new, "image"]]
+
+
+def test_a_column_may_be_only_in_partitions_that_are_ruled_out(tmp_path):
+    pq.write_to_dataset(pa.table({"day": [1], "x": [5]}), tmp_path, ["day"])
+    pq.write_to_dataset(pa.table({"day": [2], "x": [6], "new": [7]}), tmp_path, ["day"])
+    rows = rows_of(tmp_path, filters=[("day", "=", 1)], fill_nulls={"new": 0})
+    assert rows == [{"x": 5, "new": 0, "day": 1}]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [(1, "a"), (True, 2), (Decimal("0.1"), 0.5), (2**53 + 1, 0.5), ([1], 1)]
+)
+def test_types_that_no_one_type_holds_are_an_error(one, other, files):
+    path = files({"x": [one], "id": [0]}, {"x": [other], "id": [1]})
+    with pytest.raises(SourceError, match=r"column 'x' holds.*columns=.*unify=False"):
+        rows_of(path)
+    assert rows_of(path, ["id"]) == [{"id": 0}, {"id": 1}]
+    assert rows_of(path, ["x"], unify=False) == [{"x": one}, {"x": other}]
+
+
+def repeated(texts, picks):
+    return pa.DictionaryArray.from_arrays(pa.array(picks, pa.int32()), texts)
+
+
+LONG, COUNT = "x" * 40_000, 12_000
+LATE = repeated(["a", LONG], [None] + [0] * 8999 + [1] * (COUNT - 9000))
+LAYOUTS = {
+    "text": lambda: (repeated([LONG], [0] * COUNT), {"store_schema": False}),
+    "categories": lambda: (repeated([LONG], [0] * COUNT), {}),
+    "after short ones": lambda: (LATE, {"store_schema": False}),
+    "in a struct": lambda: (pa.StructArray.from_arrays([LATE], ["a"]), {"store_schema": False}),
+    "in lists": lambda: (pa.ListArray.from_arrays([0, *range(COUNT + 1)], LATE), {}),
+    "shared prefixes": lambda: (
+        pa.chunked_array([pa.array([LONG] * 100)] * 40),
+        {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+    ),
+    "numbers": lambda: (pa.chunked_array([pa.array([np.zeros(5000)] * 100)] * 30), {}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_repeated_values_are_decoded_a_few_at_a_time(layout, files, monkeypatch):
+    column, options = LAYOUTS[layout]()
+    path, sizes, batches = files({"x": column}, **options), [], source.Parquet._batches
+
+    def measured(*arguments):
+        for count, arrays in batches(*arguments):
+            sizes.append(arrays["x"].get_total_buffer_size())
+            yield count, arrays
+
+    monkeypatch.setattr(source.Parquet, "_batches", measured)
+    (last,) = Dataset.from_parquet(path).skip(len(column) - 1)
+    assert plain(last["x"]) == column[-1].as_py() and max(sizes) < 70 << 20
+
+
+def test_the_look_at_a_dictionary_fetches_nothing_twice(files):
+    rng = random.Random(0)
+    texts = [rng.randbytes(2000) for _ in range(600)]
+    path = files({"x": repeated(texts, [n % 600 for n in range(3000)])}, store_schema=False)
+    with (
+        Server(path) as server,
+        Loader(Dataset.from_parquet(f"{server.url}/0.parquet"), 0, memory="2MB") as loader,
+    ):
+        assert [row["x"] for row in loader] == texts * 5
+        assert loader.stats().remote.bytes < 1.1 * (path / "0.parquet").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        (pa.array([np.zeros(300_000)]), {}),
+        (repeated(["x" * (2 << 20)], [0] * 40), {"store_schema": False}),
+        (pa.array(["x" * 4000] * 1000), {"use_dictionary": False, "compression": "zstd"}),
+    ],
+    ids=["list", "text", "page"],
+)
+def test_what_unpacks_to_more_than_the_limit_is_refused(column, options, files):
+    path = files({"x": column, "id": range(len(column))}, write_statistics=False, **options)
+    with pytest.raises(SourceError, match=r"0\.parquet.*over max_record_bytes=1048576"):
+        list(Dataset.from_parquet(path, max_record_bytes="1MiB").ignore_errors())
+    assert len(rows_of(path, ["id"], max_record_bytes="1MiB")) == len(column)
+    assert plain(next(iter(Dataset.from_parquet(path)))["x"]) == column[0].as_py()
