@@ -20,7 +20,7 @@ from mploader.sources.formats.tokens.megatron import MegatronIndex
 
 LLMC_HEADER_BYTES = 1024
 """llm.c writes 256 int32: a magic number, a version, the count of tokens, and zeros."""
-_LLMC_DTYPES = {
+_LLMC_DTYPES: dict[bytes, np.dtype[Any]] = {
     struct.pack("<2i", 20240520, 1): np.dtype("<u2"),  # GPT-2
     struct.pack("<2i", 20240801, 7): np.dtype("<u4"),  # Llama 3
 }
@@ -94,9 +94,9 @@ def _llmc(file: File, head: bytes, given: np.dtype[Any] | None) -> TokenFile:
     """Its forks keep the magic number with other dtypes, so one that fits the count is believed."""
     tokens, size = int.from_bytes(head[8:12], "little"), file.size - LLMC_HEADER_BYTES
     usual = _LLMC_DTYPES[head[:8]]
-    for dtype in [usual] if given is None else [given, usual]:
-        if tokens * dtype.itemsize == size:
-            return TokenFile(file, dtype, LLMC_HEADER_BYTES, tokens, is_llmc=True)
+    dtype = given if given is not None and tokens * given.itemsize == size else usual
+    if tokens * dtype.itemsize == size:
+        return TokenFile(file, dtype, LLMC_HEADER_BYTES, tokens, is_llmc=True)
     raise Damage(
         f"its llm.c header promises {tokens:,} tokens of {usual}, but {max(0, size):,} bytes follow; "
         "it is cut off, or needs another dtype"
