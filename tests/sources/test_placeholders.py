@@ -15,6 +15,7 @@ SOURCES = {
     "a.jsonl": Dataset.from_jsonl,
     "a.jsonl.zst": Dataset.from_jsonl,
     "a.csv": Dataset.from_csv,
+    "a.parquet": Dataset.from_parquet,
     "a.tar": Dataset.from_tar,
     "a.tfrecord": Dataset.from_tfrecord,
     "a.npy": Dataset.from_npy,
