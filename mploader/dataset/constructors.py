@@ -115,6 +115,7 @@ class Constructors(Transformations):
         args: Sequence[Any] = (),
         output_signature: Any = None,
         name: str | None = None,
+        allow_changed: bool = False,
     ) -> Self:
         """The items of the iterable that `factory(*args)` returns, once per epoch, in one worker.
 
@@ -130,11 +131,15 @@ class Constructors(Transformations):
             args: Its arguments.
             output_signature: Accepted as in tf.data, and not used.
             name: Shown in errors and profiles.
+            allow_changed: A resume at which it gives other items is refused, unless this lets it
+                skip as many as it had given. That is for generators that are random by nature.
         """
         if isinstance(factory, Iterator):
             raise TypeError("from_generator needs the function, not the generator that it returned")
         fn = arguments.function("factory", factory)
-        return cls.range(1, name="one call")._then(FromGenerator, name, fn=fn, args=tuple(args))
+        return cls.range(1, name="one call")._then(
+            FromGenerator, name, fn=fn, args=tuple(args), allow_changed=bool(allow_changed)
+        )
 
     # From files
 

@@ -87,7 +87,7 @@ class Collector:
         can_repeat: bool,
     ) -> None:
         self.source, self.words = source, words_of(source)
-        self.kind: str | None = node.replay_kind if node.replays else None
+        self.kind: str | None = node.replay_kind
         self.undelivered: tuple[int, Position] = 0, None
         """The row, and the position in its expansion, from which nothing has been given out."""
         self._seeds, self._can_repeat = seeds, can_repeat

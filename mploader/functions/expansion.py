@@ -39,7 +39,6 @@ class Expansion(Kernel):
 
     traits = Traits(expands=True, unbounded=True)
     replays: ClassVar[bool] = True
-    replay_kind: ClassVar[str] = EXPANSION
     numbers_items: ClassVar[bool] = False
     """Whether errors should name the item, as the source element, and not the input."""
     is_seeded: ClassVar[bool] = True
@@ -47,6 +46,11 @@ class Expansion(Kernel):
 
     inner_rules: Callable[[Node], Node] | None = None
     """In a run that goes by an earlier format's rules, it gives inner datasets those too."""
+
+    @property
+    def replay_kind(self) -> str | None:
+        """None if its positions have no checks."""
+        return EXPANSION if self.replays else None
 
     def call(self, element: Any) -> Any:
         return self.fn(*element) if type(element) is tuple else self.fn(element)
@@ -105,9 +109,9 @@ class Expansion(Kernel):
             if not is_dataset and inner is None:
                 yield from output.add(row, result)
             elif not (is_dataset or fits(inner, COUNT)):
-                return refusal(f"what the function of {self.label} gives, which was a Dataset,")
+                return self._other_dataset("it was a Dataset")
             elif not (is_dataset or (yield from output.add_rest(row, result, inner, expected))):
-                return refusal(f"what the function of {self.label} gives")
+                return self._other_items()
         except BaseException as error:
             if output.suspended:  # We are being closed; anything else came from the user's code.
                 raise
@@ -126,10 +130,16 @@ class Expansion(Kernel):
         expected = Check(self.label, inner).expected
         return expected if fits(expected, _CHECK_SHAPE) else [-1, None, None]
 
+    def _other_items(self) -> Failure:
+        return refusal(f"what the function of {self.label} gives")
+
+    def _other_dataset(self, how: object) -> Failure:
+        return refusal(f"what the function of {self.label} gives ({how})")
+
     def _misfit(self, identity: InnerIdentity, error: CheckpointError) -> Failure:
         """Files are a source, which must stay. Any other dataset is only what the function has made."""
         if all(isinstance(each, ValueHash) for each in identity.content_hashes):
-            return refusal(f"what the function of {self.label} gives ({error})")
+            return self._other_dataset(error)
         message = (
             f"the state does not fit what the function of {self.label} returns: {error}. A dataset of "
             f"files must stay as it was; put new ops after {self.kind}, and not inside it"

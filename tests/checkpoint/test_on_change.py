@@ -1,6 +1,7 @@
 """Resumes at which a function or an op has changed: exact, refused, or continued and reported."""
 
 import json
+import os
 from collections import Counter
 from itertools import islice
 
@@ -117,14 +118,52 @@ def test_another_tokenizer_or_row_length(mode):
 
 @pytest.mark.parametrize("item", [int, "doc {:04}".format, lambda x: {"id": x, "a": (1.0, [x])}])
 def test_a_generator_that_gives_other_items_is_refused(item):
-    build = lambda blocked: Dataset.from_generator(
-        lambda: (item(x) for x in range(50) if x != blocked)
+    build = lambda blocked, **options: Dataset.from_generator(
+        lambda: (item(x) for x in range(50) if x != blocked), **options
     )
     state = run(build(-1), 20)[1]
     assert len(run(build(30), None, state)[0]) == 29
     with pytest.raises(CheckpointError, match="from_generator"):
         run(build(7), 1, state)
-    assert continued(build(7), state)[::2] == (run(build(7))[0][20:], [0])
+    with pytest.raises(CheckpointError, match="allow_changed=True"):
+        continued(build(7), state)
+    assert run(build(7, allow_changed=True), None, state)[0] == run(build(7))[0][20:]
+
+
+AFTER_GENERATOR = {
+    "shuffle": lambda d, n: d.shuffle(n),
+    "lanes": lambda d, n: d.shuffle(n).lanes(2),
+    "pack": lambda d, n: (
+        d.map(lambda x: [x] * 3).pack(n, mode="concatenate").map(lambda row: row["tokens"])
+    ),
+    "rare": lambda d, n: Dataset.sample_from_datasets(
+        [without(Dataset.range(1000, 2000)), d], [4, 1]
+    ).shuffle(n),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*generator")
+@pytest.mark.parametrize("name", AFTER_GENERATOR)
+def test_continue_gets_past_changes_after_a_generator_but_not_inside_it(name):
+    def build(inside=-1, after=-1, size=5):
+        items = Dataset.from_generator(lambda: (x for x in range(1, 200) if x != inside))
+        return AFTER_GENERATOR[name](without(items, after), size)
+
+    seen, state = run(build(), 41)
+    for size in (5, 7):
+        with pytest.raises(CheckpointError, match=r"other items.*filter after it"):
+            continued(build(inside=2, size=size), state, 1)
+        rest = continued(build(after=flat(seen)[-1], size=size), state)[0]
+        assert rest and not set(flat(seen)) & set(flat(rest))
+
+
+def test_a_generator_that_is_random_by_nature_may_skip_by_count():
+    def items():
+        return ((n, os.urandom(8).hex()) for n in range(50))
+
+    dataset = Dataset.from_generator(items, allow_changed=True).shuffle(7)
+    seen, state = run(dataset, 20)
+    assert sorted(n for n, _ in seen + run(dataset, None, state)[0]) == list(range(50))
 
 
 @pytest.mark.parametrize("remainder", ["keep", "pad"])

@@ -58,6 +58,11 @@ def test_op_is_exact_or_refused_after_an_edit_and_can_continue(name):
     step = len(run(build())[0]) // 2
     seen, state = run(build(), step)
     for blocked in range(10, 17, 2):
+        if name == "from_generator" and run(build(blocked), step)[0] != seen:
+            # Its filter is inside the generator, which is a source.
+            with pytest.raises(CheckpointError, match="allow_changed=True"):
+                run(build(blocked), 1, state, on_change="continue")
+            continue
         with reports() as counts:
             rest = run(build(blocked), None, state, on_change="continue")[0]
         if counts:

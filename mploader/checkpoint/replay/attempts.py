@@ -11,6 +11,7 @@ from typing import Any
 from mploader.checkpoint.envelope import as_json
 from mploader.checkpoint.replay.checks import is_refusal
 from mploader.checkpoint.replay.record import MOST_KEPT, Loss, emptied, replays_in, total
+from mploader.errors import CheckpointError
 from mploader.graph.cursor import Chunks, Pause, Reader, Reading
 from mploader.graph.positions import Position
 
@@ -23,7 +24,7 @@ class Attempts:
     """Stands for a position, until it is known which of them can be opened. Implements `Deferred`."""
 
     options: list[Option]
-    """Each gives up more than the one before, and the last has no replay."""
+    """Each gives up more than the one before, and the last replays only its generators."""
     topic: str = field(default_factory=map("resume {}".format, count()).__next__)
 
     def resolve(self) -> Any:
@@ -75,7 +76,7 @@ def first_alike(attempts: Attempts, read: Callable[[Position], Reader], warn: Wa
             yield from reader.fill()
             if number < len(attempts.options) and is_refusal(reader.peek()):
                 continue
-            if number > 1:
+            if number > 1 and not is_refusal(reader.peek(), CheckpointError):
                 warn(attempts.topic, passed_over(_CAUSE, loss, False))
             while (yield from reader.fill()):
                 yield reader.take(reader.available)
@@ -97,13 +98,13 @@ def chosen_in_lanes(
             while waiting and len(trying) < at_once:
                 lane, number = waiting.popleft()
                 chosen[lane] = number
-                if number + 1 < len(lanes[lane].options):
-                    trying[lane, number] = read(lane, lanes[lane].options[number][0])
+                if any(replays_in(position := lanes[lane].options[number][0])):
+                    trying[lane, number] = read(lane, position)
             pauses = {attempt: reader.poll() for attempt, reader in trying.items()}
             for lane, number in (attempt for attempt, pause in pauses.items() if pause is None):
                 with trying.pop((lane, number)) as reader:
                     first = reader.peek()
-                if is_refusal(first):
+                if is_refusal(first) and number + 1 < len(lanes[lane].options):
                     waiting.append((lane, number + 1))
                 elif first.fatal_row() == 0:
                     yield first.slice(0, 1)

@@ -37,10 +37,10 @@ def refusal(what: str) -> Failure:
     return Failure(error, Severity.FATAL)
 
 
-def is_refusal(chunk: Chunk) -> bool:
+def is_refusal(chunk: Chunk, kind: type[CheckpointError] = ReplayDiffers) -> bool:
     """A replay is checked before its op gives anything, so a refusal is the first element."""
     first = chunk.failures().get(0)
-    return first is not None and isinstance(first.error, ReplayDiffers)
+    return first is not None and isinstance(first.error, kind)
 
 
 def first_refusal(opened: Iterable[tuple[Reader, Position]]) -> Reading[Chunk]:
@@ -48,7 +48,7 @@ def first_refusal(opened: Iterable[tuple[Reader, Position]]) -> Reading[Chunk]:
     for reader, start in opened:
         if any(replay.is_loaded for replay in replays_in(start)):
             yield from reader.fill()
-            if is_refusal(first := reader.peek()):
+            if is_refusal(first := reader.peek(), CheckpointError):
                 return first.slice(0, 1)
     return EMPTY
 

@@ -114,16 +114,16 @@ def let_go(position: Position, losses: list[Loss]) -> Position:
 def emptied(position: Position, losses: list[Loss], kept: int = MOST_KEPT) -> Position:
     """The position after the last record that each source has given, with nothing held.
 
-    Up to `kept` ops that are worth keeping stay as they are, with all that is below them.
+    Up to `kept` ops that are worth keeping stay as they are, with all that is below them. A generator
+    is a source, and keeps its check.
     """
     if (replay := _topmost(position)) is None:
         is_list = type(position) is list
         return [emptied(part, losses, kept) for part in position] if is_list else position
-    if replay.kind == GENERATOR:
-        return [position[0], emptied(replay.own, losses, kept)]
-    if not (replay.kind in _WORTH_KEEPING and _is_within(position, kept)):
+    is_kept = replay.kind in _WORTH_KEEPING and _is_within(position, kept)
+    if not (is_kept or replay.kind == GENERATOR):
         return emptied(let_go(position, losses), losses, kept)
-    if replay.kind == EXPANSION:
+    if replay.kind in INNER_KINDS:
         return [position[0], replace(replay, own=emptied(replay.own, losses, kept))]
     if replay.kind == CYCLE:
         *cycle, branches = replay.own

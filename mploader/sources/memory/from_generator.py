@@ -7,10 +7,12 @@ from typing import Any
 
 from mploader.checkpoint.replay.record import GENERATOR
 from mploader.data.elements.sharing import has_other_holders
-from mploader.errors import FunctionError
+from mploader.errors import CheckpointError, FunctionError
 from mploader.functions.collector import iterate
 from mploader.functions.expansion import Expansion
+from mploader.graph.failure import Failure, Severity
 from mploader.graph.node import Identity, LaneSharder, Node, Pipeline, Traits
+from mploader.graph.positions import Position
 
 
 @dataclass
@@ -27,11 +29,16 @@ class FromGenerator(Expansion):
     """A `flat_map` over a single element, so one worker runs it, and it resumes by skipping."""
 
     kind = "from_generator"
-    numbers_items, replay_kind = True, GENERATOR
+    numbers_items = True
     # A factory may well have effects, such as draining a queue.
     traits = Traits(expands=True, unbounded=True, may_run_early=False)
 
     args: tuple[Any, ...] = ()
+    allow_changed: bool = False
+
+    @property
+    def replay_kind(self) -> str | None:
+        return None if self.allow_changed else GENERATOR
 
     def in_lanes(self, lanes: LaneSharder) -> Node:
         return lanes.rows(self)
@@ -51,6 +58,27 @@ class FromGenerator(Expansion):
             raise self._spent("gave items before, and gives none now")
         last.gave_items = bool(first)
         return chain(first, items[0])
+
+    def _expected(self, inner: Position) -> Any:
+        return None if self.allow_changed else super()._expected(inner)
+
+    def _other_items(self) -> Failure:
+        return self._changed(
+            "other items",
+            "To leave some out, filter after it, and not inside it. If it is random by nature, or you "
+            "accept that, pass allow_changed=True to from_generator, which then skips by count",
+        )
+
+    def _other_dataset(self, how: object) -> Failure:
+        return self._changed(f"another dataset ({how})", "Put new ops after it, and not inside it")
+
+    def _changed(self, what: str, advice: str) -> Failure:
+        """It is a source, so `on_change="continue"` does not get past this."""
+        message = (
+            f"the factory of {self.label} gives {what} than when the state was saved, so a resume "
+            f"could repeat some items and miss others. Undo the change. {advice}"
+        )
+        return Failure(CheckpointError(message), Severity.FATAL)
 
     def _spent(self, sign: str) -> FunctionError:
         return FunctionError(
