@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from mploader import versions
 from mploader.errors import CheckpointError
 from mploader.lightning.loops import FitLoop, loader_states_in
+from mploader.torch.internals import leaves_of
 from mploader_lightning import STATE_KEY
 
 
@@ -101,7 +101,7 @@ class _Refusing(NamedTuple):
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         given = trainer.train_dataloader
-        if any(map(_is_ours, tree_leaves(getattr(given, "loaders", given)))):
+        if any(map(_is_ours, leaves_of(getattr(given, "loaders", given)))):
             versions.require(self.package, "saving the position of mploader's loaders")
 
 

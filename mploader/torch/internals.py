@@ -20,7 +20,7 @@ def promised_length(loader: Any) -> Any:
 
 def leaves_of(structure: Any) -> list[Any]:
     """As Lightning finds the loaders in what a job gives it."""
-    return tree_leaves(structure)
+    return list(tree_leaves(structure))
 
 
 def store_of(group: Any) -> Any:
