@@ -134,6 +134,32 @@ def test_files_give_one_set_of_columns_in_one_set_of_types(files):
     assert [list(row) for row in rows_of(path, unify=False)] == [list(old), [*new, "image"]]
 
 
+class Label(pa.ExtensionType):
+    """Like most types defined in Python, it cannot be hashed."""
+
+    def __init__(self):
+        super().__init__(pa.string(), "tests.label")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage, data):
+        return cls()
+
+
+def test_files_share_one_schema_whatever_their_notes_and_extension_types(files):
+    table = pa.table({"x": Label().wrap_array(pa.array(["a"]))})
+    path = files(*(table.replace_schema_metadata({"note": note}) for note in "ab"))
+    pa.register_extension_type(Label())
+    try:
+        rows = Dataset.from_parquet(path)
+        assert plain(list(rows.batch(2))) == [{"x": ["a", "a"]}]
+    finally:
+        pa.unregister_extension_type("tests.label")
+    assert len({id(footer.selection) for footer in rows._node.footers}) == 1
+
+
 def test_a_column_may_be_only_in_partitions_that_are_ruled_out(tmp_path):
     pq.write_to_dataset(pa.table({"day": [1], "x": [5]}), tmp_path, ["day"])
     pq.write_to_dataset(pa.table({"day": [2], "x": [6], "new": [7]}), tmp_path, ["day"])

@@ -196,7 +196,6 @@ def _stays_a_column(items: Any) -> bool:
     return _is_text(items.type) or is_tensor(items.type) or (is_time and not items.null_count)
 
 
-@functools.cache
 def _time_dtype(kind: Any) -> np.dtype[Any] | None:
     """That of a batch. It is what `time_dtype` gives for the rows, which do not know a coarser unit."""
     from pyarrow import types

@@ -1,7 +1,7 @@
 """One schema for Parquet files whose columns differ, and their arrays in its types."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from mploader.data.columns.arrow import arrow_of, is_list, numbers_of
@@ -18,11 +18,11 @@ class Unified:
     Names that differ only in letter case or spacing are one column, unless a schema has both.
     """
 
-    def __init__(self, schemas: Mapping[Any, object], partitions: Any) -> None:
+    def __init__(self, schemas: Sequence[tuple[Any, object]], partitions: Any) -> None:
         import pyarrow
 
         self._exact = set[str]()
-        for schema in [*schemas, partitions]:
+        for schema in [*(schema for schema, _ in schemas), partitions]:
             spellings = defaultdict[str, set[str]](set)
             for name in schema.names:
                 spellings[normal(name)].add(name)
@@ -31,7 +31,7 @@ class Unified:
         firsts: dict[str, str] = {}
         self.conflicts: dict[str, str] = {}
         """For each column whose types no one type holds, where those are."""
-        for schema, file in schemas.items():
+        for schema, file in schemas:
             for field in schema:
                 key, kind = self._key(field.name), plain_type(field.type)
                 known = fields.setdefault(key, field.with_type(kind))

@@ -59,21 +59,24 @@ class _Survey:
 
     def __init__(self, opener: Any, filters: Any, listing: Listing) -> None:
         self._opener, self._filters, self._listing = opener, filters, listing
-        self._known: dict[Any, tuple[Any, Pruning | None]] = {}
+        self._known: dict[bytes, tuple[Any, Pruning | None]] = {}
         """For each schema, one copy of it to keep, and its pruning if the filters fit it."""
         self._first_pruning: Pruning | None = None
         self._lock = threading.Lock()
 
     def _learn(self, schema: Any) -> tuple[Any, Pruning | None]:
+        # pandas' notes differ from file to file, and not every type can be hashed.
+        schema = schema.remove_metadata()
+        key = schema.serialize().to_pybytes()
         with self._lock:
-            if (known := self._known.get(schema)) is None:
+            if (known := self._known.get(key)) is None:
                 try:
                     has_filter, partitions = self._filters is not None, self._listing.partitions
                     pruning = Pruning(self._filters, schema, partitions) if has_filter else None
                 except Damage:  # They may fit the unified schema, which then tests every row.
                     pruning = None
                 self._first_pruning = self._first_pruning or pruning
-                known = self._known[schema] = schema, pruning
+                known = self._known[key] = schema, pruning
             return known
 
     def may_have_rows(self, number: int) -> bool:
@@ -140,13 +143,13 @@ def _footers(
     wanted: Wanted,
 ) -> list[Footer | SourceError]:
     """Files of one schema share a selection."""
-    partitions, schemas = listing.partitions, dict[Any, File]()
+    partitions, schemas = listing.partitions, list[tuple[Any, object]]()
     only_in_paths, seen = set(partitions.schema.names), set[tuple[int, int]]()
     for number, each in with_columns.items():
         declared = listing.declared[number]
         if isinstance(each, _Opened) and (id(each.schema), id(declared)) not in seen:
             seen.add((id(each.schema), id(declared)))
-            schemas.setdefault(each.schema if declared is None else declared, listing.files[number])
+            schemas.append((each.schema if declared is None else declared, listing.files[number]))
             only_in_paths.difference_update(each.schema.names)
 
     @cache
@@ -158,7 +161,9 @@ def _footers(
             if wanted.unify:
                 query = unified_query()
             else:
-                query = Query(wanted, Unified({schema: "the file"}, partitions.schema), partitions)
+                query = Query(
+                    wanted, Unified([(schema, "the file")], partitions.schema), partitions
+                )
             return Selection(query, schema, partitions, only_in_paths)
         except Damage as error:
             return error
