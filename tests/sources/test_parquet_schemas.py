@@ -1,5 +1,6 @@
 """The columns and types of Parquet files: views, tensors, files that differ, and rows that repeat."""
 
+import io
 import random
 from decimal import Decimal
 
@@ -37,6 +38,15 @@ def test_only_an_unnamed_index_of_pandas_is_no_column(tmp_path):
     assert rows_of(path, ["__index_level_0__"])[0] == {"__index_level_0__": 9}
 
 
+def can_write_list_views():
+    try:
+        pq.write_table(pa.table({"x": pa.array([], pa.list_view(pa.int8()))}), io.BytesIO())
+    except NotImplementedError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not can_write_list_views(), reason="this pyarrow cannot write list views")
 @pytest.mark.parametrize(
     "kind", [pa.string_view(), pa.large_string(), pa.binary_view(), pa.large_binary()], ids=str
 )
