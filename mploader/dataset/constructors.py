@@ -334,6 +334,7 @@ class Constructors(Transformations):
         arrays: bool = False,
         unify: bool = True,
         all_files: bool = False,
+        int96_unit: str | None = None,
         max_record_bytes: int | str = DEFAULT_ROW_BYTES,
         storage_options: Options = None,
         name: str | None = None,
@@ -359,6 +360,9 @@ class Constructors(Transformations):
                 lacks is then null there.
             all_files: Whether to read the files of a Delta, Iceberg or Hudi table as they are,
                 with any that its log has dropped.
+            int96_unit: The unit of INT96 timestamps, as Spark and Impala write them. None gives
+                microseconds, and refuses finer values. "us" cuts those. "ns" keeps them, but is
+                wrong outside the years 1678 to 2261.
             max_record_bytes: A row that is larger once decoded is an error. In bytes, or as text
                 such as "1GiB".
             storage_options: Passed to fsspec, for URLs.
@@ -367,8 +371,12 @@ class Constructors(Transformations):
         wanted = None if columns is None else _names("columns", columns)
         if fill_nulls is not None and not isinstance(fill_nulls, Mapping):
             raise TypeError(f"fill_nulls must map columns to values, not be {fill_nulls!r}")
+        if int96_unit is not None:
+            arguments.one_of("int96_unit", int96_unit, ["us", "ns"])
         where = Paths.of(paths, storage_options, partitioning, bool(all_files))
-        options = Wanted(wanted, filters, dict(fill_nulls or {}), bool(arrays), bool(unify))
+        options = Wanted(
+            wanted, filters, dict(fill_nulls or {}), bool(arrays), bool(unify), int96_unit
+        )
         return cls(from_parquet(where, options, _limit(max_record_bytes), name))
 
     @classmethod
@@ -431,7 +439,8 @@ class Constructors(Transformations):
             key_dot: Whether a key ends at the "first" or the "last" dot of a name. None takes the
                 first, and refuses names such as `2024.05.11.png` if that would merge them.
             extensionless: Whether to "keep" files without an extension, in the field "", or to
-                "skip" them. None passes over notes such as `README`, and refuses any other.
+                "skip" them. None refuses them. Notes such as `README`, `README.md` and
+                `Thumbs.db` are passed over, unless this is "keep".
             hidden_folders: Whether the files in hidden folders are samples too.
             allow_unsorted: Files of one key that lie apart are an error, unless this lets each run
                 of them be a sample.

@@ -12,7 +12,7 @@ import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mploader.graph.heartbeat import beat
@@ -21,11 +21,12 @@ from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import decompressed
 from mploader.io.damage import Damage, note_read_error
 from mploader.io.local_versions import check_unchanged, version_of
+from mploader.io.remote.content_encoding import UnpackedAgain
 from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges, sought
-from mploader.io.remote.fetching import Remote
+from mploader.io.remote.fetching import Remote, stat
 from mploader.io.remote.file_system import FileSystem
-from mploader.io.remote.versions import best_validator
+from mploader.io.remote.versions import best_validator, encoding_in
 from mploader.terminal import without_secrets
 
 _MOST_IN_ONE_READ = 1 << 30
@@ -42,6 +43,8 @@ class File:
     """Tells apart the times at which a path was found, between which its content may differ."""
     version: str | None = None
     """When it was found: what `io/remote/versions.py` or `io/local_versions.py` makes."""
+    pattern: str = field(default="", repr=False, compare=False)
+    """The remote glob among whose matches it was sorted."""
 
     def __str__(self) -> str:
         return self.path if self.system.is_local else without_secrets(self.system.url_of(self.path))
@@ -93,7 +96,14 @@ class File:
                 except Exception as error:
                     note_read_error(error)
                     raise
+                if self.remote is not None:
+                    stream = UnpackedAgain(stream, self.compression, self._encoding)
                 yield ByteStream(stream)
+
+    def _encoding(self) -> str | None:
+        """Its `Content-Encoding`, which a listing may not have shown."""
+        listed = encoding_in(self.version)
+        return encoding_in(stat(self.system, self.path).version) if listed is None else listed
 
     def read_ranges(self, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
         if self.remote is not None:

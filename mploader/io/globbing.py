@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mploader.errors import SourceError
 from mploader.graph.heartbeat import beat
 from mploader.io.compression import compression_of
-from mploader.io.damage import is_transient, reaching
+from mploader.io.damage import Damage, is_transient, reaching
 from mploader.io.files import File
 from mploader.io.local_versions import local_entry
 from mploader.io.remote.access import side_by_side
@@ -20,6 +20,7 @@ from mploader.io.remote.fetching import listing, stat
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
 from mploader.io.remote.sizes import Unsized, measured, sized
+from mploader.io.web_paths import is_on_web, plain_path, plain_pattern, unescaped
 
 MOST_EXPANSIONS = 1_000_000
 
@@ -29,6 +30,8 @@ class Found(NamedTuple):
     system: FileSystem
     path: str
     entry: Entry
+    pattern: str = ""
+    """What it is a match of, if that took a listing."""
 
 
 def is_hidden(name: str) -> bool:
@@ -90,7 +93,13 @@ def _described(
         for name, entry in entries.items()
         if entry.size is None and not entry.is_folder and matters(name)
     ]
-    return entries | dict(zip(names, side_by_side(stat, [system] * len(names), names), strict=True))
+    found = dict(zip(names, side_by_side(stat, [system] * len(names), names), strict=True))
+    if folder := next((name for name, entry in found.items() if entry.is_folder), None):
+        raise Damage(
+            f"the server lists the folder {folder} as a file, with no final /, so what is in it "
+            "would be missed. Name each folder in a pattern of its own"
+        )
+    return entries | found
 
 
 def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found]:
@@ -119,9 +128,10 @@ def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found
     root, rest = "/".join(parts[:count]) or path[: path.startswith("/")], parts[count:]
 
     def matcher(depth: int) -> Callable[[str], object]:
-        return re.compile(
-            glob_translate("/".join([*map(glob.escape, parts[:count]), *rest[:depth]]))
-        ).match
+        fixed = map(unescaped, parts[:count]) if is_web else parts[:count]
+        wild = map(plain_pattern, rest[:depth]) if is_web else rest[:depth]
+        pattern = re.compile(glob_translate("/".join([*map(glob.escape, fixed), *wild])))
+        return lambda name: pattern.match(plain_path(name))
 
     def is_shown(name: str) -> bool:
         """Each hidden part needs one in the pattern. Paths in an archive start with no slash."""
@@ -139,7 +149,8 @@ def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found
     )
     entries = _described(system, entries, set(names).__contains__)
     return [
-        Found(_url_like(pattern, system, path, name), system, name, entries[name]) for name in names
+        Found(_url_like(pattern, system, path, name), system, name, entries[name], pattern)
+        for name in names
     ]
 
 
@@ -228,11 +239,23 @@ def _match(pattern: str, options: Options, kind: str) -> list[Found]:
     folder = (
         kind == "file"
         and "*" not in pattern
-        and not pattern.startswith("http")
-        and _found(pattern, options, "directory")
+        and (
+            is_web_folder(pattern, options)
+            if is_on_web(pattern)
+            else _found(pattern, options, "directory")
+        )
     )
     advice = f"; it is a folder, so try {os.path.join(pattern, '*')}" if folder else ""
     raise SourceError(f"no {kind} matches {pattern}{advice}")
+
+
+def is_web_folder(url: str, options: Options) -> bool:
+    """Whether it is a folder's URL without its final slash. It takes a request to tell."""
+    if not is_on_web(url) or re.search(r"[*?{]|/$", url):
+        return False
+    with reaching(url):
+        entry = _entry(*FileSystem.of(url, options))
+    return entry is not None and entry.is_folder
 
 
 def _found(pattern: str, options: Options, kind: str) -> list[Found]:
@@ -249,7 +272,7 @@ def _found(pattern: str, options: Options, kind: str) -> list[Found]:
         ]
     return sorted(
         (each for each in found if each.entry.is_folder == (kind == "directory")),
-        key=lambda each: each.url,
+        key=lambda each: plain_path(each.url),
     )
 
 
@@ -288,7 +311,7 @@ def new_listing() -> int:
 
 def as_files(found: list[Found], compression: str | None) -> tuple[File, ...]:
     files, remote, listing = list[Unsized](), list[int](), new_listing()
-    for url, system, path, entry in found:
+    for url, system, path, entry, _ in found:
         beat()
         if system.is_local:
             with reaching(url):
@@ -300,8 +323,10 @@ def as_files(found: list[Found], compression: str | None) -> tuple[File, ...]:
     sizes = dict(zip(remote, measured([files[row] for row in remote]), strict=True))
     entries = (sizes.get(row, file.entry) for row, file in enumerate(files))
     return tuple(
-        File(file.system, file.path, entry.size or 0, file.compression, listing, entry.version)
-        for file, entry in zip(files, entries, strict=True)
+        File(system, path, size or 0, compression, listing, version, each.pattern)
+        for (system, path, _, compression), (size, version, _), each in zip(
+            files, entries, found, strict=True
+        )
     )
 
 

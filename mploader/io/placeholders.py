@@ -23,7 +23,8 @@ def refuse_placeholder(data: bytes, allow_html: bool = False) -> None:
     if not allow_html and is_web_page(data):
         raise Damage(
             "it is an HTML page, and not the data. A server may send one to ask for a sign-in, so "
-            "check the URL that it came from, and your credentials"
+            "check the URL that it came from, and your credentials. If that URL is a folder's, end "
+            "it with /*, or with / for from_parquet"
         )
 
 

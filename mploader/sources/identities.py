@@ -13,6 +13,7 @@ from mploader.graph import Context, Request
 from mploader.graph.context import Execution
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
+from mploader.io.web_paths import plain_path
 from mploader.order.splits import FILE_NAME, Texts
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
@@ -53,8 +54,10 @@ def text_fields(source: Node) -> list[_Field]:
 def texts_of(source: Node, indices: Indices) -> Texts | None:
     """Those of the first field that tells these samples apart."""
     roots = source.roots if isinstance(source, (FileList, ImageFolder)) else ()
+    roots = tuple(map(plain_path, roots))
     for rows, key, is_all, _ in text_fields(source):
-        found = Texts.joined([Texts.of(_field(run, key), roots) for run in rows(indices)])
+        runs = ([text and plain_path(text) for text in _field(run, key)] for run in rows(indices))
+        found = Texts.joined([Texts.of(texts, roots) for texts in runs])
         if is_all or _tells_apart(found.distinct(), len(indices)):
             return found
     return None

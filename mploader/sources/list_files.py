@@ -17,6 +17,7 @@ from mploader.io.globbing import Found, match, new_listing, patterns_of, root_of
 from mploader.io.local_versions import check_unchanged, local_entry
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
+from mploader.io.web_paths import plain_path
 from mploader.sources.memory.from_tensors import FromTensorSlices
 from mploader.sources.memory.packed_text import packed_if_long
 
@@ -69,7 +70,7 @@ class FileList(FromTensorSlices):
 def list_files(patterns: Any, options: Options, name: str) -> Node:
     patterns = patterns_of(patterns)
     found = {each.url: _entry(each) for each in match(patterns, options)}
-    paths = sorted(found)
+    paths = sorted(found, key=plain_path)
     return FileList(
         tensors=paths,
         count=len(paths),

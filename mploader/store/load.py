@@ -13,11 +13,12 @@ from mploader.io.damage import Damage, reaching, require
 from mploader.io.files import File, are_worth_mapping
 from mploader.io.globbing import new_listing
 from mploader.io.placeholders import explained
+from mploader.io.remote.retries import Changed
 from mploader.sources.file_source import RowFiles
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part
 from mploader.store.format.manifest import read_manifest
-from mploader.store.format.part import read_description
+from mploader.store.format.part import Part, read_description
 from mploader.store.reader import PartReader
 
 
@@ -120,11 +121,26 @@ class Store(RowFiles):
         return chunk.take(np.argsort(order))
 
     def read_rows(self, index: int, rows: Indices, context: Context) -> Column:
+        try:
+            return self._reader(index, context).take(rows)
+        except Damage:
+            if (file := self.file_list[index]).remote is not None and file.version is None:
+                # Nothing else tells of a file that was replaced after its description was read.
+                self._description(index, dataclasses.replace(file, listing=new_listing()))
+            raise
+
+    def _description(self, index: int, file: File) -> Part:
+        if (part := read_description(file)).checksum != self.ids[index]:
+            raise Changed(
+                "it is not the file that the manifest names. If the store has been replaced, load "
+                "it again; else copy all of its files anew"
+            )
+        return part
+
+    def _reader(self, index: int, context: Context) -> PartReader:
         readers = context.op(self).memo
         if index not in readers:
-            part = read_description(self.file_list[index])
-            if part.checksum != self.ids[index]:
-                raise Damage("it is not the file that the manifest names")
+            part = self._description(index, self.file_list[index])
             if part.count != self.counts[index]:
                 raise Damage(
                     f"the store is damaged: this part has {part.count:,} elements, and not the "
@@ -132,4 +148,4 @@ class Store(RowFiles):
                 )
             readers[index] = PartReader(self.file_list[index], part, self.classes, self._may_map)
         reader: PartReader = readers[index]
-        return reader.take(rows)
+        return reader

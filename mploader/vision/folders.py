@@ -27,11 +27,11 @@ def find_images(
     A label is the index of its folder's name in `classes`, which are the sorted names by default.
     `only_classes` and `extensions` leave images out, as they do in `Dataset.from_image_folder`.
     """
-    systems, listed, names = list_images(
+    found, listed, names = list_images(
         root, None, Wanted.of(classes, only_classes, extensions), decodes=False
     )
     paths = [
-        path if systems[owner].is_local else systems[owner].url_of(path)
+        path if found[owner].system.is_local else found[owner].system.url_of(path)
         for _, owner, path, *_ in listed
     ]
     return Images(paths, np.array([image.label for image in listed], np.int64), names)

@@ -40,6 +40,16 @@ def test_text_is_whole_whatever_its_name_and_compression(bucket, scheme):
     assert list(iter(dataset)) == LINES
 
 
+def test_a_compressed_file_that_is_compressed_again(bucket, scheme):
+    for name in ("a.txt", "a.txt.gz"):
+        bucket.put(name, gzip.compress(PACKED), "gzip")
+    for name in ["a.txt.gz", *(["*.gz"] * (scheme != "http"))]:
+        assert lines(bucket, scheme, name) == LINES
+    with pytest.raises(SourceError, match='pass compression="gzip"'):
+        lines(bucket, scheme, "a.txt")
+    assert lines(bucket, scheme, "a.txt", compression="gzip") == LINES
+
+
 def test_it_gives_the_order_and_states_of_the_plain_file(bucket, scheme, tmp_path):
     bucket.put("a.txt", PACKED, "gzip")
     (tmp_path / "a.txt").write_bytes(TEXT)

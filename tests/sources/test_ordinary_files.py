@@ -75,6 +75,11 @@ def test_npy_headers(pack, tmp_path):
             rows(content)
     with pytest.raises(SourceError, match=r"row 3: there is more in it.*several times"):
         rows((header((2,)) + bytes(16)) * 2)
+    (plain := tmp_path / "tokens.npy").write_bytes((header((2,)) + bytes(16)) * 2)
+    tokens = Dataset.from_source([plain]).flat_map(lambda each: Dataset.from_tokens(each, 1))
+    for dataset in (Dataset.from_npy(path), tokens):
+        with pytest.raises(SourceError, match="several times"):
+            list(iter(dataset.ignore_errors()))
     assert list(Dataset.from_npy(path, first_array=True)) == [0, 0]
     assert [*iter(by_old_rules(Loader(Dataset.from_npy(path), 0)))] == [0, 0]
 

@@ -1,5 +1,6 @@
 """The columns and types of Parquet files: views, tensors, files that differ, and rows that repeat."""
 
+import datetime
 import io
 import random
 from decimal import Decimal
@@ -250,3 +251,49 @@ def test_what_unpacks_to_more_than_the_limit_is_refused(column, options, files):
         list(Dataset.from_parquet(path, max_record_bytes="1MiB").ignore_errors())
     assert len(rows_of(path, ["id"], max_record_bytes="1MiB")) == len(column)
     assert plain(next(iter(Dataset.from_parquet(path)))["x"]) == column[0].as_py()
+
+
+def test_int96_timestamps_keep_their_range_and_their_digits(tmp_path):
+    def write(times, **notes):
+        nested = pa.StructArray.from_arrays([pa.array(range(len(times))), times], ["n", "t"])
+        table = pa.table(
+            {"t": times, "in": pa.ListArray.from_arrays(range(len(times) + 1), nested)}
+        )
+        table = table.replace_schema_metadata(notes)
+        pq.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+        return tmp_path / "a.parquet"
+
+    times = [datetime.datetime(9999, 12, 31, 1, 2, 3, 4), None, datetime.datetime(1600, 1, 1)]
+    for notes in ({}, {"org.apache.spark.version": "3.5.0"}):
+        rows = Dataset.from_parquet(path := write(pa.array(times), **notes))
+        assert [(row["t"], row["in"][0]["t"]) for row in rows] == list(zip(times, times))
+        late = Dataset.from_parquet(
+            path, ["t"], filters=[("t", ">", datetime.datetime(3000, 1, 1))]
+        )
+        assert [row["t"] for row in late] == times[:1]
+    path = write(pa.array([1_000_000_001], pa.timestamp("ns")))
+    for column in ("t", "in"):
+        with pytest.raises(SourceError, match=f"{column}' has INT96.*int96_unit"):
+            list(iter(Dataset.from_parquet(path, [column]).ignore_errors()))
+    for unit, count in [("ns", 1_000_000_001), ("us", 1_000_000)]:
+        (batch,) = Dataset.from_parquet(path, ["t"], int96_unit=unit).batch(1)
+        assert batch["t"].astype("int64").tolist() == [count]
+
+
+def test_the_type_that_is_advised_for_a_partition_works(tmp_path):
+    folders = {"dt": "2024-01-02", "at": "2024-01-02 03:04:05", "lr": "0.5", "m": "01", "n": "7"}
+    table = pa.table({"id": [1]} | {name: [value] for name, value in folders.items()})
+    pq.write_to_dataset(table, tmp_path, list(folders))
+    day, time = datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 1)
+    utc = time.replace(tzinfo=datetime.timezone.utc)
+    for bounds in [{"dt": day}, {"at": time}, {"at": utc}, {"lr": 0.1}, {"n": "1", "m": 0}]:
+        filters = [(name, ">", value) for name, value in bounds.items()]
+        with pytest.raises(SourceError, match="partitioning=") as caught:
+            Dataset.from_parquet(tmp_path, filters=filters)
+        advice = str(caught.value).partition("partitioning=")[2].removesuffix(" changes that")
+        types = eval(advice, {"pyarrow": pa})
+        assert len(Dataset.from_parquet(tmp_path, filters=filters, partitioning=types)) == 1
+    (row,) = Dataset.from_parquet(tmp_path, partitioning={"dt": datetime.date})
+    assert row["dt"] == datetime.date(2024, 1, 2)
+    with pytest.raises(SourceError, match=r"'n' holds int32$"):
+        Dataset.from_parquet(tmp_path, filters=[("n", ">", day)])

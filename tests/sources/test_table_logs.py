@@ -78,6 +78,34 @@ def test_a_remote_log_is_read_from_its_checkpoint_on(table):
         assert ids("s3://bucket/t/*/*/*", storage_options=server.s3_options) == [1, 3, 4, 5]
 
 
+def test_a_partition_on_a_web_server_follows_the_log(table):
+    with Server(table.parent) as server:
+        for pattern in ("code%3D7/", "code=7/", "code%3D7/*/*", "code=*/day=*01/*"):
+            assert ids(f"{server.url}/t/{pattern}", filters=[("id", "<", 4)]) == [1, 3]
+
+
+def test_the_recipe_for_an_earlier_version_gives_the_rows_of_the_table(tmp_path):
+    code = """
+        from datetime import date, datetime, timezone
+        import pyarrow as pa
+        from deltalake import DeltaTable, write_deltalake
+        from mploader import Dataset
+
+        time = datetime(2024, 1, 2, 3, 4, 5, 6)
+        keys = {"zip": ["10001", None], "text": ["a b/%é", "="], "day": [date(2024, 1, 2)] * 2}
+        keys |= {"n": [1, 2], "is": [True, False], "local": [time] * 2}
+        keys |= {"utc": [time.replace(tzinfo=timezone.utc)] * 2}
+        write_deltalake("t", pa.table(keys | {"id": [1, 2]}), partition_by=list(keys))
+        table = DeltaTable("t", version=0)
+        schema = pa.schema(table.schema().to_arrow())
+        types = {name: schema.field(name).type for name in table.metadata().partition_columns}
+        for rows in ("t", None), (sorted(table.file_uris()), types):
+            print([sorted(row.items()) for row in Dataset.from_parquet(rows[0], partitioning=rows[1])])
+    """
+    whole, listed = python(script(tmp_path, code), cwd=tmp_path).stdout.splitlines()
+    assert whole == listed and "'10001'" in listed
+
+
 def commit(table, *actions):
     log = table / "_delta_log"
     version = max(int(file.stem) for file in log.glob("*.json")) + 1

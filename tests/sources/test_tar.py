@@ -10,7 +10,7 @@ import zstandard
 
 from mploader import CheckpointError, Dataset, Loader, SourceError
 from mploader.sources.records import stream
-from support import read
+from support import by_old_rules, read
 
 
 @pytest.fixture
@@ -74,8 +74,8 @@ def test_an_unsorted_archive_is_refused_before_a_sample_lacks_a_field(archive, m
 
 
 def test_samples_may_differ_in_their_fields_and_share_a_key(archive):
-    names = ["README.md", "a.jpg", "b.png", "c.cls", "c.png", "a.jpg"]
-    expected = [("README", "md"), ("a", "jpg"), ("b", "png"), ("c", "cls", "png"), ("a", "jpg")]
+    names = ["notes.md", "a.jpg", "b.png", "c.cls", "c.png", "a.jpg"]
+    expected = [("notes", "md"), ("a", "jpg"), ("b", "png"), ("c", "cls", "png"), ("a", "jpg")]
     assert samples(archive(names)) == expected
 
 
@@ -117,6 +117,17 @@ def test_files_without_an_extension(archive):
     assert_refused(path := archive(["a", "a.json", "b"]), "a has no extension.*extensionless")
     assert samples(path, extensionless="keep") == [("a", "", "json"), ("b", "")]
     assert samples(path, extensionless="skip") == [("a", "json")]
+
+
+def test_notes_are_no_samples(archive, monkeypatch):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 1500)
+    names = ["./README.md", "./Thumbs.db", "a.jpg", "a.txt", "d/LICENSE.txt", "d/desktop.ini"]
+    names += ["NOTICE.jpg", "NOTICE.txt", "notice.txt", "readme.txt"]
+    expected = [("a", "jpg", "txt"), ("NOTICE", "jpg", "txt"), ("notice", "txt")]
+    assert samples(path := archive(names)) == expected
+    assert len(read(Dataset.from_tar(archive(names, "tgz")), 0)) == 3
+    assert len(samples(path, extensionless="keep")) == 8
+    assert len([*iter(by_old_rules(Loader(Dataset.from_tar(path), 0)))]) == 8
 
 
 def test_only_hidden_folders_are_passed_over(archive):

@@ -16,6 +16,7 @@ from mploader.checkpoint.old.records import old_lines, old_npy, old_tokens
 from mploader.checkpoint.old.shares import old_shares
 from mploader.checkpoint.old.split import old_split, resumed_splits, splits_in
 from mploader.checkpoint.old.tar import old_tar
+from mploader.checkpoint.old.web import old_web_order
 from mploader.functions.expansion import Expansion
 from mploader.graph.node import INFINITE, Node, walk
 from mploader.ops.mix.mixture import ReplicatedMix
@@ -40,6 +41,7 @@ _RULES: dict[int, list[Callable[[Node], Node]]] = {
         old_images,
         old_tar,
         old_parquet,
+        old_web_order,
         old_shares,
         old_split,
     ],

@@ -1,7 +1,9 @@
-"""`from_tar` up to format 2: hidden folders held samples, `__these__` none, and the limit was lower."""
+"""`from_tar` up to format 2: notes and hidden folders gave samples, `__these__` none, under a lower limit."""
 
 import dataclasses
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from mploader.graph.node import Node
 from mploader.sources.formats.tar.format import Tar
@@ -16,6 +18,9 @@ _DEFAULT_SAMPLE_BYTES = 64 << 20
 class _NamingWithReserved(Naming):
     def of(self, member: Member) -> tuple[str, str] | None:
         return None if _RESERVED.match(member.name) else super().of(member)
+
+    def is_sample(self, files: Mapping[str, Any]) -> bool:
+        return True
 
 
 def old_tar(node: Node) -> Node:

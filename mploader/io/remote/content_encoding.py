@@ -5,6 +5,7 @@ size must then be counted, and it can only be read from its start.
 """
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 from mploader.io.compression import compression_of, decompressed
@@ -14,6 +15,7 @@ from mploader.io.remote.versions import encoding_in
 
 _PIECE_BYTES = 1 << 19
 _GZIP_MAGIC = b"\x1f\x8b"
+_MAGICS = {"gzip": _GZIP_MAGIC, "zstd": b"\x28\xb5\x2f\xfd"}
 
 
 def must_decode(path: str, version: str | None, compression: str | None) -> bool:
@@ -21,6 +23,34 @@ def must_decode(path: str, version: str | None, compression: str | None) -> bool
     if not (encoding := encoding_in(version)):
         return False
     return encoding not in (compression, compression_of(path.partition("?")[0], "infer"))
+
+
+class UnpackedAgain:
+    """A decompressor's output, unpacked once more if the encoding that repeats it is a second layer.
+
+    Only the content tells that from a mere label. The first read shows it, so no other file pays.
+    """
+
+    def __init__(self, stream: Any, compression: str, encoding: Callable[[], str | None]) -> None:
+        self._stream, self._compression, self._encoding = stream, compression, encoding
+        self._magic = _MAGICS.get(compression)
+
+    def read(self, count: int) -> bytes:
+        stream, magic, self._magic = self._stream, self._magic, None
+        data: bytes = getattr(stream, "read1", stream.read)(count)
+        if not (magic and data):
+            return data
+        head = data if len(data) >= len(magic) else data + stream.peek(len(magic))
+        if not head.startswith(magic) or self._encoding() != self._compression:
+            return data
+        stream.seek(0)
+        self._stream = decompressed(stream, self._compression)
+        return self.read(count)
+
+    def seek(self, offset: int) -> int:
+        if offset and self._magic:
+            self.read(1)
+        return int(self._stream.seek(offset))
 
 
 class _Stored(io.RawIOBase):

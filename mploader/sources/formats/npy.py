@@ -18,7 +18,7 @@ from mploader.graph.node import Node, SpecOf
 from mploader.io import recent
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
-from mploader.io.damage import Damage, lasting, reaching, source_error, source_failure
+from mploader.io.damage import Damage, Refusal, lasting, reaching, source_failure
 from mploader.io.files import File
 from mploader.io.placeholders import explained
 from mploader.io.remote.access import side_by_side
@@ -159,8 +159,8 @@ class Npy(RowFiles):
         if len(present) == len(rows):
             return present, False
         cut = f"the file is cut off; its header promises {header.shape[0]:,} rows"
-        damage = Damage(cut if file.size < header.end else _SURPLUS_ADVICE)
-        failure = Failure(source_error(f"{file}, row {whole + 1}", damage))
+        damage = Damage(cut) if file.size < header.end else Refusal(_SURPLUS_ADVICE)
+        failure = source_failure(f"{file}, row {whole + 1}", damage)
         found = iter(present.rows())
         return Rows([next(found) if row < whole else failure for row in rows]), True
 
@@ -218,7 +218,7 @@ class StreamedNpy(Format):
             yield array[()], row * width, (row + 1) * width
         # Reaching the end is also what checks the compressor's checksum.
         if data.read(1) and not self.first_array:
-            raise Damage(_SURPLUS_ADVICE)
+            raise Refusal(_SURPLUS_ADVICE)
 
     def decoder(self, file: File) -> Decoder:
         return Decoder(lambda row: row)

@@ -12,6 +12,12 @@ _ERROR_CODE = re.compile(rb"<Code>(\w{1,64})</Code>")
 _ERROR_BYTES = 1 << 10
 
 
+def _is_folders_page(response: Any) -> bool:
+    """Servers of files redirect a folder's URL to that with a final slash."""
+    is_moved = any(response.url.path == f"{each.url.path}/" for each in response.history)
+    return is_moved and response.content_type == "text/html"
+
+
 class Http(Streaming):
     def _new_fs(self) -> Any:
         from mploader.io.remote.exact_urls import with_exact_urls
@@ -64,6 +70,8 @@ class Http(Streaming):
             if error.status not in (400, 401, 403, 404, 405, 501):
                 raise
             return self._stat_by_reading(path, timeout)
+        if _is_folders_page(response):
+            return Entry(None, None, True)
         if entry.size and has_etag(entry.version):
             return entry
         read = self._stat_by_reading(path, timeout)

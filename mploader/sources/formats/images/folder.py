@@ -38,10 +38,12 @@ def from_image_folder(
     opener = require("PIL.Image", "pillow", "from_image_folder").open if decode else None
     roots = patterns_of(roots)
     fixed = (root_of(f"{root}/*") for root in roots)
-    systems, listed, _ = list_images(roots, options, wanted, decode)
+    found, listed, _ = list_images(roots, options, wanted, decode)
     labels, owners, paths, sizes, versions = zip(*listed, strict=True)
     return ImageFolder(
-        systems=systems,
+        systems=[each.system for each in found],
+        folders=[(each.pattern, each.path) for each in found],
+        sorts_classes=wanted.classes is None,
         count=len(labels),
         labels=np.array(labels),
         owners=np.array(owners, np.int32),
@@ -66,6 +68,9 @@ class ImageFolder(IndexedSource, HasContentHash):
     shown = ("files",)
 
     systems: list[FileSystem]
+    folders: list[tuple[str, str]]
+    """For each of `systems`, the remote glob that found its folder of classes, and the path of that."""
+    sorts_classes: bool
     owners: Any
     paths: list[str]
     labels: Any

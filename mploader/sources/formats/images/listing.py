@@ -1,18 +1,19 @@
 """Finding the images in folders that are named after their classes."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from mploader.errors import SourceError
 from mploader.io.damage import reaching
 from mploader.io.files import File
-from mploader.io.globbing import is_hidden, match, new_listing, walk, with_sizes
+from mploader.io.globbing import Found, is_hidden, match, new_listing, walk, with_sizes
 from mploader.io.local_versions import local_entry
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
+from mploader.io.web_paths import is_on_web, unescaped
 from mploader.sources.formats.images.kinds import (
     EXTENSIONS,
     HEAD_BYTES,
@@ -76,11 +77,11 @@ class _Image(NamedTuple):
 
 def list_images(
     roots: Any, options: Options, wanted: Wanted, decodes: bool
-) -> tuple[list[FileSystem], list[Listed], list[str]]:
-    """The roots' file systems, the images by label, and the names of the classes."""
+) -> tuple[list[Found], list[Listed], list[str]]:
+    """The roots, the images by label, and the names of the classes."""
     found = match(roots, options, "directory")
     where, by_class = found[0].url, dict[str, list[_Image]]()
-    for owner, (url, system, root, _) in enumerate(found):
+    for owner, (url, system, root, *_) in enumerate(found):
         with reaching(url):
             for folder, image in _images_under(system, root, owner, wanted):
                 images = by_class.setdefault(folder, [])
@@ -103,7 +104,7 @@ def list_images(
         Listed(label, owner, path, entry.size or 0, entry.version)
         for label, (owner, path, entry, _) in taken
     ]
-    return [each.system for each in found], listed, names
+    return found, listed, names
 
 
 def _refuse_outside(where: str, loose: list[str], others: list[str]) -> None:
@@ -148,16 +149,23 @@ def _extension(path: str) -> str:
     return path[dot:].lower() if dot > path.rfind("/") else ""
 
 
+def class_folder(folder: str, root: str) -> str:
+    """The name of the one that `folder` is in, as its path spells it. It is "" for `root` itself."""
+    return folder.removeprefix(root.rstrip("/")).strip("/").partition("/")[0]
+
+
 def _images_under(
     system: FileSystem, root: str, owner: int, wanted: Wanted
 ) -> Iterator[tuple[str, _Image | None]]:
     """In order, each with its class folder, which is "" in `root` itself. None announces a folder."""
     folders = _walk_local(root, (), wanted) if system.is_local else _walk(system, root, wanted)
     files: list[tuple[str, str, Entry]] = []
-    for folder, entries in sorted(folders, key=lambda item: item[0]):
-        yield (label := folder.removeprefix(root).strip("/").partition("/")[0]), None
+    plain: Callable[[str], str] = unescaped if is_on_web(root) else str
+    for folder, entries in sorted(folders, key=lambda item: plain(item[0])):
+        yield (label := plain(class_folder(folder, root))), None
         if not wanted.only_classes or (label and label in (wanted.classes or [label])):
-            files += [(label, f"{folder}/{name}", entries[name]) for name in sorted(entries)]
+            names = sorted(entries, key=plain)
+            files += [(label, f"{folder}/{name}", entries[name]) for name in names]
     listing = new_listing()
 
     def by_content(path: str, entry: Entry) -> str | None:

@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from itertools import combinations
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import combinations, islice, product
 from typing import Any
 
 from mploader.checkpoint.envelope import short_hash
 from mploader.data.columns.arrow import numbers_of
 from mploader.data.columns.types import Array
 from mploader.io.damage import Damage
-from mploader.sources.formats.parquet.schemas import plain_type
+from mploader.sources.formats.parquet.schemas import parsed, plain_type
 
 _MOST_FLOAT_COLUMNS = 4
 """Statistics are consulted once for each subset of them."""
+_MOST_TRIED_TYPES = 256
 
 
 def filter_settings(filters: Any) -> str:
@@ -69,7 +71,7 @@ class Pruning:
         self._partitions = {field.name: partitions.column(field.name) for field in extra}
         plain = [field.with_type(plain_type(field.type, dictionaries=True)) for field in stored]
         self._schema = pyarrow.schema([*plain, *extra])
-        self._expression, names = _bound(filters, self._schema, partitions.schema)
+        self._expression, names = _bound(filters, self._schema, partitions)
         tested = [field for field in stored if field.name in names]
         self._floats = [path for field in tested for path in _float_paths(field, ())]
         self.uses_statistics = (
@@ -148,16 +150,46 @@ def _evaluated(expression: Any, table: Any) -> Any:
     return acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
 
 
+def _partitioning_advice(columns: dict[str, Any], fits: Callable[[dict[str, Any]], bool]) -> str:
+    """The fewest changes of type that the values of these partition columns allow, and that `fits`."""
+    import pyarrow
+
+    kinds = {
+        "int": pyarrow.int64(),
+        "float": pyarrow.float64(),
+        "str": pyarrow.string(),
+        "pyarrow.date32()": pyarrow.date32(),
+        'pyarrow.timestamp("us")': pyarrow.timestamp("us"),
+        'pyarrow.timestamp("us", "UTC")': pyarrow.timestamp("us", "UTC"),
+        "bool": pyarrow.bool_(),
+    }
+    possible: dict[str, list[tuple[str, str]]] = {name: [] for name in columns}
+    for name, spelling in product(columns, kinds):
+        with suppress(pyarrow.ArrowException):
+            parsed(columns[name].cast("string"), kinds[spelling])
+            possible[name].append((name, spelling))
+    subsets = (each for n in range(len(columns)) for each in combinations(possible.values(), n + 1))
+    choices = islice((each for subset in subsets for each in product(*subset)), _MOST_TRIED_TYPES)
+    found = dict(next((c for c in choices if fits({name: kinds[kind] for name, kind in c})), ()))
+    held = "".join(
+        f". The partition column {name!r} holds {columns[name].type}" for name in found or columns
+    )
+    argument = ", ".join(f"{name!r}: {spelling}" for name, spelling in found.items())
+    return f"{held}; partitioning={{{argument}}} changes that" if found else held
+
+
 def _bound(filters: Any, schema: Any, partitions: Any) -> tuple[Any, list[str]]:
     """The filters as an expression, and the columns that it needs, which pyarrow does not tell."""
     import pyarrow
     from pyarrow.parquet import filters_to_expression
 
-    def trouble(names: list[str]) -> Exception | None:
+    def trouble(names: list[str], types: Mapping[str, Any] = {}) -> Exception | None:
         try:
-            kind = _evaluated(
-                expression, pyarrow.schema(map(schema.field, names)).empty_table()
-            ).type
+            fields = [(n, types[n]) if n in types else schema.field(n) for n in names]
+            # Time zones are compared only where there is a row.
+            own = pyarrow.schema(fields)
+            row = pyarrow.table([pyarrow.nulls(1, kind) for kind in own.types], schema=own)
+            kind = _evaluated(expression, row).type
         except (pyarrow.ArrowException, KeyError) as error:
             return error
         return (
@@ -171,12 +203,8 @@ def _bound(filters: Any, schema: Any, partitions: Any) -> tuple[Any, list[str]]:
     mentioned = [name for name in schema.names if name in text]
     names = mentioned if trouble(mentioned) is None else schema.names
     if (error := trouble(names)) is not None:
-        advice = "".join(
-            f". The partition column {field.name!r} holds {field.type}; "
-            f"partitioning={{{field.name!r}: {'int' if field.type == 'string' else 'str'}}} changes that"
-            for field in partitions
-            if field.name in mentioned
-        )
+        tested = {n: partitions.column(n) for n in partitions.schema.names if n in mentioned}
+        advice = _partitioning_advice(tested, lambda types: trouble(mentioned, types) is None)
         cause = str(error).splitlines()[0]
         raise Damage(f"filters do not fit the columns {schema.names}: {cause}{advice}")
     for name in list(names):

@@ -4,6 +4,7 @@ pyarrow's own parser of those paths changes values: it reads `007` as 7 and `0x1
 column of nothing but nulls. It also imports pandas, which costs 50 MB.
 """
 
+import datetime
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,14 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from mploader.errors import SourceError
+from mploader.io.damage import is_transient
 from mploader.io.files import File
-from mploader.io.globbing import Found, as_files, files_under, match, patterns_of
+from mploader.io.globbing import Found, as_files, files_under, is_web_folder, match, patterns_of
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
+from mploader.io.web_paths import plain_path
+from mploader.sources.formats.parquet.schemas import parsed
 from mploader.sources.formats.parquet.table_logs import DeltaTable, delta_roots, read_delta
 from mploader.terminal import printable, without_secrets
 
@@ -23,6 +27,7 @@ _NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".html", ".py", ".
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGERS = {"int32": (-1 << 31, 1 << 31), "int64": (-1 << 63, 1 << 63), "uint64": (0, 1 << 64)}
 _PYTHON_TYPES = {int: "int64", float: "float64", str: "string", bool: "bool"}
+_PYTHON_TYPES |= {datetime.date: "date32", datetime.datetime: "timestamp[us]"}
 
 Partition = dict[str, str | None]
 
@@ -86,7 +91,9 @@ def find_parquet(given: Paths) -> Listing:
             (each, Partition(), None) for each in there if not each.path.startswith(prefixes)
         ]
         if current:
-            entries = sorted([*entries, *current.values()], key=lambda entry: entry[0].path)
+            entries = sorted(
+                [*entries, *current.values()], key=lambda entry: plain_path(entry[0].path)
+            )
         if not entries:
             raise SourceError(
                 f"{printable(without_secrets(pattern))} has no "
@@ -107,7 +114,12 @@ def _match(pattern: str, given: Paths) -> _Match:
     found, options = files_under(pattern, given.options), given.options
     path = FileSystem.of(os.path.expanduser(pattern), options)[1].rstrip("/")
     if found is None:
-        found = match(pattern, options)
+        try:
+            found = match(pattern, options)
+        except SourceError as error:
+            if is_transient(error) or not is_web_folder(pattern, options):
+                raise
+            return _match(f"{pattern}/", given)
         magic = re.search(r"[*\[]" if "://" in path else r"[*\[?]", path)
         if magic is None or [each.path for each in found] == [path]:
             return _Match(found, None, [])
@@ -120,7 +132,7 @@ def _data_files(root: str, found: list[Found]) -> list[Found]:
     """Spark, Hive and pyarrow all keep their own notes under names that start with `_`."""
 
     def is_data(path: str) -> bool:
-        parts = path.removeprefix(root).split("/")
+        parts = plain_path(path).removeprefix(plain_path(root)).split("/")
         is_hidden = any(part.startswith("_") and "=" not in part for part in parts)
         return not (is_hidden or path.lower().endswith(_NOT_DATA))
 
@@ -137,7 +149,7 @@ def _current_files(
         path = table.path_of(name)
         if name in listed:
             current[path] = listed[name], partition, table.schema
-        elif folder is not None and path.startswith(f"{folder}/"):
+        elif folder is not None and plain_path(path).startswith(plain_path(f"{folder}/")):
             url = path if system.is_local else without_secrets(system.url_of(path))
             current[path] = (
                 Found(url, system, path, Entry(None, None, False)),
@@ -200,7 +212,7 @@ def _typed(key: str, values: Sequence[str | None], kind: Any) -> Any:
 
     try:
         kind = _integer_type(values) or "string" if kind is None else _PYTHON_TYPES.get(kind, kind)
-        return pyarrow.array(values, pyarrow.string()).cast(kind)
+        return parsed(pyarrow.array(values, pyarrow.string()), kind)
     except (pyarrow.ArrowException, TypeError, ValueError) as error:
         raise SourceError(
             printable(f"partitioning: the partition column {key!r} cannot be {kind}: {error}")

@@ -113,6 +113,20 @@ def in_type(array: Any, field: Any) -> Any:
         ) from None
 
 
+def parsed(texts: Any, kind: Any) -> Any:
+    """Partition values in a type. A time that states no offset is in that type's zone."""
+    import pyarrow
+
+    try:
+        return texts.cast(kind)
+    except pyarrow.ArrowInvalid:
+        if not getattr(kind, "tz", None):
+            raise
+    from pyarrow import compute
+
+    return compute.assume_timezone(texts.cast(pyarrow.timestamp(kind.unit)), kind.tz)
+
+
 def _without_list_views(array: Any) -> Any:
     """pyarrow's cast of those reads past the end of their offsets."""
     import pyarrow

@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
     fill_nulls: Mapping[str, Any]
     arrays: bool
     unify: bool
+    int96_unit: str | None
 
 
 class Query:
@@ -42,7 +43,7 @@ class Query:
         pairs = zip(filled, wanted.fill_nulls.values(), strict=True)
         self.fills = {field.name: fill_for(field, value) for field, value in pairs}
         has_filter = wanted.filters is not None
-        self.filter = RowFilter(wanted.filters, schema, partitions.schema) if has_filter else None
+        self.filter = RowFilter(wanted.filters, schema, partitions) if has_filter else None
         self.tested = self.filter.names if self.filter else []
         self._check_conflicts(self.tested)
 

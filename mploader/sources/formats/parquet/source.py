@@ -25,6 +25,7 @@ from mploader.order.keys import record_ids
 from mploader.order.shares import Weights
 from mploader.sources.formats.parquet.filters import check_filters, filter_settings
 from mploader.sources.formats.parquet.folders import Paths, find_parquet
+from mploader.sources.formats.parquet.int96 import check_microseconds
 from mploader.sources.formats.parquet.row_sizes import MOST_RUN_ROWS, largest_row_bytes
 from mploader.sources.formats.parquet.selection import Selection, Wanted
 from mploader.sources.formats.parquet.survey import (
@@ -61,6 +62,7 @@ _decoded_row_bytes = Recent(lambda: 256)
 
 _largest_rows = Recent(lambda: 4096)
 """For each row group, which may be opened many times."""
+_checked_int96 = Recent(lambda: 4096)
 
 
 def from_parquet(
@@ -70,7 +72,8 @@ def from_parquet(
     if wanted.filters is not None:
         check_filters(wanted.filters)
     listing = find_parquet(paths)
-    files, footers = survey_files(listing, wanted, library.ParquetFile)
+    opener = partial(library.ParquetFile, coerce_int96_timestamp_unit=wanted.int96_unit or "us")
+    files, footers = survey_files(listing, wanted, opener)
     counts = [len(footer.groups) if isinstance(footer, Footer) else 1 for footer in footers]
     arguments = paths._replace(all_files=True), wanted._replace(unify=False), max_record_bytes, name
     return Parquet(
@@ -80,7 +83,7 @@ def from_parquet(
         footers=footers,
         wanted_settings=filter_settings(wanted.filters),
         max_record_bytes=max_record_bytes,
-        opener=library.ParquetFile,
+        opener=opener,
         listing=partial(from_parquet, *arguments) if listing.follows_log else None,
         name=name,
     )
@@ -213,6 +216,9 @@ class Parquet(BlockReader, HasSchema):
         measure = partial(self._largest_row, index, group, selection.stored_names, context)
         largest = _largest_rows.get(context.op(self), (index, group), measure)
         largest = max(1, largest + selection.added_row_bytes)
+        if selection.query.wanted.int96_unit is None:
+            check = partial(self._check_int96, index, group, selection.stored_names, context)
+            _checked_int96.get(context.op(self), (index, group), check)
         least = min(CHUNK_ELEMENTS, _LEAST_RUN_BYTES // row_bytes, _LEAST_RUN_CEILING // largest)
         least, room = max(1, least), context.chunk_bytes // (4 if context.fan_in > 1 else 2)
         most = min(MOST_RUN_ROWS, room // row_bytes, _RUN_CEILING // largest)
@@ -250,14 +256,14 @@ class Parquet(BlockReader, HasSchema):
                     column_spans(file, metadata, block, footer.selection.stored_names, context)
                 )
 
-    def _reader(self, stream: Any, footer: Any, dictionaries: list[int] | None = None) -> Any:
+    def _reader(self, stream: Any, footer: Any, **options: Any) -> Any:
         return self.opener(
             stream,
             metadata=footer,
-            read_dictionary=dictionaries,
             buffer_size=_READ_BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
+            **options,
         )
 
     def _largest_row(self, index: int, group: int, names: list[str], context: Context) -> int:
@@ -265,10 +271,20 @@ class Parquet(BlockReader, HasSchema):
 
         def read(columns: list[str], dictionaries: list[int], rows: int) -> Any:
             with file.raw(column_spans(file, footer, group, names, context), peek=True) as stream:
-                parquet = self._reader(stream, footer, dictionaries)
+                parquet = self._reader(stream, footer, read_dictionary=dictionaries)
                 yield from parquet.iter_batches(rows, [group], columns, use_threads=False)
 
         return largest_row_bytes(footer, group, names, self.max_record_bytes, read)
+
+    def _check_int96(self, index: int, group: int, names: list[str], context: Context) -> bool:
+        footer, file = self._metadata(index, context), self.file_list[index]
+
+        def read(leaf: str, unit: str) -> Iterator[Any]:
+            with file.raw(column_spans(file, footer, group, [leaf], context), peek=True) as stream:
+                parquet = self._reader(stream, footer, coerce_int96_timestamp_unit=unit)
+                yield from parquet.iter_batches(CHUNK_ELEMENTS, [group], [leaf], use_threads=False)
+
+        return check_microseconds(footer, group, names, read)
 
     def _batches(
         self, index: int, group: int, selection: Selection, sizes: _RunSizes, context: Context

@@ -22,6 +22,7 @@ from mploader.io.remote.access import side_by_side
 from mploader.io.remote.fetching import listing
 from mploader.io.remote.file_system import FileSystem
 from mploader.io.remote.services import Entry
+from mploader.io.web_paths import plain_path
 from mploader.terminal import printable, without_secrets
 
 _LOG = "_delta_log"
@@ -70,7 +71,7 @@ def _folders_above(found: list[Found], top: str) -> Iterator[str]:
         folder = _parent(each.path)
         while folder is not None and folder not in seen:
             seen.add(folder)
-            is_partition, is_below = "=" in folder.rpartition("/")[2], len(folder) > len(top)
+            is_partition, is_below = "=" in _name(plain_path(folder)), len(folder) > len(top)
             if each.system.is_local or not (is_partition and is_below):  # Each costs requests.
                 yield folder
             folder = _parent(folder) if is_below or is_partition else None

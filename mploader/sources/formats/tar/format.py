@@ -56,7 +56,7 @@ class Tar(Format):
         """It looks once at each different list of fields, of which there is mostly one."""
         records = raw.records
         sound = records if are_sound(records) else [r for r in records if type(r) is dict]
-        shapes = set(map(tuple, sound))
+        shapes = set(map(tuple, filter(self.naming.is_sample, sound)))
         if doubted := {shape for shape in shapes if self.naming.doubt("", shape[1:])}:
             records = [self._doubt(r) or r if type(r) is dict else r for r in records]
         if not self.allow_unsorted:
@@ -132,4 +132,4 @@ class Tar(Format):
         return next(self._samples(ByteStream(io.BytesIO(archive), len(archive)), NO_STOP, False))[0]
 
     def decoder(self, file: File) -> Decoder:
-        return Decoder(dict)
+        return Decoder(dict, self.naming.is_sample)

@@ -1,8 +1,9 @@
 """Which sample and field a member's name stands for, and when the names leave that in doubt."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from mploader.io.damage import Refusal
 from mploader.io.globbing import is_hidden
@@ -15,6 +16,12 @@ _NOTES = re.compile(
     r"(readme|licen[cs]e|copying|notice|authors|changelog|manifest|makefile|version|\w*sums)\b.*"
     r"|_success|__.*__",
     re.IGNORECASE,
+)
+_NOTE_FIELDS = frozenset(["md", "txt", "rst", "db", "ini"])
+_NOTES_WITH_EXTENSIONS = re.compile(
+    # In lower case, most of these are words that may well be a sample's key.
+    r"((?i:readme)|LICEN[CS]E(-[A-Z]+)?|COPYING|NOTICE|AUTHORS|CHANGELOG|(MD|SHA)\d+SUMS)"
+    r"\.(md|txt|rst)|(?i:(eh)?thumbs\.db|desktop\.ini)"
 )
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|lz4)\Z")
 _WORD = re.compile(r"[a-z_][\w-]*")
@@ -43,6 +50,15 @@ class Naming:
         if self.extensionless == "keep":
             return name, ""
         return None if _NOTES.fullmatch(name, first) else (name, UNDECIDED)
+
+    def is_sample(self, files: Mapping[str, Any]) -> bool:
+        """Not a note that is alone. `LICENSE.txt` beside `LICENSE.jpg` is a caption."""
+        if len(files) != 2 or _NOTE_FIELDS.isdisjoint(files) or self.extensionless == "keep":
+            return True
+        _, field = files
+        return not _NOTES_WITH_EXTENSIONS.fullmatch(
+            f"{files['__key__'].rpartition('/')[2]}.{field}"
+        )
 
     def hides(self, name: str) -> bool:
         """Whether it is in a folder that is passed over."""

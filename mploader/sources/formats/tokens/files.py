@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.errors import SourceError
-from mploader.io.damage import Damage, is_transient, reaching
+from mploader.io.damage import Damage, Refusal, is_transient, reaching
 from mploader.io.files import File
 from mploader.io.globbing import entry_of, find, patterns_of
 from mploader.io.placeholders import refuse_placeholder
@@ -112,7 +112,7 @@ def _npy(file: File) -> TokenFile:
         )
     if file.size != header.end:
         cut = f"it is cut off; its header promises {header.shape[0]:,} tokens"
-        raise Damage(cut if file.size < header.end else SURPLUS)
+        raise Damage(cut) if file.size < header.end else Refusal(SURPLUS)
     return TokenFile(file, header.dtype, header.offset, header.shape[0])
 
 
