@@ -143,13 +143,13 @@ def test_batch_names_the_field_the_shapes_and_the_element(workers):
 def test_what_batch_makes_of_each_kind_of_leaf():
     rows = [
         {"n": 1, "text": "a", "list": [1, 2], "maybe": None, "huge": 2**63, "f": np.float16(1)},
-        {"f": np.float16(2), "n": 2.5, "text": "bc", "list": [3, 4], "maybe": 7, "huge": -1},
+        {"f": np.float16(2), "n": 2.5, "text": "bc", "list": [3, 4], "maybe": "d", "huge": -1},
     ]
     expected = {
         "n": np.array([1, 2.5]),
         "text": np.array(["a", "bc"], object),
         "list": np.array([[1, 2], [3, 4]]),
-        "maybe": np.array([None, 7], object),
+        "maybe": np.array([None, "d"], object),
         "huge": np.array([2**63, -1], object),
         "f": np.array([1, 2], np.float16),
     }
