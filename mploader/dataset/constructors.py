@@ -176,6 +176,7 @@ class Constructors(Transformations):
         paths: Any,
         *,
         encoding: str = "utf-8",
+        check_encoding: bool = True,
         newline: str | None = None,
         allow_html: bool = False,
         compression: str | None = "infer",
@@ -193,6 +194,8 @@ class Constructors(Transformations):
         Args:
             paths: A path, a URL or a glob, or a list of them.
             encoding: Any text encoding that Python knows.
+            check_encoding: False takes lines that are not valid in it for damage, however many
+                they are, so that `ignore_errors` skips them.
             newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
                 by the start of each file.
             allow_html: Reads an HTML page that a web server sends under a name such as `train.txt`,
@@ -204,6 +207,7 @@ class Constructors(Transformations):
         """
         lines = Lines(
             encoding=_encoding(encoding),
+            check_encoding=bool(check_encoding),
             newline=_newline(newline),
             allow_html=bool(allow_html),
             max_record_bytes=_limit(max_record_bytes),
@@ -216,6 +220,7 @@ class Constructors(Transformations):
         paths: Any,
         *,
         encoding: str = "utf-8",
+        check_encoding: bool = True,
         newline: str | None = None,
         check_document: bool = True,
         compression: str | None = "infer",
@@ -233,6 +238,8 @@ class Constructors(Transformations):
         Args:
             paths: A path, a URL or a glob, or a list of them.
             encoding: Any text encoding that Python knows.
+            check_encoding: False takes lines that are not valid in it for damage, however many
+                they are, so that `ignore_errors` skips them.
             newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
                 by the start of each file.
             check_document: False reads a file that looks like one JSON array, and not like lines.
@@ -243,6 +250,7 @@ class Constructors(Transformations):
         """
         lines = JsonLines(
             encoding=_encoding(encoding),
+            check_encoding=bool(check_encoding),
             newline=_newline(newline),
             check_document=bool(check_document),
             max_record_bytes=_limit(max_record_bytes),
@@ -263,6 +271,7 @@ class Constructors(Transformations):
         check_header: bool = True,
         check_quotes: bool = True,
         encoding: str = "utf-8",
+        check_encoding: bool = True,
         newline: str | None = None,
         compression: str | None = "infer",
         max_record_bytes: int | str = DEFAULT_RECORD_BYTES,
@@ -289,6 +298,8 @@ class Constructors(Transformations):
             check_header: False takes a first row for the header, though it looks like values or a title.
             check_quotes: False takes quoted lines for one value, though they look like rows.
             encoding: Any text encoding that Python knows.
+            check_encoding: False takes lines that are not valid in it for damage, however many
+                they are, so that `ignore_errors` skips them.
             newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
                 by the start of each file.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
@@ -317,6 +328,7 @@ class Constructors(Transformations):
             check_header=bool(check_header),
             check_quotes=bool(check_quotes),
             encoding=_encoding(encoding),
+            check_encoding=bool(check_encoding),
             newline=_newline(newline),
             max_record_bytes=_limit(max_record_bytes),
         )

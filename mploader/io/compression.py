@@ -8,7 +8,7 @@ import zlib
 from typing import Any
 
 from mploader.errors import SourceError
-from mploader.io.damage import Damage
+from mploader.io.damage import Damage, Refusal
 
 _EXTRA_SUFFIXES = {
     ".tgz": "gzip",
@@ -120,7 +120,7 @@ def decompressed(stream: Any, compression: str) -> Any:
     names = [name for name in names if not name.startswith("__MACOSX/")]
     names = [name for name in names if "/." not in f"/{name}".replace("/./", "/")] or names
     if len(names) != 1:
-        raise Damage(
+        raise (Refusal if names else Damage)(
             f"the archive holds {len(names)} files; choose among them with a URL such as "
             '"zip://*.csv::archive.zip"'
         )

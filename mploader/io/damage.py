@@ -38,6 +38,13 @@ class Refusal(Damage):
     is_sound = True
 
 
+class Misreading(Refusal):
+    """A file is written in another way than it is read. Under an old state, that is plain Damage.
+
+    A scan therefore counts it as a record: it may run before the loader is given its state.
+    """
+
+
 def require(module: str, package: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)

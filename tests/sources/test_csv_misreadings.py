@@ -1,8 +1,11 @@
 """CSV that is sound, and yet not what its writer meant; and tables that only look so."""
 
 import csv
+import io
+import math
 import tracemalloc
 
+import pandas as pd
 import pytest
 
 from mploader import Dataset, Loader, SourceError
@@ -40,12 +43,16 @@ def refused(dataset, words):
         "ham\tsee you\nspam\twin now\nham\tok\n",
         "0.5\n0.7\n",
         "5.1,3.5\n",
+        "cat,x\ndog,y\nbird,z\ncat,w\n",
+        "Al,1,2,3\nBo,2,5,1\nCy,3,3,4\nDi,5,1,2\nEd,4,4,5\nFa,1,3,2\n",
+        "all,600,710,900\na,1,4,2\nb,2,3,9\nc,3,1,1\nd,5,2,7\ne,4,9,3\n",
+        "0,0.5,1\n" + "".join(f"0.{n}1234,0.{n}4321,0.{9 - n}111\n" for n in range(9)),
     ],
 )
 def test_a_missing_header(table, text):
     refused(table(text), "column_names=.*check_header=False")
     first = text.split("\n")[0].replace(";", ",").replace("\t", ",").split(",")
-    rows = list(table(text, column_names=list("abc"[: len(first)])))
+    rows = list(table(text, column_names=list("abcd"[: len(first)])))
     assert len(rows) == text.count("\n") and list(rows[0].values()) == first
     assert len(table(text, check_header=False)) == len(rows) - 1
 
@@ -65,6 +72,12 @@ def test_a_missing_header(table, text):
         "name,age\nAda,unknown\nBob,3\nCy,unknown\nDi,4\n",
         "name,age\nAda,1\nBob,many\nCy,3\nDi,4\n",
         "word,count\nword,3\nthe,9\n",
+        "word,pos\ncat,noun\nword,noun\nrun,verb\n",
+        "word,german\nword,Wort\n" + "".join(f"{c}x,{c}y\n" for c in "abcdefghij"),
+        "land,2019,2020\na,1950,700\nb,3000,2001\n",
+        "name,0.25,0.5,0.75\n" + "".join(f"s,{n + 10},{n + 31},{n + 50}\n" for n in range(9)),
+        "name,0.25,0.5,0.75\n" + "".join(f"s,{n}.12345,0.{n}4321,{n}.11111\n" for n in range(9)),
+        "400.5,401,401.5\n" + "".join(f"0.{n},0.1,0.95\n" for n in range(9)),
     ],
 )
 def test_an_unusual_header_or_first_row(table, text):
@@ -124,7 +137,7 @@ def test_quotes_that_swallow_rows(table, lines, before):
     text = "\n".join(["label\ttext", *[lines[-1].strip('"')] * before, *lines, ""])
     for columns in [None, {"text": lambda text: text}]:
         refused(
-            table(text, columns), f"line {before + 2}: a quote joins.*quoted=False.*check_quotes"
+            table(text, columns), f"line {before + 2}: a quote joins.*check_quotes.*quoted=False"
         )
     assert len(list(table(text, check_quotes=False))) == before + 1
     assert [*table(text, quoted=False).ignore_errors()][before]["text"] == '"so it begins'
@@ -141,6 +154,52 @@ def test_quotes_that_swallow_rows(table, lines, before):
 )
 def test_values_of_several_lines_that_only_look_like_rows(table, text):
     assert list(table(text)) == list(csv.DictReader(text.splitlines(keepends=True)))
+
+
+@pytest.mark.parametrize(
+    "review",
+    [
+        "Good, works\nBad, though\nOk",
+        "Hi,\nit broke",
+        "Hi, Bo\nThanks, Al",
+        "Pros:\n1, a\n2, b",
+        "a\n1,2\n3,4",
+    ],
+)
+@pytest.mark.parametrize("names", [["text", "label"], ["label", "text"]])
+@pytest.mark.parametrize(("before", "label"), [(0, "pos"), (200, "pos"), (200, "1")])
+def test_prose_that_a_csv_writer_has_quoted(table, review, names, before, label):
+    if review.startswith("a\n") and names[0] == "label":
+        review += "\nb"  # Or each of its lines would be a row.
+    rows = [{"text": text, "label": label} for text in ["fine"] * before + [review, "fine"]]
+    writer = csv.DictWriter(written := io.StringIO(), names)
+    writer.writeheader()
+    writer.writerows(rows)
+    assert list(table(written.getvalue())) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'n,text\n0,"so it begins\n1,plain\n0,so it ends"\n',
+        'n,text\n0, a\n0,b\n0,c\n0,"so it begins\n1, plain\n0,so it ends"\n',
+        'text,note\nplain,\n"so it begins,\nso it ends",\n',
+    ],
+)
+def test_stray_quotes_among_commas(table, text):
+    refused(table(text), "a quote joins")
+
+
+def test_tabs_win_over_commas_unless_they_only_pad_them(table):
+    assert list(table("id\tname, full\n1\tDoe, J\n")) == [{"id": "1", "name, full": "Doe, J"}]
+    refused(table("id,\tname\n1,\tDoe\n"), "delimiter=")
+
+
+def test_a_row_of_missing_values_is_kept_only_if_it_is_not_empty(table):
+    frame = pd.DataFrame({"x": [1, math.nan, 3], "y": [2, math.nan, 4]})
+    columns = dict.fromkeys("xy", lambda text: float(text or "nan"))
+    for options, count in [({}, 2), ({"na_rep": "nan"}, 3), ({"quoting": csv.QUOTE_ALL}, 3)]:
+        assert len(list(table(frame.to_csv(index=False, **options), columns))) == count
 
 
 def test_a_wide_table_takes_little_memory_or_is_refused(table, monkeypatch):

@@ -109,7 +109,10 @@ def test_wrong_compression_is_named(name, data, tmp_path):
     shutil.copy(data / name, tmp_path / f"{name}.gz")
     assert 'compression="gzip"' in until_error(source(tmp_path / name))[1]
     assert "compression=None" in until_error(source(tmp_path / f"{name}.gz"))[1]
-    assert list(source(tmp_path / name).ignore_errors(1)) == []
+    if name in ("a.txt", "a.jsonl", "a.csv"):
+        assert "compression=" in until_error(source(tmp_path / name).ignore_errors())[1]
+    else:
+        assert list(source(tmp_path / name).ignore_errors(1)) == []
     assert plain(list(source(tmp_path / name, compression="GZIP"))) == BY_NAME[name].expected
 
 

@@ -166,6 +166,15 @@ def test_one_json_document_is_refused_however_it_is_laid_out(file):
     assert list(Dataset.from_jsonl(file("[1, 2]\n"))) == [[1, 2]]
 
 
+def test_the_advice_for_a_null_works_for_jsonl(file):
+    rows = Dataset.from_jsonl(file('{"p": 1.5}\n{"p": null}\n'))
+    with pytest.raises(ValueError, match=r"earlier map.*filter \(if it comes from Parquet"):
+        list(rows.batch(2))
+    (filled,) = rows.map(lambda row: row["p"] or 0.0).batch(2)
+    (kept,) = rows.filter(lambda row: row["p"] is not None).batch(2)
+    assert filled.tolist() == [1.5, 0] and kept["p"].tolist() == [1.5]
+
+
 def test_lone_surrogates_are_stored_and_batched(file, tmp_path):
     rows = [{"text": text, "\ud83d": [text, None]} for text in ["é", "cut \ud83d", "\udcff"]]
     dataset = Dataset.from_jsonl(file("\n".join(map(json.dumps, rows))))

@@ -160,6 +160,25 @@ def test_a_dtype_that_is_plainly_wrong_is_refused(vocabulary, written, wrong, tm
             assert len(Dataset.from_tokens(path, 9, dtype=dtype, check_dtype=False))
 
 
+@pytest.mark.parametrize("start", [0, 9000])
+@pytest.mark.parametrize(
+    ("written", "padding", "wrong"),
+    [
+        ("uint16", 0, ["uint32", "int64", "float32"]),
+        ("uint32", 0, ["uint16", "uint64", "float32"]),
+        ("int32", -100, ["uint16"]),
+    ],
+)
+def test_padding_does_not_hide_a_wrong_dtype(written, padding, wrong, start, tmp_path):
+    tokens, at = np.random.default_rng(0).zipf(1.2, 20_480) % 32_000, np.arange(20_480)
+    tokens = np.where((at % 2048 < 40) & (at >= start), tokens, padding)
+    tokens.astype(written).tofile(path := tmp_path / "a.bin")
+    assert Dataset.from_tokens(path, len(at), dtype=written)[0].tolist() == tokens.tolist()
+    for dtype in wrong:
+        with pytest.raises(SourceError, match=f"as {dtype}, "):
+            Dataset.from_tokens(path, 9, dtype=dtype)
+
+
 def test_unusual_tokens_are_not_taken_for_a_wrong_dtype(tmp_path):
     rng = np.random.default_rng(0)
     for tokens in [

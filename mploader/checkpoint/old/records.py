@@ -3,6 +3,7 @@
 import dataclasses
 
 from mploader.graph.node import Node
+from mploader.io.damage import Damage
 from mploader.ops.shuffle.blocks import ShuffleRuns, rows_per_block
 from mploader.sources.formats.npy import Npy, StreamedNpy
 from mploader.sources.formats.text import Lines
@@ -13,9 +14,10 @@ from mploader.sources.records.stream import RecordStream
 
 
 def old_lines(node: Node) -> Node:
-    """Every lone CR ends a line."""
+    """Every lone CR ends a line, and `ignore_errors` skips what is only read in the wrong way."""
     if isinstance(node, (RecordStream, IndexedRecords)) and isinstance(node.format, Lines):
-        return dataclasses.replace(node, format=dataclasses.replace(node.format, newline="\r"))
+        format = dataclasses.replace(node.format, newline="\r", misreading=Damage)
+        return dataclasses.replace(node, format=format)
     return node
 
 

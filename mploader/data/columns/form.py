@@ -14,7 +14,8 @@ from mploader.data.elements.spec import Spec
 from mploader.data.elements.structure import Layout, layout_of
 
 NULL_ADVICE = (
-    "fill it with from_parquet(fill_nulls=) or an earlier map, or leave it out with columns="
+    "replace it in an earlier map, or drop its row with filter (if it comes from Parquet, "
+    "from_parquet also takes fill_nulls= and columns=)"
 )
 
 

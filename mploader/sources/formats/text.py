@@ -18,7 +18,7 @@ import numpy as np
 from mploader.data.columns.types import Indices
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
-from mploader.io.damage import Damage, Refusal, TooLarge, unless_unreadable
+from mploader.io.damage import Damage, Misreading, Refusal, TooLarge, unless_unreadable
 from mploader.io.files import File
 from mploader.io.placeholders import HEAD_BYTES, is_web_page, refuse_placeholder
 from mploader.io.recent import Recent
@@ -30,6 +30,7 @@ from mploader.sources.records.format import (
     RawRecords,
     Slab,
 )
+from mploader.sources.records.habits import BINARY, tally
 
 _READ_BYTES = 1 << 17
 _ENDINGS_SAMPLE_BYTES = 1 << 20
@@ -37,7 +38,10 @@ _LONE_CR = re.compile(rb"\r(?!\r*(\n|\Z))")
 _HTML_NAME = re.compile(r"\.x?html?(\.\w+)?\Z", re.I)
 _RECORDS_ARRAY = re.compile(rb'\s*\[\s*[{"]')
 _INDENTED_JSON = re.compile(rb"\s*(\[|\{)[ \t]*[\r\n]+\s*[^\s]")
-_ONE_DOCUMENT = "it looks like one JSON document, and not one value a line"
+_ONE_DOCUMENT = (
+    "it looks like one JSON document, and not one value a line. Read it with json.load, and give "
+    "that to Dataset.from_source"
+)
 
 # Leaves a lone surrogate, which fails later as the one line that it is in.
 codecs.register_error("mploader.mark", lambda error: ("\udcff", error.end))
@@ -91,6 +95,9 @@ class Lines(Format):
     newline: str | None = None
     """With "\\r", a lone CR ends a line as LF does. None goes by each file's start."""
     allow_html: bool = False
+    check_encoding: bool = True
+    misreading: type[Damage] = Misreading
+    """What is raised for a file that is written in another way than it is read."""
 
     @property
     def _is_wide(self) -> bool:
@@ -189,9 +196,12 @@ class Lines(Format):
 
     def _check_start(self, file: File) -> bytes:
         """Refuses a file that is plainly not text of this encoding. Returns its first bytes."""
-        with self.open(file, peek=True) as data:
-            head = data.read(HEAD_BYTES)
-        refuse_other_content(head)
+        try:
+            with self.open(file, peek=True) as data:
+                head = data.read(HEAD_BYTES)
+            refuse_other_content(head)
+        except Refusal as error:
+            raise self.misreading(*error.args) from None
         refuse_placeholder(head, allow_html=True)
         if is_web_page(head):
             self._check_page(file, head)
@@ -209,7 +219,7 @@ class Lines(Format):
                 "from_text(..., allow_html=True)"
             )
 
-    def text_decoder(self) -> Any:
+    def text_decoder(self, file: File) -> Callable[[bytes], str]:
         encoding = "utf-8" if self._is_wide else self.encoding
 
         def decode(line: bytes) -> str:
@@ -217,17 +227,28 @@ class Lines(Format):
                 # Files that were joined with `cat` have a BOM wherever one of them began.
                 return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").decode(encoding)
             except UnicodeDecodeError as error:
-                raise Damage(
-                    f"it is not valid {self.encoding} at byte {error.start + 1} of the line; "
-                    'if the file is sound, pass its encoding, such as encoding="cp1252"'
-                ) from None
+                where = f"it is not valid {self.encoding} at byte {error.start + 1} of the line"
+            advice = 'pass its encoding, such as encoding="cp1252"'
+            judge = partial(_has_other_encoding, encoding=encoding)
+            if (
+                self.check_encoding
+                and judge(line)
+                and tally(self, file, "encoding", judge).is_habit
+            ):
+                raise self.misreading(
+                    f"{where}, like most of the file's lines that are not ASCII; {advice}. If "
+                    "those lines are damaged, check_encoding=False lets ignore_errors skip them"
+                )
+            raise Damage(f"{where}; if the file is sound, {advice}")
 
         return decode
 
     def decoder(self, file: File) -> Decoder:
         has_mark = self._check_start(file).startswith(codecs.BOM_UTF8)
         return Decoder(
-            self.text_decoder(), codecs.BOM_UTF8.__ne__ if has_mark else None, codecs.BOM_UTF8[:1]
+            self.text_decoder(file),
+            codecs.BOM_UTF8.__ne__ if has_mark else None,
+            codecs.BOM_UTF8[:1],
         )
 
 
@@ -241,16 +262,27 @@ class JsonLines(Lines):
         head = self._check_start(file).removeprefix(codecs.BOM_UTF8)
         if self.check_document:
             self._refuse_one_document(file, head)
-        text, parse = self.text_decoder(), json.JSONDecoder().decode
+        text, parse = self.text_decoder(file), json.JSONDecoder().decode
 
         def decode(line: bytes) -> Any:
             try:
                 return parse(text(line))
             except json.JSONDecodeError as error:
-                start = error.doc.strip()
-                whole = start in ("[", "{") or (start.startswith("[") and start.endswith(","))
-                advice = f"; {_ONE_DOCUMENT}" if whole else ""
-                raise Damage(f"bad JSON at column {error.colno}: {error.msg}{advice}") from None
+                reason = f"bad JSON at column {error.colno}: {error.msg}"
+            if self.check_document and tally(self, file, "document", is_piece).is_habit:
+                raise self.misreading(
+                    f"{reason}; {_ONE_DOCUMENT}. If its lines are damaged, check_document=False "
+                    "lets ignore_errors skip them"
+                )
+            raise Damage(reason)
+
+        def is_piece(line: bytes) -> bool | None:
+            """Whether it is cut from a larger document, where the items of a list end or begin."""
+            try:
+                parse(text(line))
+            except (ValueError, RecursionError, Damage):
+                return line.rstrip().endswith((b",", b"[", b"]")) or line.startswith(b",") or None
+            return False
 
         return Decoder(
             decode,
@@ -263,13 +295,14 @@ class JsonLines(Lines):
 
     def _refuse_one_document(self, file: File, head: bytes) -> None:
         """An indented one has lines that are values by chance, so the whole file is refused."""
-        advice = f"{_ONE_DOCUMENT}. Read it with json.load, and give that to Dataset.from_source"
         if _INDENTED_JSON.match(head):
-            raise Refusal(advice)
+            raise Refusal(_ONE_DOCUMENT)
         line = self._only_line(file) if head.lstrip().startswith(b"[") else None
         # A short shard may well have one list of numbers, but `json.dump` writes no line ending.
         if line is not None and (_RECORDS_ARRAY.match(head) or line.endswith(b"]")):
-            raise Refusal(f"{advice}; or, if its list is one element, pass check_document=False")
+            raise Refusal(
+                f"{_ONE_DOCUMENT}; or, if its list is one element, pass check_document=False"
+            )
 
     def _only_line(self, file: File) -> bytes | None:
         with self.open(file, peek=True) as data, unless_unreadable():
@@ -286,17 +319,27 @@ class JsonLines(Lines):
         )
 
 
+def _has_other_encoding(line: bytes, encoding: str) -> bool | None:
+    if line.isascii():
+        return None
+    try:
+        line.removeprefix(codecs.BOM_UTF8).decode(encoding)
+    except UnicodeDecodeError:
+        return not BINARY.search(line)
+    return False
+
+
 def refuse_other_content(head: bytes) -> None:
     if hint := compression_hint(head):
-        raise Damage(f"it is not text: {hint}")
+        raise Refusal(f"it is not text: {hint}")
     if head[257:262] == b"ustar" and b"\0" in head[:257]:
-        raise Damage("it is not text, but a tar archive; read it with from_tar, or unpack it")
+        raise Refusal("it is not text, but a tar archive; read it with from_tar, or unpack it")
     for signature, source in _OTHER_SOURCES.items():
         if head.startswith(signature):
-            raise Damage(f"it is not text; read it with {source}")
+            raise Refusal(f"it is not text; read it with {source}")
     for mark, bits in _WIDE_MARKS.items():
         if head.startswith(mark):
-            raise Damage(f'it is UTF-{bits} text, so pass encoding="utf-{bits}"')
+            raise Refusal(f'it is UTF-{bits} text, so pass encoding="utf-{bits}"')
     if b"\0" in head:
         fit, name = max(
             (_fit(head, f"utf-{bits}-{end}"), f"utf-{bits}-{end}")
@@ -304,7 +347,7 @@ def refuse_other_content(head: bytes) -> None:
             for end in ("le", "be")
         )
         if fit >= 0.5:
-            raise Damage(f'it is {name[:6].upper()} text with no BOM, so pass encoding="{name}"')
+            raise Refusal(f'it is {name[:6].upper()} text with no BOM, so pass encoding="{name}"')
 
 
 def _fit(head: bytes, encoding: str) -> float:

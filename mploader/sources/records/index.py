@@ -15,7 +15,7 @@ from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
 from mploader.graph.node import Indexed
-from mploader.io.damage import Refusal, lasting, source_error
+from mploader.io.damage import Misreading, Refusal, lasting, source_error
 from mploader.io.files import File
 from mploader.io.remote.access import current, side_by_side
 from mploader.io.remote.disk_cache import entry_name
@@ -89,7 +89,8 @@ class IndexedRecords(RecordSource, Indexed):
                 lasting(file, last.error)
             for record in () if are_sound(raw.records) else raw.records:
                 # Here, since the count would be wrong, and a shuffle may be long in coming to it.
-                if isinstance(error := getattr(record, "error", record), Refusal):
+                error = getattr(record, "error", record)
+                if isinstance(error, Refusal) and not isinstance(error, Misreading):
                     raise source_error(file, error) from error
             yield raw
 

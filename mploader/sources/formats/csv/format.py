@@ -4,29 +4,28 @@ import codecs
 import importlib.util
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import partial
 from itertools import takewhile
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from mploader.data.columns.types import Column
-from mploader.graph.failure import preview
 from mploader.io.byte_stream import ByteStream
-from mploader.io.damage import Damage, Refusal, is_read_error, is_transient
+from mploader.io.damage import Damage, Misreading, Refusal, is_read_error, is_transient
 from mploader.io.files import File
 from mploader.io.placeholders import refuse_placeholder
 from mploader.io.recent import Recent
 from mploader.sources.formats.column_names import column_indices, normal
+from mploader.sources.formats.csv.cells import converter
 from mploader.sources.formats.csv.dialect import split_row
 from mploader.sources.formats.csv.header import Header, find_header
 from mploader.sources.formats.csv.misreadings import NO_HEADER
-from mploader.sources.formats.csv.plain_types import TRUTH, Field, PlainParser, is_plain
+from mploader.sources.formats.csv.plain_types import Field, PlainParser, is_plain
 from mploader.sources.formats.csv.rows import rows_of
 from mploader.sources.formats.text import Lines
 from mploader.sources.records.format import NO_STOP, Decoder, RawRecords, Slab
+from mploader.sources.records.habits import BINARY, Tally, tally
 
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 100_000
@@ -35,6 +34,14 @@ _MOST_ARROW_COLUMNS = 4096
 _QUOTED_CELL = re.compile(rb'(?<![^,;\t|\r\n"])"[^"]*"')
 
 _headers = Recent(lambda: 256)
+
+
+class _Start(NamedTuple):
+    header: Header
+    first: int
+    """The offset at which the rows begin."""
+    misreading: type[Damage]
+    """As the format's, unless the file is plainly damaged, or has no rows to lose."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +86,10 @@ class Csv(Lines):
             refuse_placeholder(head)
         super()._check_page(file, head)
 
-    def _header(self, file: File) -> tuple[Header, int]:
-        """The header, and the offset at which the rows begin."""
+    def _header(self, file: File) -> _Start:
         return _headers.get(self, file.path, partial(self._read_header, file))
 
-    def _read_header(self, file: File) -> tuple[Header, int]:
+    def _read_header(self, file: File) -> _Start:
         self._check_start(file)
         lines, offsets = list[str](), [0]
         encoding = "utf-8" if self._is_wide else self.encoding
@@ -100,35 +106,49 @@ class Csv(Lines):
                 if len(sound) < len(raw.records) or (is_enough and len(lines) > self.skip_rows + 1):
                     break
         sample = lines[: self.skip_rows + _SAMPLE_LINES]
-        header = find_header(
-            sample,
-            self.skip_rows,
-            self.delimiter,
-            self.quoted,
-            self.columns,
-            self.column_names,
-            self.check_header,
-        )
+        filled = [line for line in sample[self.skip_rows :] if line.strip()]
+        is_table = len(filled) > 1 and not BINARY.search(filled[0].encode(errors="replace"))
+        misreading = self.misreading if is_table else Damage
+        with _raising(misreading):
+            header = find_header(
+                sample,
+                self.skip_rows,
+                self.delimiter,
+                self.quoted,
+                self.columns,
+                self.column_names,
+                self.check_header,
+                # An old state counts on a file with two likely separators being skipped.
+                prefer_tabs=self.misreading is Misreading,
+            )
         if any("\ufffd" in name for name in header.names):
-            raise Damage(
+            raise misreading(
                 f'the header is not valid {self.encoding}; pass its encoding, such as encoding="cp1252"'
             )
-        return header, offsets[min(header.lines, len(offsets) - 1)]
+        return _Start(header, offsets[min(header.lines, len(offsets) - 1)], misreading)
 
     def read(
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
-        header, first = self._header(file)
-        return rows_of(
-            self.lines(file, data, start, NO_STOP, stop), header.dialect, first, stop, self
-        )
+        header, first, misreading = self._header(file)
+        stray_quotes = header.stray_quotes if self.check_quotes else None
+
+        def never_closed(row: bytes) -> Damage:
+            kind = misreading if stray_quotes and stray_quotes.complaint(row) else Damage
+            return kind("a quote is never closed; if quotes mean nothing here, pass quoted=False")
+
+        lines = self.lines(file, data, start, NO_STOP, stop)
+        return rows_of(lines, header.dialect, first, stop, self, never_closed)
 
     def decoder(self, file: File) -> Decoder:
-        header, first = self._header(file)
-        text, names, width = self.text_decoder(), header.names, len(header.names)
-        fields, dialect = self._fields(file, header), header.dialect
+        header, first, misreading = self._header(file)
+        text, names, width = self.text_decoder(file), header.names, len(header.names)
+        with _raising(misreading):
+            fields, dialect = self._fields(file, header), header.dialect
+        habits = _Habits(self, file, header, first)
         converters = [
-            (name, index, _converter(name, kind, self.decimal)) for name, index, kind in fields
+            (field.name, field.column, converter(field, self.decimal, misreading, habits.of_column))
+            for field in fields
         ]
         repeated = names[0] if width > 1 and self.column_names is None else None
         stray_quotes = header.stray_quotes if self.check_quotes else None
@@ -136,9 +156,16 @@ class Csv(Lines):
         def decode(row: bytes) -> dict[str, Any]:
             if stray_quotes and b'"' in row and (reason := stray_quotes.complaint(row)):
                 raise Refusal(reason)
-            values = split_row(text(row), dialect)
+            line = text(row)
+            try:
+                values = split_row(line, dialect)
+            except Damage as error:
+                if self.check_quotes and habits.has_bad_quoting():
+                    raise misreading(*error.args) from None
+                raise
             if len(values) < width or any(value.strip() for value in values[width:]):
-                raise Damage(_wrong_width(values, header))
+                kind = misreading if self.check_header and habits.has_other_width() else Damage
+                raise kind(_wrong_width(values, header, self.column_names is None))
             if values[0] == repeated and [value.strip() for value in values[:width]] == names:
                 raise Damage("the header comes again, as if two files had been joined")
             return {name: convert(values[index]) for name, index, convert in converters}
@@ -171,7 +198,7 @@ class Csv(Lines):
         if header.ambiguity:
             raise Refusal(header.ambiguity)
         try:
-            model = self._header(self.model)[0].names
+            model = self._header(self.model).header.names
         except Exception as error:
             if is_transient(error) or not is_read_error(error):
                 raise
@@ -186,6 +213,54 @@ class Csv(Lines):
         return dict.fromkeys(model if is_alike else header.names, str)
 
 
+class _Habits(NamedTuple):
+    """Whether what is wrong with one row is usual in its file."""
+
+    format: Csv
+    file: File
+    header: Header
+    first: int
+
+    def has_bad_quoting(self) -> bool:
+        def judge(row: bytes) -> bool | None:
+            opens = row.startswith(b'"') or f'{self.header.dialect.delimiter}"'.encode() in row
+            return self._cells(row) is None if opens else None
+
+        return tally(self.format, self.file, "quoting", judge, self.first).is_habit
+
+    def has_other_width(self) -> bool:
+        def judge(row: bytes) -> bool | None:
+            cells, width = self._cells(row) or [], len(self.header.names)
+            if not any(cells):
+                return None
+            return (len(cells) < width or any(cells[width:])) and not BINARY.search(row)
+
+        return tally(self.format, self.file, "width", judge, self.first).is_habit
+
+    def of_column(self, column: int, foreign: re.Pattern[str], expected: re.Pattern[str]) -> Tally:
+        def judge(row: bytes) -> bool | None:
+            cell = "".join((self._cells(row) or [])[column : column + 1])
+            return True if foreign.fullmatch(cell) else False if expected.fullmatch(cell) else None
+
+        return tally(self.format, self.file, (column, foreign), judge, self.first)
+
+    def _cells(self, row: bytes) -> list[str] | None:
+        line = row.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").decode(errors="replace")
+        try:
+            return [cell.strip() for cell in split_row(line, self.header.dialect)]
+        except Damage:
+            return None
+
+
+@contextmanager
+def _raising(kind: type[Damage]) -> Iterator[None]:
+    """Gives plain Damage that class."""
+    try:
+        yield
+    except Damage as error:
+        raise (kind(*error.args) if type(error) is Damage else error) from None
+
+
 def arrow_reader(columns: Mapping[str, Any] | None) -> Any:
     if (
         not all(map(is_plain, (columns or {}).values()))
@@ -195,7 +270,9 @@ def arrow_reader(columns: Mapping[str, Any] | None) -> Any:
     return importlib.import_module("pyarrow.csv").read_csv
 
 
-def _wrong_width(values: list[str], header: Header) -> str:
+def _wrong_width(values: list[str], header: Header, has_header: bool) -> str:
+    if not has_header:
+        return f"it has {len(values)} fields, and column_names has {len(header.names)}"
     text = f"it has {len(values)} fields, and the header on line {header.lines} has {len(header.names)}"
     if len(values) < len(header.names):
         return text
@@ -203,31 +280,3 @@ def _wrong_width(values: list[str], header: Header) -> str:
         f"{text}. Values with {header.dialect.delimiter!r} in them, such as decimal commas, must be quoted; "
         f"if line {header.lines} is a title, pass skip_rows={header.lines} or columns="
     )
-
-
-def _converter(name: str, kind: Any, decimal: str) -> Callable[[str], Any]:
-    is_float = isinstance(kind, type) and issubclass(kind, (float, np.floating, Decimal))
-
-    def convert(text: str) -> Any:
-        try:
-            if kind in (bool, np.bool_):  # bool("false") is True.
-                return kind(TRUTH[text.strip().lower()])
-            if is_float and decimal == ",":
-                # A point there separates thousands, or else the file is not what the user thinks.
-                return kind(text.replace(".", "?").replace(",", "."))
-            return kind(text)
-        except Exception as error:
-            advice = ""
-            if is_float and re.fullmatch(r"\s*[-+]?\d*,\d+\s*", text):
-                advice = '; for decimal commas, pass decimal=","'
-            elif re.fullmatch(r"\s*[-+]?\d+\.0+\s*", text):
-                advice = "; pandas writes integers so if some are missing, so read them as float"
-            elif not text.strip():
-                advice = "; to allow empty values, give the column a function of your own"
-            what = getattr(kind, "__name__", "its function")
-            reason = "" if isinstance(kind, type) else f" ({error})"
-            raise Damage(
-                f"column {name!r} has {preview(text)}, which {what} cannot read{reason}{advice}"
-            ) from error
-
-    return str if kind is str else convert

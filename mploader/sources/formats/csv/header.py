@@ -19,6 +19,7 @@ from mploader.sources.formats.csv.misreadings import (
 )
 
 _DELIMITERS = ",;\t|"
+_PADDING_TAB = re.compile(r"[,;|] *\t|\t *[,;|]")
 _MOST_COLUMNS = 1_000_000
 
 
@@ -38,22 +39,27 @@ class _Reading(NamedTuple):
     dialect: Dialect
     rows: list[list[str]]
     ends: list[int]
+    has_spaces: bool = False
+    """Whether a space follows any delimiter."""
+    wins_ties: bool = False
 
     @classmethod
     def of(cls, lines: Sequence[str], start: int, dialect: Dialect) -> _Reading:
         delimiter, _, spaced = dialect
         reading, second_cells = cls(dialect, [], []), list[str]()
+        has_spaces = spaced
         for row, count in sampled_rows(lines[start:], dialect):
             if any(cell.strip(f" \t{_DELIMITERS * (len(row) == 1)}") for cell in row):
                 reading.rows.append([cell.strip() for cell in row])
                 reading.ends.append(start + count)
                 second_cells += filter(None, row[1:2])
+                has_spaces = has_spaces or any(cell.startswith(" ") for cell in row[1:])
         # Values may start with a space for their own reasons, but then the header does not.
         spaces = [cell.startswith(" ") for cell in second_cells]
         is_spaced = len(spaces) > 1 and spaces[0] and 2 * sum(spaces[1:]) > len(spaces) - 1
         if is_spaced and not spaced and any(f"{delimiter} " in line for line in lines[start:]):
             return cls.of(lines, start, dialect._replace(spaced=True))
-        return reading
+        return reading._replace(has_spaces=has_spaces)
 
     @property
     def delimiter(self) -> str:
@@ -67,7 +73,7 @@ class _Reading(NamedTuple):
 
     def header(self, row: int) -> Header:
         names = self.names(row)
-        stray_quotes = StrayQuotes.of(names, self.rows[row + 1 :], self.dialect)
+        stray_quotes = StrayQuotes.of(names, self.rows[row + 1 :], self.dialect, self.has_spaces)
         return Header(names, self.dialect, self.ends[row], stray_quotes)
 
     def agreement(self, row: int) -> float:
@@ -84,6 +90,7 @@ def find_header(
     wanted: Collection[str] | None,
     names: Sequence[str] | None,
     check: bool,
+    prefer_tabs: bool,
 ) -> Header:
     """With `check`, it also says if the first row does not look like what it is taken for."""
     if start < len(lines) and (declared := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[start], re.I)):
@@ -98,19 +105,23 @@ def find_header(
     readings = [
         _Reading.of(lines, start, Dialect(each, quoted)) for each in delimiter or _DELIMITERS
     ]
-    readings = [reading for reading in readings if reading.rows]
+    # Values often hold commas, and seldom tabs. But a tab may pad another separator.
+    prefer_tabs = prefer_tabs and not _PADDING_TAB.search("".join(lines[start : start + 1]))
+    readings = [
+        r._replace(wins_ties=prefer_tabs and r.delimiter == "\t") for r in readings if r.rows
+    ]
     if names is not None:
         fitting = [r for r in readings if len(r.rows[0]) == len(names)]
         if not fitting:
             dialect = Dialect(delimiter or ",", quoted)
-            return Header(list(names), dialect, start, StrayQuotes.of(names, [], dialect))
+            return Header(list(names), dialect, start, StrayQuotes.of(names, [], dialect, False))
         reading = _best(fitting, 0)
         if check and list(map(normal, reading.rows[0])) == list(map(normal, names)):
             raise Refusal(
                 f"its first row has the very column_names, so it is a header; pass skip_rows="
                 f"{reading.ends[0]}, or check_header=False to keep it as a row"
             )
-        stray_quotes = StrayQuotes.of(names, reading.rows, reading.dialect)
+        stray_quotes = StrayQuotes.of(names, reading.rows, reading.dialect, reading.has_spaces)
         return Header(list(names), reading.dialect, start, stray_quotes)
     if not readings:
         raise Damage("the file has no header")
@@ -160,8 +171,8 @@ def _best(readings: list[_Reading], row: int) -> _Reading:
     split = [reading for reading in readings if len(reading.rows[row]) > 1]
     if not split:
         return readings[0]
-    best, *others = sorted(split, key=lambda reading: -reading.agreement(row))
-    if others and others[0].agreement(row) == best.agreement(row):
+    best, *others = sorted(split, key=lambda r: (-r.agreement(row), not r.wins_ties))
+    if others and not best.wins_ties and others[0].agreement(row) == best.agreement(row):
         raise Damage(
             f"the separator could be {best.delimiter!r} or {others[0].delimiter!r}; pass delimiter="
         )

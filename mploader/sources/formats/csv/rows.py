@@ -4,7 +4,7 @@ A quote opens only at the start of a field.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -19,7 +19,12 @@ _QUOTE = b'"'
 
 
 def rows_of(
-    groups: Iterable[RawRecords], dialect: Dialect, first: int, stop: int, format: Format
+    groups: Iterable[RawRecords],
+    dialect: Dialect,
+    first: int,
+    stop: int,
+    format: Format,
+    never_closed: Callable[[bytes], Damage],
 ) -> Iterator[RawRecords]:
     """The rows that start before `stop`. Lines before the offset `first` stay as they are."""
     pending: list[RawRecords] = []
@@ -42,7 +47,7 @@ def rows_of(
         if inside[-1]:
             pending.append(lines.select(slice(int(lasts[-1]) + 1 if len(lasts) else 0, None)))
     if pending:
-        raise Damage("a quote is never closed; if quotes mean nothing here, pass quoted=False")
+        raise never_closed(b"".join(joined(part.records) for part in pending))
 
 
 def _count_sound(lines: RawRecords, inside: Array, pending: list[RawRecords], limit: int) -> int:

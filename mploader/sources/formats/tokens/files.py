@@ -15,7 +15,12 @@ from mploader.io.placeholders import refuse_placeholder
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.file_system import Options
 from mploader.sources.formats.npy import SURPLUS, read_npy_header
-from mploader.sources.formats.tokens.dtypes import SAMPLE_BYTES, refuse_wrong_dtype
+from mploader.sources.formats.tokens.dtypes import (
+    PADDED_SAMPLE_BYTES,
+    SAMPLE_BYTES,
+    is_padding,
+    refuse_wrong_dtype,
+)
 from mploader.sources.formats.tokens.megatron import MegatronIndex
 
 LLMC_HEADER_BYTES = 1024
@@ -67,7 +72,7 @@ def _found(pattern: str, options: Options) -> list[File]:
 def _described(file: File, given: np.dtype[Any] | None, check_dtype: bool) -> TokenFile:
     with reaching(file):
         if file.compression:
-            raise Damage("it is compressed, so no window can be reached directly; unpack it first")
+            raise Refusal("it is compressed, so no window can be reached directly; unpack it first")
         (head,) = file.read_ranges([0], [min(file.size, SAMPLE_BYTES)])
         if head.startswith(np.lib.format.MAGIC_PREFIX):
             return _npy(file)
@@ -80,12 +85,14 @@ def _described(file: File, given: np.dtype[Any] | None, check_dtype: bool) -> To
         if head[:8] in _LLMC_DTYPES:
             return _llmc(file, head, given)
         if given is None:
-            raise Damage('it has no header and no .idx, so pass its dtype, such as dtype="uint16"')
+            raise Refusal('it has no header and no .idx, so pass its dtype, such as dtype="uint16"')
         if file.size % given.itemsize:
             raise Damage(
                 f"its {file.size:,} bytes are no whole number of {given}; is that its dtype?"
             )
         if check_dtype:
+            if file.size > len(head) and is_padding(head):
+                (head,) = file.read_ranges([0], [min(file.size, PADDED_SAMPLE_BYTES)])
             refuse_wrong_dtype(head, given, file.size)
         return TokenFile(file, given, 0, file.size // given.itemsize)
 
@@ -107,7 +114,7 @@ def _npy(file: File) -> TokenFile:
     with file.open(peek=True) as data:
         header = read_npy_header(data, mappable=True)
     if len(header.shape) != 1 or header.dtype.kind not in "iuf":
-        raise Damage(
+        raise Refusal(
             f"it holds {header.dtype} of shape {header.shape}, not one run of numbers; use from_npy"
         )
     if file.size != header.end:

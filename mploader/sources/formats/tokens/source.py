@@ -19,7 +19,7 @@ from mploader.errors import SourceError
 from mploader.graph import Context
 from mploader.graph.node import Node, SpecOf
 from mploader.io import recent
-from mploader.io.damage import reaching
+from mploader.io.damage import Refusal, reaching
 from mploader.io.files import are_worth_mapping
 from mploader.sources.file_source import RowFiles, read_spans
 from mploader.sources.formats.tokens.files import TokenFile
@@ -42,11 +42,12 @@ def from_tokens(
     if (most := max(each.tokens for each in files)) < length:
         raise SourceError(f"no file has {length:,} tokens; the longest has {most:,}")
     if not skip_short and (short := [each for each in files if 0 < each.tokens < length]):
-        raise SourceError(
+        refusal = Refusal(
             f"{len(short):,} of {len(files):,} files are shorter than a window of {length:,} tokens, "
             f"and would not be read; {short[0].file} has {short[0].tokens:,}. Join the files, ask for "
             "a shorter length, or pass skip_short_files=True"
         )
+        raise SourceError(str(refusal)) from refusal
     return Windows(
         file_list=file_list, layouts=tuple(files), length=length, stride=stride or length, name=name
     )
