@@ -112,6 +112,7 @@ class ExchangeCursor:
         elif task.straggled_seconds > _STRAGGLING_SECONDS and not (
             task.finished
             or task.results
+            or task.last_crash is not None  # New splits would start their count of deaths anew.
             or node.undivided
             or (node.has_threads and task.rows <= node.least_rows)
         ):

@@ -67,6 +67,8 @@ class Task:
     _bytes: int = 0
     _latest: LazyPosition | None = None
     _deaths: list[object] = field(default_factory=list)
+    last_crash: object = None
+    """The op and element at which a worker last died on it. Progress does not clear that."""
 
     # The rest is the scheduler's account of it.
     results: deque[tuple[Any, int]] = field(default_factory=deque)

@@ -273,3 +273,18 @@ def test_an_interrupt_with_a_portion_in_hand_loses_nothing(monkeypatch):
 def test_the_soak_script(more, effort):
     output = python(soak.__file__, "--seconds", 2 * effort, *more).stdout
     assert "epochs with the right digest" in output
+
+
+def test_progress_towards_a_crashing_element_does_not_add_tries(calls):
+    """Each new worker gives the slow elements of a turn or two before it comes to that one."""
+
+    def fragile(x):
+        if x == 3000:
+            calls(x)
+            os.abort()
+        time.sleep(0.004 * (2900 < x < 3000))
+        return x
+
+    with pytest.raises(WorkerCrashed, match="element 3000"):
+        read(Dataset.range(4000).map(fragile), 2)
+    assert len(calls.values) <= 2 + 3  # Two to go one at a time, and three to be sure.

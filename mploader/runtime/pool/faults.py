@@ -69,10 +69,12 @@ def judge_start(death: Died, index: int, tries: int) -> None:
 
 def judge_crash(task: Task, activity: Activity, death: Died) -> Failure | None:
     """The failure with which a split ends, or None if it should be tried again."""
-    here, in_all = task.note_death((activity.op, activity.element))
+    where = activity.op, activity.element
+    here, in_all = task.note_death(where)
+    is_again, task.last_crash = task.last_crash == where, where
     limit = _DEATHS_FROM_OUTSIDE if _from_outside(death) else _DEATHS
     if not (task.goes_one_at_a_time and (here >= limit or in_all >= _DEATHS_ANYWHERE)):
-        if in_all > 1:
+        if in_all > 1 or is_again:
             task.go_one_at_a_time()
         return None
     message = f"a worker {cause(death)} {activity}, on each of {in_all} tries."
