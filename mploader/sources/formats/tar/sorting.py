@@ -17,7 +17,7 @@ from mploader.sources.formats.tar.names import UNDECIDED, Naming
 Fields = frozenset[str]
 
 _MOST_FIELD_SETS = 64
-_FIRST_SAMPLES, _FIRST_BYTES = 32, 1 << 22
+_FIRST_SAMPLES, _FIRST_BYTES = 16, 1 << 22
 
 _checks = recent.Recent(lambda: 4096)
 
