@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mploader import arguments
-from mploader.dataset.dataset import Dataset
+from mploader.dataset.dataset import ON_CHANGE, Dataset
 from mploader.distributed.group import NOT_GIVEN, resolve
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
@@ -101,7 +101,7 @@ class Loader:
             backend=arguments.one_of("backend", backend, ["local", "ray"]),
             output=_output(output, device),
             name=None if name is None else str(name),
-            on_change=arguments.one_of("on_change", on_change, ["refuse", "continue"]),
+            on_change=arguments.one_of("on_change", on_change, ON_CHANGE),
             access=Access.of(retries, cache_dir, cache_size),
         )
         count = chosen_workers(workers)

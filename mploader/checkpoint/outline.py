@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from mploader.checkpoint.envelope import as_json
 from mploader.checkpoint.position_shapes import fits, list_of
 from mploader.errors import CheckpointError
-from mploader.graph.node import Node, early_children, parameters, walk
+from mploader.graph.node import Node, early_children, walk, written_parameters
 
 _MOST_PLAIN = 500
 _MOST_EXPANDED = 1 << 26
@@ -32,10 +32,7 @@ class Op(NamedTuple):
 
     @classmethod
     def of(cls, node: Node) -> Op:
-        items = parameters(node).items()
-        return cls.called(
-            node.kind, {k: f"{v}" for k, v in items if v is not None and v is not False}
-        )
+        return cls.called(node.kind, written_parameters(node))
 
     @classmethod
     def called(cls, kind: str, parameters: dict[str, str]) -> Op:

@@ -315,10 +315,13 @@ def parameters(node: Node) -> dict[str, Any]:
     return {name: getattr(node, name) for name in node.shown}
 
 
+def written_parameters(node: Node) -> dict[str, str]:
+    """Those that are set, as text."""
+    return {k: f"{v}" for k, v in parameters(node).items() if v is not None and v is not False}
+
+
 def describe_parameters(node: Node) -> str:
-    """Those that are set, for people."""
-    items = parameters(node).items()
-    return ", ".join(f"{k}={v}" for k, v in items if v is not None and v is not False)
+    return ", ".join(f"{name}={value}" for name, value in written_parameters(node).items())
 
 
 def is_endless(node: Node) -> bool:

@@ -17,7 +17,7 @@ from transformers.trainer_utils import has_length
 from mploader import arguments
 from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.trainer_states import take_rules
-from mploader.dataset.dataset import Dataset
+from mploader.dataset.dataset import ON_CHANGE, Dataset
 from mploader.errors import CheckpointError
 from mploader.hf.prepared import PreparedLoader, is_uneven, read_prepared, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
@@ -46,7 +46,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self, *args: Any, batched: bool = False, on_change: str = "refuse", **options: Any
     ) -> None:
         self.batched = bool(batched)
-        self._on_change = arguments.one_of("on_change", on_change, ["refuse", "continue"])
+        self._on_change = arguments.one_of("on_change", on_change, ON_CHANGE)
         self._eval_dataloaders: dict[str, Any] = {}
         self._saved: dict[str, Any] | None = None
         """Our state in the checkpoint that the run resumes from, if it is to be used."""
