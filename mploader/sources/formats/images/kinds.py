@@ -26,7 +26,6 @@ EXTENSIONS = DECODED | NOT_DECODED | PLUGINS.keys()
 
 NOTES = {
     *(".caption", ".xmp", ".aae", ".ini", ".db", ".npy", ".npz", ".pt", ".mat", ".pkl", ".py"),
-    *(".caption", ".xmp", ".aae", ".ini", ".db", ".npy", ".npz", ".pt", ".mat", ".pkl", ".py"),
 }
 """There may be one beside each image, so they are not opened to see whether they are images."""
 
