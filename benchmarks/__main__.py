@@ -23,7 +23,7 @@ def names(known):
     return parse
 
 
-QUICK = ["imagenet", "llm", "shards", "csv", "parquet", "mixed", "clicks", "tfrecord"]
+QUICK = ["imagenet", "llm", "shards", "csv", "parquet", "blocks", "mixed", "clicks", "tfrecord"]
 
 
 def measure(workload, module, variant, share):

@@ -1,4 +1,4 @@
-"""csv, parquet, mixed, clicks and tfrecord: rows of 16 floats, as each format holds them."""
+"""csv, parquet, blocks, mixed, clicks and tfrecord: rows of 16 floats, as each format holds them."""
 
 from functools import partial
 
@@ -78,6 +78,12 @@ def our_parquet(buffer=None):
     return epochs_of((rows.shuffle(buffer) if buffer else rows).batch(BATCH))
 
 
+def our_blocks():
+    from mploader import Dataset
+
+    return epochs_of(Dataset.from_parquet(files("parquet")).shuffle_blocks().batch(BATCH))
+
+
 def our_clicks():
     from mploader import Dataset
 
@@ -137,10 +143,11 @@ def parquet_loop(read, at_once):
 
 
 def permuting_loop(read):
+    """`take` with "wrap" is twice as fast as indexing, or as Arrow's own `take`."""
     rng = np.random.default_rng(0)
     for block in read("parquet", BUFFER):
-        order = rng.permutation(len(block))
-        yield from cut({name: column[order] for name, column in as_arrays(block).items()}, BATCH)
+        order, columns = rng.permutation(len(block)), as_arrays(block).items()
+        yield from cut({name: column.take(order, mode="wrap") for name, column in columns}, BATCH)
 
 
 def clicks_loop(read):
@@ -208,6 +215,7 @@ PARQUET_LOOPS = {
 JOBS = [
     job("csv", "csv", our_csv, CSV_LOOPS),
     job("parquet", "parquet", our_parquet, PARQUET_LOOPS),
+    job("blocks", "parquet", our_blocks, with_each_reader(permuting_loop)),
     job("mixed", "parquet", partial(our_parquet, BUFFER), with_each_reader(permuting_loop)),
     job("clicks", "clicks", our_clicks, with_each_reader(clicks_loop)),
     Job(
