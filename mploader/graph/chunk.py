@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.convert import concat, concat_in_order
+from mploader.data.columns.convert import concat, concat_in_order, concat_to_take_from
 from mploader.data.columns.types import Column, Indices, Record, Rows
 from mploader.errors import CheckpointError
 from mploader.graph import positions
 from mploader.graph.failure import Failure, Severity
+from mploader.graph.labels import NONE, ROW_BYTES, Labels, Listed, joined
 from mploader.graph.positions import LazyPosition, Position, Positions
 from mploader.order.hashing import Keys
 
@@ -26,12 +27,13 @@ class Chunk:
     """Elements and what travels with them.
 
     `keys` seed random ops. `origins` number the source elements that they came from, for error
-    messages. `positions` says where they stand. If `failed`, some elements may be a `Failure`.
-    `members` stand for the source records that each is made of, where that is not one and a resume
-    may have to check it; see `checkpoint/replay/members.py`.
+    messages. `labels` has both, at no cost for each row until they are read. `positions` says where
+    the elements stand. If `failed`, some may be a `Failure`. `members` stand for the source records
+    that each is made of, where that is not one and a resume may have to check it; see
+    `checkpoint/replay/members.py`.
     """
 
-    __slots__ = ("column", "failed", "keys", "members", "origins", "positions")
+    __slots__ = ("column", "failed", "labels", "members", "positions")
 
     def __init__(
         self,
@@ -43,11 +45,23 @@ class Chunk:
         members: Keys | None = None,
     ) -> None:
         self.column = column
-        self.keys = keys
-        self.origins = origins
+        self.labels: Labels = Listed(keys, origins)
         self.positions = positions
         self.failed = failed
         self.members = members
+
+    @staticmethod
+    def of(
+        column: Column,
+        labels: Labels,
+        positions: Positions = _NOWHERE,
+        failed: bool = False,
+        members: Keys | None = None,
+    ) -> Chunk:
+        chunk = object.__new__(Chunk)
+        chunk.column, chunk.labels, chunk.positions = column, labels, positions
+        chunk.failed, chunk.members = failed, members
+        return chunk
 
     @classmethod
     def of_failure(cls, failure: Failure, position: Position) -> Chunk:
@@ -60,12 +74,23 @@ class Chunk:
         return cls.of_failure(Failure(CheckpointError(reason), Severity.FATAL), None)
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return self.labels.count
 
     def __reduce__(self) -> tuple[Any, ...]:
-        labels = self.keys.tobytes() + self.origins.tobytes()
         members = None if self.members is None else self.members.tobytes()
-        return _restore, (self.column, labels, self.positions, self.failed, members)
+        return _restore, (self.column, self.labels, self.positions, self.failed, members)
+
+    @property
+    def keys(self) -> Keys:
+        return self.labels.keys
+
+    @property
+    def origins(self) -> Indices:
+        return self.labels.origins
+
+    @origins.setter
+    def origins(self, origins: Indices) -> None:
+        self.labels = Listed(self.keys, origins)
 
     def all_members(self) -> Keys:
         """Also where each element is one record."""
@@ -73,11 +98,11 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        return self.column.nbytes + 16 * len(self)
+        return self.column.nbytes + ROW_BYTES * self.labels.count
 
     def holding(self, column: Column, failed: bool = False) -> Chunk:
         """The chunk with each element replaced."""
-        return Chunk(column, self.keys, self.origins, self.positions, failed, self.members)
+        return Chunk.of(column, self.labels, self.positions, failed, self.members)
 
     def as_objects(self) -> Chunk:
         """With structures built once, so that what a function changes in one stays changed."""
@@ -87,19 +112,18 @@ class Chunk:
 
     def at(self, new: Positions) -> Chunk:
         """The chunk with other positions."""
-        return Chunk(self.column, self.keys, self.origins, new, self.failed, self.members)
+        return Chunk.of(self.column, self.labels, new, self.failed, self.members)
 
     def end(self) -> LazyPosition:
         """The position after its last element."""
-        return partial(self.positions, len(self) - 1, True)
+        return partial(self.positions, self.labels.count - 1, True)
 
     def slice(self, start: int, stop: int) -> Chunk:
-        if stop - start == len(self):
+        if stop - start == self.labels.count:
             return self
-        return Chunk(
+        return Chunk.of(
             self.column.slice(start, stop),
-            self.keys[start:stop],
-            self.origins[start:stop],
+            self.labels.slice(start, stop),
             positions.shifted(self.positions, start),
             self.failed,
             None if self.members is None else self.members[start:stop],
@@ -107,6 +131,8 @@ class Chunk:
 
     def fatal_row(self) -> int | None:
         """The first row whose failure ends the stream."""
+        if not self.failed:
+            return None
         return next((row for row, failure in self.failures().items() if failure.fatal), None)
 
     def after_replay(self, count: int) -> Chunk:
@@ -117,14 +143,8 @@ class Chunk:
     def take(self, rows: Indices) -> Chunk:
         picked = positions.spanning(self.positions, rows, rows)
         members = None if self.members is None else self.members[rows]
-        return Chunk(
-            self.column.take(rows),
-            self.keys[rows],
-            self.origins[rows],
-            picked,
-            self.failed,
-            members,
-        )
+        column = self.column.take(rows)
+        return Chunk.of(column, self.labels.take(rows), picked, self.failed, members)
 
     def failures(self) -> dict[int, Failure]:
         """The failed elements, by row."""
@@ -148,11 +168,10 @@ class Chunk:
 
 
 def _restore(
-    column: Column, labels: bytes, located: Positions, failed: bool, members: bytes | None
+    column: Column, labels: Labels, located: Positions, failed: bool, members: bytes | None
 ) -> Chunk:
-    words = np.frombuffer(labels, np.uint64)
-    half, own = len(words) // 2, None if members is None else np.frombuffer(members, np.uint64)
-    return Chunk(column, words[:half], words[half:].view(np.int64), located, failed, own)
+    own = None if members is None else np.frombuffer(members, np.uint64)
+    return Chunk.of(column, labels, located, failed, own)
 
 
 def plain_members(keys: Keys) -> Keys:
@@ -166,19 +185,18 @@ def _joined_members(chunks: Sequence[Chunk]) -> Keys | None:
     return np.concatenate([chunk.all_members() for chunk in chunks])
 
 
-EMPTY = Chunk(Rows([]), np.zeros(0, np.uint64), np.zeros(0, np.int64))
+EMPTY = Chunk.of(Rows([]), NONE)
 
 
-def join(chunks: Sequence[Chunk]) -> Chunk:
-    """The chunks one after another."""
-    chunks = [chunk for chunk in chunks if len(chunk)]
+def join(chunks: Sequence[Chunk], *, to_take_from: bool = False) -> Chunk:
+    """The chunks one after another. `to_take_from` says that their order is about to change."""
+    chunks = [chunk for chunk in chunks if chunk.labels.count]
     if len(chunks) <= 1:
         return chunks[0] if chunks else EMPTY
     starts = [0, *accumulate(map(len, chunks[:-1]))]
-    return Chunk(
-        concat([chunk.column for chunk in chunks]),
-        np.concatenate([chunk.keys for chunk in chunks]),
-        np.concatenate([chunk.origins for chunk in chunks]),
+    return Chunk.of(
+        (concat_to_take_from if to_take_from else concat)([chunk.column for chunk in chunks]),
+        joined([chunk.labels for chunk in chunks]),
         positions.joined([chunk.positions for chunk in chunks], starts),
         any(chunk.failed for chunk in chunks),
         _joined_members(chunks),
@@ -193,10 +211,9 @@ def merge(chunks: Sequence[Chunk], choices: Indices) -> Chunk:
     order = np.empty(len(choices), np.int64)
     order[np.argsort(choices, kind="stable")] = np.arange(len(choices))
     members = _joined_members(chunks)
-    return Chunk(
+    return Chunk.of(
         concat_in_order([chunk.column for chunk in chunks], order),
-        np.concatenate([chunk.keys for chunk in chunks])[order],
-        np.concatenate([chunk.origins for chunk in chunks])[order],
+        joined([chunk.labels for chunk in chunks]).take(order),
         failed=any(chunk.failed for chunk in chunks),
         members=None if members is None else members[order],
     )

@@ -17,6 +17,7 @@ from mploader.graph.chunk import Chunk
 from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
 from mploader.graph.failure import Failure
+from mploader.graph.labels import Labels, Listed, Numbered
 from mploader.graph.lane import ONLY_LANE, Held, Lane, Need, Room
 from mploader.graph.look_ahead import Pending, Started, Starts, finished, look_ahead, then
 from mploader.graph.node import Indexed, Node, Stream, rows_at_once
@@ -153,6 +154,12 @@ class Context(NamedTuple):
         """Whether the node is in a dataset that a user's function has returned."""
         timer = self.op(node).timer
         return timer.payer is not timer
+
+    def numbered(
+        self, numbers: range | Indices, first_id: int = 0, first_origin: int = 0
+    ) -> Labels:
+        """The labels of a source's rows in this pass, whose ids and origins go up with `numbers`."""
+        return Numbered(numbers, hashing.digest(self.pass_key, self.branch), first_id, first_origin)
 
     def origins_in(self, location: Location, numbers: Indices) -> Indices:
         origins, locations = origins_in(location, numbers)
@@ -299,6 +306,12 @@ class Request(NamedTuple):
         else:
             for pass_key in np.unique(self.pass_keys).tolist():
                 yield pass_key, np.flatnonzero(self.pass_keys == np.uint64(pass_key))
+
+    def labels(self, context: Context) -> Labels:
+        """Those that a source gives to these elements, if it knows them by index."""
+        if isinstance(self.pass_keys, int):
+            return Numbered(self.indices, hashing.digest(self.pass_keys, context.branch), 0, 0)
+        return Listed(self.keys(context), self.indices)
 
     def keys(self, context: Context, ids: Indices | None = None) -> Keys:
         """The keys that a source gives to these elements, which it knows by index or by `ids`."""

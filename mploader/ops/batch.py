@@ -215,7 +215,7 @@ def batches_of(
         raise unexplained
     located = positions.spanning(chunk.positions, firsts, ends - 1)
     members = combined(words_of(chunk), counts) if context.op(node).is_replayed else None
-    return Chunk(column, chunk.keys[firsts], chunk.origins[firsts], located, failed, members)
+    return Chunk.of(column, chunk.labels.take(firsts), located, failed, members)
 
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:

@@ -198,6 +198,24 @@ def concat(columns: Sequence[Column]) -> Column:
     return Column.concat(first, others, concat)
 
 
+def concat_to_take_from(columns: Sequence[Column]) -> Column:
+    """As `concat`. Rows that a filter has dropped are joined too, which is cheaper than to gather twice."""
+    bases, picks, count = [], [], 0
+    if not any(type(column) is Record and column.selection for column in columns):
+        return concat(columns)
+    for column in columns:
+        rows = np.arange(len(column))
+        if type(column) is Record and column.selection is not None:
+            base, selected = column.selection
+            first, last = int(selected.min()), int(selected.max())
+            if last - first < 2 * len(selected):
+                column, rows = base.slice(first, last + 1), selected - first
+        bases.append(column)
+        picks.append(rows + count)
+        count += len(column)
+    return concat(bases).take(np.concatenate(picks))
+
+
 def concat_in_order(columns: Sequence[Column], order: Indices) -> Column:
     """`concat(columns).take(order)`, for an order that names no row twice."""
     if columns[0].nbytes >= _LARGE_ROW_BYTES * len(columns[0]):

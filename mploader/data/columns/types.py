@@ -7,12 +7,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import chain, pairwise, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mploader.data.columns.deferred import Concatenation, Copy, Fill, Reshaped, sliced
 from mploader.data.elements import tensors
 from mploader.data.elements.copying import IMMUTABLE, NotPlain, plain_copy
 from mploader.data.elements.sizes import size_of
@@ -31,6 +32,7 @@ ARRAYS, SCALARS, PYTHON = "<arrays>", "<numpy scalars>", "<python scalars>"
 
 PLAIN_KEYS = frozenset({str, int, bytes})
 _DEFER_FROM_BYTES = _WORTH_A_COPY_BYTES = 1 << 16
+_LEAST_PENDING_ROWS = 256
 _LONG_RUN = 128
 """From this length on, copying runs one by one beats picking their values by index."""
 
@@ -50,7 +52,7 @@ class Column(ABC):
 
     @abstractmethod
     def take(self, indices: Indices) -> Column:
-        """The elements at `indices`. Arrays that the column holds are copied; objects are not."""
+        """The elements at `indices`. Arrays are copied, perhaps later; objects are not."""
 
     @property
     @abstractmethod
@@ -121,44 +123,40 @@ class Dense(Column):
     """One array, with a row per element.
 
     A copy that makes a large column is put off until its destination is known, so that a batch is
-    stacked straight into shared memory.
+    stacked straight into shared memory. Slicing, taking and joining put it off further.
     """
 
-    __slots__ = ("_array", "_borrowed", "_fill", "dtype", "row_type", "shape")
+    __slots__ = ("_array", "_fill", "dtype", "row_type", "shape")
 
     def __init__(self, array: Array, row_type: str) -> None:
         self._array = array
-        self._fill: Callable[[Array], object] | None = None
-        self._borrowed: Array | None = None
+        self._fill: Fill | None = None
         self.shape: tuple[int, ...] = array.shape
         self.dtype: np.dtype[Any] = array.dtype
         self.row_type = row_type
 
-    @classmethod
-    def filled(
-        cls,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        row_type: str,
-        fill: Callable[[Array], object],
-    ) -> Dense:
-        """A column whose values `fill` writes into a contiguous array, now or later."""
-        column = cls.__new__(cls)
+    @staticmethod
+    def filled(shape: tuple[int, ...], dtype: np.dtype[Any], row_type: str, fill: Fill) -> Dense:
+        """A column whose values `fill` writes, now or later."""
+        if math.prod(shape) * dtype.itemsize < _DEFER_FROM_BYTES:
+            fill(array := np.empty(shape, dtype))
+            return Dense(array, row_type)
+        column = object.__new__(Dense)
         column.shape, column.dtype, column.row_type, column._fill = shape, dtype, row_type, fill
-        column._borrowed = None
-        return column if column.nbytes >= _DEFER_FROM_BYTES else column.materialized(np.empty)
-
-    @classmethod
-    def copy_of(cls, array: Array, row_type: str) -> Dense:
-        """For an array that stays as it is. Rows that are sliced or taken are copied straight from it."""
-        column = cls.filled(array.shape, array.dtype, row_type, partial(np.copyto, src=array))
-        column._borrowed = array if column._fill else None
         return column
+
+    @staticmethod
+    def copy_of(array: Array, row_type: str) -> Dense:
+        """For an array that stays as it is."""
+        return Dense.filled(array.shape, array.dtype, row_type, Copy(array))
+
+    def _with_rows(self, count: int, fill: Fill) -> Dense:
+        return Dense.filled((count, *self.shape[1:]), self.dtype, self.row_type, fill)
 
     @property
     def array(self) -> Array:
         if self._fill is not None:
-            self._array, self._fill, self._borrowed = self.materialized(np.empty).array, None, None
+            self._array, self._fill = self.materialized(np.empty)._array, None
         return self._array
 
     def materialized(self, allocate: Allocate) -> Dense:
@@ -180,7 +178,7 @@ class Dense(Column):
         row_type = self.row_type if self.holds_tensors else ARRAYS if len(shape) > 1 else SCALARS
         if self._fill is None:
             return Dense(self._array.reshape(shape), row_type)
-        return Dense.filled(shape, self.dtype, row_type, self.write)
+        return Dense.filled(shape, self.dtype, row_type, Reshaped(self._fill, self.shape, shape[0]))
 
     @property
     def holds_tensors(self) -> bool:
@@ -205,14 +203,13 @@ class Dense(Column):
     def slice(self, start: int, stop: int) -> Column:
         if stop - start == len(self):
             return self
-        if self._borrowed is not None:
-            return Dense.copy_of(self._borrowed[start:stop], self.row_type)
+        if self._fill is not None and (fill := sliced(self._fill, start, stop)) is not None:
+            return self._with_rows(stop - start, fill)
         return Dense(self.array[start:stop], self.row_type)
 
     def take(self, indices: Indices) -> Column:
-        shape = (len(indices), *self.shape[1:])
-        source = self.array if self._borrowed is None else self._borrowed
-        return Dense.filled(shape, self.dtype, self.row_type, partial(gather, source, indices))
+        whole = self._fill if type(self._fill) is Copy else Copy(self.array)
+        return self._with_rows(len(indices), whole.take(indices))
 
     @property
     def nbytes(self) -> int:
@@ -226,13 +223,11 @@ class Dense(Column):
         return self.row_type, self.dtype, self.shape[1:]
 
     def concat(self, others: Sequence[Dense], join: Join) -> Column:
-        def fill(out: Array) -> None:
-            for column, span in zip(columns, pairwise(starts), strict=True):
-                column.write(out[slice(*span)])
-
-        columns = [self, *others]
-        starts = [0, *accumulate(map(len, columns))]
-        return Dense.filled((starts[-1], *self.shape[1:]), self.dtype, self.row_type, fill)
+        parts, count = list[tuple[int, Fill]](), 0
+        for column in (self, *others):
+            fill, count = column._fill or Copy(column._array), count + column.shape[0]
+            parts += fill.parts if type(fill) is Concatenation else [(column.shape[0], fill)]
+        return self._with_rows(count, Concatenation(parts))
 
     def stack(self, size: int, padding: Padding | None = None) -> Column | None:
         count, *rest = self.shape
@@ -251,15 +246,6 @@ class Dense(Column):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dense, (self.array, self.row_type)
-
-
-def gather(array: Array, indices: Indices, out: Array) -> None:
-    if array.flags.c_contiguous and array.flags.aligned:
-        # The default mode goes through a temporary buffer.
-        np.take(array, indices, axis=0, out=out, mode="clip")
-    else:
-        # np.take would first make a contiguous copy of the whole array.
-        out[...] = array[indices]
 
 
 class RaggedColumn(Column):
@@ -332,14 +318,31 @@ class RaggedColumn(Column):
 
 
 class Record(Column):
-    """Elements of one structure, with a column per field."""
+    """Elements of one structure, with a column per field.
 
-    __slots__ = ("count", "fields", "layout")
+    A `take` of many of its rows only notes them in `selection`. Further takes and slices work on
+    that, once for all fields, so that a filter and a shuffle come to one gather.
+    """
+
+    __slots__ = ("_fields", "count", "layout", "selection")
 
     def __init__(self, layout: Layout, fields: Sequence[Column], count: int) -> None:
         self.layout = layout
-        self.fields = fields
+        self._fields = fields
         self.count = count
+        self.selection: tuple[Record, Indices] | None = None
+
+    def _selecting(self, rows: Indices) -> Record:
+        record = Record(self.layout, (), len(rows))
+        record.selection = self, rows
+        return record
+
+    @property
+    def fields(self) -> Sequence[Column]:
+        if self.selection is not None:
+            base, rows = self.selection
+            self._fields, self.selection = [field.take(rows) for field in base.fields], None
+        return self._fields
 
     def map(self, fn: Callable[[Column], Column], count: int) -> Record:
         return Record(self.layout, [fn(field) for field in self.fields], count)
@@ -364,14 +367,24 @@ class Record(Column):
         return rows
 
     def slice(self, start: int, stop: int) -> Column:
-        return self.map(lambda field: field.slice(start, stop), stop - start)
+        if self.selection is not None:
+            return self.selection[0]._selecting(self.selection[1][start:stop])
+        fields = [field.slice(start, stop) for field in self._fields]
+        return Record(self.layout, fields, stop - start)
 
     def take(self, indices: Indices) -> Column:
-        return self.map(lambda field: field.take(indices), len(indices))
+        if self.selection is not None:
+            return self.selection[0].take(self.selection[1][indices])
+        # A few rows must not keep all the others in memory.
+        if len(indices) >= max(_LEAST_PENDING_ROWS, self.count // 2):
+            return self._selecting(indices)
+        return Record(self.layout, [field.take(indices) for field in self._fields], len(indices))
 
     @property
     def nbytes(self) -> int:
-        return sum(field.nbytes for field in self.fields)
+        if self.selection is not None:
+            return self.selection[0].nbytes * self.count // self.selection[0].count
+        return sum([field.nbytes for field in self._fields])
 
     def materialized(self, allocate: Allocate) -> Column:
         return self.map(lambda field: field.materialized(allocate), self.count)
@@ -387,6 +400,9 @@ class Record(Column):
 
     def copy(self) -> Column:
         return self.map(lambda field: field.copy(), self.count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, (self.layout, self.fields, self.count)
 
 
 def offsets_of(lengths: Sequence[int] | Indices) -> Indices:

@@ -184,7 +184,7 @@ class _Buffer:
         if not chunk:
             chunk = Chunk(Rows([None]), np.zeros(1, np.uint64), np.zeros(1, np.int64))
         chunk = chunk.take(np.maximum(0, np.cumsum(filled) - 1))
-        chunk.origins[~filled] = _BLANK
+        chunk.origins = np.where(filled, chunk.origins, _BLANK)
         return chunk
 
     def swap(self, chunk: Chunk) -> Chunk:

@@ -56,7 +56,7 @@ def ready_chunks(chunk: Chunk, context: Context, output: Output | None) -> Itera
     for stop, failure in [*chunk.failures().items(), (len(chunk), None)]:
         if start < stop:
             part = chunk.slice(start, stop)
-            rows, is_filler = deque(part.column.rows()), bool(part.origins[0] == FILLER)
+            rows, is_filler = deque(part.column.rows()), part.labels.origin(0) == FILLER
             yield ReadyChunk(rows, part.positions, row_bytes * len(part), is_filler=is_filler)
         if failure is not None:
             yield ReadyChunk(deque(), chunk.slice(stop, stop + 1).positions, failure=failure)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.types import ARRAYS, SCALARS, Array, Column, Dense, Indices, Rows, gather
+from mploader.data.columns.deferred import gather
+from mploader.data.columns.types import ARRAYS, SCALARS, Array, Column, Dense, Indices, Rows
 from mploader.data.elements.spec import Spec, common
 from mploader.errors import SourceError
 from mploader.graph import Context, Failure

@@ -23,4 +23,4 @@ class Range(IndexedSource):
 
     def get(self, request: Request, context: Context) -> Chunk:
         values = (request.indices * self.step + self.start).astype(self.dtype, copy=False)
-        return Chunk(Dense(values, SCALARS), request.keys(context), request.indices)
+        return Chunk.of(Dense(values, SCALARS), request.labels(context))
