@@ -5,6 +5,7 @@ Each takes Python integers or uint64 arrays, with the same results.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ _U = np.uint64
 
 _SORTED_UP_TO = 256
 _ROUNDS = 6
+_SMALL_TABLE = 1024
+"""One of this length takes less time to make than the calls that it spares."""
 
 
 def mix(value: Any) -> Any:
@@ -85,19 +88,29 @@ def _feistel(values: Keys, length: int, seeds: int | Keys) -> Keys:
     left_size, right_size = _U(-(-length // side)), _U(side)
     left = values // right_size
     right = values - left * right_size
-    is_worth_a_table = isinstance(seeds, int) and len(values) > 2 * side
+    is_worth_tables = isinstance(seeds, int) and side <= _SMALL_TABLE + len(values) // 2
+    tables = _tables(int(left_size), side, seeds) if is_worth_tables else None
     for number in range(_ROUNDS):
-        key = _words(digest(seeds, number))
-        if is_worth_a_table:
-            table = _scrambled(np.arange(right_size, dtype=np.uint64), key, left_size)
-            step = table.take(right.view(np.int64), mode="clip")
+        if tables is None:
+            step = _scrambled(right, _words(digest(seeds, number)), left_size)
         else:
-            step = _scrambled(right, key, left_size)
+            step = tables[number].take(right.view(np.int64), mode="clip")
         step += left
         # Reduces modulo left_size: below it, the subtraction wraps around to a huge value.
         np.minimum(step, step - left_size, out=step)
         left, right, left_size, right_size = right, step, right_size, left_size
     return left * right_size + right
+
+
+@lru_cache(maxsize=64)
+def _tables(left_size: int, right_size: int, seed: int) -> list[Keys]:
+    """Each round's hash of every value. All chunks of a pass use the same ones."""
+    tables = []
+    for number in range(_ROUNDS):
+        values = np.arange(right_size, dtype=np.uint64)
+        tables.append(_scrambled(values, _words(digest(seed, number)), _U(left_size)))
+        left_size, right_size = right_size, left_size
+    return tables
 
 
 def _scrambled(values: Keys, key: Any, size: np.uint64) -> Keys:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
 
 from mploader.checkpoint.file_hashes import FileHashes
 from mploader.checkpoint.fingerprint import ContentHash, HasContentHash
+from mploader.data.columns.convert import concat, concat_in_order
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
-from mploader.graph.chunk import merge
+from mploader.graph.chunk import EMPTY
 from mploader.graph.node import Indexed, Traits
 from mploader.graph.origins import Location
 from mploader.io.damage import is_read_error, is_transient, source_failure
@@ -93,16 +95,39 @@ class RowFiles(FileSource, Indexed):
         return self.cardinality
 
     def get(self, request: Request, context: Context) -> Chunk:
-        owners = np.searchsorted(self._firsts, request.indices, side="right") - 1
-        keys, parts = request.keys(context), []
+        indices, firsts = request.indices, self._firsts
+        if not len(indices):
+            return EMPTY
+        ends = np.searchsorted(firsts, [indices.min(), indices.max()], side="right") - 1
+        first, last = ends.tolist()
+        if first == last:
+            column, failed = self.rows_of(first, indices - firsts[first], context)
+        else:
+            column, failed = self._rows_of_several(indices, context)
+        origins = self._origins_in_files(indices, context) if context.is_inner(self) else indices
+        return Chunk(column, request.keys(context), origins, failed=failed)
+
+    def _rows_of_several(self, indices: Indices, context: Context) -> tuple[Column, bool]:
+        order = np.argsort(indices)
+        rising = indices[order]
+        owners = np.searchsorted(self._firsts, rising, side="right") - 1
+        rows = rising - self._firsts[owners]
+        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(rows)]
+        parts = [self.rows_of(int(owners[a]), rows[a:b], context) for a, b in pairwise(cuts)]
+        columns, failed = zip(*parts, strict=True)
+        if np.array_equal(rising, indices):
+            return concat(columns), any(failed)
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        return concat_in_order(columns, back), any(failed)
+
+    def _origins_in_files(self, indices: Indices, context: Context) -> Indices:
+        owners = np.searchsorted(self._firsts, indices, side="right") - 1
+        origins = indices - self._firsts[owners] + 1
         for index in np.unique(owners).tolist():
-            here = np.flatnonzero(owners == index)
-            rows, origins = request.indices[here] - self._firsts[index], request.indices[here]
-            if context.is_inner(self):
-                origins = context.origins_in(Location(str(self.file_list[index]), "row"), rows + 1)
-            column, failed = self.rows_of(index, rows, context)
-            parts.append(Chunk(column, keys[here], origins, failed=failed))
-        return merge(parts, owners)
+            here, location = owners == index, Location(str(self.file_list[index]), "row")
+            origins[here] = context.origins_in(location, origins[here])
+        return origins
 
 
 def read_spans(file: File, starts: Indices, sizes: Indices | int) -> bytearray:

@@ -4,11 +4,9 @@ import dataclasses
 from contextlib import suppress
 from functools import cached_property
 
-import numpy as np
-
 from mploader.data.columns.types import Column, Indices
 from mploader.errors import SourceError
-from mploader.graph import Chunk, Context, Request
+from mploader.graph import Context
 from mploader.io.damage import Damage, reaching, require
 from mploader.io.files import File, are_worth_mapping
 from mploader.io.globbing import new_listing
@@ -111,14 +109,6 @@ class Store(RowFiles):
     @cached_property
     def _may_map(self) -> bool:
         return are_worth_mapping([file.size for file in self.file_list])
-
-    def get(self, request: Request, context: Context) -> Chunk:
-        """Sorted indices spare each file a sort, and this a merge."""
-        if (np.diff(request.indices) >= 0).all():
-            return super().get(request, context)
-        order = np.argsort(request.indices, kind="stable")
-        chunk = super().get(request.select(order, request.indices[order]), context)
-        return chunk.take(np.argsort(order))
 
     def read_rows(self, index: int, rows: Indices, context: Context) -> Column:
         try:

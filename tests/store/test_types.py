@@ -37,6 +37,22 @@ def test_all_kinds_at_once_in_several_batches_on_workers(compression, tmp_path):
     assert [n for table in tables for n in table["int"].to_pylist()] == list(range(700))
 
 
+def test_rows_of_one_size_are_gathered_from_any_batches_and_files(tmp_path):
+    rng, count = np.random.default_rng(0), 1500
+    table = {
+        "odd": rng.integers(0, 255, (count, 7, 191), np.uint8),
+        "inner": (rng.random(count).astype(">f4"), np.arange(count).astype("M8[s]")),
+        "one": rng.random((count, 1)) * 1j,
+    }
+    source = Dataset.from_tensor_slices(table)
+    source.save(tmp_path, workers=0)
+    assert len(list(tmp_path.glob("*.arrow"))) > 2
+    store = Dataset.load(tmp_path)
+    for pick in (lambda rows: rows.shuffle().repeat(2), lambda rows: rows.take(300).shuffle()):
+        assert exact(list(pick(store).batch(333))) == exact(list(pick(source).batch(333)))
+    assert store[count - 1]["odd"].flags.writeable and store[3]["one"].flags.aligned
+
+
 def test_tensors_and_added_dtypes(tmp_path):
     from ml_dtypes import bfloat16
 

@@ -1,5 +1,6 @@
 """Elements from an Arrow array and its encoding; see `encode.py`."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -23,12 +24,26 @@ from mploader.io.damage import require
 from mploader.store.format.classes import Classes, class_called
 from mploader.store.format.encode import Encoding
 
+_LARGEST_ITEM = 1 << 31
+"""NumPy has no dtype of so many bytes."""
+
 
 def is_view(encoding: Encoding) -> bool:
     """Whether decoding makes no object for each row."""
     if encoding[0] == "record":
         return all(map(is_view, encoding[3]))
     return is_view(encoding[2]) if encoding[0] == "runs" else encoding[0] in ("numbers", "values")
+
+
+def has_rows_of_one_size(encoding: Encoding) -> bool:
+    """Whether each field is numbers that lie row after row. Arrow packs booleans into bits."""
+    match encoding:
+        case ["record", _, _, encodings]:
+            return all(map(has_rows_of_one_size, encodings))
+        case ["numbers", _, [library, name], shape]:
+            dtype = _dtype(library, name)
+            return dtype.kind != "b" and 0 < math.prod(shape) * dtype.itemsize < _LARGEST_ITEM
+    return False
 
 
 def decode(array: Any, encoding: Encoding, classes: Classes) -> Column:

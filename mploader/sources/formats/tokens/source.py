@@ -12,6 +12,7 @@ from mploader.data.columns.types import (
     Dense,
     Indices,
     RaggedColumn,
+    gather,
     offsets_of,
 )
 from mploader.data.elements.spec import Spec
@@ -93,16 +94,15 @@ class Windows(_Tokens):
             return Dense(np.frombuffer(data, self.dtype).reshape(shape), ARRAYS)
         memory = recent.descriptors.get(context.op(self), index, file.mapped)
         file.check_if_there()
-        starts = (offset + rows * self.row_bytes).tolist()
-        size = self.length * width
-        source = memoryview(memory)
+        count = int(self._firsts[index + 1] - self._firsts[index])
+        windows = np.ndarray(
+            (count, self.length), self.dtype, memory, offset, (self.row_bytes, width)
+        )
 
         def copy_rows(out: Array) -> None:
             with reaching(file):  # This may run later, when the file has been cut.
                 file.check_if_there()
-            target = out.reshape(-1).view(np.uint8).data
-            for at, start in zip(range(0, len(target), size), starts, strict=True):
-                target[at : at + size] = source[start : start + size]
+            gather(windows, rows, out)
 
         return Dense.filled(shape, self.dtype, ARRAYS, copy_rows)
 
