@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
@@ -10,6 +11,8 @@ from mploader.data.elements import tensors
 from mploader.runtime.delivery.output import Output, map_values
 from mploader.torch import internals
 from mploader.torch.cuda import CudaRuntime, Transfers
+
+_USUAL_DTYPES = frozenset(map(np.dtype, "?Bbhiqefd"))
 
 
 def torch_output(device: Any) -> Output:
@@ -23,7 +26,13 @@ def torch_output(device: Any) -> Output:
 
 
 def as_tensor(leaf: Any) -> Any:
-    """Shares a numeric array's memory. Anything else stays as it is."""
+    """Shares a numeric array's memory. Anything else stays as it is.
+
+    Each array gets a storage of its own. Slices of one tensor for a whole chunk would cost as much,
+    and `torch.save` of one batch would write them all.
+    """
+    if type(leaf) is np.ndarray and leaf.dtype in _USUAL_DTYPES:
+        return torch.from_numpy(leaf)
     if not tensors.is_numeric(leaf):
         return leaf
     array = tensors.in_native_order(leaf)
@@ -50,13 +59,16 @@ class _Copying(Output):
 
 class TorchOutput(Output):
     def __init__(self, device: Any) -> None:
-        self._device = device
+        self._device, self._is_cpu = device, device.type == "cpu"
 
     def prepare(self, element: Any) -> Any:
         return map_values(self._convert, element, _on_the_cpu)
 
     def _convert(self, leaf: Any) -> Any:
+        is_in_place = self._is_cpu and type(leaf) is np.ndarray
         leaf = as_tensor(leaf)
+        if is_in_place:  # Even with nothing to do, `to` would hand the GIL over and wait for it.
+            return leaf
         return leaf.to(self._device) if isinstance(leaf, torch.Tensor) else leaf
 
 

@@ -4,8 +4,13 @@ import copy
 from collections.abc import Callable, Container, Mapping, MutableMapping
 from typing import Any
 
+import numpy as np
+
+from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.structure import Layout, layout_of
 from mploader.errors import ElementError
+
+LeftAlone = Callable[[Any], Container[Any]]
 
 
 class Output:
@@ -49,15 +54,28 @@ def _rebuilt(value: Any, layout: Layout, children: list[Any]) -> Any:
     return result
 
 
-def map_values(
-    fn: Callable[[Any], Any],
-    element: Any,
-    left_alone: Callable[[Any], Container[Any]] = lambda _: (),
-) -> Any:
+def map_values(fn: Callable[[Any], Any], element: Any, left_alone: LeftAlone = lambda _: ()) -> Any:
     """`map_leaves`, which also looks inside lists and all mappings, and takes any depth.
 
-    `left_alone` gives the keys of a container whose values are to stay as they are.
+    `left_alone` gives the keys of a named tuple whose values are to stay as they are.
     """
+    # Nearly every batch is a dict or a tuple of arrays, which needs no walk.
+    if type(element) is dict:
+        return {key: _map_field(fn, value, left_alone) for key, value in element.items()}
+    if type(element) is tuple:
+        return tuple([_map_field(fn, value, left_alone) for value in element])
+    return _map_field(fn, element, left_alone)
+
+
+def _map_field(fn: Callable[[Any], Any], value: Any, left_alone: LeftAlone) -> Any:
+    if type(value) is np.ndarray:
+        return fn(value)
+    if type(value) is Ragged and type(value.values) is type(value.offsets) is np.ndarray:
+        return Ragged(*map(fn, value))
+    return _map_deeply(fn, value, left_alone)
+
+
+def _map_deeply(fn: Callable[[Any], Any], element: Any, left_alone: LeftAlone) -> Any:
     results: list[Any] = []
     # Each entry is a value to visit, to keep (False), or to build again from the latest results.
     pending: list[tuple[Any, Layout | bool]] = [(element, True)]
