@@ -56,7 +56,7 @@ class FromTensors(IndexedSource, HasContentHash):
 
     def get(self, request: Request, context: Context) -> Chunk:
         column = own_objects(to_columns(Rows([self.element] * len(request.indices))))
-        return Chunk(column, request.keys(context), request.indices)
+        return Chunk.of(column, request.labels(context))
 
 
 class FromTensorSlices(IndexedSource, HasContentHash):
@@ -83,7 +83,7 @@ class FromTensorSlices(IndexedSource, HasContentHash):
 
     def get(self, request: Request, context: Context) -> Chunk:
         column = own_objects(_gather(self.tensors, request.indices))
-        return Chunk(column, request.keys(context), request.indices)
+        return Chunk.of(column, request.labels(context))
 
 
 def _ragged_as_rows(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.data.columns.deferred import gather
 from mploader.data.columns.types import (
     ARRAYS,
     Array,
@@ -12,7 +13,6 @@ from mploader.data.columns.types import (
     Dense,
     Indices,
     RaggedColumn,
-    gather,
     offsets_of,
 )
 from mploader.data.elements.spec import Spec
