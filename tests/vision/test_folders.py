@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from mploader import Dataset, Loader, SourceError
+from mploader.io.files import File
 from mploader.vision import decode_image, find_images
 from support import ROOT, python, read, script
 from support.resizer import needs_resizer
@@ -71,6 +72,17 @@ def test_an_image_is_found_whatever_its_name(tmp_path):
     levels = [row["image"][0, 0, 0] for row in Dataset.from_image_folder(folder.parent)]
     assert levels == [0, 40, 80, 120, 160]
     assert names(folder.parent, extensions=["jpe", ""]) == ["cat/a.JPE", "cat/c"]
+
+
+def test_annotations_are_not_opened(root, monkeypatch):
+    for name in ["1.txt", "1.JSON", "1.xml", "1.caption", "1.unknown"]:
+        (root / "cat" / name).write_text("a cat")
+    opened, read_ranges = [], File.read_ranges
+    monkeypatch.setattr(
+        File, "read_ranges", lambda file, *spans: opened.append(file) or read_ranges(file, *spans)
+    )
+    assert len(find_images(root).paths) == 3
+    assert [Path(file.path).name for file in opened] == ["1.unknown"]
 
 
 def test_images_outside_the_classes_are_left_out_only_on_request(root):

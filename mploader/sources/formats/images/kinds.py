@@ -25,7 +25,8 @@ PLUGINS = {
 EXTENSIONS = DECODED | NOT_DECODED | PLUGINS.keys()
 
 NOTES = {
-    *(".caption", ".xmp", ".aae", ".ini", ".db", ".npy", ".npz", ".pt", ".mat", ".pkl", ".py"),
+    *(".txt", ".json", ".xml", ".caption", ".xmp", ".aae", ".ini", ".db"),
+    *(".npy", ".npz", ".pt", ".mat", ".pkl", ".py"),
 }
 """There may be one beside each image, so they are not opened to see whether they are images."""
 
