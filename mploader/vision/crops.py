@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,19 +54,31 @@ class _Picture:
         top = self.height - box.top - box.height if overturns else box.top
         box = _Box(top, left, box.height, box.width) if transposes else _Box(left, top, *box[2:])
         size, pixels = size[::-1] if transposes else size, self._source
-        shrinking = min(box.height / size[0], box.width / size[1])
+        turn, is_bgr = Orientation(transposes, mirrors != mirror, overturns), False
         if isinstance(pixels, Jpeg):
-            reduction = max(
-                each for each in (1, 2, 4, 8) if each == 1 or each * _LEAST_SHRINKING <= shrinking
-            )
-            rows = math.ceil(box.top + box.height + box.height / size[0])
+            down, is_bgr = box.height / size[0], turn.mirrors and not transposes
+            shrinking, reduction = min(down, box.width / size[1]), 8
+            while reduction > 1 and reduction * _LEAST_SHRINKING > shrinking:
+                reduction //= 2
+            rows = math.ceil(box.top + box.height + max(1, down) * blends_edges)
             with decoding():
-                pixels, reduction = pixels.decode("RGB", rows, reduction, rough=shrinking > 1)
-            box = _Box(*(value / reduction for value in box))
+                pixels, reduction = pixels.decode(
+                    "BGR" if is_bgr else "RGB", rows, reduction, rough=shrinking > 1
+                )
+            box = _Box(*[value / reduction for value in box]) if reduction > 1 else box
         result = _resize(pixels, box, size, blends_edges)
-        result = Orientation(transposes, mirrors != mirror, overturns).applied(result)
-        result = result if result.flags.writeable else result.copy()
+        if is_bgr:
+            return _with_rows_backwards(result[::-1] if overturns else result)
+        result = turn.applied(result) if any(turn) else result.copy()
         return result if self._has_channels else result[..., 0]
+
+
+def _with_rows_backwards(pixels: Array) -> Array:
+    """Makes mirrored RGB of BGR. Swapping the bytes of whole words costs no more than a plain copy."""
+    rows = pixels.reshape(len(pixels), -1)
+    word = math.gcd(rows.shape[1], 8)
+    words = rows.view(f">u{word}")[:, ::-1].astype(f"<u{word}", order="C")
+    return words.view(np.uint8).reshape(pixels.shape)
 
 
 def _checked(image: Array) -> Array:
@@ -78,12 +91,24 @@ def _checked(image: Array) -> Array:
     return pixels
 
 
+@cache
 def _resizer() -> Any:
     return require("cykooz_resizer", "cykooz-resizer", "resizing in mploader.vision")
 
 
+@cache
+def _bilinear() -> Any:
+    library = _resizer()
+    algorithm = library.ResizeAlg.convolution(library.FilterType.bilinear)
+    return library.ResizeOptions(algorithm, use_alpha=False)
+
+
 def _resize(pixels: Array, box: _Box, size: tuple[int, int], blends_edges: bool) -> Array:
-    """Pillow's bilinear filter, which widens as it shrinks, in a quarter of Pillow's time."""
+    """Pillow's bilinear filter, which widens as it shrinks, in a quarter of Pillow's time.
+
+    The result is read-only. The box is copied, since the resizer is slower on rows that lie apart
+    by more than the copy costs.
+    """
     library, (height, width) = _resizer(), size
     margin = math.ceil(max(box.width / width, box.height / height)) * blends_edges
     top, left = max(0, int(box.top) - margin), max(0, int(box.left) - margin)
@@ -93,17 +118,14 @@ def _resize(pixels: Array, box: _Box, size: tuple[int, int], blends_edges: bool)
     ]
     rows, columns, channels = part.shape
     x, y = max(0.0, box.left - left), max(0.0, box.top - top)
-    options = library.ResizeOptions(
-        library.ResizeAlg.convolution(library.FilterType.bilinear),
-        use_alpha=False,
-        crop_box=library.CropBox(x, y, min(box.width, columns - x), min(box.height, rows - y)),
-    )
+    options = _bilinear().copy()
+    options.crop_box = library.CropBox(x, y, min(box.width, columns - x), min(box.height, rows - y))
     kind = library.PixelType["U8" if channels == 1 else f"U8x{channels}"]
+    # A memoryview copies whole rows. Older NumPy's own `tobytes` goes value by value.
+    source = library.ImageData(columns, rows, kind, part.reshape(rows, -1).data.tobytes())
     result = library.ImageData(width, height, kind)
-    library.Resizer().resize(
-        library.ImageData(columns, rows, kind, part.tobytes()), result, options
-    )
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, channels)
+    library.Resizer().resize(source, result, options)
+    return np.ndarray((height, width, channels), np.uint8, result.get_buffer())
 
 
 def _pair(name: str, value: Any, check: Callable[[str, Any], Any]) -> tuple[Any, Any]:

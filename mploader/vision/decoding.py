@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,10 +26,10 @@ simplejpeg = require("simplejpeg", "simplejpeg", "mploader.vision")
 pillow = require("PIL.Image", "pillow", "mploader.vision")
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_SEQUENTIAL, _PROGRESSIVE, _SCAN, _EXIF = (0xC0, 0xC1), 0xC2, 0xDA, 0xE1
+_FRAMES, _SCAN, _EXIF = (0xC0, 0xC1, 0xC2), 0xDA, 0xE1
 _WITH_LENGTH = frozenset([*range(0xC0, 0xD0), *range(0xDA, 0xFF)])
 _XMP_ROTATION = re.compile(rb'tiff:Orientation(="|>)[2-8]')
-_BLOCK_ROWS = 16
+_SIDES = struct.Struct(">HH")
 # A block of 64 pixels takes at least one bit.
 _MOST_PIXELS_A_BYTE = 8 * 64
 
@@ -76,18 +77,18 @@ class Jpeg(NamedTuple):
     width: int
     height: int
     orientation: Orientation
-    height_at: int | None
-    """Where the header has the height, if the rows come in order from the top."""
+    height_at: int
+    """Where the header has the height."""
 
     @classmethod
     def of(cls, data: bytes) -> Jpeg | None:
         """None for all but a whole file of 8 bits, in colour or grey."""
         at, frame, orientation = 2, 0, None
         while data.startswith(_START) and len(data) > at + 10 and data[at] == 0xFF:
-            marker, end = data[at + 1], at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+            marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
             if marker not in _WITH_LENGTH:  # Such as padding, after which `end` means nothing.
                 return None
-            if marker in (*_SEQUENTIAL, _PROGRESSIVE):
+            if marker in _FRAMES:
                 frame = at
             elif marker == _EXIF and orientation is None and data.startswith(b"Exif\0\0", at + 4):
                 orientation = orientation_of(partial(_tags, data[at + 4 : end]))
@@ -101,18 +102,13 @@ class Jpeg(NamedTuple):
                     and data.rfind(_END, end) > 0
                 ):
                     return None
-                height, width = (
-                    int.from_bytes(data[frame + n : frame + n + 2], "big") for n in (5, 7)
-                )
+                height, width = _SIDES.unpack_from(data, frame + 5)
                 if not 0 < width * height <= len(data) * _MOST_PIXELS_A_BYTE:
                     raise Damage(
                         f"its header declares {width:,} x {height:,} pixels, which its bytes cannot hold"
                     )
                 check_pixels(width, height)
-                in_order = data[frame + 1] in _SEQUENTIAL and data[at + 4] == data[frame + 9]
-                return cls(
-                    data, width, height, orientation or UPRIGHT, frame + 5 if in_order else None
-                )
+                return cls(data, width, height, orientation or UPRIGHT, frame + 5)
             at = end
         return None
 
@@ -121,15 +117,12 @@ class Jpeg(NamedTuple):
     ) -> tuple[Array, int]:
         """At least the first `rows`, as stored, and how many times smaller: `reduction`, or else 1.
 
-        `rough` repeats the coarser colour samples, and does not blend them.
+        `mode` may also be "BGR". `rough` repeats the coarser colour samples, and does not blend them.
         """
         data, height = self.data, self.height
-        if (
-            rows is not None
-            and self.height_at
-            and (fewer := (rows // _BLOCK_ROWS + 2) * _BLOCK_ROWS) < height
-        ):
-            # The decoder stops at the height that the header gives, and passes over the rest.
+        # One more row of the result, since blended colours reach into the next.
+        if rows is not None and (fewer := rows + reduction) < height:
+            # The decoder ends each scan at the height that the header gives, and passes over the rest.
             view, height = memoryview(data), fewer
             data = b"".join(
                 [view[: self.height_at], height.to_bytes(2, "big"), view[self.height_at + 2 :]]
@@ -144,6 +137,8 @@ class Jpeg(NamedTuple):
                 **(least if reduction > 1 else {}),
             )
         except ValueError:  # It takes any oddity in a header for an error. Pillow is the judge.
+            if mode == "BGR":
+                return decode_with_pillow(self.data, "RGB")[0][..., ::-1], 1
             return decode_with_pillow(self.data, mode)[0], 1
         return pixels, reduction
 

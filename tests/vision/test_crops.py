@@ -11,6 +11,7 @@ from sklearn.datasets import load_sample_images
 
 from mploader import Dataset, SourceError
 from mploader.vision import CenterCrop, RandomResizedCrop, decode_image
+from mploader.vision.decoding import Jpeg
 from support import exact, read
 from support.resizer import needs_resizer
 
@@ -49,6 +50,23 @@ def test_shrinking_stays_close_to_pillow(photo, factor):
         assert distance(CenterCrop(side, side)(image), expected) < 3
 
 
+@pytest.mark.parametrize("side", [300, 224, 190, 130, 100, 70, 45])
+def test_a_fine_pattern_does_not_alias(side):
+    """Rings that get finer outwards, up to two pixels each, so that every frequency is tried."""
+    y, x = np.indices((448, 448)) - 223.5
+    rings = Image.fromarray(np.uint8(127.5 + 127 * np.cos(np.pi * (x * x + y * y) / 448)))
+    data = encoded(rings.convert("RGB"), quality=98)
+    expected = opened(data).resize((side, side), Image.Resampling.BILINEAR)
+    unfiltered = opened(data).transform(
+        (side, side), Image.Transform.EXTENT, (0, 0, 448, 448), Image.Resampling.BILINEAR
+    )
+    aliasing = distance(np.array(unfiltered), expected)
+    assert aliasing > 12
+    crop, rng = RandomResizedCrop(side, (1, 1), (1, 1)), np.random.default_rng(0)
+    assert distance(crop(np.array(opened(data)), rng), expected) < 0.5
+    assert distance(crop(data, rng), expected) < (0.5 if side >= 190 else aliasing / 5)
+
+
 KINDS = {
     "progressive": lambda photo: encoded(photo, progressive=True),
     "restarts": lambda photo: encoded(photo, restart_marker_rows=1),
@@ -85,6 +103,41 @@ def test_every_kind_of_file_is_decoded_and_cropped_like_its_pixels(photo, kind):
     for seed in range(8):
         assert distance(*(crop(image, np.random.default_rng(seed)) for image in (data, pixels))) < 3
     assert distance(CenterCrop(50)(data), CenterCrop(50)(pixels)) == 0
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_a_flip_is_the_exact_mirror_image(photo, tag):
+    data = encoded(photo.resize((60, 45)), exif=exif(tag))
+    only_for_pillow = data[:2] + b"\xff\xe2\0\x14ICC_PROFILE\0\2\1abcd" + data[2:]
+    for image in (data, only_for_pillow, decode_image(data)):
+        for seed, width in enumerate([1, 7, 10, 12, 16] * 3):
+            plain, flipped = (RandomResizedCrop((9, width), flip=flip) for flip in (False, True))
+            expected = plain(image, rng := np.random.default_rng(seed))
+            expected = expected[:, ::-1] if rng.random() < 0.5 else expected
+            assert distance(flipped(image, np.random.default_rng(seed)), expected) == 0
+
+
+@pytest.mark.seeds(2)
+def test_the_rows_that_are_not_decoded_change_nothing(seed, monkeypatch):
+    rng, cases = np.random.default_rng(seed), []
+    for _ in range(150):
+        noise = Image.fromarray(rng.integers(256, size=(*rng.integers(1, 150, 2), 3), dtype="u1"))
+        options = {"subsampling": 3, "progressive": 2, "restart_marker_blocks": 3}
+        data = encoded(noise, **{name: int(rng.integers(n)) for name, n in options.items()})
+        cases.append((data, int(2 ** rng.uniform(0, 7)), rng.uniform(1, 3)))
+
+    def crops():
+        rng = np.random.default_rng(seed)
+        return [
+            (RandomResizedCrop(side)(data, rng), CenterCrop(side, int(side * zoom))(data))
+            for data, side, zoom in cases
+        ]
+
+    found, decode = crops(), Jpeg.decode
+    monkeypatch.setattr(
+        Jpeg, "decode", lambda jpeg, mode, _, *rest, **more: decode(jpeg, mode, None, *rest, **more)
+    )
+    assert exact(found) == exact(crops())
 
 
 def test_center_crop_is_torchvisions(photo):

@@ -63,6 +63,21 @@ def _as_listed(folder: str, options: Options) -> str:
     return FileSystem.of(folder, options)[1].rstrip("/") + "/"
 
 
+def _content(file: File) -> bytes:
+    if file.remote is not None:
+        return file.read_ranges([0], [file.size])[0]
+    # The size is known, so this takes half the system calls of a file object.
+    descriptor = os.open(file.path, os.O_RDONLY)
+    try:
+        content = os.read(descriptor, file.size)
+        while len(content) < file.size and (more := os.read(descriptor, file.size - len(content))):
+            content += more
+        file.check(os.fstat(descriptor))
+    finally:
+        os.close(descriptor)
+    return content
+
+
 class ImageFolder(IndexedSource, HasContentHash):
     kind = "from_image_folder"
     shown = ("files",)
@@ -109,20 +124,14 @@ class ImageFolder(IndexedSource, HasContentHash):
         return File(system, self.paths[index], size, None, self.listing, version or None)
 
     def _fetch(self, index: int) -> bytes | Exception:
-        file = self.file(index)
         try:
-            if file.remote is not None:
-                return file.read_ranges([0], [file.size])[0]
-            with open(file.path, "rb", buffering=0) as stream:
-                content = stream.readall()
-                file.check(os.fstat(stream.fileno()))
-            return content
+            return _content(self.file(index))
         except Exception as error:
             return error
 
     def _load(self, fetched: dict[int, bytes | Exception], index: int) -> dict[str, Any]:
-        with reaching(self.file(index)):
-            content = fetched[index] if index in fetched else self._fetch(index)
+        with reaching(file := self.file(index)):
+            content = fetched[index] if index in fetched else _content(file)
             if isinstance(content, Exception):
                 raise content
             refuse_placeholder(content)
