@@ -102,6 +102,23 @@ def test_a_bad_checksum_costs_one_record(data, tmp_path):
     assert len(read(Dataset.from_tfrecord(tmp_path / "a").ignore_errors(), 1)) == 299
 
 
+@pytest.mark.parametrize("size", [0, 3])
+def test_every_byte_counts_among_tfrecords_of_one_size(tmp_path, size):
+    records = [bytes([number, 0, 0])[:size] for number in range(9)] + [b"longer", b"\0" * size]
+    content, path = b"".join(map(framed, records)), tmp_path / "a.tfrecord"
+    path.write_bytes(content)
+    assert list(Dataset.from_tfrecord(path)) == records
+    path.write_bytes(content := content[: 9 * (16 + size)])
+    assert list(Dataset.from_tfrecord(path)) == records[:9]
+    for within in range(16 + size):
+        at = 5 * (16 + size) + within
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        part, rest = ("length", []) if within < 12 else ("data", records[6:9])
+        before, message = until_error(Dataset.from_tfrecord(path))
+        assert before == records[:5] and f"record 6: the checksum of the record's {part}" in message
+        assert list(Dataset.from_tfrecord(path).ignore_errors()) == records[:5] + rest
+
+
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.csv", "a.tfrecord", "a.tar", "a.npy"])
 def test_wrong_compression_is_named(name, data, tmp_path):
     source = BY_NAME[name].source

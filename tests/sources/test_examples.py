@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mploader import Dataset, Feature, Ragged, SourceError, parse_example
-from mploader.sources.formats.example import parse
+from mploader.sources.formats.example import parse, shared_layout
 from mploader.sources.formats.example import vectorised as lockstep
 from support import exact, plain, python, read
 
@@ -58,9 +58,9 @@ def written(tmp_path_factory):
     return folder, pickle.loads((folder / "records").read_bytes())
 
 
-def outcome(records):
+def outcome(records, schema=None):
     try:
-        return exact(parse_example(records))
+        return exact(parse_example(records, schema))
     except SourceError as error:
         return str(error)
 
@@ -102,8 +102,13 @@ def test_files_and_batches_are_read_as_tensorflow_reads_them(written, monkeypatc
     assert together == list(map(outcome, batches))
 
 
+def varint(number):
+    number %= 1 << 64
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+
+
 def field(number, body):
-    return bytes([number << 3 | 2, len(body)]) + body
+    return bytes([number << 3 | 2]) + varint(len(body)) + body
 
 
 def example(feature):
@@ -111,6 +116,46 @@ def example(feature):
 
 
 ONE, TEXT = field(3, field(1, b"\x01")), field(1, field(1, "é".encode()))
+
+
+def of_one_layout(rng):
+    """A record, and its values."""
+    values = {
+        "x": [rng.randrange(99) / 4],
+        "größe": [rng.randrange(-99, 99) / 8 for _ in range(33)],
+        "ids": [rng.randrange(128), rng.randrange(128, 1 << 14), -rng.randrange(1, 1 << 63)],
+        "tags": [rng.randbytes(2) + b"\0", b"", rng.randbytes(1)],
+    }
+    features = {
+        name: field(2, field(1, np.array(values[name], "<f4").tobytes())) for name in ("x", "größe")
+    }
+    features["ids"] = field(3, field(1, b"".join(map(varint, values["ids"]))))
+    features["tags"] = field(1, b"".join(field(1, tag) for tag in values["tags"]))
+    for kind, name in enumerate(["no text", "no floats", "no integers"], 1):
+        features[name], values[name] = field(kind, b""), []
+    entries = [field(1, name.encode()) + field(2, body) for name, body in features.items()]
+    return field(1, b"".join(field(1, entry) for entry in entries)), values
+
+
+def test_records_of_one_layout_are_read_as_they_are_one_by_one():
+    rng = random.Random(0)
+    records, values = zip(*(of_one_layout(rng) for _ in range(20)), strict=True)
+    assert shared_layout.read_alike(records, None).keys() == values[0].keys()
+    for name, found in parse_example(records).items():
+        assert plain(found.rows()) == [each[name] for each in values]
+        assert found.values.flags.writeable and found.values.flags.aligned
+
+    # Every byte is changed: in one record, and in all, which then still share their layout.
+    cases, schema = [], {"x": Feature("float32"), "ids": Feature("int64", 3)}
+    for at in range(len(records[0])):
+        for rows in ([rng.randrange(3)], range(3)):
+            batch, bits = list(map(bytearray, records[:3])), rng.choice([1, 2, 8, 16, 128, 128])
+            for row in rows:
+                batch[row][at] ^= bits
+            cases += [(list(map(bytes, batch)), each) for each in (None, schema)]
+    alike = [outcome(*case) for case in cases]
+    # Records that are not `bytes` are read one by one.
+    assert alike == [outcome(list(map(bytearray, batch)), each) for batch, each in cases]
 
 
 @pytest.mark.parametrize(

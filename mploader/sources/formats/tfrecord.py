@@ -7,19 +7,19 @@ checksums are masked CRC-32C, and all numbers are little-endian.
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
-from mploader.data.columns.types import Rows
+from mploader.data.columns.types import Indices, Rows
 from mploader.io.byte_stream import ByteStream
 from mploader.io.damage import Damage
 from mploader.io.files import File
 from mploader.sources.records.format import Decoder, Format, RawRecords, grouped
 
 _HEAD = struct.Struct("<QI")
+_HEAD_FIELDS = np.dtype([("length", "<u8"), ("checksum", "<u4")])
 _TAIL_BYTES = 4
 _SMALL_BYTES, _SMALL_IN_A_ROW = 1 << 12, 4
 _SCANNED_BYTES, _DECOMPRESSED_BYTES = 1 << 19, 1 << 16
@@ -38,6 +38,21 @@ def _length(head: bytes) -> int | None:
 def _verified(record: bytes, tail: bytes) -> bytes | Damage:
     is_sound = _masked(google_crc32c.value(record)) == int.from_bytes(tail, "little")
     return record if is_sound else Damage(_WRONG_DATA)
+
+
+def _all_verified(buffer: bytes, bounds: Indices, is_even: bool) -> list[Any]:
+    """The data of the records between `bounds`, or else their damage."""
+    starts, stops = bounds[:-1] + _HEAD.size, bounds[1:] - _TAIL_BYTES
+    records: list[Any]
+    if is_even and (length := stops[0] - starts[0]):
+        records = np.ndarray(len(starts), f"V{length}", buffer, _HEAD.size, (bounds[1],)).tolist()
+    else:
+        records = [buffer[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    stored = np.ndarray(len(buffer) - 3, "<u4", buffer, strides=(1,))[stops]
+    found = _masked(np.fromiter(map(google_crc32c.value, records), np.int64, len(records)))
+    for row in np.flatnonzero(found != stored).tolist():
+        records[row] = Damage(_WRONG_DATA)
+    return records
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,27 +78,35 @@ class TfRecord(Format):
         """As many as lie whole in one read. `sizes` has the headers that are known to be sound."""
         if not self._learn(data.peek(_HEAD.size), sizes):
             return None
-        start, bounds, at = data.offset, [0], 0
+        start = data.offset
         buffer = data.peek(
             min(data.bytes_at_once, _SCANNED_BYTES) if data.size else _DECOMPRESSED_BYTES
         )
-        last, end = stop - start, len(buffer)
-        while at < last:
+        bounds, is_even = self._bounds(buffer, stop - start, sizes)
+        if len(bounds) == 1:
+            return None
+        data.skip(int(bounds[-1]), "a record")
+        records = [None] * (len(bounds) - 1) if skim else _all_verified(buffer, bounds, is_even)
+        return RawRecords(records, start + bounds[:-1], start + bounds[1:])
+
+    def _bounds(self, buffer: bytes, stop: int, sizes: dict[bytes, int]) -> tuple[Indices, bool]:
+        """Of the small records that start before `stop`, and whether those all have one size.
+
+        The first header is sound. Records that repeat it are found at once, and the rest one by one.
+        """
+        size, end = sizes[buffer[: _HEAD.size]], len(buffer)
+        count = min(end // size, -(-stop // size))
+        heads = np.ndarray(count, _HEAD_FIELDS, buffer, strides=(size,))
+        lengths, checksums = heads["length"], heads["checksum"]
+        others = np.flatnonzero((lengths != lengths[:1]) | (checksums != checksums[:1]))
+        at, rest = size * (int(others[0]) if len(others) else count), []
+        even = np.arange(0, at + 1, size)
+        while at < stop:
             head = buffer[at : at + _HEAD.size]
             if not (size := sizes.get(head) or self._learn(head, sizes)) or (at := at + size) > end:
                 break
-            bounds.append(at)
-        if len(bounds) == 1:
-            return None
-        data.skip(bounds[-1], "a record")
-        offsets, records = np.array(bounds), list[Any]([None]) * (len(bounds) - 1)
-        if not skim:
-            records = [buffer[a + _HEAD.size : b - _TAIL_BYTES] for a, b in pairwise(bounds)]
-            stored = np.ndarray(end - 3, "<u4", buffer, strides=(1,))[offsets[1:] - _TAIL_BYTES]
-            found = _masked(np.fromiter(map(google_crc32c.value, records), np.int64, len(records)))
-            for row in np.flatnonzero(found != stored).tolist():
-                records[row] = Damage(_WRONG_DATA)
-        return RawRecords(records, start + offsets[:-1], start + offsets[1:])
+            rest.append(at)
+        return (np.append(even, rest), False) if rest else (even, True)
 
     def _learn(self, head: bytes, sizes: dict[bytes, int]) -> int:
         """The whole size of a small record with a sound header, or else 0."""

@@ -14,6 +14,7 @@ from mploader.data.columns.arrow import as_objects
 from mploader.data.columns.types import Array, offsets_of
 from mploader.data.elements.ragged import Ragged
 from mploader.errors import SourceError
+from mploader.sources.formats.example.shared_layout import read_alike
 from mploader.sources.formats.example.vectorised import FeatureValues, Unusual, read_together
 from mploader.sources.formats.example.wire import BYTES, FLOATS, INTEGERS, NO_KIND, features_of
 
@@ -141,9 +142,12 @@ def _parse(records: Sequence[Any], schema: Any, is_batch: bool) -> dict[str, Any
 def _read(
     records: Sequence[Any], wanted: Collection[str] | None, where: Any
 ) -> dict[str, FeatureValues]:
-    if len(records) >= _LEAST_TOGETHER and set(map(type, records)) == {bytes}:
-        with suppress(Unusual, ValueError, IndexError):
-            return read_together(records, wanted)
+    if set(map(type, records)) == {bytes}:
+        for read in (
+            (read_alike, read_together) if len(records) >= _LEAST_TOGETHER else [read_alike]
+        ):
+            with suppress(Unusual, ValueError, IndexError):
+                return read(records, wanted)
     parts = defaultdict[str, list[tuple[int, int, Array]]](list)
     for row, record in enumerate(records):
         try:
@@ -177,7 +181,7 @@ def _field(name: str, feature: Feature, found: FeatureValues, count: int, where:
             f"and the schema asks for {_KINDS[expected]}"
         )
     size = None if feature.shape is None else math.prod(feature.shape)
-    if size is not None and len(wrong := np.flatnonzero(counts != size)):
+    if size is not None and len(wrong := (counts != size).nonzero()[0]):
         raise SourceError(
             f"feature {name!r} has {counts[wrong[0]]} value(s) in {where(rows[wrong[0]])}, and its shape "
             f"{feature.shape} takes {size}; for any length, pass shape=None"

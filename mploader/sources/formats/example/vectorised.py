@@ -20,7 +20,7 @@ from mploader.sources.formats.example.wire import (
     integers,
 )
 
-_FIRST, _SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
+FIRST, SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
 _SLACK = 16
 _LONGEST_NAME = 256
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
@@ -94,18 +94,18 @@ class _Batch:
             if not len(at):
                 break
             start, stop = self._body(at)
-            _require((self._codes.take(at) == _FIRST) & (stop <= end))
+            _require((self._codes.take(at) == FIRST) & (stop <= end))
             parts.append((owners, start, at := stop))
         owners, starts, stops = map(np.concatenate, zip(*parts, strict=True))
         return owners, starts, stops
 
     def features(self, bounds: Indices, wanted: Collection[str] | None) -> dict[str, FeatureValues]:
-        rows, at, ends = self._repeated(self._only(_FIRST, bounds[:-1], bounds[1:]), bounds[1:])
+        rows, at, ends = self._repeated(self._only(FIRST, bounds[:-1], bounds[1:]), bounds[1:])
         if not len(rows):
             return {}
         name_starts, name_ends = self._body(at)
-        _require((self._codes.take(at) == _FIRST) & (name_ends <= ends))
-        at = self._only(_SECOND, name_ends, ends)
+        _require((self._codes.take(at) == FIRST) & (name_ends <= ends))
+        at = self._only(SECOND, name_ends, ends)
         kinds = (self._codes.take(at) >> 3) * (at < ends)
         _require(kinds <= INTEGERS)
         at = self._only(kinds << 3 | DELIMITED, at, ends)
@@ -153,7 +153,7 @@ class _Batch:
             return np.bincount(owners, minlength=len(at)), as_objects(
                 [self._data[a:b] for a, b in spans]
             )
-        at = self._only(_FIRST, at, end)
+        at = self._only(FIRST, at, end)
         sizes = end - at
         if kind == FLOATS:
             _require(sizes & 3 == 0)

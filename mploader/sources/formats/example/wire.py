@@ -31,7 +31,7 @@ def features_of(record: bytes) -> dict[str, tuple[int, NDArray[Any]]]:
         raise SourceError(f"the record is not a tf.train.Example: {error}") from None
 
 
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
+def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 7 * _LONGEST_VARINT, 7):
         byte = data[at]
@@ -45,12 +45,12 @@ def _fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
     """The number, wire type and bytes of each field."""
     at, groups = 0, 0
     while at < len(data):
-        tag, at = _varint(data, at)
+        tag, at = varint(data, at)
         wire, length = tag & 7, 0
         if wire == DELIMITED:
-            length, at = _varint(data, at)
+            length, at = varint(data, at)
         elif wire == VARINT:
-            length = _varint(data, at)[1] - at
+            length = varint(data, at)[1] - at
         elif wire in (FIXED32, FIXED64):
             length = 4 if wire == FIXED32 else 8
         elif wire == _GROUP or (wire == _GROUP_END and groups):
