@@ -110,6 +110,10 @@ def decompressed(stream: Any, compression: str) -> Any:
             from backports import zstd
         longest = zstd.DecompressionParameter.window_log_max
         return zstd.ZstdFile(stream, options={longest: longest.bounds()[1]})
+    if compression == "gzip":
+        from mploader.io.gzip_stream import open_gzip
+
+        return open_gzip(stream)
     if compression == "zlib":
         return io.BufferedReader(_Zlib(stream))
     if compression != "zip":
