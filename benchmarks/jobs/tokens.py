@@ -4,8 +4,8 @@ import functools
 import json
 from functools import partial
 from itertools import chain, cycle
-from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from benchmarks import workloads
@@ -75,11 +75,19 @@ def ours(ranks):
     return epochs_of(dataset, output="torch", world_size=ranks, remainder="keep")
 
 
+def rows_of(paths):
+    decode = msgspec.json.Decoder().decode_lines
+    for path in paths:
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 20):
+                yield from decode(piece + file.readline())
+
+
 def by_hand(paths):
     """Joins documents and cuts rows, which is less work than `pack` with its segments."""
     held, count, size = [], 0, LENGTH * BATCH
-    for line in (line for path in paths for line in Path(path).read_bytes().splitlines()):
-        if is_clean(row := json.loads(line)):
+    for row in rows_of(paths):
+        if is_clean(row):
             held.append(tokenize(row))
             if (count := count + len(held[-1])) >= size:
                 tokens, count = np.concatenate(held), count % size

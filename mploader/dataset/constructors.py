@@ -22,6 +22,7 @@ from mploader.ops.zip import Zip
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
 from mploader.sources.formats.images.listing import Wanted as WantedImages
+from mploader.sources.formats.jsonl import JsonLines
 from mploader.sources.formats.npy import from_npy
 from mploader.sources.formats.parquet.folders import Paths
 from mploader.sources.formats.parquet.row_sizes import DEFAULT_ROW_BYTES
@@ -29,7 +30,7 @@ from mploader.sources.formats.parquet.selection import Wanted
 from mploader.sources.formats.parquet.source import from_parquet
 from mploader.sources.formats.tar.format import DEFAULT_SAMPLE_BYTES, Tar
 from mploader.sources.formats.tar.names import Naming
-from mploader.sources.formats.text import JsonLines, Lines
+from mploader.sources.formats.text import Lines
 from mploader.sources.formats.tfrecord import TfRecord
 from mploader.sources.formats.tokens.files import token_files
 from mploader.sources.formats.tokens.source import from_tokens

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from mploader.graph import Context
-from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.heartbeat import beat
 from mploader.io.damage import Damage, note_read_error
 
@@ -38,8 +37,11 @@ class ByteStream:
 
     @property
     def bytes_at_once(self) -> int:
-        """How much a format should read or gather before it hands records on."""
-        return min(self._most_bytes, ramped_size(self.offset - self._run_start, self._first_bytes))
+        """How much a format should read or gather before it hands records on.
+
+        It doubles from read to read, since each costs the ops above about as much as 100 kB do.
+        """
+        return min(self._most_bytes, self._first_bytes + self.offset - self._run_start)
 
     def read(self, count: int) -> bytes:
         """Fewer than `count` bytes only at the end or before an error. Recoded text may give more."""

@@ -194,7 +194,7 @@ def test_lines_under_any_part_block_and_limit(tmp_path_factory, newline, text, p
     path.write_bytes(text.encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stream, "BLOCK_BYTES", part)
-        patch.setattr(text_format, "_READ_BYTES", block)
+        patch.setattr(text_format.Lines, "read_bytes", block)
         dataset = Dataset.from_text(path, newline=newline, max_record_bytes=limit)
         assert len(dataset) == len(lines)
         with Loader(dataset.ignore_errors(too_large=True), 0) as loader:

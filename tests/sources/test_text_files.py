@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mploader import Dataset, Loader, SourceError
-from mploader.sources.formats import text as text_format
+from mploader.sources.formats import jsonl
 from mploader.sources.records import stream
 from support import read
 
@@ -240,6 +240,6 @@ def test_csv_round_trip_in_any_parts(tmp_path_factory, rows, delimiter, part):
 
 def test_a_bug_in_looking_at_a_file_is_reported(tmp_path, monkeypatch):
     (tmp_path / "a").write_text('[{"a": 1}]')
-    monkeypatch.setattr(text_format, "islice", lambda *_: {}["a bug"])
+    monkeypatch.setattr(jsonl, "islice", lambda *_: {}["a bug"])
     with pytest.raises(SourceError, match="a bug"):
         list(Dataset.from_jsonl(tmp_path / "a"))

@@ -1,16 +1,15 @@
-"""`from_text` and `from_jsonl`, and the cutting of bytes into lines that `from_csv` uses too.
+"""`from_text`, and the cutting of bytes into lines that `from_jsonl` and `from_csv` use too.
 
 A file's first bytes tell if it is not text in the encoding that it is read in.
 """
 
 import codecs
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,12 +17,11 @@ import numpy as np
 from mploader.data.columns.types import Indices
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
-from mploader.io.damage import Damage, Misreading, Refusal, TooLarge, unless_unreadable
+from mploader.io.damage import Damage, Misreading, Refusal
 from mploader.io.files import File
 from mploader.io.placeholders import HEAD_BYTES, is_web_page, refuse_placeholder
 from mploader.io.recent import Recent
 from mploader.sources.records.format import (
-    NO_STOP,
     OVERSHOOT_BYTES,
     Decoder,
     Format,
@@ -32,16 +30,11 @@ from mploader.sources.records.format import (
 )
 from mploader.sources.records.habits import BINARY, tally
 
-_READ_BYTES = 1 << 17
+_DECOMPRESSED_BYTES = 1 << 17
+_MOST_LINES = 4096
 _ENDINGS_SAMPLE_BYTES = 1 << 20
 _LONE_CR = re.compile(rb"\r(?!\r*(\n|\Z))")
 _HTML_NAME = re.compile(r"\.x?html?(\.\w+)?\Z", re.I)
-_RECORDS_ARRAY = re.compile(rb'\s*\[\s*[{"]')
-_INDENTED_JSON = re.compile(rb"\s*(\[|\{)[ \t]*[\r\n]+\s*[^\s]")
-_ONE_DOCUMENT = (
-    "it looks like one JSON document, and not one value a line. Read it with json.load, and give "
-    "that to Dataset.from_source"
-)
 
 # Leaves a lone surrogate, which fails later as the one line that it is in.
 codecs.register_error("mploader.mark", lambda error: ("\udcff", error.end))
@@ -69,6 +62,18 @@ def _line_bounds(buffer: bytes, is_last: bool, ends_at_cr: Callable[[], bool]) -
     return np.concatenate([[0], np.flatnonzero(is_end) + 1])
 
 
+def _extended(rest: bytes, data: ByteStream, size: int) -> bytes:
+    """With about `size` more bytes, or with none at the end."""
+    if data.size is not None:
+        return rest + data.read(size)
+    # A decompressor loses the output of the call that meets damage, so its calls never vary.
+    pieces = [rest, data.read(_DECOMPRESSED_BYTES)]
+    with suppress(Exception):  # The stream keeps an error, and raises it at the next read.
+        for _ in range(size // _DECOMPRESSED_BYTES - 1):
+            pieces.append(data.read(_DECOMPRESSED_BYTES))
+    return b"".join(pieces)
+
+
 class _Recoded:
     """Text in an encoding whose line ends are not ASCII's, as UTF-8."""
 
@@ -89,7 +94,7 @@ class Lines(Format):
     kind: ClassVar[str] = "from_text"
     unit = "line"
     finds_start: ClassVar[bool] = True
-    read_bytes: ClassVar[int] = 2 * _READ_BYTES
+    read_bytes: ClassVar[int] = 1 << 20
 
     encoding: str = "utf-8"
     newline: str | None = None
@@ -102,6 +107,11 @@ class Lines(Format):
     @property
     def _is_wide(self) -> bool:
         return b"\r\n".decode(self.encoding, "replace") != "\r\n"
+
+    @property
+    def _is_utf8(self) -> bool:
+        """Whether its lines are, as `read` gives them."""
+        return self._is_wide or codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
     @property
     def layout(self) -> tuple[Any, ...]:
@@ -123,7 +133,11 @@ class Lines(Format):
     def read(
         self, file: File, data: ByteStream, start: int, stop: int, skim: bool
     ) -> Iterator[RawRecords]:
-        return self.lines(file, data, start, stop, stop)
+        for raw in self.lines(file, data, start, stop, stop):
+            # Short lines take many times their size as objects.
+            parts = max(1, -(-len(raw.starts) // _MOST_LINES))
+            for span in pairwise(len(raw.starts) * part // parts for part in range(parts + 1)):
+                yield raw.select(slice(*span)) if parts > 1 else raw
 
     def ends_at_cr(self, file: File) -> bool:
         """Whether a lone CR ends a line. The file's start decides, so that all of its readers agree."""
@@ -159,14 +173,11 @@ class Lines(Format):
         data.seek(max(0, start - 1))
         offset, rest, foreign, has_refused = data.offset, b"", start > 0, False
         while offset < stop:
-            size = min(
-                self.read_bytes,
-                data.bytes_at_once,
-                abs(likely_stop - data.offset) + OVERSHOOT_BYTES,
-            )
-            # A decompressor loses the output of the call that meets damage, so its calls never vary.
-            size = _READ_BYTES if data.size is None else size
-            buffer = rest + data.read(max(size, min(len(rest), self.max_record_bytes)))
+            size = min(self.read_bytes, data.bytes_at_once)
+            # A little more at once spares a run of only a block's last few lines.
+            if (left := abs(likely_stop - data.offset) + OVERSHOOT_BYTES) < size + size // 4:
+                size = left
+            buffer = _extended(rest, data, max(size, min(len(rest), self.max_record_bytes)))
             bounds = _line_bounds(buffer, is_last := len(buffer) == len(rest), ends_at_cr)
             offsets, rest = bounds + offset, buffer[bounds[-1] :]
             if foreign and len(bounds) > 1:
@@ -249,73 +260,6 @@ class Lines(Format):
             self.text_decoder(file),
             codecs.BOM_UTF8.__ne__ if has_mark else None,
             codecs.BOM_UTF8[:1],
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class JsonLines(Lines):
-    kind = "from_jsonl"
-
-    check_document: bool = True
-
-    def decoder(self, file: File) -> Decoder:
-        head = self._check_start(file).removeprefix(codecs.BOM_UTF8)
-        if self.check_document:
-            self._refuse_one_document(file, head)
-        text, parse = self.text_decoder(file), json.JSONDecoder().decode
-
-        def decode(line: bytes) -> Any:
-            try:
-                return parse(text(line))
-            except json.JSONDecodeError as error:
-                reason = f"bad JSON at column {error.colno}: {error.msg}"
-            if self.check_document and tally(self, file, "document", is_piece).is_habit:
-                raise self.misreading(
-                    f"{reason}; {_ONE_DOCUMENT}. If its lines are damaged, check_document=False "
-                    "lets ignore_errors skip them"
-                )
-            raise Damage(reason)
-
-        def is_piece(line: bytes) -> bool | None:
-            """Whether it is cut from a larger document, where the items of a list end or begin."""
-            try:
-                parse(text(line))
-            except (ValueError, RecursionError, Damage):
-                return line.rstrip().endswith((b",", b"[", b"]")) or line.startswith(b",") or None
-            return False
-
-        return Decoder(
-            decode,
-            lambda line: line.removeprefix(codecs.BOM_UTF8).strip(),
-            b" \t\r\n\v\f" + codecs.BOM_UTF8[:1],
-        )
-
-    def _check_page(self, file: File, head: bytes) -> None:
-        refuse_placeholder(head)
-
-    def _refuse_one_document(self, file: File, head: bytes) -> None:
-        """An indented one has lines that are values by chance, so the whole file is refused."""
-        if _INDENTED_JSON.match(head):
-            raise Refusal(_ONE_DOCUMENT)
-        line = self._only_line(file) if head.lstrip().startswith(b"[") else None
-        # A short shard may well have one list of numbers, but `json.dump` writes no line ending.
-        if line is not None and (_RECORDS_ARRAY.match(head) or line.endswith(b"]")):
-            raise Refusal(
-                f"{_ONE_DOCUMENT}; or, if its list is one element, pass check_document=False"
-            )
-
-    def _only_line(self, file: File) -> bytes | None:
-        with self.open(file, peek=True) as data, unless_unreadable():
-            lines = (line for raw in self.lines(file, data, 0, NO_STOP, 0) for line in raw.records)
-            filled = (line for line in lines if type(line) is not bytes or line.strip())
-            first = next(filled, None)
-            if type(first) is bytes and not list(islice(filled, 1)):
-                return first
-        return None
-
-    def too_large(self) -> Damage:
-        return TooLarge(
-            f"{super().too_large()}, and is not one JSON document in place of one value a line"
         )
 
 

@@ -165,7 +165,8 @@ class BlockReader(FileSource, Kernel):
                     self.prefetch(parts[0], inner and inner[0], context)
                     yield from self._prefetch_after(reader, share, context)
                 yield from rows.relay(partial(positions.listed, outer))
-            inner = None
+            # A reader that has wanted a whole block is likely to want the next.
+            inner, context = None, context._replace(ramps_up=context.ramps_up and bool(inner))
         return None
 
     def open_block(

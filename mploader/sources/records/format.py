@@ -52,11 +52,20 @@ class Slab(Sequence[Any]):
     def joined(self) -> bytes:
         return self._data[self.bounds[0] : self.bounds[-1]]
 
+    def view(self) -> memoryview:
+        """As `joined`, without a copy."""
+        return memoryview(self._data)[self.bounds[0] : self.bounds[-1]]
+
     def may_hold(self, part: bytes) -> bool:
         return self._data.find(part, self.bounds[0], self.bounds[-1]) >= 0
 
+    @property
+    def codes(self) -> Array:
+        """The whole buffer, which `bounds` refer to."""
+        return np.frombuffer(self._data, np.uint8)
+
     def first_bytes(self) -> Array:
-        return np.frombuffer(self._data, np.uint8)[self.bounds[:-1]]
+        return self.codes[self.bounds[:-1]]
 
 
 def joined(records: Sequence[bytes]) -> bytes:
