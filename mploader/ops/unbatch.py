@@ -89,7 +89,7 @@ def _merge_axes(column: Column) -> tuple[Column, Indices] | None:
         values = column.values.array
         return Dense(values, ARRAYS if values.ndim > 1 else SCALARS), np.diff(column.offsets)
     if isinstance(column, TextColumn) and column.batch_size:
-        return TextColumn(column.array), np.full(len(column), column.batch_size)
+        return column.in_batches(0), np.full(len(column), column.batch_size)
     if isinstance(column, Record) and column.fields and column.layout.kind is not Ragged:
         fields = [merged for merged in map(_merge_axes, column.fields) if merged is not None]
         if len(fields) == len(column.fields):

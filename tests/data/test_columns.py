@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader
-from mploader.data.columns.arrow import from_arrow
+from mploader.data.columns.from_arrow import from_arrow
 from mploader.data.columns.types import Record
 from support import exact, plain, read, through_json
 from support.tables import KINDS, random_table

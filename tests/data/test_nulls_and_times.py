@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from mploader import Dataset, Error
-from mploader.data.columns import arrow
+from mploader.data.columns import arrow, from_arrow
 from support import exact, plain, read
 
 BATCHES = {
@@ -106,7 +106,7 @@ def test_times_reach_a_batch_with_no_object_for_each_row(table, monkeypatch, tmp
 
 
 def test_nanoseconds_need_no_pandas(table, monkeypatch):
-    monkeypatch.setattr(arrow, "_has_pandas", lambda: False)
+    monkeypatch.setattr(from_arrow, "_has_pandas", lambda: False)
     rows = table(pa.array([5, None], pa.timestamp("ns")))
     assert exact(list(rows)) == exact([{"x": np.datetime64(5, "ns")}, {"x": None}])
     assert exact(list(rows.batch(2))) == exact([{"x": np.array([5, "NaT"], "M8[ns]")}])

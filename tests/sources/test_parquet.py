@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import CheckpointError, Dataset, Loader, SourceError
-from mploader.sources.formats.parquet import source
+from mploader.sources.formats.parquet.row_group import RowGroupReader
 from support import exact, plain, read, through_json
 from support.tables import random_table
 
@@ -157,10 +157,8 @@ def test_filters_skip_files_and_row_groups_and_are_part_of_a_state(folder, monke
     path, _ = folder
     for file in path.glob("day=2/*/*"):
         file.write_text("never opened")
-    groups, batches = [], source.Parquet._batches
-    monkeypatch.setattr(
-        source.Parquet, "_batches", lambda *given: groups.append(1) or batches(*given)
-    )
+    groups, batches = [], RowGroupReader.runs
+    monkeypatch.setattr(RowGroupReader, "runs", lambda *given: groups.append(1) or batches(*given))
     rows = Dataset.from_parquet(path, filters=[("day", "=", 1), ("id", "<", 100)])
     assert sum(1 for _ in rows) == 33 and len(groups) == 4
     assert len(Dataset.from_parquet(path, filters=[("day", "=", 1)])) == 200

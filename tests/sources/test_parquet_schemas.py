@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import os
 import random
 from decimal import Decimal
 
@@ -13,9 +14,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader, SourceError
-from mploader.sources.formats.parquet import source
+from mploader.sources.formats.parquet.dictionary_page import longest_in_dictionary
+from mploader.sources.formats.parquet.selection import Selection
 from support import exact, plain, read
 from support.server import Server
+from support.tables import random_table
 
 
 @pytest.fixture
@@ -212,16 +215,53 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_repeated_values_are_decoded_a_few_at_a_time(layout, files, monkeypatch):
     column, options = LAYOUTS[layout]()
-    path, sizes, batches = files({"x": column}, **options), [], source.Parquet._batches
+    path, sizes, arrays_of = files({"x": column}, **options), [], Selection.arrays_of
 
     def measured(*arguments):
-        for count, arrays in batches(*arguments):
-            sizes.append(arrays["x"].get_total_buffer_size())
-            yield count, arrays
+        arrays = arrays_of(*arguments)
+        sizes.append(arrays["x"].get_total_buffer_size())
+        return arrays
 
-    monkeypatch.setattr(source.Parquet, "_batches", measured)
+    monkeypatch.setattr(Selection, "arrays_of", measured)
     (last,) = Dataset.from_parquet(path).skip(len(column) - 1)
     assert plain(last["x"]) == column[-1].as_py() and max(sizes) < 70 << 20
+
+
+@pytest.mark.parametrize("codec", ["none", "snappy", "zstd", "gzip", "brotli", "lz4"])
+def test_the_longest_value_is_read_from_a_dictionary_page_or_left_to_pyarrow(codec, files):
+    rng = random.Random(0)
+    usual = [rng.randbytes(n).hex().encode() for n in (16, 16, 3, 150, 128, 9, 4000)]
+    plain_ones = {"usual": usual, "empty first": [b"", b"ab"], "empty last": [b"abc", b""]}
+    odd = {"long": [b"x" * 70_000, b"y"], "like a length": [b"a\x02\0\0\0bc" * 9, b"d"]}
+    odd |= {str(n): [bytes(rng.choices(b"\0\0\1a", k=k)) for k in (n, 3, 1)] for n in range(40)}
+    columns = {name: (values * 9)[:9] for name, values in (plain_ones | odd).items()}
+    path = files(columns, compression=codec) / "0.parquet"
+    data, group = path.read_bytes(), pq.read_metadata(path).row_group(0)
+    for number, (name, values) in enumerate(columns.items()):
+        found = longest_in_dictionary(group.column(number), lambda at, n: data[at : at + n])
+        assert found == max(map(len, values)) or (name in odd and not found), name
+
+
+def test_a_row_group_gives_the_same_rows_at_once_as_in_runs(files):
+    table = random_table(random.Random(0), 9000, ["int", "text", "list"])
+    rows = Dataset.from_parquet(files(table), filters=pc.field("int") > 0, fill_nulls={"text": "?"})
+    kept = table.filter(pc.field("int") > 0).to_pylist()
+    expected = [row | {"text": "?"} if row["text"] is None else row for row in kept]
+    # From runs of the least size, through views of one decoding, to one run.
+    for memory in ["100kB", "1MB", "2MB", "4MB", "1GB"]:
+        assert plain(read(rows, 1, memory=memory, start_method="fork")) == expected
+
+
+@pytest.mark.parametrize("rows_in_a_group", [1000, 600_000], ids=["at once", "in runs"])
+def test_a_file_that_is_cut_short_while_it_is_read_is_an_error(rows_in_a_group, files):
+    columns = {name: np.arange(600_000) for name in "abcd"}
+    path = files(columns, row_group_size=rows_in_a_group, use_dictionary=False) / "0.parquet"
+    batches = iter(Dataset.from_parquet(path).ignore_errors().batch(1000))
+    got = [next(batches)]
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(SourceError, match=r"0\.parquet: its size has changed"):
+        got.extend(batches)
+    assert np.array_equal(np.concatenate([batch["d"] for batch in got]), range(1000 * len(got)))
 
 
 def test_the_look_at_a_dictionary_fetches_nothing_twice(files):

@@ -1,36 +1,32 @@
-"""Arrow's arrays as columns. Text, bytes and other values that NumPy has no array for stay in them.
+"""Values that stay in Arrow's arrays, since NumPy has none for them; and numbers between the two.
 
 pyarrow imports pandas for any conversion from or to NumPy, which would cost each worker 35 MB. So
 values pass between the two as buffers.
 """
 
-import functools
-import importlib.util
+from __future__ import annotations
+
 import math
+import sys
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.padding import Padding
-from mploader.data.columns.types import (
-    ARRAYS,
-    SCALARS,
-    Array,
-    Column,
-    Dense,
-    Indices,
-    Join,
-    RaggedColumn,
-    Record,
-    Rows,
-    offsets_of,
-)
-from mploader.data.elements.spec import OBJECT, Spec
-from mploader.data.elements.structure import Layout
+from mploader.data.columns.types import ARRAYS, Array, Column, Dense, Indices, Join
 
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
+_dtypes: dict[int, np.dtype[Any]] = {}
+"""By the `id` of an Arrow type. The type itself is slow to hash."""
+
+_LEAST_AT_ONCE = 256
+"""Fewer values are made one by one, for the fixed cost of the ways to make many."""
+_ROWS_FOR_EACH_DISTINCT = 2
+_SAMPLED_REPEATS = 16
+_SHORT_TEXT_BYTES = 256
 
 
 class TextColumn(Column):
@@ -39,164 +35,246 @@ class TextColumn(Column):
     Timestamps, dates and durations are Python's own as rows, and NumPy's in a batch.
     """
 
-    __slots__ = ("array", "batch_size")
+    __slots__ = ("_array", "batch_size")
 
     def __init__(self, array: Any, batch_size: int = 0) -> None:
-        self.array = array
+        self._array = array
         self.batch_size = batch_size
 
+    @property
+    def array(self) -> Any:
+        return self._array
+
+    @property
+    def _type(self) -> Any:
+        return self._array.type
+
     def __len__(self) -> int:
-        return len(self.array) // (self.batch_size or 1)
+        return len(self._array) // (self.batch_size or 1)
 
     def rows(self) -> list[Any]:
-        values: list[Any] = self.array.to_pylist()
-        return list(as_objects(values).reshape(-1, self.batch_size)) if self.batch_size else values
+        if self.batch_size:
+            return list(self._objects().reshape(-1, self.batch_size))
+        rows: list[Any] = self._objects().tolist()
+        return rows
 
     @property
     def holds_times(self) -> bool:
-        return _time_dtype(self.array.type) is not None
+        return time_dtype_of(self._type) is not None
 
     def as_array(self) -> Array:
         """All of its values, as a batch has them."""
-        return _times_of(self.array) if self.holds_times else as_objects(self.array.to_pylist())
+        return times_of(self.array) if self.holds_times else self._objects()
+
+    def _objects(self) -> Array:
+        repeated = self._as_repeated()
+        return _objects_of(self._array) if repeated is None else repeated._objects()
+
+    def _as_repeated(self) -> RepeatedText | None:
+        """The same rows, if they are text that has few distinct values."""
+        array, count = self._array, len(self._array)
+        if count < _LEAST_AT_ONCE or not is_text(array.type):
+            return None
+        # A sample of this size has so many repeats if each value comes twice in all.
+        sample = array.slice(0, math.isqrt(_SAMPLED_REPEATS * count))
+        if len(sample) - len(sample.unique()) < _SAMPLED_REPEATS:
+            return None
+        encoded = array.dictionary_encode(null_encoding="encode")
+        if len(encoded.dictionary) * _ROWS_FOR_EACH_DISTINCT > count:
+            return None
+        distinct = Distinct(encoded.dictionary, array.nbytes // count)
+        return RepeatedText(distinct, numbers_of(encoded.indices), self.batch_size)
+
+    def _coded(self) -> tuple[Distinct, Array]:
+        count = len(self._array)
+        return Distinct(self._array, self.nbytes // max(1, count)), np.arange(count, dtype=np.int32)
 
     def slice(self, start: int, stop: int) -> Column:
         width = self.batch_size or 1
-        return TextColumn(self.array.slice(start * width, (stop - start) * width), self.batch_size)
+        return TextColumn(self._array.slice(start * width, (stop - start) * width), self.batch_size)
 
     def take(self, indices: Indices) -> Column:
-        import pyarrow
+        return TextColumn(self._array.take(arrow_of(self._values_in(indices))), self.batch_size)
 
-        if size := self.batch_size:
-            indices = (indices[:, None] * size + np.arange(size)).ravel()
-        memory = pyarrow.py_buffer(np.ascontiguousarray(indices, np.int64))
-        picks = pyarrow.Array.from_buffers(pyarrow.int64(), len(indices), [None, memory])
-        return TextColumn(self.array.take(picks), size)
+    def _values_in(self, rows: Indices) -> Indices:
+        rows, size = np.asarray(rows, np.int64), self.batch_size
+        return (rows[:, None] * size + np.arange(size)).ravel() if size else rows
 
     @property
     def kind(self) -> object:
-        return TextColumn, self.batch_size, self.array.type
+        return TextColumn, self.batch_size, self._type
 
     def concat(self, others: Sequence[Any], join: Join) -> Column:
         import pyarrow
 
-        arrays = [column.array for column in (self, *others)]
-        return TextColumn(pyarrow.concat_arrays(arrays), self.batch_size)
+        columns = [self, *others]
+        if RepeatedText in map(type, columns) and (joined := _joined_repeats(columns)) is not None:
+            return joined
+        return TextColumn(pyarrow.concat_arrays([each.array for each in columns]), self.batch_size)
 
     def stack(self, size: int, padding: Padding | None = None) -> Column | None:
         if self.batch_size or (padding is not None and padding.shapes is not None):
             return None
         if self.holds_times:
             return Dense(self.as_array().reshape(-1, size), ARRAYS)
-        return TextColumn(self.array, size)
+        return self.in_batches(size)
+
+    def in_batches(self, size: int) -> TextColumn:
+        """The same values, so many to a row; or one to a row for 0."""
+        return TextColumn(self._array, size)
 
     def copy(self) -> Column:
         return self
 
     @property
     def nbytes(self) -> int:
-        return int(self.array.nbytes)
+        return int(self._array.nbytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import pyarrow
+        """Repeats are found before they travel, so that the trainer's process need not look."""
+        repeated = self._as_repeated()
+        if repeated is not None:
+            return repeated.__reduce__()
+        return TextColumn, (_trimmed(self._array), self.batch_size)
 
-        # A slice would be pickled with all of the array that it was cut from.
-        is_whole = self.array.get_total_buffer_size() <= self.nbytes + 64
-        array = self.array if is_whole else pyarrow.concat_arrays([self.array])
-        return TextColumn, (array, self.batch_size)
+
+class Distinct:
+    """The values that the rows of `RepeatedText` refer to. Its slices share their objects."""
+
+    def __init__(self, array: Any, row_bytes: int) -> None:
+        self.array = array
+        self.row_bytes = row_bytes
+        """The mean size of the rows, were each to hold its own value."""
+
+    @cached_property
+    def objects(self) -> Array:
+        return _objects_of(self.array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Distinct, (_trimmed(self.array), self.row_bytes)
+
+
+class RepeatedText(TextColumn):
+    """Text or bytes with few distinct values. Each becomes an object once, whatever its rows."""
+
+    __slots__ = ("codes", "distinct")
+
+    def __init__(self, distinct: Distinct, codes: Array, batch_size: int = 0) -> None:
+        self.distinct, self.codes, self.batch_size = distinct, codes, batch_size
+
+    @property
+    def array(self) -> Any:
+        return self.distinct.array.take(arrow_of(self.codes))
+
+    @property
+    def _type(self) -> Any:
+        return self.distinct.array.type
+
+    def __len__(self) -> int:
+        return len(self.codes) // (self.batch_size or 1)
+
+    def _objects(self) -> Array:
+        return self.distinct.objects.take(self.codes)
+
+    def _coded(self) -> tuple[Distinct, Array]:
+        return self.distinct, self.codes
+
+    def slice(self, start: int, stop: int) -> Column:
+        width = self.batch_size or 1
+        return RepeatedText(
+            self.distinct, self.codes[start * width : stop * width], self.batch_size
+        )
+
+    def take(self, indices: Indices) -> Column:
+        codes = self.codes.take(self._values_in(indices))
+        return RepeatedText(self.distinct, codes, self.batch_size)._smallest()
+
+    def _smallest(self) -> TextColumn:
+        """A few rows must not keep, or be sent with, the values of all the others."""
+        is_few = len(self.codes) < len(self.distinct.array)
+        return TextColumn(self.array, self.batch_size) if is_few else self
+
+    def in_batches(self, size: int) -> TextColumn:
+        return RepeatedText(self.distinct, self.codes, size)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.codes) * self.distinct.row_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (smallest := self._smallest()) is not self:
+            return smallest.__reduce__()
+        return RepeatedText, (self.distinct, self.codes, self.batch_size)
+
+
+def _joined_repeats(columns: list[TextColumn]) -> RepeatedText | None:
+    """Unless their distinct values, laid end to end, would be too many for their rows."""
+    import pyarrow
+
+    coded, size = [column._coded() for column in columns], columns[0].batch_size
+    parts = list(dict.fromkeys(distinct for distinct, _ in coded))
+    if len(parts) == 1:
+        return RepeatedText(parts[0], np.concatenate([codes for _, codes in coded]), size)
+    *firsts, total = accumulate((len(part.array) for part in parts), initial=0)
+    count = sum(len(codes) for _, codes in coded)
+    if not count or total * _ROWS_FOR_EACH_DISTINCT > count:
+        return None
+    first_of = dict(zip(parts, firsts, strict=True))
+    array = pyarrow.concat_arrays([part.array for part in parts])
+    return RepeatedText(
+        Distinct(array, sum(column.nbytes for column in columns) // count),
+        np.concatenate([codes + first_of[distinct] for distinct, codes in coded]),
+        size,
+    )
+
+
+def _trimmed(array: Any) -> Any:
+    """A slice would be pickled with all of the array that it was cut from."""
+    import pyarrow
+
+    is_whole = array.get_total_buffer_size() <= array.nbytes + 64
+    return array if is_whole else pyarrow.concat_arrays([array])
 
 
 def as_objects(values: list[Any]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def from_arrow(array: Any, arrays: bool = False) -> Column:
-    """Numbers become NumPy scalars, lists of them and tensors arrays, and structs dicts.
-
-    With `arrays`, nested lists of numbers are arrays too. A null is NaN among floats, and else None.
-    A value has the same type whether or not there are nulls near it.
-    """
-    from pyarrow import types
-
-    kind = array.type
-    if types.is_dictionary(kind):
-        return from_arrow(array.dictionary_decode(), arrays)
-    if is_number(kind):
-        if (numbers := _block(array)) is not None:
-            return Dense.copy_of(numbers, SCALARS)
-        return _with_nulls(array, Dense.copy_of(numbers_of(array), SCALARS))
-    if types.is_struct(kind):
-        layout = Layout(dict, tuple(field.name for field in kind))
-        fields = [from_arrow(field, arrays) for field in array.flatten()]
-        return _with_nulls(array, Record(layout, fields, len(array)))
-    if is_tensor(kind):
-        return _tensors(array)
-    if arrays and hasattr(kind, "storage_type") and holds_numbers(kind.storage_type):
-        return from_arrow(array.storage, arrays)
-    if is_list(kind) and (is_number(kind.value_type) or (arrays and holds_numbers(kind))):
-        return _lists_of_numbers(array)
-    if is_list(kind) and _stays_a_column(array.flatten()):
-        runs = RaggedColumn(
-            from_arrow(array.flatten()), offsets_of(_lengths(array)), as_arrays=False
-        )
-        return _with_nulls(array, runs)
-    return _objects(array)
+def _objects_of(array: Any) -> Array:
+    """`to_pylist` takes two to twenty times as long for text, by pyarrow's version."""
+    if len(array) >= _LEAST_AT_ONCE and is_text(array.type):
+        if "pandas" in sys.modules:
+            objects: Array = array.to_numpy(zero_copy_only=False, writable=True)
+            return objects
+        if (texts := _short_texts(array)) is not None:
+            return as_objects(texts)
+    return as_objects(array.to_pylist())
 
 
-def arrow_spec(kind: Any, arrays: bool) -> Any:
-    """What all values of an Arrow type have in common, if they are not null."""
-    from pyarrow import types
+def _short_texts(array: Any) -> list[str] | None:
+    """Decodes them as one text, and splits that. None for long ones, and those with a NUL or a null."""
+    import pyarrow
+    from pyarrow import compute
 
-    if types.is_dictionary(kind):
-        return arrow_spec(kind.value_type, arrays)
-    if types.is_struct(kind):
-        return {field.name: arrow_spec(field.type, arrays) for field in kind}
-    if is_tensor(kind):
-        return Spec(tuple(kind.shape[axis] for axis in _axes(kind)), dtype_of(kind.value_type))
-    if hasattr(kind, "storage_type") and holds_numbers(kind.storage_type):
-        return arrow_spec(kind.storage_type, arrays)
-    if not is_list(kind):
-        dtype = dtype_of(kind) if is_number(kind) else _time_dtype(kind)
-        return OBJECT if dtype is None else Spec((), dtype)
-    inner = arrow_spec(kind.value_type, arrays)
-    inner = inner if isinstance(inner, Spec) else OBJECT
-    return inner.with_shape((getattr(kind, "list_size", None), *inner.shape))
-
-
-def is_number(kind: Any) -> bool:
-    from pyarrow import types
-
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
-
-
-def is_list(kind: Any) -> bool:
-    from pyarrow import types
-
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
-
-
-def is_tensor(kind: Any) -> bool:
-    return getattr(kind, "extension_name", "") == "arrow.fixed_shape_tensor" and is_number(
-        kind.value_type
+    count, kind = len(array), pyarrow.large_string()
+    is_short = array.nbytes <= count * _SHORT_TEXT_BYTES
+    if array.null_count or not is_short or "string" not in str(array.type):
+        return None
+    bounds, nul = pyarrow.py_buffer(np.array([0, 1], np.int64)), pyarrow.py_buffer(b"\0")
+    separator = pyarrow.Array.from_buffers(kind, 1, [None, bounds, nul])
+    whole = pyarrow.LargeListArray.from_arrays(
+        arrow_of(np.array([0, count], np.int64)), array.cast(kind)
     )
+    texts: list[str] = compute.binary_join(whole, separator)[0].as_py().split("\0")
+    return texts if len(texts) == count else None
 
 
-def holds_numbers(kind: Any) -> bool:
-    """Whether it is a list of numbers, of any depth."""
-    return is_list(kind) and (is_number(kind.value_type) or holds_numbers(kind.value_type))
-
-
-def _is_text(kind: Any) -> bool:
+def is_text(kind: Any) -> bool:
+    """Or bytes."""
     return str(kind).removeprefix("large_") in ("string", "binary")
 
 
-def _stays_a_column(items: Any) -> bool:
-    """Of the items of lists that are not numbers."""
-    is_time = _time_dtype(items.type) is not None
-    return _is_text(items.type) or is_tensor(items.type) or (is_time and not items.null_count)
-
-
-def _time_dtype(kind: Any) -> np.dtype[Any] | None:
+def time_dtype_of(kind: Any) -> np.dtype[Any] | None:
     """That of a batch. It is what `time_dtype` gives for the rows, which do not know a coarser unit."""
     from pyarrow import types
 
@@ -206,20 +284,22 @@ def _time_dtype(kind: Any) -> np.dtype[Any] | None:
     return np.dtype("M8[D]") if types.is_date(kind) else None
 
 
-def _times_of(array: Any) -> Array:
+def times_of(array: Any) -> Array:
     """In UTC, and with NaT for a null."""
-    kind, dtype = array.type, _time_dtype(array.type)
+    kind, dtype = array.type, time_dtype_of(array.type)
     assert dtype is not None
     unit = getattr(kind, "unit", "D" if kind.bit_width == 32 else "ms")
     counts = numbers_of(array, np.dtype(f"i{kind.bit_width // 8}")).astype(np.int64)
     if array.null_count:
-        counts[~_bits(array, 0)] = np.iinfo(np.int64).min
+        counts[~bits_of(array, 0)] = np.iinfo(np.int64).min
     return counts.view(f"{dtype.kind}8[{unit}]").astype(dtype, copy=False)
 
 
-@functools.cache
 def dtype_of(kind: Any) -> np.dtype[Any]:
-    return np.dtype(_FLOATS.get(str(kind), str(kind)))
+    """Of a type of numbers."""
+    if (dtype := _dtypes.get(kind.id)) is None:
+        dtype = _dtypes[kind.id] = np.dtype(_FLOATS.get(str(kind), str(kind)))
+    return dtype
 
 
 def numbers_of(array: Any, dtype: np.dtype[Any] | None = None) -> Array:
@@ -228,7 +308,7 @@ def numbers_of(array: Any, dtype: np.dtype[Any] | None = None) -> Array:
     if not len(array):
         return np.empty(0, dtype)
     if dtype.kind == "b":
-        return _bits(array, 1)
+        return bits_of(array, 1)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
@@ -245,103 +325,6 @@ def arrow_of(values: Array) -> Any:
     return pyarrow.Array.from_buffers(kind, len(values), [None, pyarrow.py_buffer(data)])
 
 
-def _bits(array: Any, buffer: int) -> Array:
+def bits_of(array: Any, buffer: int) -> Array:
     packed, end = np.frombuffer(array.buffers()[buffer], np.uint8), array.offset + len(array)
     return np.unpackbits(packed, count=end, bitorder="little")[array.offset :].view(bool)
-
-
-def _with_nulls(array: Any, column: Column) -> Column:
-    return Nullable(column, _bits(array, 0)) if array.null_count else column
-
-
-def _lengths(array: Any) -> Indices:
-    """That of a null is 0, as `flatten` has it."""
-    lengths = np.full(len(array), getattr(array.type, "list_size", 0))
-    if len(array) and not hasattr(array.type, "list_size"):
-        lengths = np.diff(numbers_of(array.offsets)).astype(np.int64)
-    return lengths * _bits(array, 0) if array.null_count else lengths
-
-
-def _lists_of_numbers(array: Any) -> Column:
-    values, lengths = array.flatten(), _lengths(array)
-    # The other axes of an empty row must not come from its neighbours, which vary with the run.
-    if (block := _block(values)) is None or (block.ndim > 1 and not lengths.all()):
-        return Rows([_uneven(row.values) for row in array])
-    if len(lengths) and not array.null_count and (lengths == lengths[0]).all():
-        return Dense.copy_of(block.reshape(len(array), int(lengths[0]), *block.shape[1:]), ARRAYS)
-    return _with_nulls(array, RaggedColumn(Dense.copy_of(block, ARRAYS), offsets_of(lengths)))
-
-
-def _block(values: Any) -> Array | None:
-    """Numbers, or lists of them, as one array; unless lengths differ, or a null is not a float."""
-    if values.null_count:
-        if str(values.type) not in _FLOATS:
-            return None
-        floats = numbers_of(values).copy()
-        floats[~_bits(values, 0)] = np.nan
-        return floats
-    if is_number(values.type):
-        return numbers_of(values)
-    lengths, inner = _lengths(values), _block(values.flatten())
-    length = int(lengths[0]) if len(lengths) else getattr(values.type, "list_size", 0)
-    if inner is None or (lengths != length).any():
-        return None
-    return inner.reshape(len(values), length, *inner.shape[1:])
-
-
-def _uneven(values: Any) -> Any:
-    """One row: an array if it can be, and else a list."""
-    if values is None:
-        return None
-    if (block := _block(values)) is not None:
-        return block.copy()
-    return values.to_pylist() if is_number(values.type) else [_uneven(row.values) for row in values]
-
-
-def _axes(kind: Any) -> list[int]:
-    return list(kind.permutation or range(len(kind.shape)))
-
-
-def _tensors(array: Any) -> Column:
-    """Their `shape` is that in memory, and their `permutation` gives the axes as users see them."""
-    kind, storage = array.type, array.storage
-    size = math.prod(kind.shape)
-    values = storage.values.slice(storage.offset * size, len(array) * size)
-    if (numbers := _block(values)) is None and storage.flatten().null_count:
-        raise ValueError("a tensor has a null in it; give fill_nulls a value for its column")
-    block = (numbers_of(values) if numbers is None else numbers).reshape(len(array), *kind.shape)
-    block = block.transpose(0, *(axis + 1 for axis in _axes(kind)))
-    return _with_nulls(storage, Dense.copy_of(block, ARRAYS))
-
-
-@functools.cache
-def _has_pandas() -> bool:
-    return importlib.util.find_spec("pandas") is not None
-
-
-def _objects(array: Any) -> Column:
-    """Conversion is put off only where it cannot fail later, far from the file at fault."""
-    import pyarrow
-    from pyarrow import compute, types
-
-    kind = array.type
-    if _is_text(kind):
-        array.validate(full=True)
-        # A shuffle buffer may hold more than the 2 GB that small offsets reach.
-        is_string = "string" in str(kind)
-        return TextColumn(
-            array.cast(pyarrow.large_string() if is_string else pyarrow.large_binary())
-        )
-    has_nanoseconds, dtype = getattr(kind, "unit", "") == "ns", _time_dtype(kind)
-    if has_nanoseconds and not _has_pandas():  # Python's own classes cannot hold them.
-        if dtype is not None:
-            return _with_nulls(array, Dense(_times_of(array), SCALARS))
-    elif types.is_duration(kind):
-        if not has_nanoseconds:
-            array.cast(pyarrow.duration("us"))  # Raises if one is too long for a batch.
-        return TextColumn(array)
-    elif dtype is not None or types.is_time(kind):
-        if not (has_nanoseconds and dtype is not None):
-            compute.min_max(array).as_py()  # Raises if one is outside Python's range.
-        return TextColumn(array)
-    return TextColumn(array) if types.is_decimal(kind) else Rows(array.to_pylist())

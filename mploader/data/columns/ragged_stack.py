@@ -59,7 +59,7 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
     if (
         not form.is_stacked
         and isinstance(column, RaggedColumn)
-        and type(column.values) is TextColumn
+        and isinstance(column.values, TextColumn)
         and (
             form.holds_times
             or not column.values.holds_times

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mploader.data.columns.arrow import from_arrow
 from mploader.data.columns.convert import concat
+from mploader.data.columns.from_arrow import from_arrow
 from mploader.data.columns.types import Dense, Rows
 
 

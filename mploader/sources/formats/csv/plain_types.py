@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.arrow import from_arrow, numbers_of
+from mploader.data.columns.arrow import numbers_of
+from mploader.data.columns.from_arrow import from_arrow
 from mploader.data.columns.types import PYTHON, SCALARS, Column, Dense, Record
 from mploader.data.elements.structure import Layout
 from mploader.sources.formats.csv.header import Header

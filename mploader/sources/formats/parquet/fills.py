@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mploader.data.columns.arrow import is_list, is_tensor
+from mploader.data.columns.from_arrow import is_list, is_tensor
 from mploader.io.damage import Damage
 
 

@@ -8,7 +8,7 @@ from itertools import combinations, islice, product
 from typing import Any
 
 from mploader.checkpoint.envelope import short_hash
-from mploader.data.columns.arrow import numbers_of
+from mploader.data.columns.arrow import bits_of, numbers_of
 from mploader.data.columns.types import Array
 from mploader.io.damage import Damage
 from mploader.sources.formats.parquet.schemas import parsed, plain_type
@@ -49,13 +49,17 @@ class RowFilter:
     """For the columns of one schema. Raises `Damage` if the filters do not fit those."""
 
     def __init__(self, filters: Any, schema: Any, partitions: Any) -> None:
+        self._evaluator = _Evaluator()
         self.expression, self.names = _bound(filters, schema, partitions)
 
     def mask(self, arrays: Mapping[str, Any]) -> Array:
+        """A row for which the filters give null is dropped."""
         import pyarrow
 
-        table = pyarrow.table({name: arrays[name] for name in self.names})
-        return numbers_of(_evaluated(self.expression, table).combine_chunks().fill_null(False))
+        table = pyarrow.Table.from_arrays([arrays[name] for name in self.names], self.names)
+        verdicts = pyarrow.concat_arrays(self._evaluator(self.expression, table).chunks)
+        mask = numbers_of(verdicts)
+        return mask & bits_of(verdicts, 0) if verdicts.null_count else mask
 
 
 class Pruning:
@@ -140,14 +144,18 @@ def _float_paths(field: Any, above: tuple[str, ...]) -> Iterator[Any]:
         yield None
 
 
-def _evaluated(expression: Any, table: Any) -> Any:
-    from pyarrow import acero
+class _Evaluator:
+    """It holds pyarrow's classes, so that workers get them without the pandas that `acero` imports."""
 
-    steps = [
-        acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
-        acero.Declaration("project", acero.ProjectNodeOptions([expression])),
-    ]
-    return acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
+    def __init__(self) -> None:
+        from pyarrow import acero
+
+        self._classes = acero.Declaration, acero.TableSourceNodeOptions, acero.ProjectNodeOptions
+
+    def __call__(self, expression: Any, table: Any) -> Any:
+        step, source, projection = self._classes
+        steps = [step("table_source", source(table)), step("project", projection([expression]))]
+        return step.from_sequence(steps).to_table(use_threads=False).column(0)
 
 
 def _partitioning_advice(columns: dict[str, Any], fits: Callable[[dict[str, Any]], bool]) -> str:
@@ -189,7 +197,7 @@ def _bound(filters: Any, schema: Any, partitions: Any) -> tuple[Any, list[str]]:
             # Time zones are compared only where there is a row.
             own = pyarrow.schema(fields)
             row = pyarrow.table([pyarrow.nulls(1, kind) for kind in own.types], schema=own)
-            kind = _evaluated(expression, row).type
+            kind = _Evaluator()(expression, row).type
         except (pyarrow.ArrowException, KeyError) as error:
             return error
         return (

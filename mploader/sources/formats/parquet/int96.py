@@ -15,10 +15,10 @@ from mploader.sources.formats.parquet.survey import column_chunks
 
 def check_microseconds(
     footer: Any, group: int, names: list[str], read: Callable[[str, str], Iterator[Any]]
-) -> bool:
+) -> None:
     """Raises if they would change a value. `read` gives the batches of a leaf, in a unit."""
     if any(key.startswith(b"org.apache.spark.") for key in footer.metadata or ()):
-        return True  # Spark has nothing finer.
+        return  # Spark has nothing finer.
     for name, _, chunk in column_chunks(footer, group, names):
         if chunk.physical_type != "INT96":
             continue
@@ -31,7 +31,6 @@ def check_microseconds(
                     'int96_unit="ns" if all are in the years 1678 to 2261, or else int96_unit="us" '
                     "to drop their last three digits"
                 )
-    return True
 
 
 def _counts(array: Any) -> Any:

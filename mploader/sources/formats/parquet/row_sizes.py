@@ -3,62 +3,115 @@
 A footer gives the bytes of the encoded values. Where they repeat, a few of those stand for gigabytes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 from mploader.io.damage import TooLarge
 from mploader.sources.formats.parquet.survey import column_chunks
 
 DEFAULT_ROW_BYTES = 256 << 20
-MOST_RUN_ROWS = 1 << 15
+SHORTEST_RUN_ROWS = 4096
+"""Unless they are large. The rows that damage costs follow from it."""
+_JUDGED_ROWS = 1 << 15
 _WIDTHS = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8, "INT96": 12}
 _LEVEL_BYTES = 4
 """What decoding takes for each item of a list, beside its value."""
 _MOST_EXPANSION = 1000
 _HARMLESS_BYTES = 32 << 20
+"""Repeated texts are harmless if `_JUDGED_ROWS` of them cannot take more than this."""
 _SEARCHED_ROWS = 64
 _LARGE_VALUE_BYTES = 1 << 14
 """Values that take so much in the file come few to a run, and their dictionary is costly to look at."""
 
 Read = Callable[[list[str], list[int], int], Generator[Any, None, None]]
 """Gives some columns in batches of so many rows, with the leaves of those numbers as dictionaries."""
+Look = Callable[[Any], int]
+"""Gives the bytes of the longest value in a column chunk's dictionary, or 0 if that is not cheap."""
 
 
-def largest_row_bytes(footer: Any, group: int, names: list[str], limit: int, read: Read) -> int:
-    """The mean size of a row, plus the longest of the texts that it may repeat. The file alone decides."""
-    rows, mean, texts = max(1, footer.row_group(group).num_rows), 0, []
-    for name, number, chunk in column_chunks(footer, group, names):
+class RowSizes(NamedTuple):
+    """Of the columns that are read, in bytes."""
+
+    mean: int
+    largest: int
+    """The mean, plus the longest of the texts that a row may repeat, unless they are harmless.
+
+    The file alone decides, since the rows that damage costs follow from it.
+    """
+    bound: int
+    """The same with the harmless texts, for runs of more rows than they were judged by."""
+    whole: int
+    """The most that all rows can take together."""
+    has_int96: bool
+
+
+class _Text(NamedTuple):
+    name: str
+    leaf: int
+    chunk: Any
+    in_a_row: int
+    """The mean number of values."""
+    longest: int
+    """Of those that may repeat, as far as the footer tells."""
+
+
+def row_sizes(
+    footer: Any, group: int, names: list[str], limit: int, read: Read, look: Look, is_local: bool
+) -> RowSizes:
+    rows, mean, whole = max(1, footer.row_group(group).num_rows), 0, 0
+    texts, leaves, has_int96 = list[_Text](), Counter[str](), False
+    for name, leaf, chunk in column_chunks(footer, group, names):
         kind, count, unpacked = chunk.physical_type, chunk.num_values, chunk.total_uncompressed_size
-        is_fixed = kind == "FIXED_LEN_BYTE_ARRAY"
-        width = footer.schema.column(number).length if is_fixed else _WIDTHS.get(kind, 4)
+        is_fixed, stored = kind == "FIXED_LEN_BYTE_ARRAY", chunk.total_compressed_size
+        width = footer.schema.column(leaf).length if is_fixed else _WIDTHS.get(kind, 4)
         mean += max(unpacked, count * (width + _LEVEL_BYTES * (count > rows))) // rows
-        if unpacked > _MOST_EXPANSION * chunk.total_compressed_size:  # It may be a single page.
+        whole += count * width + rows * _LEVEL_BYTES * (count > rows)
+        leaves[name] += 1
+        has_int96 |= kind == "INT96"
+        if unpacked > _MOST_EXPANSION * stored:  # It may be a single page.
             _check(f"column {name!r} of the row group unpacks to", unpacked, limit)
-        if kind == "BYTE_ARRAY" and chunk.total_compressed_size < _LARGE_VALUE_BYTES * count:
-            texts.append((name, number, chunk))
+        if kind == "BYTE_ARRAY":
+            text = _Text(name, leaf, chunk, -(-count // rows), _longest_repeated(chunk))
+            is_large = stored >= _LARGE_VALUE_BYTES * count
+            whole += unpacked + count * text.longest * is_large
+            texts += [] if is_large else [text]
     _check("once decoded, a row takes", mean, limit)
-    counts, dictionaries = dict[str, int](), []
-    for name, number, chunk in texts:
-        in_a_row = -(-chunk.num_values // rows)
-        if (
-            _longest_repeated(chunk) * in_a_row * min(rows, MOST_RUN_ROWS) * len(texts)
-            > _HARMLESS_BYTES
-        ):
-            counts[name] = counts.get(name, 0) + in_a_row
-            # pyarrow cannot read that encoding as a dictionary, so the first row stands for the rest.
-            dictionaries += [] if "DELTA_BYTE_ARRAY" in chunk.encodings else [number]
-    if not counts:
-        return mean
-    with closing(read(list(counts), dictionaries, 1)) as batches:
+
+    values = min(rows, _JUDGED_ROWS) * len(texts)
+    harmful = [text for text in texts if text.longest * text.in_a_row * values > _HARMLESS_BYTES]
+    # A look at a harmless dictionary only allows longer runs, so it is taken where it is cheap.
+    looked_at = texts if is_local and rows > SHORTEST_RUN_ROWS else harmful
+    longest = {text.name: look(text.chunk) for text in looked_at if leaves[text.name] == 1}
+    longest |= _longest_by_pyarrow([text for text in harmful if not longest.get(text.name)], read)
+    _check("a value takes", max((longest[text.name] for text in harmful), default=0), limit)
+
+    largest = mean + sum(longest[text.name] * text.in_a_row for text in harmful)
+    bound, harmful_leaves = mean, {text.leaf for text in harmful}
+    for text in texts:
+        is_delta = "DELTA_BYTE_ARRAY" in text.chunk.encodings  # Only its first row was seen.
+        was_seen = text.leaf in harmful_leaves or leaves[text.name] == 1
+        seen = longest.get(text.name, 0) if was_seen else 0
+        bound += (seen or text.longest) * text.in_a_row
+        whole += (text.longest if is_delta else seen or text.longest) * text.chunk.num_values
+    return RowSizes(max(1, mean), largest, max(1, largest, bound), whole, has_int96)
+
+
+def _longest_by_pyarrow(texts: list[_Text], read: Read) -> dict[str, int]:
+    """For any column, but at about the cost of decoding it."""
+    if not (names := list(dict.fromkeys(text.name for text in texts))):
+        return {}
+    # pyarrow cannot read that encoding as a dictionary, so the first row stands for the rest.
+    leaves = [text.leaf for text in texts if "DELTA_BYTE_ARRAY" not in text.chunk.encodings]
+    with closing(read(names, leaves, 1)) as batches:
         first = next(batches)
-    longest = {name: _longest(first.column(name)) for name in counts}
-    for name in [name for name in counts if not longest[name]]:
+    longest = {name: _longest(first.column(name)) for name in names}
+    for name in [name for name in names if not longest[name]]:
         # pyarrow loads a dictionary with its first value, which empty lists put off.
-        with closing(read([name], dictionaries, _SEARCHED_ROWS)) as batches:
+        with closing(read([name], leaves, _SEARCHED_ROWS)) as batches:
             longest[name] = next(filter(None, (_longest(each.column(0)) for each in batches)), 0)
-    _check("a value takes", max(longest.values()), limit)
-    return mean + sum(longest[name] * count for name, count in counts.items())
+    return longest
 
 
 def _check(what: str, size: int, limit: int) -> None:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from mploader.data.columns.arrow import arrow_of, is_list, numbers_of
+from mploader.data.columns.arrow import arrow_of, numbers_of
+from mploader.data.columns.from_arrow import is_list
 from mploader.data.columns.types import offsets_of
 from mploader.io.damage import Refusal
 from mploader.sources.formats.column_names import normal

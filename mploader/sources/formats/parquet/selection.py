@@ -1,10 +1,10 @@
-"""What `from_parquet` was asked for, applied to the batches that pyarrow reads."""
+"""What `from_parquet` was asked for, applied to the arrays that pyarrow reads."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mploader.data.columns.arrow import arrow_spec, from_arrow
+from mploader.data.columns.from_arrow import arrow_spec, from_arrow, is_number
 from mploader.data.columns.types import Array, Column, Record
 from mploader.data.elements.structure import Layout
 from mploader.errors import SourceError
@@ -38,7 +38,9 @@ class Query:
         self.keys = tuple(every if wanted.columns is None else wanted.columns)
         self.fields = [schema.field(index) for index in column_indices(names, self.keys)]
         self.arrays = [wanted.arrays or _is_hf_tensor(field) for field in self.fields]
-        self._check_conflicts([field.name for field in self.fields])
+        self.names = [field.name for field in self.fields]
+        """As the schema spells them. The `keys` are as the user does."""
+        self._check_conflicts(self.names)
         filled = map(schema.field, column_indices(names, wanted.fill_nulls))
         pairs = zip(filled, wanted.fill_nulls.values(), strict=True)
         self.fills = {field.name: fill_for(field, value) for field, value in pairs}
@@ -73,7 +75,7 @@ class Selection:
 
     def __init__(self, query: Query, stored: Any, partitions: Any, only_in_paths: set[str]) -> None:
         self.query, unified = query, query.unified
-        needed = dict.fromkeys([*(field.name for field in query.fields), *query.tested])
+        needed = dict.fromkeys([*query.names, *query.tested])
         self._needed = list(map(unified.schema.field, needed))
         self._stored, in_paths = unified.names_in(stored), unified.names_in(partitions.schema)
         self._partitions = {name: partitions.column(own) for name, own in in_paths.items()}
@@ -81,6 +83,15 @@ class Selection:
         for name in self.stored_names:
             if (count := len(stored.get_all_field_indices(name))) > 1:
                 raise Damage(f"the file has {count} columns called {name!r}")
+        self._as_stored = {
+            field.name: own
+            for field in self._needed
+            if (own := self._stored.get(field.name)) is not None
+            and is_number(field.type)
+            and stored.field(own).type == field.type
+        }
+        """Columns of numbers that need no cast. To ask each array would be slow in a wide table."""
+        self._names = list(needed)
         self.tests_rows = not only_in_paths.issuperset(query.tested)
         """Whether the filter looks at more than partitions."""
         named = [*query.tested, *query.fills, *(() if query.wanted.columns is None else needed)]
@@ -99,25 +110,26 @@ class Selection:
         }
         return self.query.wanted, [str(field) for field in self._needed], partitions
 
-    def arrays_of(self, batch: Any, file: int) -> dict[str, Any]:
-        """The columns that are kept or tested, in their unified types."""
+    def arrays_of(self, stored: Mapping[str, Any], count: int, file: int) -> dict[str, Any]:
+        """The columns that are kept or tested, in their unified types, for a run of `count` rows."""
         import pyarrow
 
         arrays = {}
-        for field in self._needed:
-            if field.name in self._stored:
-                array = batch.column(self._stored[field.name])
-            elif field.name in self._partitions:
-                array = pyarrow.repeat(self._partitions[field.name][file], batch.num_rows)
+        for name, field in zip(self._names, self._needed, strict=True):
+            if name in self._as_stored:
+                arrays[name] = stored[self._as_stored[name]]
+            elif name in self._stored:
+                arrays[name] = in_type(stored[self._stored[name]], field)
+            elif name in self._partitions:
+                arrays[name] = in_type(pyarrow.repeat(self._partitions[name][file], count), field)
             else:
-                array = pyarrow.nulls(batch.num_rows)
-            arrays[field.name] = in_type(array, field)
+                arrays[name] = in_type(pyarrow.nulls(count), field)
         return arrays
 
     def column(self, arrays: dict[str, Any], count: int) -> Column:
         query, fields = self.query, []
-        for field, as_arrays in zip(query.fields, query.arrays, strict=True):
-            array, fill = arrays[field.name], query.fills.get(field.name)
+        for name, as_arrays in zip(query.names, query.arrays, strict=True):
+            array, fill = arrays[name], query.fills.get(name)
             fields.append(from_arrow(array if fill is None else fill.apply(array), as_arrays))
         return Record(Layout(dict, query.keys), fields, count)
 

@@ -201,9 +201,10 @@ def column_chunks(footer: Any, group: int, names: list[str]) -> Iterator[tuple[s
     """For each leaf of the columns named: its column's name, its own number, and its metadata."""
     row_group, wanted = footer.row_group(group), set(names)
     for number, chunk in enumerate(map(row_group.column, range(row_group.num_columns))):
-        parts = chunk.path_in_schema.split(".")
-        prefixes = (".".join(parts[:count]) for count in range(len(parts), 0, -1))
-        if (name := next((each for each in prefixes if each in wanted), None)) is not None:
+        name = chunk.path_in_schema
+        while name not in wanted and "." in name:
+            name = name.rpartition(".")[0]
+        if name in wanted:
             yield name, number, chunk
 
 

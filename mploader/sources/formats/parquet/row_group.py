@@ -1,0 +1,236 @@
+"""Decoding one row group: at once where the budget allows, and else in runs.
+
+The file is read and never mapped. That is within a few percent as fast, each read is checked for a
+change to the file, and a file that is cut short cannot kill the process.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from mploader.data.columns.types import Array, Column
+from mploader.errors import SourceError
+from mploader.graph import Context
+from mploader.graph.lane import Held, Need
+from mploader.io.damage import Damage, is_transient
+from mploader.io.files import File
+from mploader.io.recent import Recent
+from mploader.io.remote.downloads import ByteRange
+from mploader.sources.formats.parquet.dictionary_page import longest_in_dictionary
+from mploader.sources.formats.parquet.int96 import check_microseconds
+from mploader.sources.formats.parquet.row_sizes import SHORTEST_RUN_ROWS, RowSizes, row_sizes
+from mploader.sources.formats.parquet.selection import Selection
+from mploader.sources.formats.parquet.survey import column_spans
+
+_READ_BUFFER_BYTES = 1 << 16
+"""For each column, where a row group is decoded in runs."""
+_LEAST_RUN_BYTES = 1 << 20
+_MOST_RUN_ROWS = 1 << 17
+_LEAST_RUN_CEILING, _RUN_CEILING = 16 << 20, 64 << 20
+"""What the shortest and the longest run may take, if each of their rows is as large as any can be."""
+_WORTH_A_COLUMN_BYTES = 1 << 14
+"""Each column of a run has a fixed cost, so a wide table gets longer runs."""
+_CACHED_BYTES = 1 << 19
+"""Columns are decoded about so much at a time, so that their pages stay in the core's cache."""
+
+_ROW_GROUPS = Need(
+    "open row groups of Parquet",
+    "read fewer columns, give shuffle_blocks a smaller window, or write smaller row groups",
+)
+
+_decoded_row_bytes = Recent(lambda: 256)
+"""For each file, in a list: as last measured. A footer does not tell, where values repeat."""
+_surveyed = Recent(lambda: 4096)
+"""For each row group, which may be opened many times."""
+
+Runs = Iterator[tuple[int, dict[str, Any]]]
+"""The length and the arrays of each run."""
+
+
+def errors_of_files() -> tuple[type[Exception], ...]:
+    """What a damaged or unreachable file raises, down to values that Python has no object for."""
+    from pyarrow import ArrowException
+
+    return ArrowException, Damage, SourceError, OSError, EOFError, ValueError, OverflowError
+
+
+class _RunSizes(NamedTuple):
+    """A run has a multiple of `least` rows, up to `most`, and if it can, `nbytes` once decoded."""
+
+    least: int
+    most: int
+    nbytes: int
+
+    def rows(self, decoded_row_bytes: int) -> int:
+        fitting = min(self.most, self.nbytes // max(1, decoded_row_bytes))
+        return self.least * max(1, fitting // self.least)
+
+
+@dataclass(kw_only=True)
+class RowGroupReader:
+    file: File
+    metadata: Any
+    group: int
+    selection: Selection
+    partition: int
+    opener: Any
+    max_record_bytes: int
+    footer_bytes: int
+    """What the metadata takes, unless all readers share it."""
+    owner: object
+    """What is learned of the file is kept for as long as this lives."""
+    context: Context
+
+    @cached_property
+    def spans(self) -> list[ByteRange]:
+        return self._spans_of(self.selection.stored_names)
+
+    def _spans_of(self, names: list[str]) -> list[ByteRange]:
+        return column_spans(self.file, self.metadata, self.group, names, self.context)
+
+    @cached_property
+    def _rows(self) -> int:
+        return int(self.metadata.row_group(self.group).num_rows)
+
+    def runs(self, wanted: int) -> Iterator[tuple[int, Column | None, Array | None]]:
+        """The first row, the rows and the filter's verdicts of each run. Before `wanted`, only the next row.
+
+        Damage is looked for in runs whose size the file fixes, so that it costs the same rows
+        whatever the budget.
+        """
+        for read in (ways := self._ways_to_read()):
+            start = 0
+            try:
+                for count, arrays in read():
+                    if start + count <= wanted:
+                        yield start + count, None, None
+                    else:
+                        yield (
+                            start,
+                            self.selection.column(arrays, count),
+                            self.selection.mask(arrays),
+                        )
+                    start += count
+                return
+            except errors_of_files() as error:
+                if read is ways[-1] or is_transient(error):
+                    raise
+                wanted = max(wanted, start)
+
+    def _ways_to_read(self) -> list[Callable[[], Runs]]:
+        """The fastest that the budget allows, and last that which looks for damage."""
+        context, added = self.context, self.selection.added_row_bytes
+        sizes = _surveyed.get(self.owner, (self.partition, self.group), self._survey)
+        stored = max(1, self.metadata.row_group(self.group).total_byte_size // max(1, self._rows))
+        least = min(_LEAST_RUN_BYTES // stored, _LEAST_RUN_CEILING // max(1, sizes.largest + added))
+        least = max(1, min(SHORTEST_RUN_ROWS, least))
+        is_alone = context.fan_in == 1
+        most_bytes = context.chunk_bytes * (2 if is_alone or context.room is None else 1)
+        careful = partial(self._in_runs, _RunSizes(least, least, most_bytes))
+        if (whole := sizes.whole + added * self._rows) <= self._room_for_all():
+            return [partial(self._at_once, whole, least, most_bytes), careful]
+        for_columns = _WORTH_A_COLUMN_BYTES * len(self.selection.stored_names) * is_alone
+        usual_bytes = min(most_bytes, max(most_bytes // (2 if is_alone else 4), for_columns))
+        most = min(_MOST_RUN_ROWS, usual_bytes // sizes.mean, _RUN_CEILING // (sizes.bound + added))
+        if most < 2 * least:
+            return [careful]
+        return [partial(self._in_runs, _RunSizes(least, most, most_bytes)), careful]
+
+    def _room_for_all(self) -> int:
+        """An open reader holds pages and dictionaries, which often take as much as their rows."""
+        context = self.context
+        if context.room is not None:
+            return min(context.room.nbytes, 4 * context.execution.limits.chunk_bytes)
+        return context.chunk_bytes * (4 if context.fan_in == 1 else 2)
+
+    def _reader(self, stream: Any, buffer_size: int = _READ_BUFFER_BYTES, **options: Any) -> Any:
+        return self.opener(
+            stream,
+            metadata=self.metadata,
+            buffer_size=buffer_size,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
+
+    def _survey(self) -> RowSizes:
+        """Raises if it has values that cannot be read as they are."""
+        file, names = self.file, self.selection.stored_names
+
+        def read(columns: list[str], dictionaries: list[int], rows: int) -> Any:
+            with file.raw(self.spans, peek=True) as stream:
+                parquet = self._reader(stream, read_dictionary=dictionaries)
+                yield from parquet.iter_batches(rows, [self.group], columns, use_threads=False)
+
+        def read_bytes(start: int, count: int) -> bytes:
+            with file.raw(self.spans, peek=True) as stream:
+                stream.seek(start)
+                return bytes(stream.read(count))
+
+        def read_times(leaf: str, unit: str) -> Iterator[Any]:
+            with file.raw(self._spans_of([leaf]), peek=True) as stream:
+                parquet = self._reader(stream, coerce_int96_timestamp_unit=unit)
+                rows = SHORTEST_RUN_ROWS
+                yield from parquet.iter_batches(rows, [self.group], [leaf], use_threads=False)
+
+        look, is_local = partial(longest_in_dictionary, read=read_bytes), file.remote is None
+        sizes = row_sizes(
+            self.metadata, self.group, names, self.max_record_bytes, read, look, is_local
+        )
+        if sizes.has_int96 and self.selection.query.wanted.int96_unit is None:
+            check_microseconds(self.metadata, self.group, names, read_times)
+        return sizes
+
+    def _at_once(self, most_in_all: int, least: int, most_bytes: int) -> Runs:
+        """The file is closed before the first run, and each run is a view."""
+        rows, stored = self._rows, self._columns(most_in_all)
+        nbytes = sum([array.get_total_buffer_size() for array in stored.values()])
+        nbytes += self.selection.added_row_bytes * rows
+        self._note(nbytes, nbytes // rows)
+        size = least * math.ceil(rows / least / max(1, math.ceil(nbytes / most_bytes)))
+        for start in range(0, rows, size):
+            count = min(size, rows - start)
+            run = stored if count == rows else {k: v.slice(start, count) for k, v in stored.items()}
+            yield count, self.selection.arrays_of(run, count, self.partition)
+
+    def _columns(self, most_in_all: int) -> dict[str, Any]:
+        names, stored = self.selection.stored_names, {}
+        step = max(1, len(names) * _CACHED_BYTES // max(1, most_in_all))
+        with self.file.raw(self.spans) as stream:
+            parquet = self._reader(stream, buffer_size=0)
+            for first in range(0, len(names), step):
+                some = names[first : first + step]
+                table = parquet.read_row_group(self.group, some, use_threads=False)
+                if table.num_rows != self._rows:
+                    raise Damage(f"a column has {table.num_rows:,} rows, and not {self._rows:,}")
+                (batch,) = table.combine_chunks().to_batches()
+                stored.update(zip(some, map(batch.column, some), strict=True))
+        return stored
+
+    def _in_runs(self, sizes: _RunSizes) -> Runs:
+        from pyarrow import total_allocated_bytes
+
+        names, before = self.selection.stored_names, total_allocated_bytes()
+        decoded = _decoded_row_bytes.get(self.owner, self.partition, lambda: [sizes.nbytes])
+        with self.file.raw(self.spans) as stream:
+            parquet, first = self._reader(stream), sizes.rows(decoded[0])
+            for batch in parquet.iter_batches(first, [self.group], names, use_threads=False):
+                stored = dict(zip(names, map(batch.column, names), strict=True))
+                arrays = self.selection.arrays_of(stored, batch.num_rows, self.partition)
+                nbytes = sum([array.get_total_buffer_size() for array in arrays.values()])
+                decoded[0] = nbytes // max(1, batch.num_rows)
+                parquet.reader.set_batch_size(sizes.rows(decoded[0]))
+                if (room := self.context.room) is not None and room.own is None:
+                    # Pages and dictionaries are as large as the writer made them, so we measure.
+                    nbytes = max(nbytes, total_allocated_bytes() - before)
+                    ahead = (min(s.end - s.start, s.ahead + s.keep) for s in self.spans)
+                    self._note(nbytes + sum(ahead), decoded[0])
+                yield batch.num_rows, arrays
+
+    def _note(self, nbytes: int, row_bytes: int) -> None:
+        """A row group opens only at its first row. One that is remote is never fetched twice."""
+        if (room := self.context.room) is not None:
+            reopening = math.inf if self.spans else self._rows * row_bytes + self.footer_bytes
+            room.note(Held(_ROW_GROUPS, nbytes + self.footer_bytes, reopening, row_bytes))
