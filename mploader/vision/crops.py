@@ -2,28 +2,20 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mploader import arguments
 from mploader.data.columns.types import Array
-from mploader.io.damage import require
 from mploader.sources.formats.images.pixels import UPRIGHT, Orientation, orientation_of, pixels_of
 from mploader.vision.decoding import Jpeg, as_bytes, decode_image, decoding, pillow
+from mploader.vision.resizing import Box, Resizing, resizer
 
 _TRIES = 10
 _LARGEST_SIDE = 1 << 14
 # The decoder's own shrinking is sharper than a bilinear one, so some must be left for the resize.
 _LEAST_SHRINKING = 1.2
-
-
-class _Box(NamedTuple):
-    left: float
-    top: float
-    width: float
-    height: float
 
 
 class _Picture:
@@ -47,12 +39,12 @@ class _Picture:
         sides = (source.height, source.width) if isinstance(source, Jpeg) else source.shape[:2]
         self.height, self.width = sides[::-1] if self._orientation.transposes else sides
 
-    def resized(self, box: _Box, size: tuple[int, int], mirror: bool, blends_edges: bool) -> Array:
+    def resized(self, box: Box, size: tuple[int, int], mirror: bool, blends_edges: bool) -> Array:
         """With `blends_edges`, pixels just outside the box count, as if it were cut after the resize."""
         transposes, mirrors, overturns = self._orientation
         left = self.width - box.left - box.width if mirrors else box.left
         top = self.height - box.top - box.height if overturns else box.top
-        box = _Box(top, left, box.height, box.width) if transposes else _Box(left, top, *box[2:])
+        box = Box(top, left, box.height, box.width) if transposes else Box(left, top, *box[2:])
         size, pixels = size[::-1] if transposes else size, self._source
         turn, is_bgr = Orientation(transposes, mirrors != mirror, overturns), False
         if isinstance(pixels, Jpeg):
@@ -65,8 +57,10 @@ class _Picture:
                 pixels, reduction = pixels.decode(
                     "BGR" if is_bgr else "RGB", rows, reduction, rough=shrinking > 1
                 )
-            box = _Box(*[value / reduction for value in box]) if reduction > 1 else box
-        result = _resize(pixels, box, size, blends_edges)
+            box = Box(*[value / reduction for value in box]) if reduction > 1 else box
+        resizing = Resizing(pixels, box, size, blends_edges)
+        del pixels
+        result = resizing.result()
         if is_bgr:
             return _with_rows_backwards(result[::-1] if overturns else result)
         result = turn.applied(result) if any(turn) else result.copy()
@@ -91,43 +85,6 @@ def _checked(image: Array) -> Array:
     return pixels
 
 
-@cache
-def _resizer() -> Any:
-    return require("cykooz_resizer", "cykooz-resizer", "resizing in mploader.vision")
-
-
-@cache
-def _bilinear() -> Any:
-    library = _resizer()
-    algorithm = library.ResizeAlg.convolution(library.FilterType.bilinear)
-    return library.ResizeOptions(algorithm, use_alpha=False)
-
-
-def _resize(pixels: Array, box: _Box, size: tuple[int, int], blends_edges: bool) -> Array:
-    """Pillow's bilinear filter, which widens as it shrinks, in a quarter of Pillow's time.
-
-    The result is read-only. The box is copied, since the resizer is slower on rows that lie apart
-    by more than the copy costs.
-    """
-    library, (height, width) = _resizer(), size
-    margin = math.ceil(max(box.width / width, box.height / height)) * blends_edges
-    top, left = max(0, int(box.top) - margin), max(0, int(box.left) - margin)
-    part = pixels[
-        top : math.ceil(box.top + box.height) + margin,
-        left : math.ceil(box.left + box.width) + margin,
-    ]
-    rows, columns, channels = part.shape
-    x, y = max(0.0, box.left - left), max(0.0, box.top - top)
-    options = _bilinear().copy()
-    options.crop_box = library.CropBox(x, y, min(box.width, columns - x), min(box.height, rows - y))
-    kind = library.PixelType["U8" if channels == 1 else f"U8x{channels}"]
-    # A memoryview copies whole rows. Older NumPy's own `tobytes` goes value by value.
-    source = library.ImageData(columns, rows, kind, part.reshape(rows, -1).data.tobytes())
-    result = library.ImageData(width, height, kind)
-    library.Resizer().resize(source, result, options)
-    return np.ndarray((height, width, channels), np.uint8, result.get_buffer())
-
-
 def _pair(name: str, value: Any, check: Callable[[str, Any], Any]) -> tuple[Any, Any]:
     if np.shape(value) != (2,):
         raise ValueError(f"{name} must be a pair of numbers, not {value!r}")
@@ -139,7 +96,7 @@ def _side(name: str, value: Any) -> int:
 
 
 def _size(size: Any) -> tuple[int, int]:
-    _resizer()
+    resizer()
     return _pair("size", size if np.ndim(size) else (size, size), _side)
 
 
@@ -174,7 +131,7 @@ class RandomResizedCrop:
             box, self._size, self._flip and rng.random() < 0.5, blends_edges=False
         )
 
-    def _box(self, width: int, height: int, rng: np.random.Generator) -> _Box:
+    def _box(self, width: int, height: int, rng: np.random.Generator) -> Box:
         (least, most), (narrowest, widest) = self._scale, self._ratio
         for _ in range(_TRIES):
             fraction, shape, across, down = rng.random(4).tolist()
@@ -182,7 +139,7 @@ class RandomResizedCrop:
             ratio = narrowest * (widest / narrowest) ** shape
             columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < columns <= width and 0 < rows <= height:
-                return _Box(
+                return Box(
                     int(across * (width - columns + 1)),
                     int(down * (height - rows + 1)),
                     columns,
@@ -191,7 +148,7 @@ class RandomResizedCrop:
         # The largest box in the middle whose shape is allowed.
         columns = max(1, min(width, round(height * widest)))
         rows = max(1, min(height, round(width / narrowest)))
-        return _Box((width - columns) // 2, (height - rows) // 2, columns, rows)
+        return Box((width - columns) // 2, (height - rows) // 2, columns, rows)
 
 
 class CenterCrop:
@@ -216,7 +173,7 @@ class CenterCrop:
         rows, columns = min(height, self._size[0]), min(width, self._size[1])
         across, down = picture.width / width, picture.height / height
         left, top = round((width - columns) / 2), round((height - rows) / 2)
-        box = _Box(left * across, top * down, columns * across, rows * down)
+        box = Box(left * across, top * down, columns * across, rows * down)
         result = picture.resized(box, (rows, columns), False, blends_edges=True)
         if (rows, columns) == self._size:
             return result
