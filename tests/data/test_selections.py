@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from mploader.data.columns import types
-from mploader.data.columns.arrow import from_arrow
+from mploader.data.columns.from_arrow import from_arrow
 from mploader.data.columns.types import ARRAYS, SCALARS, Dense, RaggedColumn, Record, offsets_of
 from mploader.data.elements.structure import Layout
 from mploader.graph import Chunk
