@@ -1,9 +1,11 @@
 """Run by test_ray.py, without a network: the Ray back end on a cluster of two nodes."""
 
+import faulthandler
 import logging
 import os
 import sys
 import tempfile
+import threading
 import time
 from itertools import islice
 from pathlib import Path
@@ -19,6 +21,9 @@ if __name__ == "__main__":
 import mploader
 from mploader import Dataset, Loader
 from mploader.runtime.pool import watchdog
+from mploader_workers.pools.ray_actors import RayPool
+from mploader_workers.pools.ray_connection import Connection
+from mploader_workers.protocol import ClusterGone
 from support import eventually, exact, through_json
 from support.scenarios import check
 
@@ -103,13 +108,45 @@ def errors_and_timeouts():
 
 def too_few_cpus():
     messages = []
-    logging.getLogger("mploader").addFilter(lambda record: messages.append(record.getMessage()))
-    watchdog.NO_WORKERS_SECONDS = 1
-    with Loader(Dataset.range(9).map(int), 3, backend="ray") as loader:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        Loader(Dataset.range(9).map(int), 3, backend="ray") as loader,
+    ):
+        note = [lambda record: messages.append(record.getMessage())]
+        patch.setattr(logging.getLogger("mploader"), "filters", note)
+        patch.setattr(watchdog, "NO_WORKERS_SECONDS", 1)
         assert len(loader.worker_pids) == 2 and list(loader) == list(range(9))
         assert "none of the Ray cluster's 2 is free" in messages[0]
         with pytest.raises(mploader.Error, match="no worker could start"):
             list(Loader(Dataset.range(9).map(int), 1, backend="ray"))
+
+
+def shutdown_and_init_again():
+    """The shutdown begins while the driver is about to call Ray, which would then connect again."""
+    calling, look_for_room = threading.Event(), RayPool._without_room
+
+    def slowly(pool):
+        calling.set()
+        time.sleep(0.5)
+        ray.cluster_resources()
+        return look_for_room(pool)
+
+    with Loader(pipeline(), 1, backend="ray") as loader, pytest.MonkeyPatch.context() as patch:
+        batches = iter(loader)
+        next(batches)
+        patch.setattr(RayPool, "_without_room", slowly)
+        calling.wait()
+        ray.shutdown()
+        with pytest.raises(mploader.Error, match="Ray was shut down"):
+            list(batches)
+    assert not ray.is_initialized()
+
+    ray.init(address=cluster.address)
+    ended = Connection()
+    ray.shutdown()
+    ray.init(address=cluster.address)
+    with pytest.raises(ClusterGone), ended.held():
+        pass
 
 
 def after_a_shutdown():
@@ -128,6 +165,7 @@ if __name__ == "__main__":
     assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0", (
         "run this through scripts/offline"
     )
+    faulthandler.dump_traceback_later(280)  # Shows where a hang is, before the test gives up.
     SERIAL = list(pipeline())
     node = {"num_cpus": 2, "object_store_memory": 100 << 20}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
@@ -142,6 +180,7 @@ if __name__ == "__main__":
             resizing_and_losing_a_node,
             errors_and_timeouts,
             too_few_cpus,
+            shutdown_and_init_again,
             after_a_shutdown,
         ]:
             with check(function.__name__):

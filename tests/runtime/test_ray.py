@@ -16,6 +16,7 @@ CHECKS = [
     "resizing_and_losing_a_node",
     "errors_and_timeouts",
     "too_few_cpus",
+    "shutdown_and_init_again",
     "after_a_shutdown",
 ]
 

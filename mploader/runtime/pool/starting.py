@@ -48,10 +48,10 @@ def cluster_cores(settings: Settings) -> float | None:
         raise ValueError('start_method="fork" cannot reach a Ray cluster')
     if importlib.util.find_spec("ray") is None:
         raise Error('backend="ray" needs Ray; run `pip install ray`')
-    from mploader_workers.pools import ray_actors
+    from mploader_workers.pools import ray_connection
 
     try:
-        return max(1.0, ray_actors.connect())
+        return max(1.0, ray_connection.connect())
     except ConnectionError:
         raise Error("found no Ray cluster; call ray.init() first, or set RAY_ADDRESS") from None
 

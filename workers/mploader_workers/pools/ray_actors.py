@@ -17,6 +17,7 @@ import numpy as np
 import ray
 
 from mploader_workers import system
+from mploader_workers.pools.ray_connection import Connection
 from mploader_workers.processes import worker
 from mploader_workers.processes.launch import WORKER_ENVIRONMENT, hash_seed
 from mploader_workers.protocol import (
@@ -47,19 +48,6 @@ def _heartbeat_of(task: int) -> bytes:
     return task.to_bytes(8, sys.byteorder).ljust(HEARTBEAT_BYTES, b"\0")
 
 
-def connect() -> float:
-    """Joins the user's cluster, without ever starting one, and returns its number of CPUs."""
-    if not ray.is_initialized():
-        ray.init(address=os.environ.get("RAY_ADDRESS") or "auto")
-    return float(ray.cluster_resources().get("CPU", 0))
-
-
-def _check_connected() -> None:
-    """After `ray.shutdown()`, almost any call of Ray's would start a new cluster."""
-    if not ray.is_initialized():
-        raise ClusterGone("Ray was shut down while a loader was using it; close the loader first")
-
-
 def _serialize(payload: Payload | None, reducer: pickling.Reducer, known: frozenset[str]) -> Any:
     """Large buffers become arrays, which Ray puts into its object store as they are."""
     if payload is None:
@@ -81,6 +69,11 @@ def _serialize(payload: Payload | None, reducer: pickling.Reducer, known: frozen
 def _copied(body: bytes, buffers: list[Any]) -> Serialized:
     """Copies, since the object store is read-only and elements must be the user's own."""
     return Serialized(body, [buffer.copy() for buffer in buffers])
+
+
+def _ask(method: Any) -> Any:
+    """The future of a question that an actor answers beside its turn."""
+    return method.options(concurrency_group="watch").remote().future()
 
 
 class _Actor:
@@ -143,9 +136,10 @@ class RayPool:
     turn_cost = 0.0015
 
     def __init__(self, job: Job) -> None:
-        _check_connected()
+        self._connection = Connection()
         pickled = pickle_job(job, job.reduce, local=False)
-        self._job = ray.put([np.frombuffer(part, np.uint8) for part in pickled.buffers])
+        with self._connection.held():
+            self._job = ray.put([np.frombuffer(part, np.uint8) for part in pickled.buffers])
         self._reducer, self._known = job.reduce, pickled.known
         self._class = ray.remote(
             num_cpus=1,
@@ -157,29 +151,27 @@ class RayPool:
         self._workers: dict[int, _Handle] = {}
         self._news: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
 
-    def _reachable(self, worker: int) -> _Handle:
-        _check_connected()
-        return self._workers[worker]
-
     def _expect(self, reference: Any) -> Any:
         future = reference.future()
         future.add_done_callback(lambda _: self.wake())
         return future
 
     def spawn(self, worker: int, index: int) -> None:
-        _check_connected()
-        actor = self._class.remote()
-        placed = actor.heartbeat.options(concurrency_group="watch").remote().future()
-        handle = self._workers[worker] = _Handle(actor, time.monotonic(), placed)
-        handle.pending.append((None, self._expect(actor.start.remote(self._job, index, sys.path))))
+        with self._connection.held():
+            actor = self._class.remote()
+            placed = _ask(actor.heartbeat)
+            handle = self._workers[worker] = _Handle(actor, time.monotonic(), placed)
+            started = self._expect(actor.start.remote(self._job, index, sys.path))
+            handle.pending.append((None, started))
 
     def advance(self, worker: int, task: int, opening: Payload | None) -> None:
         result = _serialize(opening, self._reducer, self._known)
-        handle = self._reachable(worker)
-        handle.pending.append((task, self._expect(handle.actor.advance.remote(task, *result))))
+        with self._connection.held():
+            handle = self._workers[worker]
+            handle.pending.append((task, self._expect(handle.actor.advance.remote(task, *result))))
 
     def cancel(self, worker: int, task: int) -> None:
-        if ray.is_initialized():  # Cleaning up calls this too.
+        with suppress(ClusterGone), self._connection.held():  # Cleaning up calls this too.
             self._workers[worker].actor.cancel.remote(task)
 
     def kill(self, worker: int) -> None:
@@ -193,9 +185,8 @@ class RayPool:
     retire = kill
 
     def trace(self, worker: int) -> None:
-        future = (
-            self._reachable(worker).actor.stack.options(concurrency_group="watch").remote().future()
-        )
+        with self._connection.held():
+            future = _ask(self._workers[worker].actor.stack)
 
         def report() -> None:
             text = ""
@@ -207,13 +198,12 @@ class RayPool:
 
     def heartbeat(self, worker: int) -> bytes:
         """As it was when last asked for."""
-        handle = self._reachable(worker)
-        if handle.reading is None or handle.reading.done():
-            if handle.reading is not None and handle.reading.exception() is None:
-                handle.heartbeat = handle.reading.result()
-            handle.reading = (
-                handle.actor.heartbeat.options(concurrency_group="watch").remote().future()
-            )
+        with self._connection.held():
+            handle = self._workers[worker]
+            if handle.reading is None or handle.reading.done():
+                if handle.reading is not None and handle.reading.exception() is None:
+                    handle.heartbeat = handle.reading.result()
+                handle.reading = _ask(handle.actor.heartbeat)
         # The reading may be from an earlier turn, in which case only the task is known.
         task = (handle.pending[0][0] if handle.pending else 0) or 0
         return (
@@ -231,12 +221,12 @@ class RayPool:
             news.append(self._news.get(timeout=seconds))
             while True:
                 news.append(self._news.get_nowait())
-        _check_connected()
         events = [event for event in news if event is not None]
-        for number, handle in list(self._workers.items()):
-            while number in self._workers and handle.pending and handle.pending[0][1].done():
-                events.append(self._settle(number, handle))
-        return events + self._without_room()
+        with self._connection.held():
+            for number, handle in list(self._workers.items()):
+                while number in self._workers and handle.pending and handle.pending[0][1].done():
+                    events.append(self._settle(number, handle))
+            return events + self._without_room()
 
     def _without_room(self) -> list[Event]:
         """Reports each unplaced actor once. One that is merely slow to come up looks the same."""
@@ -276,10 +266,11 @@ class RayPool:
         return Died(number, 1, _heartbeat_of(0), error=failure)
 
     def close(self) -> None:
-        if not ray.is_initialized():  # Then ray.kill would start a new cluster.
+        try:
+            with self._connection.held():
+                for number in list(self._workers):
+                    with suppress(Exception):
+                        ray.kill(self._workers.pop(number).actor)
+        except ClusterGone:
             _outlived.append((self._job, self._workers))
             self._workers = {}
-        for handle in self._workers.values():
-            with suppress(Exception):
-                ray.kill(handle.actor)
-        self._workers = {}
