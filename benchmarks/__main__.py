@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import report, workloads
+from benchmarks import report, steps, workloads
 from benchmarks.jobs import JOBS
 from benchmarks.loaders import BASIC, LOADERS, SHAPES
 from benchmarks.runs import run_module
@@ -68,6 +68,7 @@ def main():
     add = parser.add_argument
     add("--workloads", type=names([*JOBS, *workloads.WORKLOADS]))
     add("--quick", action="store_true", help="one run of the main jobs, in under five minutes")
+    add("--steps", action="store_true", help="how much a loader slows a step, in two minutes")
     add("--loaders", type=names(LOADERS), default=list(LOADERS))
     add("--runs", type=int, help="the median of so many is reported; default 3")
     add("--json", type=Path, help="also write every run's figures to this file")
@@ -76,6 +77,9 @@ def main():
     chosen = options.workloads or (QUICK if options.quick else [*JOBS, *BASIC, *SHAPES])
     repeats = options.runs or (1 if options.quick else 3)
     workloads.make_photos()
+    if options.steps:
+        print(steps.table())
+        return
     runs = []
     for workload in chosen:
         run_all = (
