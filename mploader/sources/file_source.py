@@ -104,7 +104,9 @@ class RowFiles(FileSource, Indexed):
             column, failed = self.rows_of(first, indices - firsts[first], context)
         else:
             column, failed = self._rows_of_several(indices, context)
-        origins = self._origins_in_files(indices, context) if context.is_inner(self) else indices
+        if not context.is_inner(self):
+            return Chunk.of(column, request.labels(context), failed=failed)
+        origins = self._origins_in_files(indices, context)
         return Chunk(column, request.keys(context), origins, failed=failed)
 
     def _rows_of_several(self, indices: Indices, context: Context) -> tuple[Column, bool]:
