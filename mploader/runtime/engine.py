@@ -1,5 +1,6 @@
 """Runs a pipeline's epochs, inline or on a pool, and moves between the two when resized."""
 
+import logging
 import os
 import threading
 import weakref
@@ -18,7 +19,10 @@ from mploader.runtime.delivery.iterator import ConsumerCounters, Delivery
 from mploader.runtime.driver import Driver
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.autoscaler import PoolSize
+from mploader.runtime.pool.break_even import may_go_without_workers
 from mploader.runtime.pool.starting import SentValues, Settings, cluster_cores, open_pool
+
+log = logging.getLogger("mploader")
 
 
 class Engine:
@@ -41,6 +45,7 @@ class Engine:
         self.counters = Counters(root, settings.backend != "local", settings.access)
         self.size = PoolSize(settings.memory, self.counters, self.consumer, cluster_cores(settings))
         self.size.set(workers)
+        self._may_go_inline = may_go_without_workers(root, settings)
         self._sent = SentValues(root, settings, self.counters.ops)
 
     def replace_root(self, root: Node) -> None:
@@ -56,12 +61,24 @@ class Engine:
                 self._stop()  # With any epoch that it has started early.
         if self.settings.output is not None:
             self.settings.output.begin_epoch()
-        return Delivery(partial(self._open, epoch), position, self.consumer, self.settings.output)
+        review = self._review if self._may_go_inline else None
+        return Delivery(
+            partial(self._open, epoch), position, self.consumer, self.settings.output, review
+        )
+
+    def _review(self) -> None:
+        """Follows "auto" to and from the consumer's own thread."""
+        with self._lock:
+            was_inline = self.size.is_inline
+            if not self._closed and self.size.review_mode():
+                log.info('workers="auto" runs the pipeline %s', self.size.mode.value)
+                self._follow_size(was_inline)
 
     def _open(self, epoch: int, position: Position) -> Feed:
         with self._lock:
             driver, settings = self._start(), self.settings
-            if driver is None:
+            if driver is None or self.size.is_inline:
+                self.counters.thaw()
                 self._sent.note_no_workers()
                 plain = settings.torch_like_inline
                 limits = Limits(one_at_a_time=plain, budget=self.size.budget)
@@ -86,6 +103,7 @@ class Engine:
                 pool = open_pool(program, self.settings)
                 self._driver = Driver(self.root, pool, self.counters, self.size, self.settings)
             self._sent.note_sent()
+            self.size.meter.restart()
         return self._driver
 
     def check_resizable(self) -> None:
@@ -97,20 +115,28 @@ class Engine:
     def resize(self, workers: int | None) -> None:
         self.check_resizable()
         with self._lock:
-            was_inline = not self.size.workers
+            was_inline = self.size.is_inline
             self.size.set(workers)
-            if was_inline and self._feed is not None:
-                try:
-                    self._start()
-                except BaseException:
-                    self.size.set(0)  # A running job must survive a resize that cannot be done.
-                    raise
-            if not (was_inline or self.size.workers):
-                self._stop()
-            elif was_inline and self.size.workers and self._feed is not None:
-                self._feed.close()
-            elif self._driver is not None:
-                self._driver.pool.wake()
+            self._follow_size(was_inline)
+
+    def _follow_size(self, was_inline: bool) -> None:
+        """Starts or ends the pool. Closing the feed has the consumer open the other kind."""
+        if was_inline and self._feed is not None:
+            try:
+                self._start()
+            except BaseException:
+                self.size.set(0)  # A running job must survive a resize that cannot be done.
+                raise
+        if was_inline != self.size.is_inline and self._feed is not None:
+            self.size.meter.restart()
+            self._feed.close()
+        if self._driver is not None and self.size.workers:
+            self._driver.pool.wake()
+        elif self._driver is not None:
+            driver, self._driver = self._driver, None
+            driver.close()
+            self.counters.thaw()
+            self.size.meter.restart()
 
     def start_workers(self) -> list[int]:
         """Waits until they are there, and gives their process ids."""

@@ -35,8 +35,9 @@ class Delivery:
         position: Position,
         counters: ConsumerCounters,
         output: Output | None = None,
+        before_fetch: Callable[[], None] | None = None,
     ) -> None:
-        self._output = output
+        self._output, self._before_fetch = output, before_fetch
         self.rows: deque[Any] = deque()
         self.finished = False
         """Whether the consumer has seen the end."""
@@ -97,6 +98,8 @@ class Delivery:
     def _fetch(self) -> None:
         self._pass_failure()
         try:
+            if self._before_fetch is not None:
+                self._before_fetch()
             ready = self._feed.get()
             if ready is None:
                 self.finished, self._ending = True, StopIteration

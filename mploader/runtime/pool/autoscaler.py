@@ -11,6 +11,7 @@ import psutil
 from mploader.graph.chunk_sizing import DEFAULT_BUDGET
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.iterator import ConsumerCounters
+from mploader.runtime.pool.break_even import BreakEven, CostMeter, Mode
 from mploader.runtime.pool.supervisor import Supervisor
 from mploader_workers import system
 
@@ -107,12 +108,27 @@ class PoolSize:
         consumer: ConsumerCounters,
         cores: float | None,
     ) -> None:
-        self.workers = 0
+        self._count = 0
         self._memory, self._counters, self._consumer = memory, counters, consumer
         self.cores = cores or system.usable_cores(ranks_on_this_machine())
         self._our_memory = system.memory_limit() // ranks_on_this_machine()
         self._autoscaler: Autoscaler | None = None
         self._start: tuple[float, int, Rates] | None = None
+        self._break_even = BreakEven()
+        self.meter = CostMeter(counters, consumer)
+
+    @property
+    def mode(self) -> Mode:
+        """What "auto" has chosen."""
+        return self._break_even.mode
+
+    @property
+    def workers(self) -> int:
+        return 0 if self.mode is Mode.INLINE else self._count
+
+    @property
+    def is_inline(self) -> bool:
+        return not self.workers or self.mode is Mode.TRIAL
 
     @property
     def is_auto(self) -> bool:
@@ -128,19 +144,32 @@ class PoolSize:
         autoscaler = Autoscaler(self.cores)
         autoscaler.workers = self.workers or autoscaler.workers
         self._autoscaler, self._start = autoscaler if workers is None else None, None
-        self.workers = autoscaler.workers if workers is None else workers
+        self._count = autoscaler.workers if workers is None else workers
+        self._break_even = BreakEven()
+        self.meter.restart()
+
+    def review_mode(self) -> bool:
+        """In the consumer's thread, before each chunk: whether "auto" has chosen another mode."""
+        rule = self._break_even
+        if not self.is_auto or (costs := self.meter.costs()) is None:
+            return False
+        before, records = rule.mode, list(self._counters.workers.values())
+        if before is Mode.WORKERS and any(record.restarts for record in records):
+            return False  # What has killed a worker would kill the trainer.
+        return rule.decide(costs, time.monotonic()) is not before
 
     def review(self, supervisor: Supervisor) -> tuple[int, int]:
         """The number of workers and the budget, as of now."""
         if (autoscaler := self._autoscaler) is not None:
-            if supervisor.settled_at != self.workers:
+            self.meter.driver_cpu = time.thread_time()
+            if self.is_inline or supervisor.settled_at != self.workers:
                 self._start = None
             elif rates := self._rates():
                 count = max(
                     supervisor.least(), autoscaler.decide(rates, time.monotonic(), self._most())
                 )
                 if autoscaler is self._autoscaler:
-                    self.workers = autoscaler.workers = count
+                    self._count = autoscaler.workers = count
         return self.workers, self.budget
 
     @property
