@@ -1,5 +1,6 @@
 """How many elements to handle at once."""
 
+import math
 import time
 from dataclasses import dataclass
 from time import perf_counter
@@ -11,9 +12,13 @@ TURN_SECONDS = 0.02
 CHUNK_BYTES = 4 << 20
 CHUNK_ELEMENTS = 4096
 DEFAULT_BUDGET = 1 << 30
-_MOST_ELEMENTS = 1 << 14
+_MOST_ELEMENTS = 1 << 17
 _GROWTH = 4
 _MEMORY = 0.7
+_WORK_FOR_EACH_FIXED = 3
+"""A step runs over its time if need be, so that its elements take three times its fixed cost."""
+_FIRST_TRIAL = 2
+_SLOW_SECONDS = 0.1
 # Time and size are checked only between steps, so this bounds what a sudden change in either costs.
 _STEP_ELEMENTS = 512
 _FIRST_STEP_ELEMENTS = 16
@@ -33,13 +38,30 @@ class Limits:
 
 
 class ChunkSizer:
-    """Sizes chunks by what elements have cost so far: one at first, many when they are cheap."""
+    """Sizes chunks by what elements have cost so far: one at first, many when they are cheap.
 
-    __slots__ = ("_bytes", "_count", "_seconds", "size")
+    A step takes `fixed` seconds however short it is, and only the rest is put down to its elements.
+    The two can be told apart only by steps of different sizes, so now and then it tries a larger one.
+    """
+
+    __slots__ = (
+        "_bytes",
+        "_count",
+        "_quickest",
+        "_seconds",
+        "_steps",
+        "_stuck",
+        "_trial_at",
+        "fixed",
+        "size",
+    )
 
     def __init__(self) -> None:
-        self.size = 1
-        self._count = self._seconds = self._bytes = 0.0
+        self.size, self.fixed = 1, 0.0
+        self._steps = self._count = self._seconds = self._bytes = 0.0
+        self._quickest = math.inf, 0
+        """The seconds and the size of the step that has taken least."""
+        self._stuck, self._trial_at = 0, _FIRST_TRIAL
 
     def record(
         self,
@@ -49,12 +71,33 @@ class ChunkSizer:
         max_bytes: int,
         max_seconds: float = STEP_SECONDS,
     ) -> None:
+        self._measure_fixed(count, seconds)
+        self._steps = self._steps * _MEMORY + 1
         self._count = self._count * _MEMORY + count
         self._seconds = self._seconds * _MEMORY + seconds
         self._bytes = self._bytes * _MEMORY + nbytes
-        fraction = min(max_seconds / max(self._seconds, 1e-9), max_bytes / max(self._bytes, 1.0))
+        allowed = max(max_seconds - self.fixed, _WORK_FOR_EACH_FIXED * self.fixed)
+        in_time = self._count * allowed / max(self._seconds - self.fixed * self._steps, 1e-9)
+        least, its_count = self._quickest
+        if in_time < 2 * its_count:
+            self._stuck += 1
+            if self._stuck >= self._trial_at:
+                in_time = its_count * (_GROWTH if least < _SLOW_SECONDS else 2)
+        in_bytes = self._count * max_bytes / max(self._bytes, 1.0)
         proven = max(self.size, count * _GROWTH)
-        self.size = max(1, min(int(fraction * self._count), proven, _MOST_ELEMENTS))
+        self.size = max(1, int(min(in_time, in_bytes, proven, _MOST_ELEMENTS)))
+
+    def _measure_fixed(self, count: int, seconds: float) -> None:
+        """By the line through this step and the quickest, which noise cannot have made too short."""
+        least, its_count = self._quickest
+        if count >= 2 * its_count > 0:
+            each = max(0.0, seconds - least) / (count - its_count)
+            # One step that was held up must not undo what the others have shown.
+            self.fixed = max(self.fixed * _MEMORY, least - each * its_count)
+            if self._stuck >= self._trial_at:
+                self._trial_at *= _GROWTH
+        if seconds < least:
+            self._quickest, self.fixed = (seconds, count), min(self.fixed, seconds)
 
 
 def ramped_size(done: int, least: int) -> int:
@@ -94,8 +137,9 @@ class Steps:
 
     def size(self) -> int:
         # A step costs a batched op as much as thousands of rows do, so it spares time and not rows.
-        first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if self._batched else 0)
-        most = _MOST_ELEMENTS if self._batched else _STEP_ELEMENTS
+        is_dear = self._batched or self._sizer.fixed > STEP_SECONDS / 4
+        first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if is_dear else 0)
+        most = _MOST_ELEMENTS if is_dear else _STEP_ELEMENTS
         size = min(self._sizer.size, most, ramped_size(self._done, first))
         return self._limits.elements(max(size, self._least))
 

@@ -6,7 +6,6 @@ and slicing, picking and joining note what they did. None of that costs anything
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -25,7 +24,7 @@ _MOST_DEPTH = 4
 """What is picked from and joined again and again must not keep its whole past."""
 
 
-class Labels(ABC):
+class Labels:
     """Nobody may write into the arrays that it gives."""
 
     __slots__ = ("_keys", "_origins", "count")
@@ -49,20 +48,20 @@ class Labels(ABC):
             self._origins = self._all_origins()
         return self._origins
 
-    @abstractmethod
-    def _all_keys(self) -> Keys: ...
+    def _all_keys(self) -> Keys:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _all_origins(self) -> Indices: ...
+    def _all_origins(self) -> Indices:
+        raise NotImplementedError
 
-    @abstractmethod
-    def key(self, row: int) -> int: ...
+    def key(self, row: int) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
-    def origin(self, row: int) -> int: ...
+    def origin(self, row: int) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
-    def slice(self, start: int, stop: int) -> Labels: ...
+    def slice(self, start: int, stop: int) -> Labels:
+        raise NotImplementedError
 
     def take(self, rows: Indices) -> Labels:
         return Picked(self, rows)

@@ -98,6 +98,15 @@ def _spanning(
     return source(int(lasts[row] if after else firsts[row]), after)
 
 
+def grouped(source: Positions, size: int) -> Positions:
+    """Each row stands for `size` rows of `source`."""
+    return partial(_grouped, source, size)
+
+
+def _grouped(source: Positions, size: int, row: int, after: bool) -> Position:
+    return source(row * size + (size - 1 if after else 0), after)
+
+
 def within(source: Positions, rows: Indices | int) -> Positions:
     """Each row comes from the middle of a row of `source`, which must be read again on a resume."""
     return partial(_within, source, rows)

@@ -54,6 +54,13 @@ from mploader.graph.origins import name_origin
 
 _WORTH_NO_COPY, _LEAST_SPARED_ROWS = 4, 1024
 
+Counts = Indices | int
+"""How many rows each batch has, or all of them."""
+
+
+def each_count(counts: Counts, rows: int) -> Indices:
+    return np.full(rows // counts, counts) if isinstance(counts, int) else counts
+
 
 class Batch(Kernel, Indexed):
     """A batch that a failed element falls into fails as a whole."""
@@ -93,13 +100,19 @@ class Batch(Kernel, Indexed):
             known_spec(self)
 
     def get(self, request: Request, context: Context) -> Started:
-        firsts = request.indices * self.size
-        counts = np.minimum(self.size, limit_of(self.input.cardinality) - firsts)
-        ends = np.cumsum(counts)
-        indices = np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1])
-        rows = np.repeat(np.arange(len(counts)), counts)
-        started = context.start(self.input, request.select(rows, indices))
-        return then(lambda chunk: self.group(chunk, counts, context), started)
+        firsts, limit = request.indices * self.size, limit_of(self.input.cardinality)
+        counts: Counts = self.size
+        if int(firsts.max()) + self.size <= limit:
+            indices = (firsts[:, None] + np.arange(self.size)).ravel()
+        else:
+            counts = np.minimum(self.size, limit - firsts)
+            ends = np.cumsum(counts)
+            indices = np.repeat(firsts - (ends - counts), counts) + np.arange(ends[-1])
+        keys = request.pass_keys
+        wanted = Request(indices, keys if isinstance(keys, int) else np.repeat(keys, counts))
+        return then(
+            lambda chunk: self.group(chunk, counts, context), context.start(self.input, wanted)
+        )
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         while (available := (yield from reader.fill(self.size))) >= self.size:
@@ -107,14 +120,13 @@ class Batch(Kernel, Indexed):
             piece = reader.in_one_piece
             if piece < available and available > _WORTH_NO_COPY * self.size >= _LEAST_SPARED_ROWS:
                 available = max(piece, self.size)
-            counts = np.full(available // self.size, self.size)
-            yield self.group(reader.take(int(counts.sum())), counts, context)
+            yield self.group(reader.take(available - available % self.size), self.size, context)
         rest = reader.take(available)
         if rest.failures() or (len(rest) and not self.drop_remainder):
-            yield self.group(rest, np.array([available]), context)
+            yield self.group(rest, available, context)
         return None
 
-    def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
+    def group(self, chunk: Chunk, counts: Counts, context: Context) -> Chunk:
         together = partial(self._stack_many, counts=counts, context=context)
         return batches_of(self, context, chunk, counts, self._stack_one, together)
 
@@ -127,7 +139,9 @@ class Batch(Kernel, Indexed):
             count_batches(self, context, self.padding, column, size)
         return batches
 
-    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column:
+    def _stack_many(self, column: Column, counts: Counts, context: Context) -> Column:
+        if isinstance(counts, int):
+            return self._stack_all(to_columns(column, keep_order=False), counts, context)
         cuts = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
         parts, start = [], 0
         for first, end in pairwise(cuts):
@@ -169,8 +183,8 @@ class ListBatch(Batch):
     def _stack_one(self, column: Column) -> Any:
         return as_list(column)
 
-    def _stack_many(self, column: Column, counts: Any, context: Context) -> Column:
-        return RaggedColumn(column, offsets_of(counts), as_arrays=False)
+    def _stack_many(self, column: Column, counts: Counts, context: Context) -> Column:
+        return RaggedColumn(column, offsets_of(each_count(counts, len(column))), as_arrays=False)
 
 
 def form_of_nulls(node: Node) -> Form:
@@ -190,7 +204,7 @@ def batches_of(
     node: Node,
     context: Context,
     chunk: Chunk,
-    counts: Any,
+    counts: Counts,
     combine: Callable[[Column], Any],
     together: Callable[[Column], Column | None],
 ) -> Chunk:
@@ -199,8 +213,14 @@ def batches_of(
     `together` makes the same batches at once, or declines with None. If it raises, they are made one
     by one to find which fail. If none does, the fault is its own, and its error is raised.
     """
-    ends = np.cumsum(counts)
-    firsts, column, failed, unexplained = ends - counts, None, False, None
+    if isinstance(counts, int):
+        firsts = np.arange(0, len(chunk), counts)
+        located = positions.grouped(chunk.positions, counts)
+    else:
+        ends = np.cumsum(counts)
+        firsts = ends - counts
+        located = positions.spanning(chunk.positions, firsts, ends - 1)
+    column, failed, unexplained, members = None, False, None, None
     try:
         column = None if chunk.failed else together(chunk.column)
     except (ElementError, RecursionError, MemoryError):
@@ -208,13 +228,13 @@ def batches_of(
     except Exception as error:
         unexplained = error
     if column is None:
-        parts = map(chunk.slice, firsts.tolist(), ends.tolist())
+        parts = map(chunk.slice, firsts.tolist(), (firsts + counts).tolist())
         batches = [batch_of(node, context, part, combine) for part in parts]
         column, failed = Rows(batches), any(type(batch) is Failure for batch in batches)
     if unexplained is not None and not failed:
         raise unexplained
-    located = positions.spanning(chunk.positions, firsts, ends - 1)
-    members = combined(words_of(chunk), counts) if context.op(node).is_replayed else None
+    if context.op(node).is_replayed:
+        members = combined(words_of(chunk), each_count(counts, len(chunk)))
     return Chunk.of(column, chunk.labels.take(firsts), located, failed, members)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from mploader.data.columns import unstack
 from mploader.data.columns.convert import concat, to_columns
+from mploader.data.columns.copying import own_arrays
 from mploader.data.columns.form import NULL_ADVICE, Form, find_nulls, null_error, null_in
 from mploader.data.columns.ragged_stack import ragged_batch_of, rows_by_form
 from mploader.data.columns.types import SCALARS, Column, Dense, Indices, Rows
 from mploader.data.elements.ragged import Ragged
-from mploader.data.elements.structure import layout_of, leaves, map_leaves
+from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.functions.calls import begin_call, failure_at, show_element
 from mploader.functions.draws import watched
@@ -77,15 +78,18 @@ class BatchedFilter(Filter):
 
 
 def _as_rows(result: Any) -> Column:
-    """Copies arrays, which may be views of those that the function keeps."""
-    column = unstack.slices(map_leaves(from_table_library, result))
-    return column.take(np.arange(len(column)))
+    """Copies arrays, which may be views of those that the function fills again at its next call."""
+    return own_arrays(unstack.slices(map_leaves(from_table_library, result)))
 
 
 def _with_own_lists(result: list[Any], run: Any) -> Any:
     """The one result. Rows that are items of a list are copied here, if the function holds them."""
-    has_lists = any(type(leaf) is list for _, leaf in leaves(result[0]))
-    return detached(result, (run,)) if has_lists else result[0]
+    return detached(result, (run,)) if _has_lists(result[0]) else result[0]
+
+
+def _has_lists(value: Any) -> bool:
+    layout = layout_of(value)
+    return type(value) is list if layout is None else any(map(_has_lists, layout.children(value)))
 
 
 def _as_mask(result: Any) -> Column:
@@ -124,7 +128,8 @@ class _Calls:
     def _results(self) -> Chunk:
         self._done, self._failures = [], 0
         chunk, failures = self._chunk, self._chunk.failures()
-        rows = np.delete(np.arange(len(chunk)), list(failures))
+        rows = np.arange(len(chunk))
+        rows = np.delete(rows, list(failures)) if failures else rows
         column = to_columns(chunk.without_failures().column)
         for row, failure in failures.items():
             self._fail(row, failure)
@@ -134,7 +139,8 @@ class _Calls:
             sound = np.delete(np.arange(len(rows)), list(nulls))
             column, rows = to_columns(column.take(sound)), rows[sound]
         for indices in rows_by_form(column, self._form) if len(rows) else ():
-            self._run(column, indices, rows[indices])
+            is_all = len(indices) == len(rows)
+            self._run(column, indices, rows if is_all else rows[indices])
         show_element(self._context)
         result = concat([part for _, part in self._done])
         if len(self._done) > 1:
@@ -150,10 +156,12 @@ class _Calls:
 
     def _run(self, column: Column, indices: Indices, rows: Indices) -> None:
         """On the `indices` of `column`, which are these `rows` of the chunk."""
-        begin_call(self._context, self._chunk.origins[rows[:1]])
+        begin_call(self._context, np.array([self._chunk.labels.origin(int(rows[0]))]))
         try:
             # A copy, so that what the function changes reaches neither a second try nor the output.
-            run = ragged_batch_of(column.take(indices), self._form)
+            own = own_arrays(column) if len(indices) == len(column) else column.take(indices)
+            run = ragged_batch_of(own, self._form)
+            del own  # It would count as a holder of the function's results.
             result = [self._node.fn(*run) if type(run) is tuple else self._node.fn(run)]
         except BaseException as error:
             failure = self._failure(error, rows[0])

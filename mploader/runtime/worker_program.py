@@ -6,13 +6,15 @@ import copy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
-from mploader.data.columns.types import Allocate
+from mploader.data.columns.types import Allocate, Column
 from mploader.data.elements import tensors
+from mploader.data.elements.structure import Layout
 from mploader.errors import PicklingError
 from mploader.functions.generators import reduce_global_generator
 from mploader.graph import Chunk, Context, Failure, Position, positions
@@ -23,6 +25,7 @@ from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.failure import Severity, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
+from mploader.graph.labels import Labels
 from mploader.graph.lane import Lane, Room
 from mploader.graph.node import MAX_LENGTH, Identity, Node, walk
 from mploader.graph.numbering import number_ops
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     from mploader.runtime.module_variables import Variable
 
 TRANSPORT = "(sending results)"
+_MOST_OF_A_REPLY = Column, partial, Labels, Chunk, Layout
 
 SentTotals = tuple[int, float, int, list[tuple[float, int]], int, int]
 """An op's number, and the fields of its `OpTotals`."""
@@ -116,6 +120,8 @@ class Program:
 
     @staticmethod
     def reduce(value: Any) -> Any:
+        if isinstance(value, _MOST_OF_A_REPLY):
+            return NotImplemented
         reduction = tensors.reduce_tensor(value)
         return reduce_global_generator(value) if reduction is NotImplemented else reduction
 
@@ -180,10 +186,11 @@ class OpenSplit:
             lane=split.lane,
             room=split.room,
         )
-        self._reply_bytes = context.chunk_bytes
         kernels = [program.nodes[number] for number in split.kernels]
         self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
         self._on_demand = any(isinstance(kernel, WholeLane) for kernel in kernels)
+        # A split may run a little over, in bytes as in time, to end in one reply. A lane never ends.
+        self._reply_bytes = context.chunk_bytes * (1 if self._on_demand else 2)
         self._top = kernels[-1] if kernels else program.nodes[split.base or 0]
         source: Cursor
         if split.base is None:
@@ -230,7 +237,7 @@ class OpenSplit:
         assert self._cursor is not None
         limits, size = self._execution.limits, 0
         limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1
-        deadline = perf_counter() + 2 * limits.turn_seconds  # A split may run a little over.
+        deadline = perf_counter() + 2 * limits.turn_seconds
         enough = self._made + ramped_size(self._made, 1) if self._on_demand else MAX_LENGTH
         for item in self._cursor:
             if isinstance(item, Chunk) and len(item):

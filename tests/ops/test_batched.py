@@ -186,3 +186,15 @@ def test_lists_of_text_and_results_of_pandas_have_one_form_at_any_worker_count(t
     )
     framed = Dataset.range(3).map(lambda x: pd.DataFrame({"x": x}), batched=True)
     assert exact(list(framed)) == exact([{"x": x} for x in np.arange(3)])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_function_may_fill_one_large_array_again_for_each_run(workers):
+    buffer = np.zeros((600, 10_000))
+
+    def fill(numbers):
+        buffer[: len(numbers)] = numbers[:, None]
+        return {"x": buffer[: len(numbers)]}
+
+    batches = read(Dataset.range(600).filter(bool).map(fill, batched=True).batch(200), workers)
+    assert np.concatenate([batch["x"][:, -1] for batch in batches]).tolist() == list(range(1, 600))

@@ -89,13 +89,10 @@ def test_ring_blocks_never_overlap_and_all_space_comes_back(seed):
             ring.free(held.pop(rng.randrange(len(held))))
         else:
             block, _ = ring.allocate(rng.choice([1, 100, 1 << 20, 9 << 20]))
-            assert block.offset % 64 == 0
+            own, start, length = block
+            assert start % 64 == 0
             for segment, offset, size in held:
-                assert (
-                    segment != block.segment
-                    or offset + size <= block.offset
-                    or offset >= block.offset + block.size
-                )
+                assert segment != own or offset + size <= start or offset >= start + length
             held.append(block)
     for block in held:
         ring.free(block)

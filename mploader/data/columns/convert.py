@@ -40,7 +40,7 @@ def to_columns(column: Column, *, keep_order: bool = True, levels: int = _MOST_L
 
     Without `keep_order`, arrays in Fortran order may come back in C order.
     """
-    if not levels:
+    if not levels or type(column) is Dense or (type(column) is Record and column.is_dense):
         return column
     below = partial(to_columns, keep_order=keep_order, levels=levels - 1)
     if isinstance(column, Record):
@@ -181,21 +181,27 @@ def concat(columns: Sequence[Column]) -> Column:
     """The columns one after another."""
     if len(columns) == 1:
         return columns[0]
+    if len(set(map(type, columns))) > 1:
+        columns = _in_one_class(columns)
+    first, *others = columns
+    kind = first.kind
+    for other in others:
+        if other.kind != kind:
+            return Column.concat(first, others, concat)
+    return first.concat(others, concat)
+
+
+def _in_one_class(columns: Sequence[Column]) -> Sequence[Column]:
+    """As far as that loses nothing, and is cheap."""
     count = sum(map(len, columns))
     if 0 < sum(len(column) for column in columns if type(column) is Rows) < count // _MANY_TO_ONE:
         columns = [to_columns(column) if type(column) is Rows else column for column in columns]
     classes = set(map(type, columns))
     if Nullable in classes and Rows not in classes:
-        columns = [
-            c if type(c) is Nullable else Nullable(c, np.ones(len(c), bool)) for c in columns
-        ]
-    elif classes == {Dense, RaggedColumn}:
-        columns = [as_ragged(column) or column for column in columns]
-    first, *others = columns
-    kind = first.kind
-    if all(other.kind == kind for other in others):
-        return first.concat(others, concat)
-    return Column.concat(first, others, concat)
+        return [c if type(c) is Nullable else Nullable(c, np.ones(len(c), bool)) for c in columns]
+    if classes == {Dense, RaggedColumn}:
+        return [as_ragged(column) or column for column in columns]
+    return columns
 
 
 def concat_to_take_from(columns: Sequence[Column]) -> Column:

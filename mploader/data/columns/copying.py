@@ -36,12 +36,28 @@ def spare_of(column: Column) -> Column | None:
         return None
 
 
+def own_arrays(column: Column) -> Column:
+    """The same elements, with the column's arrays copied now. Its objects are not."""
+    if isinstance(column, Dense):
+        column.write(array := np.empty(column.shape, column.dtype))
+        return Dense(array, column.row_type)
+    if isinstance(column, Record):
+        return column.map(own_arrays, len(column))
+    if isinstance(column, RaggedColumn):
+        return RaggedColumn(own_arrays(column.values), column.offsets.copy(), column.as_arrays)
+    if isinstance(column, Nullable):
+        return Nullable(own_arrays(column.values), column.valid)
+    return Rows(column.items.copy()) if isinstance(column, Rows) else column
+
+
 def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
     """Copies the objects in a column, which the user's functions and sources may still hold.
 
     A column's own arrays are always fresh. With `only_repeated`, objects are copied only where the
     column holds one of them twice: pickling parts it from other holders, but not from itself.
     """
+    if isinstance(column, Dense) and not column.dtype.hasobject:
+        return column
     if isinstance(column, Record):
         return column.map(partial(own_objects, only_repeated=only_repeated), len(column))
     if isinstance(column, RaggedColumn):
@@ -49,7 +65,7 @@ def own_objects(column: Column, *, only_repeated: bool = False) -> Column:
         return RaggedColumn(values, column.offsets, column.as_arrays)
     if isinstance(column, Nullable):
         return Nullable(own_objects(column.values, only_repeated=only_repeated), column.valid)
-    if isinstance(column, TextColumn) or (isinstance(column, Dense) and not column.dtype.hasobject):
+    if isinstance(column, TextColumn):
         return column
     rows = column.rows()
     if only_repeated and not _repeats(rows):

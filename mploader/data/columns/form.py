@@ -9,7 +9,7 @@ import numpy as np
 
 from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.padding import Mismatch
-from mploader.data.columns.types import Array, Column, Record, Rows
+from mploader.data.columns.types import Array, Column, Dense, Record, Rows
 from mploader.data.elements.spec import Spec
 from mploader.data.elements.structure import Layout, layout_of
 
@@ -72,7 +72,7 @@ def null_error(path: str) -> Mismatch:
 def find_nulls(column: Column, form: Form) -> dict[int, str]:
     """The rows that have a null where the schema allows none, each with the path of such a field."""
     found: dict[int, str] = {}
-    if form.takes_nulls:
+    if type(column) is Dense or (type(column) is Record and column.is_dense) or form.takes_nulls:
         return found
     if isinstance(column, Record):
         for field, own in zip(column.fields, form.fields(column.layout), strict=True):

@@ -50,6 +50,8 @@ _RAGGED = Layout(Ragged, (0, 1))
 def stack_ragged(column: Column, size: int, form: Form) -> Column:
     """A batch of each `size` rows of a converted column, whose length is a multiple of that."""
     count = len(column) // size
+    if isinstance(column, Record) and _holds_scalars(column):
+        return stack_all(column, size, None, form)
     if isinstance(column, Record):
         pairs = zip(column.fields, form.fields(column.layout), strict=True)
         return Record(
@@ -79,6 +81,11 @@ def stack_ragged(column: Column, size: int, form: Form) -> Column:
     if isinstance(column, TextColumn) and not column.batch_size:
         return stack_all(column, size, None, form)
     return Rows([_one_batch(column.slice(start, stop).rows(), form) for start, stop in bounds])
+
+
+def _holds_scalars(record: Record) -> bool:
+    fields: Any = record.fields
+    return record.is_dense and all(len(field.shape) == 1 for field in fields)
 
 
 def ragged_batch_of(column: Column, form: Form) -> Any:
@@ -151,6 +158,8 @@ def rows_by_form(column: Column, form: Form) -> list[Indices]:
 
 
 def _labels(column: Column, form: Form) -> Iterator[Array]:
+    if isinstance(column, Record) and column.is_dense:
+        return
     if isinstance(column, Record):
         for field, own in zip(column.fields, form.fields(column.layout), strict=True):
             yield from _labels(field, own)

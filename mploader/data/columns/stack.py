@@ -34,6 +34,10 @@ def stack_all(column: Column, size: int, padding: Padding | None, form: Form) ->
     count = len(column) // size
     if isinstance(column, Record):
         layout = column.layout
+        if padding is None and column.is_dense:
+            views: list[Any] = [field.stack(size) for field in column.fields]
+            if None not in views:
+                return Record(layout, views, count)
         fields = [
             stack_all(field, size, padding and padding.field(layout, i, form.path), own)
             for i, (field, own) in enumerate(zip(column.fields, form.fields(layout), strict=True))

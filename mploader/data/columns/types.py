@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import gc
 import math
-from abc import ABC, abstractmethod
+import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, pairwise, repeat
+from itertools import chain, islice, pairwise, repeat
+from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,35 +30,40 @@ Join = Callable[[Sequence["Column"]], "Column"]
 
 # What the rows of a Dense column are. Any other row type is the name of a torch dtype.
 ARRAYS, SCALARS, PYTHON = "<arrays>", "<numpy scalars>", "<python scalars>"
+_NUMPY_ROWS = frozenset({ARRAYS, SCALARS, PYTHON})
 
 PLAIN_KEYS = frozenset({str, int, bytes})
 _DEFER_FROM_BYTES = _WORTH_A_COPY_BYTES = 1 << 16
-_LEAST_PENDING_ROWS = 256
+_LEAST_PENDING_ROWS, _FEW_ROWS = 256, 8
+_PLAIN_NUMBERS = frozenset(np.dtype(code).num for code in "?bBhHiIlLqQefdFD")
+_nbytes = attrgetter("nbytes")
 _LONG_RUN = 128
 """From this length on, copying runs one by one beats picking their values by index."""
 
 
-class Column(ABC):
+class Column:
+    """Not an ABC, which would make every `isinstance` on a field several times as slow."""
+
     __slots__ = ()
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        raise NotImplementedError
 
-    @abstractmethod
     def rows(self) -> list[Any]:
         """The elements. They may share memory with the column."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def slice(self, start: int, stop: int) -> Column: ...
+    def slice(self, start: int, stop: int) -> Column:
+        raise NotImplementedError
 
-    @abstractmethod
     def take(self, indices: Indices) -> Column:
         """The elements at `indices`. Arrays are copied, perhaps later; objects are not."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def nbytes(self) -> int:
         """An estimate of the memory held."""
+        raise NotImplementedError
 
     @property
     def kind(self) -> object:
@@ -175,14 +181,15 @@ class Dense(Column):
 
     def reshaped(self, shape: tuple[int, ...]) -> Dense:
         """The same values with the leading axes split or merged."""
-        row_type = self.row_type if self.holds_tensors else ARRAYS if len(shape) > 1 else SCALARS
+        if (row_type := self.row_type) in _NUMPY_ROWS:
+            row_type = ARRAYS if len(shape) > 1 else SCALARS
         if self._fill is None:
             return Dense(self._array.reshape(shape), row_type)
         return Dense.filled(shape, self.dtype, row_type, Reshaped(self._fill, self.shape, shape[0]))
 
     @property
     def holds_tensors(self) -> bool:
-        return self.row_type not in (ARRAYS, SCALARS, PYTHON)
+        return self.row_type not in _NUMPY_ROWS
 
     def whole(self, array: Array) -> Any:
         """`array` as the kind of array, NumPy's or torch's, that this column holds."""
@@ -192,18 +199,21 @@ class Dense(Column):
         return self.shape[0]
 
     def rows(self) -> list[Any]:
-        array = self.array
+        array = self._array if self._fill is None else self.array
         if self.row_type == PYTHON:
-            return list(array.tolist())
-        if self.row_type == SCALARS or (self.row_type == ARRAYS and array.ndim > 1):
-            return list(array)
+            return array.tolist()  # type: ignore[no-any-return]
+        if (self.row_type == ARRAYS and array.ndim > 1) or self.row_type == SCALARS:
+            # An iteration ends in an exception, which takes as long as several rows do.
+            return list(islice(array, len(array)))
         # Tensors cut from one tensor would share its storage, and torch.save writes all of that.
         return [self.whole(array[row, ...]) for row in range(len(array))]
 
     def slice(self, start: int, stop: int) -> Column:
-        if stop - start == len(self):
+        if stop - start == self.shape[0]:
             return self
-        if self._fill is not None and (fill := sliced(self._fill, start, stop)) is not None:
+        if self._fill is None:
+            return Dense(self._array[start:stop], self.row_type)
+        if (fill := sliced(self._fill, start, stop)) is not None:
             return self._with_rows(stop - start, fill)
         return Dense(self.array[start:stop], self.row_type)
 
@@ -223,20 +233,23 @@ class Dense(Column):
         return self.row_type, self.dtype, self.shape[1:]
 
     def concat(self, others: Sequence[Dense], join: Join) -> Column:
-        parts, count = list[tuple[int, Fill]](), 0
-        for column in (self, *others):
+        columns, parts, count = (self, *others), list[tuple[int, Fill]](), 0
+        arrays = [column._array for column in columns if column._fill is None]
+        if len(arrays) == len(columns) and sum(map(_nbytes, arrays)) < _DEFER_FROM_BYTES:
+            return Dense(np.concatenate(arrays, dtype=self.dtype), self.row_type)
+        for column in columns:
             fill, count = column._fill or Copy(column._array), count + column.shape[0]
             parts += fill.parts if type(fill) is Concatenation else [(column.shape[0], fill)]
         return self._with_rows(count, Concatenation(parts))
 
     def stack(self, size: int, padding: Padding | None = None) -> Column | None:
-        count, *rest = self.shape
+        rest = self.shape[1:]
         if not rest and self.dtype.kind in "USOT":  # Single strings become objects.
             return None
-        changes_dtype = rest and padding and padding.dtype_for(self.dtype) is not self.dtype
+        changes_dtype = padding and rest and padding.dtype_for(self.dtype) is not self.dtype
         if changes_dtype or (padding and not padding.to_longest):
             return None
-        return self.reshaped((count // size, size, *rest))
+        return self.reshaped((self.shape[0] // size, size, *rest))
 
     def copy(self) -> Column:
         if self.row_type in (PYTHON, SCALARS):
@@ -244,8 +257,20 @@ class Dense(Column):
         self._check_small()
         return super().copy() if self.dtype.hasobject else Dense(self.array.copy(), self.row_type)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dense, (self.array, self.row_type)
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        array = self.array
+        if (
+            protocol < 5
+            or self.dtype.num not in _PLAIN_NUMBERS
+            or not (array.size and array.flags.carray)
+        ):
+            return Dense, (array, self.row_type)
+        # In half the time of NumPy's own way, which counts with a thousand fields.
+        return _over, (pickle.PickleBuffer(array), self.shape, self.dtype, self.row_type)
+
+
+def _over(memory: Any, shape: tuple[int, ...], dtype: np.dtype[Any], row_type: str) -> Dense:
+    return Dense(np.ndarray(shape, dtype, memory), row_type)
 
 
 class RaggedColumn(Column):
@@ -344,6 +369,12 @@ class Record(Column):
             self._fields, self.selection = [field.take(rows) for field in base.fields], None
         return self._fields
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether every field is one array, so that none need be converted or searched for nulls."""
+        base = self if self.selection is None else self.selection[0]
+        return countOf(map(type, base._fields), Dense) == len(base._fields)
+
     def map(self, fn: Callable[[Column], Column], count: int) -> Record:
         return Record(self.layout, [fn(field) for field in self.fields], count)
 
@@ -356,7 +387,7 @@ class Record(Column):
         kind, keys = self.layout
         if kind is tuple:
             return list(values)
-        if kind is not dict or not keys:
+        if kind is not dict or not keys or self.count < _FEW_ROWS:
             return list(map(self.layout.build, values))
         # Field by field takes half the time of dict(zip(keys, values)).
         first = keys[0]
@@ -392,6 +423,8 @@ class Record(Column):
     @property
     def kind(self) -> object:
         keys = self.layout.keys
+        if countOf(map(type, keys), str) == len(keys):
+            return self.layout
         return self.layout, *(type(key) if type(key) in PLAIN_KEYS else id(key) for key in keys)
 
     def concat(self, others: Sequence[Record], join: Join) -> Column:

@@ -18,7 +18,7 @@ from mploader.data.columns.types import (
 from mploader.data.elements import sparse, tensors
 from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.spec import Spec
-from mploader.data.elements.structure import layout_of, leaves, map_leaves
+from mploader.data.elements.structure import Layout, layout_of, leaves, map_leaves, types_of
 from mploader.errors import ElementError
 
 
@@ -99,6 +99,10 @@ def _checked_offsets(ragged: Ragged, path: str) -> Indices:
 
 def slices(element: Any) -> Column:
     """The slices, as a column that shares memory with the element."""
+    if type(element) is dict and types_of(arrays := list(element.values())) == {np.ndarray}:
+        fields: list[Any] = [as_dense(array) if array.ndim else None for array in arrays]
+        if None not in fields and len(set(map(len, arrays))) == 1:  # No path need be written.
+            return Record(Layout(dict, tuple(element)), fields, len(arrays[0]))
     return _slices(element, count_slices(element))
 
 

@@ -14,7 +14,7 @@ from mploader.graph.cursor import only
 from mploader.graph.kernel import Chain, Elementwise
 from mploader.graph.node import Traits, is_costly, rows_at_once
 from mploader.graph.origins import Locations, locations_of, remember_locations
-from mploader.ops.batch import Batch, batch_of
+from mploader.ops.batch import Batch, Counts, batch_of, each_count
 
 
 class _Bundled:
@@ -42,7 +42,8 @@ class Bundle(Batch):
     def traits(self) -> Traits:
         return Traits(granule=self.size)
 
-    def group(self, chunk: Chunk, counts: Any, context: Context) -> Chunk:
+    def group(self, chunk: Chunk, counts: Counts, context: Context) -> Chunk:
+        counts = each_count(counts, len(chunk))
         ends = np.cumsum(counts)
         firsts = ends - counts
         counted = chunk.at(positions.counted(0))
@@ -51,9 +52,7 @@ class Bundle(Batch):
             for part in map(counted.slice, firsts.tolist(), ends.tolist())
         ]
         located = positions.spanning(chunk.positions, firsts, ends - 1)
-        return Chunk(
-            Rows(bundles), chunk.keys[firsts], chunk.origins[firsts], located, chunk.failed
-        )
+        return Chunk.of(Rows(bundles), chunk.labels.take(firsts), located, chunk.failed)
 
 
 class Unbundle(Elementwise):

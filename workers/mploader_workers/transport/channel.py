@@ -49,8 +49,8 @@ class Channel:
         body, extents = serialized
         fds, sizes = zip(*self._ring.unshared, strict=True) if self._ring.unshared else ((), ())
         self._ring.unshared = []
-        returns = list(map(tuple, self.leases.returns()))
-        self.link.send((header, body, list(map(tuple, extents)), returns, sizes), fds)
+        returns = self.leases.returns()
+        self.link.send((header, body, extents, returns, sizes), fds)
 
     def serialize(self, payload: Payload | None) -> tuple[bytes | None, list[Extent]]:
         """Writes a value into the ring. A pickle too long for the socket is the last extent."""
@@ -60,7 +60,7 @@ class Channel:
 
     def _write(self, payload: Payload, wrap: pickling.Wrap) -> tuple[bytes | None, list[Extent]]:
         ring = self._ring
-        prepared: dict[int, Extent] = {}
+        prepared: dict[int, tuple[Extent, NDArray[Any]]] = {}
         extents: list[Extent] = []
 
         def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -68,18 +68,17 @@ class Channel:
             if size < _LEND_FROM_BYTES or dtype.hasobject:
                 return np.empty(shape, dtype)
             extent, memory = ring.allocate(size)
-            prepared[_address(memory)] = extent
-            return memory.view(dtype).reshape(shape)
+            array: NDArray[Any] = np.ndarray(shape, dtype, memory)
+            prepared[id(array)] = extent, array
+            return array
 
-        def lend(data: Any) -> None:
-            source = np.frombuffer(data, np.uint8)
-            extent = prepared.get(_address(source))
-            if extent is not None and extent.size == len(source):
-                del prepared[_address(source)]
+        def lend(data: memoryview) -> None:
+            if (known := prepared.pop(id(data.obj), None)) is not None:
+                extents.append(known[0])
             else:
-                extent, memory = ring.allocate(len(source))
-                memory[:] = source
-            extents.append(extent)
+                extent, memory = ring.allocate(len(data))
+                extents.append(extent)
+                memory[:] = np.frombuffer(data, np.uint8)
 
         def on_buffer(buffer: pickle.PickleBuffer) -> bool:
             data = buffer.raw()
@@ -91,14 +90,14 @@ class Channel:
             body = pickling.dumps(wrap(payload(allocate)), on_buffer, self._reducer, self._known)
             if len(body) < _NOTE_BYTES:
                 return body, extents
-            lend(body)
+            lend(memoryview(body))
             return None, extents
         except BaseException:
             for extent in extents:
                 ring.free(extent)
             raise
         finally:
-            for extent in prepared.values():
+            for extent, _ in prepared.values():
                 ring.free(extent)
 
     def receive(self, copy: Callable[[], bool] = lambda: False) -> list[tuple[Any, Serialized]]:
@@ -113,7 +112,7 @@ class Channel:
             for extent in returns:
                 self._ring.free(extent)
             copying = bool(extents) and copy()
-            buffers = [self.leases.lease(Extent(*extent)) for extent in extents]
+            buffers = list(map(self.leases.lease, extents))
             body = buffers.pop() if body is None else body
             if copying:
                 buffers = [buffer.copy() for buffer in buffers]
@@ -125,7 +124,3 @@ class Channel:
         self._ring.close()
         self.link.close()
         self.leases.close()
-
-
-def _address(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])

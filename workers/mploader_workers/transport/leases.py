@@ -15,7 +15,7 @@ from mploader_workers.transport.ring import Extent
 
 class Lease(Region):
     def __init__(self, mapping: Mapping, extent: Extent, ended: deque[Extent]) -> None:
-        super().__init__(mapping.address + extent.offset, extent.size)
+        self.address, self.size = mapping.address + extent[1], extent[2]
         self.mapping = mapping
         self._extent = extent
         self._ended = ended
@@ -42,8 +42,8 @@ class Leases:
 
     def lease(self, extent: Extent) -> Bytes:
         self._leased.add(extent)
-        self.leased_bytes += extent.size
-        return Lease(self._segments[extent.segment], extent, self._ended).bytes()
+        self.leased_bytes += extent[2]
+        return Lease(self._segments[extent[0]], extent, self._ended).bytes()
 
     def collect(self) -> None:
         """Notes the leases that have ended."""
@@ -54,11 +54,11 @@ class Leases:
                 self._inherited.popleft()
         for _ in range(len(self._ended)):
             extent = self._ended.popleft()
-            if any(extent in extents for _, extents in list(self._inherited)):
+            if self._inherited and any(extent in extents for _, extents in list(self._inherited)):
                 self._ended.append(extent)
                 continue
             self._leased.remove(extent)
-            self.leased_bytes -= extent.size
+            self.leased_bytes -= extent[2]
             self._returnable.append(extent)
 
     def hold_for(self, child: _Child) -> None:
@@ -77,8 +77,8 @@ class Leases:
         self.collect()
         for index, mapping in enumerate(self._segments):
             start = 0
-            held = sorted(extent for extent in self._leased if extent.segment == index)
-            for _, offset, size in [*held, Extent(index, mapping.size, 0)]:
+            held = sorted(extent for extent in self._leased if extent[0] == index)
+            for _, offset, size in [*held, (index, mapping.size, 0)]:
                 system.discard_pages(mapping.address + start, offset - start)
                 start = offset + aligned(size)
         self._segments = []

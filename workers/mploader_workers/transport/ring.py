@@ -2,18 +2,14 @@
 
 import os
 from bisect import bisect_left
-from typing import NamedTuple
 
 from mploader_workers.transport.memory import Bytes, Mapping, aligned
 
 # Pages cost nothing until they are touched, so segments can be generous.
 _FIRST_SEGMENT_BYTES = 64 << 20
 
-
-class Extent(NamedTuple):
-    segment: int
-    offset: int
-    size: int
+Extent = tuple[int, int, int]
+"""A segment's number, an offset in it, and a size."""
 
 
 class Ring:
@@ -27,15 +23,17 @@ class Ring:
 
     def allocate(self, size: int) -> tuple[Extent, Bytes]:
         needed = aligned(size)
-        index = next((i for i, gap in enumerate(self._free) if gap[2] - gap[1] >= needed), None)
-        if index is None:
+        for index, (_, start, stop) in enumerate(self._free):  # noqa: B007
+            if stop - start >= needed:
+                break
+        else:
             index = self._grow(needed)
         segment, start, stop = self._free[index]
         if start + needed < stop:
             self._free[index] = segment, start + needed, stop
         else:
             del self._free[index]
-        return Extent(segment, start, size), self._segments[segment][start : start + size]
+        return (segment, start, size), self._segments[segment][start : start + size]
 
     def _grow(self, needed: int) -> int:
         size = max(_FIRST_SEGMENT_BYTES, 4 * needed, sum(map(len, self._segments)))
