@@ -267,7 +267,7 @@ def test_pack_gives_the_same_rows_by_the_column_and_one_by_one(seed, monkeypatch
     dataset = packed.random_map(lambda row, draws: (row, draws.random()))
     with Loader(dataset, 0) as loader:
         by_the_column = [(exact(row), loader.state_dict()) for row in loader]
-    monkeypatch.setattr(pieces, "ragged_fields", lambda column: None)
+    monkeypatch.setattr(pieces, "_ragged_fields", lambda column: None)
     with Loader(dataset, 0) as loader:
         assert [(exact(row), loader.state_dict()) for row in loader] == by_the_column
 

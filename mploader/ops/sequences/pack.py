@@ -1,10 +1,9 @@
-"""The second half of `pack`: the ways of choosing which pieces share a row, and laying rows out."""
+"""The second half of `pack`: the ways of choosing which pieces share a row."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +12,9 @@ from mploader.checkpoint.position_shapes import COUNT
 from mploader.checkpoint.replay.checks import Check, followed_by
 from mploader.checkpoint.replay.members import combined, hash_in, records_in, varied, words_of
 from mploader.checkpoint.replay.record import BUFFER, Loss, Replay
-from mploader.data.columns.convert import to_columns
 from mploader.data.columns.padding import padding_of
 from mploader.data.columns.types import (
-    ARRAYS,
     Column,
-    Dense,
     Indices,
     Record,
     offsets_of,
@@ -30,6 +26,7 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import Node, Stream
 from mploader.graph.positions import Positions
 from mploader.ops.batch import batches_of, count_tokens
+from mploader.ops.sequences.packed_rows import PackedRows
 from mploader.ops.sequences.pieces import (
     Alike,
     Cutting,
@@ -40,7 +37,7 @@ from mploader.ops.sequences.pieces import (
     longest,
     must_stay_whole,
     pieces_of,
-    ragged_fields,
+    sequences_in,
 )
 from mploader.ops.sequences.separators import Separator, Sequences, called, check_keys
 from mploader.ops.sequences.windowed import Windowed
@@ -72,7 +69,7 @@ class Packing(Stream):
 
         def all_rows(column: Column) -> Column | None:
             # Where dtypes differ, a row's own pieces decide its dtype, whatever the chunk holds.
-            sequences = ragged_fields(to_columns(column))
+            sequences = sequences_in(column)
             return self._laid_out(sequences, counts, context) if sequences else None
 
         counts = ends - np.concatenate([[0], ends[:-1]])
@@ -84,26 +81,14 @@ class Packing(Stream):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ElementError(f"pack would make two fields called {twice[0]!r}; rename one")
         check_keys("padding_values", self.padding, sequences.keys())
-        bounds, shape, fields = offsets_of(counts), (len(counts), self.length), list[Column]()
-        numbers = np.arange(bounds[-1]) - np.repeat(bounds[:-1], counts) + 1
-        # The padding of each row counts as one more piece, with the number 0.
-        numbers = np.insert(numbers, bounds[1:], 0).astype(np.int32)
+        rows, fields = PackedRows(counts, self.length), list[Column]()
         layout = Layout(dict, tuple(sequences))
         padding = padding_of(None, self.padding, self.broadcast)
         for index, (key, field) in enumerate(sequences.items()):
-            own, cuts = padding.field(layout, index, "element"), field.offsets[bounds]
+            own = padding.field(layout, index, "element")
             values = own.widened(field.dense.array, called(key))
-            rows = own.blank((*shape, *values.shape[1:]), values.dtype, None, called(key))
-            for row, (start, stop) in zip(rows, pairwise(cuts.tolist()), strict=True):
-                row[: stop - start] = values[start:stop]
-            lengths = np.insert(np.diff(field.offsets), bounds[1:], self.length - np.diff(cuts))
-            segments = np.repeat(numbers, lengths).reshape(shape)
-            starts = (offsets_of(lengths)[:-1] % self.length).astype(np.int32)
-            firsts = np.repeat(starts, lengths).reshape(shape)
-            positions = np.arange(self.length, dtype=np.int32) - firsts
-            positions *= segments > 0
-            fields += [Dense(array, ARRAYS) for array in (rows, segments, positions)]
-        tokens = int(next(iter(sequences.values())).offsets[bounds[-1]])
+            fields += rows.columns(values, field.offsets, own.scalar(values.dtype, called(key)))
+        tokens = int(next(iter(sequences.values())).offsets[-1])
         count_tokens(self, context, tokens, len(counts) * self.length)
         return Record(Layout(dict, tuple(names)), fields, len(counts))
 

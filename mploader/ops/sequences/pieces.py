@@ -54,7 +54,7 @@ class Alike(NamedTuple):
 
 def alike_in(chunk: Chunk) -> list[Alike]:
     """A chunk of dicts of arrays, as all of `pack` works on it. A failure is in no group."""
-    if not chunk.failures() and (sequences := ragged_fields(to_columns(chunk.column))):
+    if not chunk.failures() and (sequences := sequences_in(chunk.column)):
         return [Alike(np.arange(len(chunk)), sequences)]
     elements, groups = chunk.column.rows(), defaultdict(list)
     for row, element in enumerate(elements):
@@ -184,7 +184,7 @@ class _Pieces(Kernel):
     def _normalised(self, chunk: Chunk, context: Context) -> Chunk:
         """With arrays of numbers for all sequences, and failures for all else."""
         column = to_columns(chunk.column)
-        sequences = ragged_fields(column)
+        sequences = _ragged_fields(column)
         if sequences is None or any(map(_has_untyped_row, sequences.values())):
             return call_each(self, context, chunk, self.fn, unpack=False)
         return chunk.holding(column)
@@ -266,7 +266,11 @@ def _arrays(element: Any, separator: Separator) -> dict[Any, Array]:
     return arrays
 
 
-def ragged_fields(column: Column) -> Sequences | None:
+def sequences_in(column: Column) -> Sequences | None:
+    return _ragged_fields(column) or _ragged_fields(to_columns(column))
+
+
+def _ragged_fields(column: Column) -> Sequences | None:
     fields: dict[Any, Column] = {None: column}
     if isinstance(column, Record) and column.layout.kind is dict:
         fields = dict(zip(column.layout.keys, column.fields, strict=True))

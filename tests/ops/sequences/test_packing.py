@@ -9,7 +9,7 @@ from transformers import BatchEncoding
 
 from mploader import Dataset, Error, Loader
 from mploader.ops.sequences import pieces
-from support import exact, plain, read
+from support import exact, model, plain, read
 
 LENGTHS = np.random.default_rng(0).lognormal(5.5, 1.0, 6000).astype(int) + 1
 
@@ -41,6 +41,24 @@ def test_little_is_padding_no_token_is_lost_and_stats_say_so(group, most):
     assert stats.padding_fraction == pytest.approx(counts[0] / counts.sum())
     assert stats.tokens_per_second == pytest.approx(LENGTHS.sum() / stats.seconds)
     assert "Padding: " in str(stats)
+
+
+@pytest.mark.parametrize("mode", ["next_fit", "concatenate", "best_fit"])
+@pytest.mark.parametrize(("length", "dtype"), [(60, "<u2"), (700, ">i8")])
+def test_rows_that_are_written_late_and_in_parts_are_those_of_the_model(mode, length, dtype):
+    sizes = LENGTHS[:200] * (np.arange(200) % 7 > 0)
+    sequences = [np.arange(1, size + 1, dtype=dtype) for size in sizes]
+    lists = [sequence.tolist() for sequence in sequences]
+    by_model = {"next_fit": model.pack, "concatenate": model.concatenated}.get(mode)
+    expected = by_model(lists, length) if by_model else model.best_fit(lists, length, 1024)
+    rows = Dataset.from_source(sequences).pack(length, mode=mode)
+    assert plain(list(rows.skip(3).batch(7).skip(1).unbatch())) == plain(expected[10:])
+
+    pairs = Dataset.from_source(sequences).map(lambda ids: np.array([ids, ids + 1], np.float32).T)
+    batches = pairs.pack(length, mode=mode, padding_values=-1).batch(5)
+    tokens = np.array([row["tokens"] for row in expected])[..., None]
+    found = np.concatenate([batch["tokens"] for batch in batches])
+    assert (found == np.where(tokens, tokens + np.arange(2), -1)).all()
 
 
 def test_best_fit_cuts_no_sequence_that_fits_a_row():
