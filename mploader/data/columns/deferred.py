@@ -13,6 +13,8 @@ Indices = NDArray[np.int64]
 Fill = Callable[[Array], object]
 """Writes a column's values into a contiguous array of its shape."""
 
+_LONG_ROW_BYTES, _CACHED_BYTES, _UNCACHED_BYTES = 1 << 10, 1 << 18, 1 << 25
+
 
 class Deferred:
     """A `Fill` that can also write some of its rows alone, so that a slice need not make them all."""
@@ -54,12 +56,18 @@ class Copy(Deferred):
 
 
 def gather(array: Array, indices: Indices, out: Array) -> None:
+    row_bytes = array.nbytes // max(1, len(array))
+    if array.ndim > 1 and row_bytes >= _LONG_ROW_BYTES and array.nbytes >= _UNCACHED_BYTES:
+        # A copy would wait for each row's page in turn. One value of each has those waits overlap.
+        array[(indices, *[0] * (array.ndim - 1))]
     if array.flags.c_contiguous and array.flags.aligned:
         # The default mode goes through a temporary buffer, and "clip" takes twice as long.
         array.take(indices, 0, out, "wrap")
     else:
         # np.take would first make a contiguous copy of the whole array.
-        out[...] = array[indices]
+        step = max(1, _CACHED_BYTES // max(1, row_bytes))
+        for start in range(0, len(indices), step):
+            out[start : start + step] = array[indices[start : start + step]]
 
 
 class Concatenation(Deferred):
