@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader, SourceError
-from mploader.sources.formats.parquet.dictionary_page import longest_in_dictionary
+from mploader.sources.formats.parquet.dictionary_page import dictionary_of
 from mploader.sources.formats.parquet.selection import Selection
 from support import exact, plain, read
 from support.server import Server
@@ -238,8 +238,10 @@ def test_the_longest_value_is_read_from_a_dictionary_page_or_left_to_pyarrow(cod
     path = files(columns, compression=codec) / "0.parquet"
     data, group = path.read_bytes(), pq.read_metadata(path).row_group(0)
     for number, (name, values) in enumerate(columns.items()):
-        found = longest_in_dictionary(group.column(number), lambda at, n: data[at : at + n])
-        assert found == max(map(len, values)) or (name in odd and not found), name
+        found = dictionary_of(group.column(number), lambda at, n: data[at : at + n])
+        assert found == (len(set(values)), max(map(len, values))) or (name in odd and not found), (
+            name
+        )
 
 
 def test_a_row_group_gives_the_same_rows_at_once_as_in_runs(files):

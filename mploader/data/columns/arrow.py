@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -24,7 +24,8 @@ _dtypes: dict[int, np.dtype[Any]] = {}
 
 _LEAST_AT_ONCE = 256
 """Fewer values are made one by one, for the fixed cost of the ways to make many."""
-_ROWS_FOR_EACH_DISTINCT = 2
+ROWS_FOR_EACH_DISTINCT = _COMPARED_FOR_EACH_ROW = 2
+_REMEMBERED_BYTES = 1 << 18
 _SAMPLED_REPEATS = 16
 _SHORT_TEXT_BYTES = 256
 
@@ -80,7 +81,7 @@ class TextColumn(Column):
         if len(sample) - len(sample.unique()) < _SAMPLED_REPEATS:
             return None
         encoded = array.dictionary_encode(null_encoding="encode")
-        if len(encoded.dictionary) * _ROWS_FOR_EACH_DISTINCT > count:
+        if len(encoded.dictionary) * ROWS_FOR_EACH_DISTINCT > count:
             return None
         distinct = Distinct(encoded.dictionary, array.nbytes // count)
         return RepeatedText(distinct, numbers_of(encoded.indices), self.batch_size)
@@ -148,7 +149,11 @@ class Distinct:
 
     @cached_property
     def objects(self) -> Array:
-        return _objects_of(self.array)
+        array = self.array
+        if len(array) < _LEAST_AT_ONCE or array.get_total_buffer_size() > _REMEMBERED_BYTES:
+            return _objects_of(array)
+        buffers = (None if each is None else each.to_pybytes() for each in array.buffers())
+        return _remembered_objects(array.type, len(array), array.offset, *buffers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Distinct, (_trimmed(self.array), self.row_bytes)
@@ -174,7 +179,7 @@ class RepeatedText(TextColumn):
         return len(self.codes) // (self.batch_size or 1)
 
     def _objects(self) -> Array:
-        return self.distinct.objects.take(self.codes)
+        return self.distinct.objects.take(self.codes, mode="wrap")
 
     def _coded(self) -> tuple[Distinct, Array]:
         return self.distinct, self.codes
@@ -186,7 +191,7 @@ class RepeatedText(TextColumn):
         )
 
     def take(self, indices: Indices) -> Column:
-        codes = self.codes.take(self._values_in(indices))
+        codes = self.codes.take(self._values_in(indices), mode="wrap")
         return RepeatedText(self.distinct, codes, self.batch_size)._smallest()
 
     def _smallest(self) -> TextColumn:
@@ -207,25 +212,27 @@ class RepeatedText(TextColumn):
         return RepeatedText, (self.distinct, self.codes, self.batch_size)
 
 
-def _joined_repeats(columns: list[TextColumn]) -> RepeatedText | None:
-    """Unless their distinct values, laid end to end, would be too many for their rows."""
+def _joined_repeats(columns: list[TextColumn]) -> TextColumn | None:
+    """Unless it would cost more to compare their distinct values than to copy their rows."""
     import pyarrow
 
     coded, size = [column._coded() for column in columns], columns[0].batch_size
-    parts = list(dict.fromkeys(distinct for distinct, _ in coded))
-    if len(parts) == 1:
-        return RepeatedText(parts[0], np.concatenate([codes for _, codes in coded]), size)
-    *firsts, total = accumulate((len(part.array) for part in parts), initial=0)
-    count = sum(len(codes) for _, codes in coded)
-    if not count or total * _ROWS_FOR_EACH_DISTINCT > count:
-        return None
-    first_of = dict(zip(parts, firsts, strict=True))
-    array = pyarrow.concat_arrays([part.array for part in parts])
-    return RepeatedText(
-        Distinct(array, sum(column.nbytes for column in columns) // count),
-        np.concatenate([codes + first_of[distinct] for distinct, codes in coded]),
-        size,
-    )
+    # With the largest first, the result is often the same as before, and so has its objects already.
+    parts = sorted(dict.fromkeys(own for own, _ in coded), key=lambda own: -len(own.array))
+    if all(part.array.equals(parts[0].array) for part in parts[1:]):
+        distinct, codes = parts[0].array, [codes for _, codes in coded]
+    else:
+        *firsts, total = accumulate((len(part.array) for part in parts), initial=0)
+        if total > _COMPARED_FOR_EACH_ROW * sum(len(codes) for _, codes in coded):
+            return None
+        every = pyarrow.concat_arrays([part.array for part in parts])
+        encoded = every.dictionary_encode(null_encoding="encode")
+        first_of, new_codes = dict(zip(parts, firsts, strict=True)), numbers_of(encoded.indices)
+        distinct = encoded.dictionary
+        codes = [new_codes[first_of[own] :].take(old_codes) for own, old_codes in coded]
+    joined = np.concatenate(codes)
+    row_bytes = sum(column.nbytes for column in columns) // max(1, len(joined))
+    return RepeatedText(Distinct(distinct, row_bytes), joined, size)
 
 
 def _trimmed(array: Any) -> Any:
@@ -238,6 +245,15 @@ def _trimmed(array: Any) -> Any:
 
 def as_objects(values: list[Any]) -> Array:
     return np.fromiter(values, object, len(values))
+
+
+@lru_cache(maxsize=16)
+def _remembered_objects(kind: Any, count: int, offset: int, *buffers: bytes | None) -> Array:
+    """The runs of a row group, or of a mix of several, come with the same distinct values."""
+    import pyarrow
+
+    memory = [None if each is None else pyarrow.py_buffer(each) for each in buffers]
+    return _objects_of(pyarrow.Array.from_buffers(kind, count, memory, offset=offset))
 
 
 def _objects_of(array: Any) -> Array:

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from mploader.data.columns.arrow import (
+    ROWS_FOR_EACH_DISTINCT,
+    Distinct,
+    RepeatedText,
     TextColumn,
     bits_of,
     dtype_of,
@@ -49,6 +52,8 @@ def from_arrow(array: Any, arrays: bool = False) -> Column:
     from pyarrow import types
 
     if types.is_dictionary(kind):
+        if is_text(kind.value_type) and len(array.dictionary) * ROWS_FOR_EACH_DISTINCT < len(array):
+            return _repeated_text(array)
         return from_arrow(array.dictionary_decode(), arrays)
     if types.is_struct(kind):
         layout = Layout(dict, tuple(field.name for field in kind))
@@ -193,6 +198,31 @@ def _has_pandas() -> bool:
     return importlib.util.find_spec("pandas") is not None
 
 
+def _large(texts: Any) -> Any:
+    """A shuffle buffer may hold more than the 2 GB that small offsets reach."""
+    import pyarrow
+
+    is_string = "string" in str(texts.type)
+    return texts.cast(pyarrow.large_string() if is_string else pyarrow.large_binary())
+
+
+def _repeated_text(array: Any) -> Column:
+    """A null is one more of its distinct values."""
+    import pyarrow
+
+    array.validate(full=True)  # Also that each code has a value.
+    distinct, codes = (
+        _large(array.dictionary),
+        numbers_of(array.indices).astype(np.int32, copy=False),
+    )
+    if array.null_count:
+        codes = np.where(bits_of(array, 0), codes, np.int32(len(distinct)))
+        distinct = pyarrow.concat_arrays([distinct, pyarrow.nulls(1, distinct.type)])
+    lengths = np.diff(np.frombuffer(distinct.buffers()[1], np.int64)[distinct.offset :])
+    row_bytes = 8 + int(lengths.take(codes).sum()) // len(codes)
+    return RepeatedText(Distinct(distinct, row_bytes), codes)
+
+
 def _objects(array: Any) -> Column:
     """Conversion is put off only where it cannot fail later, far from the file at fault."""
     import pyarrow
@@ -201,11 +231,7 @@ def _objects(array: Any) -> Column:
     kind = array.type
     if is_text(kind):
         array.validate(full=True)
-        # A shuffle buffer may hold more than the 2 GB that small offsets reach.
-        is_string = "string" in str(kind)
-        return TextColumn(
-            array.cast(pyarrow.large_string() if is_string else pyarrow.large_binary())
-        )
+        return TextColumn(_large(array))
     has_nanoseconds, dtype = getattr(kind, "unit", "") == "ns", time_dtype_of(kind)
     if has_nanoseconds and not _has_pandas():  # Python's own classes cannot hold them.
         if dtype is not None:

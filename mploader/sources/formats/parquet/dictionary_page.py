@@ -1,11 +1,11 @@
-"""The longest value in a dictionary of texts, from the bytes of its page.
+"""The size of a dictionary of texts, and its longest value, from the bytes of its page.
 
 pyarrow shows a dictionary only after it has hashed each value, which takes as long as to decode them.
 """
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,20 @@ _HEADER = re.compile(rb"\x15\x04" + _FIELD * 2)
 """In Thrift's compact protocol: that it is a dictionary page, and its unpacked and stored sizes."""
 
 
-def longest_in_dictionary(chunk: Any, read: Callable[[int, int], bytes]) -> int:
-    """Or 0, for a page that is not of the usual kind. `read` gives so many bytes from an offset."""
+class Dictionary(NamedTuple):
+    size: int
+    longest: int
+
+
+def dictionary_of(chunk: Any, read: Callable[[int, int], bytes]) -> Dictionary | None:
+    """None for a page that is not of the usual kind. `read` gives so many bytes from an offset."""
     start = chunk.dictionary_page_offset
     if not start or "DELTA_BYTE_ARRAY" in chunk.encodings:
-        return 0
+        return None
     if not 0 < (size := chunk.data_page_offset - start) <= _MOST_PAGE_BYTES:
-        return 0
+        return None
     values = _unpacked(read(start, size), chunk.compression)
-    return 0 if values is None else _longest(values)
+    return None if values is None else _measured(values)
 
 
 def _unpacked(page: bytes, compression: str) -> Array | None:
@@ -49,7 +54,7 @@ def _unpacked(page: bytes, compression: str) -> Array | None:
     return np.frombuffer(body, np.uint8) if len(body) == unpacked else None
 
 
-def _longest(page: Array) -> int:
+def _measured(page: Array) -> Dictionary | None:
     """Each value follows four bytes of length, which end in two zeros or more unless it is long.
 
     Text seldom has those, so they show where values start. That is only a guess, until each length
@@ -58,7 +63,7 @@ def _longest(page: Array) -> int:
     is_zero = np.append(page == 0, False)
     starts = np.flatnonzero(is_zero[2:-2] & is_zero[3:-1] & ~is_zero[4:])
     if not len(starts) or starts[0]:
-        return 0
+        return None
     lengths = page[starts] + 256 * page[starts + 1].astype(np.int64)
     is_chain = np.array_equal(starts + 4 + lengths, np.append(starts[1:], len(page)))
-    return int(lengths.max()) if is_chain else 0
+    return Dictionary(len(starts), int(lengths.max())) if is_chain else None

@@ -18,7 +18,7 @@ from mploader.io.damage import Damage, is_transient
 from mploader.io.files import File
 from mploader.io.recent import Recent
 from mploader.io.remote.downloads import ByteRange
-from mploader.sources.formats.parquet.dictionary_page import longest_in_dictionary
+from mploader.sources.formats.parquet.dictionary_page import dictionary_of
 from mploader.sources.formats.parquet.int96 import check_microseconds
 from mploader.sources.formats.parquet.row_sizes import SHORTEST_RUN_ROWS, RowSizes, row_sizes
 from mploader.sources.formats.parquet.selection import Selection
@@ -129,8 +129,8 @@ class RowGroupReader:
         is_alone = context.fan_in == 1
         most_bytes = context.chunk_bytes * (2 if is_alone or context.room is None else 1)
         careful = partial(self._in_runs, _RunSizes(least, least, most_bytes))
-        if (whole := sizes.whole + added * self._rows) <= self._room_for_all():
-            return [partial(self._at_once, whole, least, most_bytes), careful]
+        if sizes.whole + added * self._rows <= self._room_for_all():
+            return [partial(self._at_once, sizes, least, most_bytes), careful]
         for_columns = _WORTH_A_COLUMN_BYTES * len(self.selection.stored_names) * is_alone
         usual_bytes = min(most_bytes, max(most_bytes // (2 if is_alone else 4), for_columns))
         most = min(_MOST_RUN_ROWS, usual_bytes // sizes.mean, _RUN_CEILING // (sizes.bound + added))
@@ -175,7 +175,7 @@ class RowGroupReader:
                 rows = SHORTEST_RUN_ROWS
                 yield from parquet.iter_batches(rows, [self.group], [leaf], use_threads=False)
 
-        look, is_local = partial(longest_in_dictionary, read=read_bytes), file.remote is None
+        look, is_local = partial(dictionary_of, read=read_bytes), file.remote is None
         sizes = row_sizes(
             self.metadata, self.group, names, self.max_record_bytes, read, look, is_local
         )
@@ -183,9 +183,13 @@ class RowGroupReader:
             check_microseconds(self.metadata, self.group, names, read_times)
         return sizes
 
-    def _at_once(self, most_in_all: int, least: int, most_bytes: int) -> Runs:
+    def _at_once(self, sizes: RowSizes, least: int, most_bytes: int) -> Runs:
         """The file is closed before the first run, and each run is a view."""
-        rows, stored = self._rows, self._columns(most_in_all)
+        coded = {k: v for k, v in sizes.repeated.items() if k in self.selection.may_be_coded}
+        rows, stored = self._rows, self._columns(sizes.whole, [leaf for leaf, _ in coded.values()])
+        # pyarrow would merge a value that the writer has listed twice, and leave the codes as they are.
+        if any(len(stored[name].dictionary) < size for name, (_, size) in coded.items()):
+            raise Damage("a dictionary has a value twice")
         nbytes = sum([array.get_total_buffer_size() for array in stored.values()])
         nbytes += self.selection.added_row_bytes * rows
         self._note(nbytes, nbytes // rows)
@@ -193,13 +197,13 @@ class RowGroupReader:
         for start in range(0, rows, size):
             count = min(size, rows - start)
             run = stored if count == rows else {k: v.slice(start, count) for k, v in stored.items()}
-            yield count, self.selection.arrays_of(run, count, self.partition)
+            yield count, self.selection.arrays_of(run, count, self.partition, coded)
 
-    def _columns(self, most_in_all: int) -> dict[str, Any]:
+    def _columns(self, most_in_all: int, dictionaries: list[int]) -> dict[str, Any]:
         names, stored = self.selection.stored_names, {}
         step = max(1, len(names) * _CACHED_BYTES // max(1, most_in_all))
         with self.file.raw(self.spans) as stream:
-            parquet = self._reader(stream, buffer_size=0)
+            parquet = self._reader(stream, buffer_size=0, read_dictionary=dictionaries)
             for first in range(0, len(names), step):
                 some = names[first : first + step]
                 table = parquet.read_row_group(self.group, some, use_threads=False)

@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from mploader.io.damage import TooLarge
+from mploader.sources.formats.parquet.dictionary_page import Dictionary
 from mploader.sources.formats.parquet.survey import column_chunks
 
 DEFAULT_ROW_BYTES = 256 << 20
@@ -22,13 +23,14 @@ _MOST_EXPANSION = 1000
 _HARMLESS_BYTES = 32 << 20
 """Repeated texts are harmless if `_JUDGED_ROWS` of them cannot take more than this."""
 _SEARCHED_ROWS = 64
+_ROWS_FOR_EACH_CODED = 4
 _LARGE_VALUE_BYTES = 1 << 14
 """Values that take so much in the file come few to a run, and their dictionary is costly to look at."""
 
 Read = Callable[[list[str], list[int], int], Generator[Any, None, None]]
 """Gives some columns in batches of so many rows, with the leaves of those numbers as dictionaries."""
-Look = Callable[[Any], int]
-"""Gives the bytes of the longest value in a column chunk's dictionary, or 0 if that is not cheap."""
+Look = Callable[[Any], Dictionary | None]
+"""At the dictionary of a column chunk, where that is cheap."""
 
 
 class RowSizes(NamedTuple):
@@ -44,6 +46,8 @@ class RowSizes(NamedTuple):
     """The same with the harmless texts, for runs of more rows than they were judged by."""
     whole: int
     """The most that all rows can take together."""
+    repeated: dict[str, tuple[int, int]]
+    """The columns with few distinct texts: the number of the leaf, and how many."""
     has_int96: bool
 
 
@@ -83,7 +87,13 @@ def row_sizes(
     harmful = [text for text in texts if text.longest * text.in_a_row * values > _HARMLESS_BYTES]
     # A look at a harmless dictionary only allows longer runs, so it is taken where it is cheap.
     looked_at = texts if is_local and rows > SHORTEST_RUN_ROWS else harmful
-    longest = {text.name: look(text.chunk) for text in looked_at if leaves[text.name] == 1}
+    found = [(t, seen) for t in looked_at if leaves[t.name] == 1 and (seen := look(t.chunk))]
+    longest = {text.name: dictionary.longest for text, dictionary in found}
+    repeated = {
+        text.name: (text.leaf, dictionary.size)
+        for text, dictionary in found
+        if dictionary.size * _ROWS_FOR_EACH_CODED <= rows and _has_only_codes(text, dictionary)
+    }
     longest |= _longest_by_pyarrow([text for text in harmful if not longest.get(text.name)], read)
     _check("a value takes", max((longest[text.name] for text in harmful), default=0), limit)
 
@@ -92,10 +102,16 @@ def row_sizes(
     for text in texts:
         is_delta = "DELTA_BYTE_ARRAY" in text.chunk.encodings  # Only its first row was seen.
         was_seen = text.leaf in harmful_leaves or leaves[text.name] == 1
-        seen = longest.get(text.name, 0) if was_seen else 0
-        bound += (seen or text.longest) * text.in_a_row
-        whole += (text.longest if is_delta else seen or text.longest) * text.chunk.num_values
-    return RowSizes(max(1, mean), largest, max(1, largest, bound), whole, has_int96)
+        most = (longest.get(text.name) if was_seen else None) or text.longest
+        bound += most * text.in_a_row
+        whole += (text.longest if is_delta else most) * text.chunk.num_values
+    return RowSizes(max(1, mean), largest, max(1, largest, bound), whole, repeated, has_int96)
+
+
+def _has_only_codes(text: _Text, dictionary: Dictionary) -> bool:
+    """As far as sizes tell. A writer whose dictionary is full goes on with plain values."""
+    most = dictionary.size * (dictionary.longest + 4) + 4 * text.chunk.num_values
+    return bool(text.chunk.total_uncompressed_size <= most)
 
 
 def _longest_by_pyarrow(texts: list[_Text], read: Read) -> dict[str, int]:

@@ -1,9 +1,10 @@
 """What `from_parquet` was asked for, applied to the arrays that pyarrow reads."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mploader.data.columns.arrow import is_text
 from mploader.data.columns.from_arrow import arrow_spec, from_arrow, is_number
 from mploader.data.columns.types import Array, Column, Record
 from mploader.data.elements.structure import Layout
@@ -91,6 +92,15 @@ class Selection:
             and stored.field(own).type == field.type
         }
         """Columns of numbers that need no cast. To ask each array would be slow in a wide table."""
+        self.may_be_coded = {
+            own
+            for field in self._needed
+            if (own := self._stored.get(field.name)) is not None
+            and is_text(field.type)
+            and field.name not in (*query.tested, *query.fills)
+            and field.type == _value_type(stored.field(own).type)
+        }
+        """The stored columns of text that `column` takes as dictionaries too."""
         self._names = list(needed)
         self.tests_rows = not only_in_paths.issuperset(query.tested)
         """Whether the filter looks at more than partitions."""
@@ -110,16 +120,18 @@ class Selection:
         }
         return self.query.wanted, [str(field) for field in self._needed], partitions
 
-    def arrays_of(self, stored: Mapping[str, Any], count: int, file: int) -> dict[str, Any]:
-        """The columns that are kept or tested, in their unified types, for a run of `count` rows."""
+    def arrays_of(
+        self, stored: Mapping[str, Any], count: int, file: int, coded: Container[str] = ()
+    ) -> dict[str, Any]:
+        """The columns that are kept or tested, in their unified types unless they are `coded`."""
         import pyarrow
 
         arrays = {}
         for name, field in zip(self._names, self._needed, strict=True):
             if name in self._as_stored:
                 arrays[name] = stored[self._as_stored[name]]
-            elif name in self._stored:
-                arrays[name] = in_type(stored[self._stored[name]], field)
+            elif (own := self._stored.get(name)) is not None:
+                arrays[name] = stored[own] if own in coded else in_type(stored[own], field)
             elif name in self._partitions:
                 arrays[name] = in_type(pyarrow.repeat(self._partitions[name][file], count), field)
             else:
@@ -135,6 +147,12 @@ class Selection:
 
     def mask(self, arrays: dict[str, Any]) -> Array | None:
         return self.query.filter.mask(arrays) if self.query.filter and self.tests_rows else None
+
+
+def _value_type(kind: Any) -> Any:
+    import pyarrow
+
+    return kind.value_type if pyarrow.types.is_dictionary(kind) else kind
 
 
 def _null_bytes(kind: Any) -> int:
