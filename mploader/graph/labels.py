@@ -173,6 +173,41 @@ def _numbers_at(numbers: range, rows: Indices, offset: int) -> Indices:
     return (rows if numbers.step == 1 else rows * numbers.step) + (numbers.start + offset)
 
 
+class Paired(Labels):
+    """The keys of some labels with the origins of others, for rows that have two numbers."""
+
+    __slots__ = ("_of_keys", "_of_origins")
+
+    def __init__(self, of_keys: Labels, of_origins: Labels) -> None:
+        super().__init__(of_keys.count)
+        self._of_keys, self._of_origins = of_keys, of_origins
+
+    def _all_keys(self) -> Keys:
+        return self._of_keys.keys
+
+    def _all_origins(self) -> Indices:
+        return self._of_origins.origins
+
+    def key(self, row: int) -> int:
+        return self._of_keys.key(row)
+
+    def origin(self, row: int) -> int:
+        return self._of_origins.origin(row)
+
+    def slice(self, start: int, stop: int) -> Labels:
+        return Paired(self._of_keys.slice(start, stop), self._of_origins.slice(start, stop))
+
+    def take(self, rows: Indices) -> Labels:
+        return Paired(self._of_keys.take(rows), self._of_origins.take(rows))
+
+    @property
+    def nbytes(self) -> int:
+        return self._of_keys.nbytes + self._of_origins.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Paired, (self._of_keys, self._of_origins)
+
+
 class Picked(Labels):
     __slots__ = ("_rows", "_source", "depth")
 

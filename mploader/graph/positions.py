@@ -38,7 +38,14 @@ def _numbered(numbers: Indices, row: int, after: bool) -> int:
 
 
 def bounded(befores: Indices, afters: Indices) -> Positions:
+    """Where each row ends at the start of the next, it holds one array and not two."""
+    if len(befores) > 1 and (befores[1:] == afters[:-1]).all():
+        return partial(_adjoining, befores, int(afters[-1]))
     return partial(_bounded, befores, afters)
+
+
+def _adjoining(starts: Indices, end: int, row: int, after: bool) -> int:
+    return int(starts[row + after]) if row + after < len(starts) else end
 
 
 def _bounded(befores: Indices, afters: Indices, row: int, after: bool) -> int:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader
+from mploader.data.columns.convert import concat
 from mploader.data.columns.from_arrow import from_arrow
 from mploader.data.columns.types import Record
 from support import exact, plain, read, through_json
@@ -135,3 +136,14 @@ def test_a_copy_of_arrays_among_nulls_is_its_own():
     copy = column.copy()
     column.rows()[0][:] = 0
     assert plain(copy.rows()) == [[1, 2], None, [3]]
+
+
+@pytest.mark.parametrize(("count", "longest"), [(40, 4), (3000, 4), (40, 900)])
+def test_lists_are_taken_and_joined_as_their_rows_are(count, longest):
+    rng = random.Random(count)
+    rows = [[rng.randrange(99)] * rng.choice([0, 0, 1, longest]) for _ in range(count)]
+    rows[0] = rows[-1] = []
+    column = from_arrow(pa.array(rows, pa.list_(pa.int64())))
+    picks = [0, *rng.choices(range(count), k=count), count - 1]
+    joined = concat([column.slice(3, 9), column.take(np.array(picks)), column.slice(9, 9)])
+    assert plain(joined.rows()) == rows[3:9] + [rows[pick] for pick in picks]

@@ -28,7 +28,8 @@ def test_any_steps_give_what_they_do_on_a_list(seed, monkeypatch):
     rng, as_bytes = random.Random(seed), seed % 5 == 0
     kind, made = pa.binary() if as_bytes else pa.string(), []
     for texts in [random_texts(rng, as_bytes) for _ in range(4)]:
-        made.append((from_arrow(pa.array(texts, kind)), texts))
+        array = pa.array(texts, kind)
+        made.append((from_arrow(array.dictionary_encode() if rng.random() < 0.5 else array), texts))
     if seed % 2:  # Without it, objects are made in another way.
         monkeypatch.delitem(sys.modules, "pandas", raising=False)
     for _ in range(25):

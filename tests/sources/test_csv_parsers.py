@@ -11,8 +11,10 @@ import pytest
 from mploader import Dataset, Loader, SourceError
 from mploader.dataset import constructors as file_sources
 from mploader.io.byte_stream import ByteStream
+from mploader.sources.formats.csv import format as csv_format
 from mploader.sources.formats.csv.plain_types import PlainParser
 from mploader.sources.records import stream
+from mploader.sources.records.format import NO_STOP
 from support import exact
 
 USUAL = {
@@ -114,6 +116,25 @@ def test_rows_with_stray_quotes_are_cut_as_python_cuts_them(seed, tmp_path, monk
     assert list(Dataset.from_csv(tmp_path / "a.csv")) == list(
         csv.DictReader(io.StringIO(text, newline=""))
     )
+
+
+@pytest.mark.seeds(40)
+def test_a_block_far_into_a_file_has_the_rows_and_lines_of_a_walk(seed, tmp_path, monkeypatch):
+    rng, ending = random.Random(seed), ["\n", "\r\n", "\r"][seed % 3]
+    cells = ["a"] * 60 + [f'"x{ending}y,"', "x" * 90, "b" + ending]
+    text = ending.join(["n,a", *(f"{n},{rng.choice(cells)}" for n in range(150))])
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    monkeypatch.setattr(csv_format, "_PASSED_BYTES", rng.choice([9, 40, 200]))
+    source = Dataset.from_csv(tmp_path / "a.csv")._node
+
+    def records(start):
+        raws = (raw for raw in source.file_reader(0).read(start, NO_STOP) if raw.records)
+        return [each for raw in raws for each in zip(raw.starts, raw.numbers, raw.records)]
+
+    walked = records(0)
+    assert len(walked) == 150
+    for start in rng.sample(range(len(text)), 8):
+        assert records(start) == [each for each in walked if each[0] >= start]
 
 
 @pytest.fixture

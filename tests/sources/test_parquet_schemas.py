@@ -254,6 +254,33 @@ def test_a_row_group_gives_the_same_rows_at_once_as_in_runs(files):
         assert plain(read(rows, 1, memory=memory, start_method="fork")) == expected
 
 
+def test_repeated_texts_are_right_in_every_type_and_through_a_shuffle(files):
+    rng, count = random.Random(0), 10_000
+    texts = [rng.choice([None, "é", *(f"{n // 5000}{k}" for k in "abc")]) for n in range(count)]
+    kinds = [pa.string(), pa.large_string(), pa.binary(), pa.string_view()]
+    columns = {str(kind): pa.array(texts, kind) for kind in kinds}
+    columns |= {"categories": pa.array(pd.Categorical(texts)), "id": range(count)}
+    table = pa.table(columns | {"tested": texts, "filled": texts})
+    every = table.to_pylist()
+    kept = [row for row in every if row["tested"] not in (None, "0a")]
+    options = {"filters": [("tested", "!=", "0a")], "fill_nulls": {"filled": "é"}}
+    for given, expected in [({}, every), (options, kept)]:
+        rows = Dataset.from_parquet(files(table, row_group_size=5000), **given)
+        batches = read(rows.shuffle_blocks().batch(500), 1, start_method="fork")
+        order = np.argsort(np.concatenate([batch["id"] for batch in batches]))
+        got = {
+            k: np.concatenate([batch[k] for batch in batches])[order] for k in table.schema.names
+        }
+        assert plain(got) == {name: [row[name] for row in expected] for name in got}
+
+
+def test_a_dictionary_that_has_a_value_twice_keeps_its_codes(files):
+    texts = pa.DictionaryArray.from_arrays([0, 1, 2] * 2000, ["one", "two", "six", "ten"])
+    path = files({"x": texts}, compression=None, store_schema=False, write_statistics=False)
+    (path / "0.parquet").write_bytes((path / "0.parquet").read_bytes().replace(b"two", b"one"))
+    assert rows_of(path) == [{"x": "one"}, {"x": "one"}, {"x": "six"}] * 2000
+
+
 @pytest.mark.parametrize("rows_in_a_group", [1000, 600_000], ids=["at once", "in runs"])
 def test_a_file_that_is_cut_short_while_it_is_read_is_an_error(rows_in_a_group, files):
     columns = {name: np.arange(600_000) for name in "abcd"}

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mploader.data.columns.deferred import Concatenation, Copy, Fill, Reshaped, sliced
+from mploader.data.columns.offsets import joined_offsets, rows_in_runs
+from mploader.data.columns.offsets import offsets_of as offsets_of
 from mploader.data.elements import tensors
 from mploader.data.elements.copying import IMMUTABLE, NotPlain, plain_copy
 from mploader.data.elements.sizes import size_of
@@ -221,6 +223,12 @@ class Dense(Column):
         whole = self._fill if type(self._fill) is Copy else Copy(self.array)
         return self._with_rows(len(indices), whole.take(indices))
 
+    def take_runs(self, starts: Indices, stops: Indices) -> Dense:
+        whole = self._fill if type(self._fill) is Copy and self._fill.picks is None else None
+        array = self.array if whole is None else whole.array
+        runs = [array[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        return self._with_rows(int((stops - starts).sum()), partial(np.concatenate, runs, 0))
+
     @property
     def nbytes(self) -> int:
         size = math.prod(self.shape)
@@ -306,18 +314,11 @@ class RaggedColumn(Column):
         return RaggedColumn(values, offsets - first, self.as_arrays)
 
     def take(self, indices: Indices) -> Column:
-        starts = self.offsets[indices]
-        lengths = self.offsets[indices + 1] - starts
-        offsets = offsets_of(lengths)
-        if len(indices) * _LONG_RUN < offsets[-1] and isinstance(self.values, Dense):
-            values = self.values
-            spans = zip(starts.tolist(), lengths.tolist(), strict=True)
-            runs = [values.array[a : a + n] for a, n in spans]
-            shape, fill = (int(offsets[-1]), *values.shape[1:]), partial(np.concatenate, runs, 0)
-            taken = Dense.filled(shape, values.dtype, values.row_type, fill)
-            return RaggedColumn(taken, offsets, self.as_arrays)
-        picks = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return RaggedColumn(self.values.take(picks), offsets, self.as_arrays)
+        starts, stops = self.offsets.take(indices), self.offsets[1:].take(indices)
+        values, offsets = self.values, offsets_of(stops - starts)
+        if len(indices) * _LONG_RUN < offsets[-1] and isinstance(values, Dense):
+            return RaggedColumn(values.take_runs(starts, stops), offsets, self.as_arrays)
+        return RaggedColumn(values.take(rows_in_runs(starts, offsets)), offsets, self.as_arrays)
 
     @property
     def nbytes(self) -> int:
@@ -332,7 +333,7 @@ class RaggedColumn(Column):
 
     def concat(self, others: Sequence[RaggedColumn], join: Join) -> Column:
         columns = [self, *others]
-        offsets = offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
+        offsets = joined_offsets([column.offsets for column in columns])
         return RaggedColumn(join([column.values for column in columns]), offsets, self.as_arrays)
 
     def copy(self) -> Column:
@@ -436,10 +437,3 @@ class Record(Column):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Record, (self.layout, self.fields, self.count)
-
-
-def offsets_of(lengths: Sequence[int] | Indices) -> Indices:
-    """Zero, then the running total."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets

@@ -220,6 +220,10 @@ class FileReader:
         """
         start, number = self._landmarks[bisect_right(self._landmarks, (offset, NO_STOP)) - 1]
         yield start, number
+        with unless_unreadable():
+            for start, count in self.format.pass_over(self.file, start, offset):  # noqa: B020
+                number += count
+                yield start, number
         for raw in self._all_records(start, offset, skim=True) if start < offset else ():
             if not raw.records:
                 continue

@@ -142,6 +142,14 @@ class Format(ABC):
     @abstractmethod
     def decoder(self, file: File) -> Decoder: ...
 
+    def pass_over(self, file: File, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Ever later starts of records, after that at `start` and short of `stop`.
+
+        Each comes with the number of lines or records since the one before. It goes only as far as it
+        is quicker than a skim.
+        """
+        return iter(())
+
     def record_of(self, file: File, data: bytes) -> Any:
         """The record that `read` would give for the bytes between its start and its end."""
         return data

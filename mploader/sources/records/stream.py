@@ -7,6 +7,7 @@ import numpy as np
 
 from mploader.graph import Chunk, Chunks, Context, Request, positions
 from mploader.graph.cursor import Pause
+from mploader.graph.labels import Labels, Listed, Paired
 from mploader.graph.node import Node
 from mploader.io import recent
 from mploader.io.files import File
@@ -18,7 +19,7 @@ from mploader.order.shares import Weights
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader, over_blocks
 from mploader.sources.records.file_reader import Broken, FileReader, remote_bytes_ahead
-from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format
+from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, RawRecords
 from mploader.sources.records.shares import BlockPart, Blocks, Group, RowSharder
 
 _BLOCKS_A_REQUEST = 32
@@ -129,11 +130,27 @@ class RecordStream(BlockReader, RecordSource):
             if not raw.records:
                 yield Pause.BUSY
                 continue
-            starts, counted = raw.starts, raw.numbers is not None
-            origins = context.origins_in(
-                reader.location(counted), starts if raw.numbers is None else raw.numbers
-            )
+            labels = _labels(raw, index, reader, context)
             yield Pause.BUSY  # A chance to send the file's name, before a record can cause a crash.
             column, failed = reader.decode(raw, context)
-            keys = Request(record_ids(index, starts), context.pass_key).keys(context)
-            yield Chunk(column, keys, origins, positions.bounded(starts, raw.ends), failed)
+            yield Chunk.of(column, labels, positions.bounded(raw.starts, raw.ends), failed)
+
+
+def _labels(raw: RawRecords, index: int, reader: FileReader, context: Context) -> Labels:
+    """A record's key comes of its offset, and its origin of its number, or else of its offset too."""
+    starts, counted = raw.starts, raw.numbers is not None
+    numbers, location = starts if raw.numbers is None else raw.numbers, reader.location(counted)
+    outer_starts, outer_numbers = starts[[0, -1]], numbers[[0, -1]]
+    first_id, last_id = (record_ids(index, outer_starts) - outer_starts).tolist()
+    first, last = (context.origins_in(location, outer_numbers) - outer_numbers).tolist()
+    if (
+        first_id != last_id or first != last
+    ):  # Ids wrap around, and a large file has several locations.
+        keys = Request(record_ids(index, starts), context.pass_key).keys(context)
+        return Listed(keys, context.origins_in(location, numbers))
+    of_keys = context.numbered(starts, first_id, first)
+    if not counted:
+        return of_keys
+    in_a_row = range(int(numbers[0]), int(numbers[-1]) + 1)
+    rows = in_a_row if len(in_a_row) == len(numbers) else numbers
+    return Paired(of_keys, context.numbered(rows, first_origin=first))

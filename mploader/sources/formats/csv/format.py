@@ -10,6 +10,8 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mploader.data.columns.types import Column
 from mploader.io.byte_stream import ByteStream
 from mploader.io.damage import Damage, Misreading, Refusal, is_read_error, is_transient
@@ -29,6 +31,7 @@ from mploader.sources.records.habits import BINARY, Tally, tally
 
 _SAMPLE_LINES = 100
 _SAMPLE_BYTES = 100_000
+_PASSED_BYTES = 1 << 18
 _MOST_ARROW_COLUMNS = 4096
 """Each call of pyarrow takes 9 kB and 20 us for each column, however few the rows."""
 _QUOTED_CELL = re.compile(rb'(?<![^,;\t|\r\n"])"[^"]*"')
@@ -139,6 +142,21 @@ class Csv(Lines):
 
         lines = self.lines(file, data, start, NO_STOP, stop)
         return rows_of(lines, header.dialect, first, stop, self, never_closed)
+
+    def pass_over(self, file: File, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Where there is no quote, each LF ends a row. Every worker does this for the others' blocks."""
+        if file.remote is not None or not self.can_seek(file) or stop - start < _PASSED_BYTES:
+            return
+        with self.open(file) as data:
+            data.seek(max(0, start - 1))
+            if start and data.read(1) != b"\n":
+                return
+            while piece := data.read(min(_PASSED_BYTES, stop - 1 - data.offset)):
+                if (self.quoted and b'"' in piece) or (b"\r" in piece and self.ends_at_cr(file)):
+                    return
+                if not (count := np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))):
+                    return
+                yield data.offset - len(piece) + piece.rindex(b"\n") + 1, int(count)
 
     def decoder(self, file: File) -> Decoder:
         header, first, misreading = self._header(file)
