@@ -21,7 +21,10 @@ def size_of(value: Any, depth: int = 5) -> int:
         value = tuple(value.values())
     if isinstance(value, (list, tuple)):
         picks = value[:: max(1, len(value) // (4 if type(value) is list else 32))]
-        total = sum(size_of(item, depth - 1) for item in picks)
+        total = 0
+        for item in picks:  # A batch may have hundreds of arrays, each not worth a call.
+            is_plain = type(item) is np.ndarray and not item.dtype.hasobject
+            total += item.nbytes + 100 if is_plain else size_of(item, depth - 1)
         return 64 + (total * len(value) // len(picks) if picks else 0)
     if tensors.is_tensor(value):
         return int(value.numel() * value.element_size()) + 100

@@ -89,9 +89,9 @@ class Supervisor:
     def listen(self, wait: bool) -> None:
         """Handles what the workers have to say, after waiting a moment for it if told to."""
         scheduler, counters = self._scheduler, self._counters
-        watching = scheduler.has_work or self._changed
-        timeout = self._watchdog.interval if watching else 5 * WATCH_SECONDS
         idle = [worker.index for worker in scheduler.workers.values() if not worker.turns]
+        watching = len(idle) < len(scheduler.workers) or self._changed
+        timeout = self._watchdog.interval if watching else 5 * WATCH_SECONDS
         began = time.monotonic()
         events = self._pool.wait(timeout if wait else 0)
         now = time.monotonic()
