@@ -88,8 +88,9 @@ def _feistel(values: Keys, length: int, seeds: int | Keys) -> Keys:
     left_size, right_size = _U(-(-length // side)), _U(side)
     left = values // right_size
     right = values - left * right_size
-    is_worth_tables = isinstance(seeds, int) and side <= _SMALL_TABLE + len(values) // 2
-    tables = _tables(int(left_size), side, seeds) if is_worth_tables else None
+    tables = None
+    if isinstance(seeds, int) and side <= _SMALL_TABLE + len(values) // 2:
+        tables = _tables(int(left_size), side, seeds)
     for number in range(_ROUNDS):
         if tables is None:
             step = _scrambled(right, _words(digest(seeds, number)), left_size)
