@@ -35,6 +35,11 @@ class ByteStream:
         if context.ramps_up:
             self._first_bytes = max(_LEAST_BYTES_AT_ONCE, _FIRST_BYTES_AT_ONCE // context.fan_in)
 
+    def allow(self, nbytes: int) -> None:
+        """Reads more at once than is usual, unless `limit` has found that it must read less."""
+        if self._most_bytes == self._first_bytes == _BYTES_AT_ONCE:
+            self._most_bytes = self._first_bytes = nbytes
+
     @property
     def bytes_at_once(self) -> int:
         """How much a format should read or gather before it hands records on.

@@ -18,6 +18,7 @@ from mploader.io.damage import Damage, Misreading, Refusal, is_read_error, is_tr
 from mploader.io.files import File
 from mploader.io.placeholders import refuse_placeholder
 from mploader.io.recent import Recent
+from mploader.order.constants import BLOCK_BYTES
 from mploader.sources.formats.column_names import column_indices, normal
 from mploader.sources.formats.csv.cells import converter
 from mploader.sources.formats.csv.dialect import split_row
@@ -51,7 +52,7 @@ class _Start(NamedTuple):
 class Csv(Lines):
     kind = "from_csv"
     finds_start = False  # A newline may be inside quotes.
-    read_bytes = 1 << 20
+    read_bytes = BLOCK_BYTES
 
     model: File
     """The first file, whose spelling of the names is used for all."""
@@ -140,6 +141,8 @@ class Csv(Lines):
             kind = misreading if stray_quotes and stray_quotes.complaint(row) else Damage
             return kind("a quote is never closed; if quotes mean nothing here, pass quoted=False")
 
+        if self.arrow:  # Each call has a fixed cost, and gives no object for each row.
+            data.allow(self.read_bytes)
         lines = self.lines(file, data, start, NO_STOP, stop)
         return rows_of(lines, header.dialect, first, stop, self, never_closed)
 
