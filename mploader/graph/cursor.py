@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator
 from enum import Enum
+from functools import partial
 from typing import Protocol, TypeVar
 
 from mploader.graph import positions
@@ -20,6 +21,8 @@ from mploader.graph.chunk import EMPTY, Chunk, join
 from mploader.graph.positions import LazyPosition, Position, Positions
 
 T = TypeVar("T")
+Piece = tuple[Chunk, int, int]
+"""The rows of a chunk from one to before another."""
 
 
 class Pause(Enum):
@@ -75,7 +78,7 @@ class Reader:
         """How many can be taken next without a copy."""
         return len(self._chunks[0]) - self._offset if self._chunks else 0
 
-    def poll(self) -> Pause | None:
+    def poll(self, convert: Callable[[Chunk], Chunk] | None = None) -> Pause | None:
         """Asks the cursor once. Returns a pause if that brought neither elements nor the end."""
         item = next(self.cursor, None)
         if item is None:
@@ -85,7 +88,7 @@ class Reader:
         elif not len(item):
             return Pause.BUSY
         else:
-            self._chunks.append(item)
+            self._chunks.append(item if convert is None else convert(item))
             self.available += len(item)
         return None
 
@@ -106,21 +109,22 @@ class Reader:
 
     def take(self, count: int) -> Chunk:
         """Up to `count` of the elements that are available."""
-        pieces = []
-        while count > 0 and self._chunks:
-            first = self._chunks[0]
-            stop = min(len(first), self._offset + count)
-            pieces.append(first.slice(self._offset, stop))
-            count -= stop - self._offset
-            self._offset = stop
-            if stop == len(first):
-                self._chunks.popleft()
+        pieces = [chunk.slice(start, stop) for chunk, start, stop in self.take_pieces(count)]
+        return pieces[0] if len(pieces) == 1 else join(pieces)
+
+    def take_pieces(self, count: int) -> list[Piece]:
+        """The same elements, still in the chunks that they came in."""
+        pieces, chunks = [], self._chunks
+        while count > 0 and chunks:
+            first, start = chunks[0], self._offset
+            stop = self._offset = min(first.labels.count, start + int(count))
+            pieces.append((first, start, stop))
+            count, self.available = count - (stop - start), self.available - (stop - start)
+            self.position = partial(first.positions, stop - 1, True)
+            if stop == first.labels.count:
+                chunks.popleft()
                 self._offset = 0
-        chunk = join(pieces)
-        if len(chunk):
-            self.available -= len(chunk)
-            self.position = chunk.end()
-        return chunk
+        return pieces
 
     def read(self, limit: int | None = None) -> Reading[Chunk]:
         """Waits for an element, then takes up to `limit`. The chunk is empty only at the end."""

@@ -11,11 +11,10 @@ from collections import deque
 from time import perf_counter
 
 from mploader.errors import Error
-from mploader.graph import Chunk, Context, Position
-from mploader.graph.chunk import EMPTY
-from mploader.graph.chunk_sizing import Limits
+from mploader.graph import Context, Position, Reader
+from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, Limits
 from mploader.graph.context import Execution
-from mploader.graph.cursor import Cursor, Pause
+from mploader.graph.cursor import Pause
 from mploader.graph.failure import SHORTAGES
 from mploader.graph.node import Node, walk
 from mploader.graph.numbering import Op
@@ -100,7 +99,7 @@ class Driver:
         self._may_run_early = all(node.traits.may_run_early for node in walk(root))
         self._wanted: EpochQueue | None = None
         self._previous: EpochQueue | None = None
-        self._running: tuple[EpochQueue, Cursor, Context] | None = None
+        self._running: tuple[EpochQueue, Reader, Context] | None = None
         self._closing = False
         self._thread = threading.Thread(target=self._main, name="mploader", daemon=True)
         try:
@@ -187,17 +186,16 @@ class Driver:
                 limits = Limits(self._scheduler.chunk_bytes, budget=self._size.budget)
                 execution = Execution(limits=limits, workers=self._exchanges)
                 context = Context.of_epoch(self._settings.seed, epoch.number, self._ops, execution)
-                self._running = epoch, context.open(self._plan, epoch.position), context
-            _, cursor, context = self._running
-            item = next(cursor, None)
-            if item is Pause.WAITING:
+                self._running = epoch, context.read(self._plan, epoch.position), context
+            _, reader, context = self._running
+            if not reader.available and reader.poll() is Pause.WAITING:
                 return True
-            chunk = item if isinstance(item, Chunk) else EMPTY
-            ready = list(ready_chunks(chunk, context, self._settings.output))
-            if item is None:
+            # A chunk may be a whole row group, whose rows as objects would take far more memory.
+            ready = list(ready_chunks(reader.take(CHUNK_ELEMENTS), context, self._settings.output))
+            if reader.drained:
                 self._stop_running()
-            if ready or item is None:
-                self._hand_over(epoch, ready, complete=item is None)
+            if ready or reader.drained:
+                self._hand_over(epoch, ready, complete=reader.drained)
             if perf_counter() > deadline:
                 return False
         return True
@@ -238,5 +236,5 @@ class Driver:
 
     def _stop_running(self) -> None:
         if self._running is not None:
-            (_, cursor, _), self._running = self._running, None
-            cursor.close()
+            (_, reader, _), self._running = self._running, None
+            reader.close()

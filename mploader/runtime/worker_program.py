@@ -19,7 +19,7 @@ from mploader.errors import PicklingError
 from mploader.functions.generators import reduce_global_generator
 from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.chunk import EMPTY, join
-from mploader.graph.chunk_sizing import Limits, ramped_size
+from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.failure import Severity, preview
@@ -35,6 +35,7 @@ from mploader.io.remote.access import Access
 from mploader.plan.nodes.lanes import WholeLane
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
+from mploader_workers.serialization.pickling import Sealed
 from mploader_workers.transport.channel import Payload, Serialized
 
 if TYPE_CHECKING:
@@ -163,7 +164,7 @@ class OpenSplit:
         self._chain = Chain()
         self._cursor: Cursor | None = None
         self._top: Node | None = None
-        self._made = 0
+        self._made, self._expands = 0, False
 
     @property
     def _label(self) -> str:
@@ -187,7 +188,7 @@ class OpenSplit:
             room=split.room,
         )
         kernels = [program.nodes[number] for number in split.kernels]
-        self._stop = None if any(kernel.traits.expands for kernel in kernels) else split.stop
+        self._expands, self._stop = any(kernel.traits.expands for kernel in kernels), split.stop
         self._on_demand = any(isinstance(kernel, WholeLane) for kernel in kernels)
         # A split may run a little over, in bytes as in time, to end in one reply. A lane never ends.
         self._reply_bytes = context.chunk_bytes * (1 if self._on_demand else 2)
@@ -213,6 +214,10 @@ class OpenSplit:
             )
         chunk = join(chunks)
         chunk = chunk.failing({row: f.portable(clone) for row, f in chunk.failures().items()})
+        if (
+            self._expands
+        ):  # Its positions have many parts, and only a state or a recovery reads one.
+            chunk = chunk.at(Sealed(chunk.positions))
         stopped = self._cursor is None or self._chain.stopped
         rest = (
             finished,
@@ -238,7 +243,7 @@ class OpenSplit:
         limits, size = self._execution.limits, 0
         limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1
         deadline = perf_counter() + 2 * limits.turn_seconds
-        enough = self._made + ramped_size(self._made, 1) if self._on_demand else MAX_LENGTH
+        enough = 2 * self._made + 1 if self._on_demand else MAX_LENGTH
         for item in self._cursor:
             if isinstance(item, Chunk) and len(item):
                 chunks.append(item)
@@ -252,7 +257,7 @@ class OpenSplit:
                 or (limits.one_at_a_time and (chunks or self._locations))
             ):
                 # Finding the end now spares the coordinator a turn that would bring nothing.
-                return self._stop is not None and bool(chunks) and chunks[-1].end()() >= self._stop
+                return not self._expands and bool(chunks) and chunks[-1].end()() >= self._stop
         return True
 
     def _salvage(self, chunk: Chunk, error: Exception, clone: Clone) -> Chunk:

@@ -30,7 +30,7 @@ from mploader.data.elements.structure import layout_of, rebuilds_exactly, types_
 _PYTHON_DTYPES: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _MOST_LEVELS = 24
 _MANY_TO_ONE = 4
-_LARGE_ROW_BYTES = 1 << 14
+LARGE_ROW_BYTES = 1 << 14
 _SMALL_ROW_BYTES = 1 << 10
 _shape, _dtype, _fortran = map(attrgetter, ("shape", "dtype", "flags.fnc"))
 
@@ -224,7 +224,7 @@ def concat_to_take_from(columns: Sequence[Column]) -> Column:
 
 def concat_in_order(columns: Sequence[Column], order: Indices) -> Column:
     """`concat(columns).take(order)`, for an order that names no row twice."""
-    if columns[0].nbytes >= _LARGE_ROW_BYTES * len(columns[0]):
+    if columns[0].nbytes >= LARGE_ROW_BYTES * len(columns[0]):
         # Reordering views of large rows is free, and copying them twice is not.
         columns = [Rows(column.rows()) for column in columns]
     return concat(columns).take(order)

@@ -95,12 +95,12 @@ class Column:
 
 
 class Rows(Column):
-    """A plain list."""
+    """A plain list. `row_bytes` spares a walk through its items, where their size is known."""
 
-    __slots__ = ("items",)
+    __slots__ = ("items", "row_bytes")
 
-    def __init__(self, items: list[Any]) -> None:
-        self.items = items
+    def __init__(self, items: list[Any], row_bytes: int = 0) -> None:
+        self.items, self.row_bytes = items, row_bytes
 
     def __len__(self) -> int:
         return len(self.items)
@@ -116,7 +116,7 @@ class Rows(Column):
 
     @property
     def nbytes(self) -> int:
-        return size_of(self.items)
+        return self.row_bytes * len(self.items) or size_of(self.items)
 
     def copy(self) -> Column:
         kinds = set(map(type, self.items))

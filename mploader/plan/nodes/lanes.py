@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.checkpoint.replay.attempts import Attempts, chosen_in_lanes
-from mploader.data.columns.types import SCALARS, Dense, Indices
+from mploader.data.columns.convert import LARGE_ROW_BYTES, concat_in_order
+from mploader.data.columns.types import SCALARS, Dense, Indices, Rows
 from mploader.errors import Error
 from mploader.graph import (
     Chunk,
@@ -23,9 +24,9 @@ from mploader.graph import (
     Started,
     positions,
 )
-from mploader.graph.chunk import EMPTY, merge
+from mploader.graph.chunk import EMPTY
 from mploader.graph.chunk_sizing import ramped_size
-from mploader.graph.cursor import Pause, only
+from mploader.graph.cursor import Pause, Piece, only
 from mploader.graph.failure import Severity
 from mploader.graph.kernel import Delegating, Kernel, Transformed
 from mploader.graph.lane import Lane, LaneMark, LaneMarks
@@ -221,7 +222,7 @@ class _RoundRobin:
     def _poll(self, lane: int) -> Pause | None:
         reader = self._readers.get(lane) or self._readers.setdefault(lane, self._open(lane))
         before = reader.available
-        pause = None if reader.drained else reader.poll()
+        pause = None if reader.drained else reader.poll(_as_views if len(self._ready) > 1 else None)
         self._ready[lane], self._may_ask[lane] = reader.available, not (pause or reader.drained)
         self._most_at_once = max(self._most_at_once, reader.available - before)
         if pause is None:
@@ -258,17 +259,47 @@ class _RoundRobin:
             self._ordinals[picks]
             + (np.arange(len(picks)) - (np.cumsum(counts) - counts)[picks]) * step
         )
-        picks = picks[ordinals.argsort()]
+        order = ordinals.argsort()
         before = self._node.own, self._ordinals // step, self._marks.copy(), self._known_ended
-        parts = {}
-        for lane in lanes.tolist():
-            parts[lane] = self._readers[lane].take(int(counts[lane]))
-            self._marks[lane] = parts[lane].end()
+        pieces, taken = list[Piece](), {}
+        for lane, count in zip(lanes.tolist(), counts[lanes].tolist(), strict=True):
+            reader = self._readers[lane]
+            pieces += (own := reader.take_pieces(count))
+            taken[lane] = [(chunk.positions, start, stop) for chunk, start, stop in own]
+            self._marks[lane] = reader.position
         self._ordinals, self._ready = self._ordinals + counts * step, self._ready - counts
-        chunk = merge(list(parts.values()), picks)
+        chunk = _in_order(pieces, order)
         self._sent, self._element_bytes = self._sent + len(chunk), chunk.nbytes // len(chunk)
-        taken = {lane: part.positions for lane, part in parts.items()}
-        return chunk.at(positions.stepped(partial(_position, *before, picks, taken)))
+        return chunk.at(positions.stepped(partial(_position, *before, picks[order], taken)))
+
+
+def _as_views(chunk: Chunk) -> Chunk:
+    """Large elements are made once for the chunk, since each round takes only a few of them."""
+    row_bytes = chunk.column.nbytes // len(chunk)
+    if row_bytes < LARGE_ROW_BYTES:
+        return chunk
+    return chunk.holding(Rows(chunk.column.rows(), row_bytes), chunk.failed)
+
+
+def _in_order(pieces: list[Piece], order: Indices) -> Chunk:
+    """As `join(...).take(order)`, but with little work for each piece, of which each lane has one."""
+    if len(pieces) == 1:
+        return pieces[0][0].slice(*pieces[0][1:])
+    items, nbytes, members = list[Any](), 0, None
+    for chunk, start, stop in pieces:
+        if type(column := chunk.column) is not Rows or not column.row_bytes:
+            column = concat_in_order([each.column.slice(a, b) for each, a, b in pieces], order)
+            break
+        items += column.items[start:stop]
+        nbytes += column.row_bytes * (stop - start)
+    else:
+        column = Rows([items[row] for row in order.tolist()], nbytes // len(items))
+    keys = np.concatenate([each.labels.keys[a:b] for each, a, b in pieces])
+    origins = np.concatenate([each.labels.origins[a:b] for each, a, b in pieces])
+    if any(each.members is not None for each, _, _ in pieces):
+        members = np.concatenate([each.slice(a, b).all_members() for each, a, b in pieces])[order]
+    failed = any(each.failed for each, _, _ in pieces)
+    return Chunk(column, keys[order], origins[order], failed=failed, members=members)
 
 
 def _position(
@@ -277,14 +308,22 @@ def _position(
     marks: list[LazyPosition],
     ended: list[bool],
     picks: Indices,
-    taken: dict[int, Positions],
+    taken: dict[int, list[tuple[Positions, int, int]]],
     rows: int,
 ) -> LaneMarks:
     result = {}
     for lane, count in enumerate(np.bincount(picks[:rows], minlength=len(own)).tolist()):
-        position = taken[lane](count - 1, True) if count else marks[lane]()
+        position = _after(taken[lane], count) if count else marks[lane]()
         result[own[lane]] = LaneMark(int(elements[lane]) + count, position[1], ended[lane])
     return result
+
+
+def _after(pieces: list[tuple[Positions, int, int]], count: int) -> Position:
+    for located, start, stop in pieces:
+        if count <= stop - start:
+            return located(start + count - 1, True)
+        count -= stop - start
+    raise IndexError(count)
 
 
 class LaneShare(Kernel):

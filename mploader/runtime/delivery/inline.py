@@ -10,6 +10,7 @@ from mploader import arguments
 from mploader.data.columns.copying import own_objects
 from mploader.data.elements.spec import spec_of
 from mploader.graph import Context, Position
+from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
 from mploader.graph.node import INFINITE, Node, limit_of
@@ -50,9 +51,9 @@ class InlineFeed:
     ) -> Generator[ReadyChunk, None, None]:
         with context.read(root, position) as reader:
             while not (reader.drained or stop.is_set()):
-                if reader.poll() is Pause.WAITING:  # For other ranks, since there are no workers.
-                    stop.wait(_POLL_SECONDS)
-                chunk = reader.take(reader.available)
+                if not reader.available and reader.poll() is Pause.WAITING:
+                    stop.wait(_POLL_SECONDS)  # For other ranks, since there are no workers.
+                chunk = reader.take(CHUNK_ELEMENTS)
                 if context.execution.copies_objects:
                     chunk = chunk.holding(own_objects(chunk.column), chunk.failed)
                 yield from ready_chunks(chunk, context, output)

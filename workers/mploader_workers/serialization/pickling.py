@@ -76,6 +76,23 @@ def ordinary(array: np.ndarray[Any, Any]) -> Any:
     return array.copy(order="A").__reduce_ex__(5)
 
 
+class Sealed:
+    """A function that arrives still pickled, and is unpickled only if it is ever called."""
+
+    __slots__ = ("_body", "_function")
+
+    def __init__(self, function: Callable[..., Any] | None, body: Any = b"") -> None:
+        self._function, self._body = function, body
+
+    def opened(self) -> Callable[..., Any]:
+        if self._function is None:
+            self._function = pickle.loads(self._body)
+        return self._function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.opened()(*arguments)
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`known` has the tokens of the shared classes that the other side is sure to have."""
 
@@ -95,6 +112,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if type(value) is np.ndarray:
             return ordinary(value)
+        if type(value) is Sealed:
+            body = _in_band(value.opened(), self._reducer, self._known)
+            return Sealed, (None, pickle.PickleBuffer(body))
         if type(value) is types.CodeType:
             # cloudpickle would drop the file name, and tracebacks would show no source.
             return marshal.loads, (marshal.dumps(value),)
@@ -129,10 +149,11 @@ def dumps(
 
 def clone(value: Any, reducer: Reducer) -> Any:
     """Pickles a value and unpickles it, to see whether it survives. Its classes are left alone."""
-    known = frozenset(_classes)
-    return pickle.loads(
-        at_any_depth(lambda wrap: dumps(wrap(value), lambda _: True, reducer, known))
-    )
+    return pickle.loads(_in_band(value, reducer, frozenset(_classes)))
+
+
+def _in_band(value: Any, reducer: Reducer, known: frozenset[str]) -> bytes:
+    return at_any_depth(lambda wrap: dumps(wrap(value), lambda _: True, reducer, known))
 
 
 def at_any_depth(attempt: Callable[[Wrap], T]) -> T:
