@@ -56,13 +56,13 @@ def call_each(
     """
     good = chunk.without_failures()
     rows, timer = good.column.rows(), context.op(node).timer
-    words, spread = context.execution.clock.heartbeat.words, tuple if unpack else None
+    words, word = context.execution.clock.heartbeat.words, ELEMENT
     results: list[Any] = []
     failed, began = chunk.failed, perf_counter()
-    for row, tag in timer.timed(zip(rows, tags(good.origins), strict=True), good.origins):
-        words[ELEMENT] = tag
+    calls = timer.timed(zip(rows, tags(good.origins), strict=True), good.origins)
+    for row, words[word] in calls:
         try:
-            results.append(fn(*row) if type(row) is spread else fn(row))
+            results.append(fn(*row) if unpack and type(row) is tuple else fn(row))
         except BaseException as error:
             results.append(failure_at(node, context, error, good.origins[len(results)], row))
             failed = True

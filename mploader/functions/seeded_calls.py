@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mploader.data.columns.copying import built_rows, spare_of
-from mploader.data.columns.types import Array, Record, Rows
+from mploader.data.columns.types import Array, Dense, Record, Rows
 from mploader.data.elements.copying import own_rows, plain_copy
 from mploader.data.elements.sharing import is_held
 from mploader.errors import FunctionError
@@ -107,7 +107,8 @@ class Calls:
             return self._settled(chunk, again or spare(chunk, self.habits))
         # Most functions show their habits at once, so that one call with all seeds finds them.
         cut = next(row for row in range(len(chunk)) if row not in chunk.failures()) + 1
-        head = self._settled(chunk.slice(0, cut), spare(chunk.slice(0, cut), self.habits))
+        first = chunk.slice(0, cut)
+        head = self._settled(first, spare(first, self.habits))
         rest = again and (lambda: again().slice(cut, len(chunk)))
         tail = self.on(chunk.slice(cut, len(chunk)), rest)
         return Called(*(join(pair) for pair in zip(head, tail, strict=True)))
@@ -127,6 +128,7 @@ class Calls:
         rows = chunk.holding(Rows(built_rows(chunk.column, given)), chunk.failed)
         if habits.returns_held or takes_care:
             fn = partial(call_and_copy if habits.returns_held else call_and_detach, fn)
+        unpack = self._unpack and not isinstance(chunk.column, Dense)
         seeds_all = takes_care or self._seeds_all or not habits.is_known
         with GLOBALS_LOCK if self._seeds_all or habits.draws_from else nullcontext():
             watch = DrawWatch(reachable, None if seeds_all else habits.draws_from)
@@ -134,7 +136,7 @@ class Calls:
                 if watch.seeded:
                     seed = seeder(watch.seeded) if habits.is_known else watch.seed
                     fn = partial(_seeding, fn, seed, self._seed_words(chunk))
-                results = call_each(self.node, self.context, rows, fn, self._unpack)
+                results = call_each(self.node, self.context, rows, fn, unpack)
             finally:
                 is_sound = not learn(habits, watch, reachable)
         if not (habits.returns_held or takes_care) and is_held(results.column.rows(), given):
@@ -189,11 +191,18 @@ class Calling(Elementwise):
         return then(lambda chunk: self.call_on(chunk, context, again), started)
 
 
+def _fetched_again(node: Node, context: Context, chunk: Chunk) -> Chunk:
+    """A chunk that a cursor over an indexed node has given, whose positions are its indices."""
+    indices = [chunk.positions(row, False) for row in range(len(chunk))]
+    return context.fetch(node, Request(np.array(indices, np.int64), context.pass_key))
+
+
 def test_each(
     node: Node, context: Context, chunk: Chunk, predicate: Function
 ) -> tuple[Chunk, Array]:
     """The chunk with the predicate's failures in it, and its verdicts. Failures count as true."""
-    chunk, verdicts = Calls(node, context, predicate).on(chunk)
+    again = partial(_fetched_again, node.input, context, chunk) if node.input.indexed else None
+    chunk, verdicts = Calls(node, context, predicate).on(chunk, again)
     if not _SURE_TRUTH.issuperset(map(type, verdicts.column.rows())):
         # Asking for the truth of an array raises, which must count against its element.
         verdicts = call_each(node, context, verdicts, bool, unpack=False)

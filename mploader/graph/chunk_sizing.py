@@ -128,7 +128,7 @@ class Steps:
         least: int,
     ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
-        self._done = 0 if ramps_up else _MOST_ELEMENTS
+        self._done = 0 if ramps_up else 4 * _MOST_ELEMENTS
         self._least, self._batched = least, batched
 
     def _now(self) -> float:
@@ -140,7 +140,7 @@ class Steps:
         is_dear = self._batched or self._sizer.fixed > STEP_SECONDS / 4
         first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if is_dear else 0)
         most = _MOST_ELEMENTS if is_dear else _STEP_ELEMENTS
-        size = min(self._sizer.size, most, first + self._done)
+        size = min(self._sizer.size, most, ramped_size(self._done, first))
         return self._limits.elements(max(size, self._least))
 
     def begin(self) -> None:

@@ -142,8 +142,6 @@ class ExchangeCursor:
     def _cut_splits(self) -> Pause | None:
         """Cuts the splits that are wanted. Returns the input's pause if that stopped it."""
         node, source = self._node, self._source
-        if source is not None and source.ended:
-            return None
         while not self._closed and (not self._tasks or self._scheduler.wants(self._stage)):
             wanted = max(self._stage.sizer.size, node.least_rows)
             size, pause = MAX_LENGTH if node.undivided else wanted * node.stride, None

@@ -1,5 +1,6 @@
 """Turning lists of elements into columns, and joining columns, wherever that loses nothing."""
 
+import gc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,6 +14,7 @@ from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.types import (
     ARRAYS,
     PLAIN_KEYS,
+    PLAIN_NUMBERS,
     PYTHON,
     SCALARS,
     Array,
@@ -99,6 +101,8 @@ def _from_alike(items: list[Any], keep_order: bool) -> Column | None:
         except OverflowError:
             return None
     if isinstance(first, np.generic):
+        if first.dtype.num in PLAIN_NUMBERS:  # Joining their bytes is the quickest.
+            return Dense(np.ndarray(len(items), first.dtype, bytearray().join(items)), SCALARS)
         numeric = first.dtype.kind in "biufc"
         return Dense(np.fromiter(items, first.dtype, len(items)), SCALARS) if numeric else None
     if tensors.is_tensor(first):
@@ -118,7 +122,7 @@ def _from_records(items: list[Any], convert: Callable[[Column], Column]) -> Colu
     if kind is tuple:
         alike = len(set(map(len, items))) == 1
     elif kind is dict:
-        alike = countOf(map(len, items), len(keys)) == len(items) and _all_have_keys(items, keys)
+        alike = _all_have_keys(items, keys)
     else:
         alike = all(layout_of(item) == layout and rebuilds_exactly(layout, item) for item in items)
         alike = alike and (not issubclass(kind, dict) or _all_have_keys(items, keys))
@@ -131,10 +135,14 @@ def _from_records(items: list[Any], convert: Callable[[Column], Column]) -> Colu
 
 def _all_have_keys(items: list[Any], keys: tuple[Any, ...]) -> bool:
     """Equal keys are not enough: 1, 1.0 and True are equal."""
-    if all(map(is_, chain.from_iterable(items), cycle(keys))):
-        return True
     found = list(chain.from_iterable(items))
-    return found == list(keys) * len(items) and PLAIN_KEYS.issuperset(map(type, found))
+    if len(found) != len(keys) * len(items):
+        return False
+    # The collector is shown a dict's keys beside its values, unless all are of the type str.
+    is_plain = type(items[0]) is dict and len(gc.get_referents(*items)) == len(found)
+    if is_plain or PLAIN_KEYS.issuperset(map(type, found)):
+        return found == list(keys) * len(items)
+    return all(map(is_, found, cycle(keys)))
 
 
 def _from_arrays(arrays: list[Array], row_type: str) -> Column | None:

@@ -1,14 +1,18 @@
 """Copies that make the elements of a column their holder's own."""
 
+import gc
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mploader.data.columns.arrow import TextColumn
+from mploader.data.columns.convert import to_columns
 from mploader.data.columns.nullable import Nullable
 from mploader.data.columns.types import Column, Dense, RaggedColumn, Record, Rows
 from mploader.data.elements.copying import IMMUTABLE, NotPlain, own_rows
+
+_WORTH_COLUMNS = 32
 
 
 def detached_rows(column: Column) -> list[Any]:
@@ -31,9 +35,19 @@ def built_rows(column: Column, held: list[list[Any]]) -> list[Any]:
 def spare_of(column: Column) -> Column | None:
     """A copy that a function cannot change through the original's rows, if one is cheap to make."""
     try:
+        if (
+            type(column) is Rows
+            and len(column) >= _WORTH_COLUMNS
+            and _holds_arrays(column.items[0])
+        ):
+            column = to_columns(column)  # Several times as quick as to copy each array.
         return column.copy()
     except NotPlain:
         return None
+
+
+def _holds_arrays(element: Any) -> bool:
+    return type(element) in (dict, tuple) and np.ndarray in map(type, gc.get_referents(element))
 
 
 def own_arrays(column: Column) -> Column:

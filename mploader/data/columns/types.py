@@ -37,7 +37,7 @@ _NUMPY_ROWS = frozenset({ARRAYS, SCALARS, PYTHON})
 PLAIN_KEYS = frozenset({str, int, bytes})
 _DEFER_FROM_BYTES = _WORTH_A_COPY_BYTES = 1 << 16
 _LEAST_PENDING_ROWS, _FEW_ROWS = 256, 8
-_PLAIN_NUMBERS = frozenset(np.dtype(code).num for code in "?bBhHiIlLqQefdFD")
+PLAIN_NUMBERS = frozenset(np.dtype(code).num for code in "?bBhHiIlLqQefdFD")
 _nbytes = attrgetter("nbytes")
 _LONG_RUN = 128
 """From this length on, copying runs one by one beats picking their values by index."""
@@ -116,7 +116,9 @@ class Rows(Column):
 
     @property
     def nbytes(self) -> int:
-        return self.row_bytes * len(self.items) or size_of(self.items)
+        if not self.row_bytes:
+            self.row_bytes = -(-size_of(self.items) // max(1, len(self.items)))
+        return self.row_bytes * len(self.items)
 
     def copy(self) -> Column:
         kinds = set(map(type, self.items))
@@ -206,7 +208,7 @@ class Dense(Column):
             return array.tolist()  # type: ignore[no-any-return]
         if (self.row_type == ARRAYS and array.ndim > 1) or self.row_type == SCALARS:
             # An iteration ends in an exception, which takes as long as several rows do.
-            return list(islice(array, len(array)))
+            return list(array.flat if array.ndim == 1 else islice(array, len(array)))
         # Tensors cut from one tensor would share its storage, and torch.save writes all of that.
         return [self.whole(array[row, ...]) for row in range(len(array))]
 
@@ -266,10 +268,10 @@ class Dense(Column):
         return super().copy() if self.dtype.hasobject else Dense(self.array.copy(), self.row_type)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        array = self.array
+        array: Any = self.array
         if (
             protocol < 5
-            or self.dtype.num not in _PLAIN_NUMBERS
+            or self.dtype.num not in PLAIN_NUMBERS
             or not (array.size and array.flags.carray)
         ):
             return Dense, (array, self.row_type)
