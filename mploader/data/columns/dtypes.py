@@ -3,7 +3,9 @@
 Lists of lists whose inner lengths differ stay arrays of objects, which are read as `Block`s.
 """
 
+import struct
 from collections.abc import Iterator, Sequence
+from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +53,8 @@ def is_untyped(array: Array) -> bool:
 
 def to_array(value: Any) -> Array:
     """An array of nested lists: numeric if all they hold is, else of objects as deep as is even."""
+    if type(value) is list and (tokens := _as_int64(value)) is not None:
+        return tokens
     shape: list[int] = []
     level = [value]
     while (
@@ -67,6 +71,16 @@ def to_array(value: Any) -> Array:
                 array = concatenated([np.asarray(item)[None] for item in level])
             return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
     return np.fromiter(level, object, len(level)).reshape(shape)
+
+
+def _as_int64(items: list[Any]) -> Array | None:
+    """For Python's integers alone, as tokenizers give them. NumPy takes three times as long."""
+    if not items or type(items[0]) is not int or countOf(map(type, items), int) < len(items):
+        return None
+    try:
+        return np.frombuffer(bytearray(struct.Struct(f"{len(items)}q").pack(*items)), np.int64)
+    except struct.error:  # One is too large.
+        return None
 
 
 def batch_array(value: Any) -> Array:
