@@ -169,6 +169,8 @@ def _field_sets(groups: list[Alike], count: int) -> Indices:
 
 def _breaks(groups: list[Alike], count: int) -> Indices:
     """The pieces that cannot share a row with the one before, and then `count`."""
+    if len(groups) == 1 and len(groups[0].rows) == count:
+        return np.array([count])
     return np.append(np.flatnonzero(np.diff(_field_sets(groups, count))) + 1, count)
 
 

@@ -5,7 +5,7 @@ It may cut plain text in two unasked, but no prompt with its answer.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -244,8 +244,7 @@ def _has_untyped_row(field: RaggedColumn) -> bool:
 
 def longest(sequences: Sequences) -> Indices:
     """For each row, the length of its longest field."""
-    lengths: Indices = np.max([np.diff(field.offsets) for field in sequences.values()], axis=0)
-    return lengths
+    return reduce(np.maximum, [f.offsets[1:] - f.offsets[:-1] for f in sequences.values()])
 
 
 def _arrays(element: Any, separator: Separator) -> dict[Any, Array]:

@@ -1,6 +1,7 @@
 """Which fields of a sequence `pack` ends with a separator, and with which value."""
 
 from collections.abc import Collection, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ from mploader.errors import ChoiceNeeded
 
 Sequences = dict[Any, RaggedColumn]
 """Field by field. A bare sequence has the key None."""
+
+_LONG_SEQUENCE = 256
+"""From this mean length on, copying sequences one by one beats `np.insert`."""
 
 _OWN = object()
 """Instead of a value, for a field whose role decides it."""
@@ -124,8 +128,14 @@ def _appended(key: Any, field: RaggedColumn, value: Any) -> RaggedColumn:
             last[filled] = np.where(is_ignored(before), before, last[filled])
         else:
             last[filled] = before + 1 if role is Role.POSITIONS else before
-    values = np.insert(values, ends, last, axis=0)
-    return RaggedColumn(Dense(values, ARRAYS), field.offsets + np.arange(len(field.offsets)))
+    offsets = field.offsets + np.arange(len(field.offsets))
+    if len(values) < _LONG_SEQUENCE * len(ends):
+        return RaggedColumn(Dense(np.insert(values, ends, last, axis=0), ARRAYS), offsets)
+    longer = np.empty((offsets[-1], *values.shape[1:]), values.dtype)
+    for row, (start, stop) in enumerate(pairwise(field.offsets.tolist())):
+        longer[start + row : stop + row] = values[start:stop]
+    longer[offsets[1:] - 1] = last
+    return RaggedColumn(Dense(longer, ARRAYS), offsets)
 
 
 def is_ignored(labels: Array) -> Array:

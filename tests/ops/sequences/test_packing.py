@@ -61,6 +61,14 @@ def test_rows_that_are_written_late_and_in_parts_are_those_of_the_model(mode, le
     assert (found == np.where(tokens, tokens + np.arange(2), -1)).all()
 
 
+def test_long_sequences_get_their_separators():
+    sequences = [list(range(1, size)) for size in (900, 1, 2, 700)]
+    masked = [{"ids": ids, "labels": [-100] * len(ids)} for ids in sequences]
+    (row,) = Dataset.from_source(masked).pack(1603, separator=7)
+    assert row["ids"].tolist() == [token for ids in sequences for token in [*ids, 7]]
+    assert row["labels"].tolist() == [-100] * 900 + [7] + [-100] * 702
+
+
 def test_best_fit_cuts_no_sequence_that_fits_a_row():
     rows = [set(row["tokens"].tolist()) for row in documents().take(900).pack(512, mode="best_fit")]
     for number in np.flatnonzero(LENGTHS[:900] <= 512):
