@@ -1,4 +1,4 @@
-"""The fast decoders of JSON and gzip give what the standard library gives."""
+"""The fast decoders of lines, JSON and gzip give what the standard library gives."""
 
 import gzip
 import io
@@ -148,6 +148,18 @@ def test_a_line_with_a_stray_byte_gives_the_value_or_the_error_of_json(tmp_path,
 )
 def test_each_line_stands_alone(tmp_path, lines):
     check(tmp_path / "a", [b"{}", *lines, b"{}"])
+
+
+@pytest.mark.parametrize("newline", "\n\r")
+def test_lines_that_are_decoded_together_are_those_of_the_standard_library(tmp_path, newline):
+    rng = random.Random(0)
+    for rare in ["", "\r", "\r\r\n", "\ufeff"] * 4:
+        parts = ["a", "é", "😀", "\x85", "\u2028", "\v", " ", "\n", "\n", "\r\n", rare]
+        content = "a" + "".join(rng.choices(parts, k=60)) + "a" * (rare == "\ufeff")
+        (tmp_path / "a").write_bytes(content.encode())
+        lines = io.StringIO(content, newline="" if newline == "\r" else newline)
+        expected = [line.removeprefix("\ufeff").rstrip("\r\n") for line in lines]
+        assert list(Dataset.from_text(tmp_path / "a", newline=newline)) == expected
 
 
 def member(data, flags=0):

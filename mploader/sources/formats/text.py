@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mploader.data.columns.types import Indices
+from mploader.data.columns.types import Column, Indices, Rows
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import compression_hint
 from mploader.io.damage import Damage, Misreading, Refusal
@@ -260,7 +260,24 @@ class Lines(Format):
             self.text_decoder(file),
             codecs.BOM_UTF8.__ne__ if has_mark else None,
             codecs.BOM_UTF8[:1],
+            decode_all=_texts if self._is_utf8 else None,
         )
+
+
+def _texts(lines: Sequence[bytes]) -> Column | None:
+    """None if they hold a BOM or invalid bytes, or end in lone CRs."""
+    if not isinstance(lines, Slab):
+        return None
+    try:
+        text = str(lines.view(), "utf-8")
+    except UnicodeDecodeError:
+        return None
+    texts = text.split("\n")
+    if text.endswith("\n"):
+        texts.pop()
+    if len(texts) != len(lines) or "\ufeff" in text:
+        return None
+    return Rows([each.rstrip("\r") for each in texts] if "\r" in text else texts)
 
 
 def _has_other_encoding(line: bytes, encoding: str) -> bool | None:
