@@ -162,8 +162,3 @@ def stepped(state: Callable[[int], Position]) -> Positions:
 
 def _stepped(state: Callable[[int], Position], row: int, after: bool) -> Position:
     return state(row + after)
-
-
-def past(source: Positions, start: LazyPosition, count: int) -> Position:
-    """The position after `count` rows of a chunk that was read from `start`."""
-    return source(count - 1, True) if count else start()

@@ -22,6 +22,7 @@ from mploader.graph.node import (
     Stream,
     limit_of,
 )
+from mploader.ops.mix.inputs import rows_by_input
 
 
 class Concatenate(Indexed, Stream):
@@ -60,8 +61,7 @@ class Concatenate(Indexed, Stream):
     def get(self, request: Request, context: Context) -> Started:
         choices = np.searchsorted(self.starts, request.indices, side="right") - 1
         parts = []
-        for index in np.unique(choices).tolist():
-            rows = np.flatnonzero(choices == index)
+        for index, rows in rows_by_input(choices):
             wanted = request.select(rows, request.indices[rows] - self.starts[index])
             parts.append(context.on_branch(index).start(self.inputs[index], wanted))
         return then(lambda *chunks: merge(chunks, choices), *parts)

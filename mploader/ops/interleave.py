@@ -19,6 +19,7 @@ from mploader.graph.cursor import Pause, Reading, only
 from mploader.graph.kernel import Delegating
 from mploader.graph.node import LaneSharder, Node, with_inputs
 from mploader.graph.positions import LazyPosition, Positions
+from mploader.ops.mix.inputs import Inputs, Journal
 
 # On a resume, reading past this many elements is taken to cost as much as opening a stream again.
 _NEAR = 1024
@@ -69,15 +70,22 @@ class _Branch(NamedTuple):
     number: int
     origin: Positions
     """The positions of the one input element that it expands."""
-    reader: Reader
     word: int
+
+
+_Opened = tuple[_Branch, Reader]
+_Branches = Callable[[], list[_Branch | None]]
 
 
 class _Cycle:
     def __init__(self, node: Interleave, context: Context) -> None:
         self._node, self._context = node, context
-        self._branches: list[_Branch | None] = [None] * node.cycle_length
-        self._ahead: deque[_Branch] = deque()
+        self._no_reader = Reader(only(EMPTY))
+        self._no_reader.drained = True
+        self._inputs = Inputs([self._no_reader] * node.cycle_length, context)
+        self._branches = Journal[_Branch | None]([None] * node.cycle_length)
+        self._is_open = np.zeros(node.cycle_length, bool)
+        self._ahead: deque[_Opened] = deque()
         self._input = Reader(only(EMPTY))
         self._read = 0
         self._used, self._mark = 0, positions.lazy(None)
@@ -86,9 +94,14 @@ class _Cycle:
         """The hash of the last element that a branch was opened for."""
 
     def close(self) -> None:
-        for branch in filter(None, [*self._branches, *self._ahead]):
-            branch.reader.close()
-        self._input.close()
+        for reader in [*self._inputs.readers, *(reader for _, reader in self._ahead), self._input]:
+            reader.close()
+
+    def _place(self, index: int, opened: _Opened | None) -> None:
+        branch, reader = opened or (None, self._no_reader)
+        self._inputs.replace(index, reader)
+        self._branches.update({index: branch})
+        self._is_open[index] = branch is not None
 
     def restore(self, position: Position) -> Reading[Chunk]:
         """Returns the refusal, if its input is not the one that a state was saved with."""
@@ -102,7 +115,7 @@ class _Cycle:
             before, _, inner = saved[index]
             yield from self._seek(number, before)
             read[number] = yield from self._input.read(1)
-            self._branches[index] = self._open(read[number], inner)
+            self._place(index, self._open(read[number], inner))
         if self._read < self._used and self._is_near(self._used):
             yield from self._seek(self._used - 1, None)
             read[self._read] = yield from self._input.read(1)
@@ -115,7 +128,8 @@ class _Cycle:
                 return element
             if not element or (number + 1 == self._used and _hash(element) != check.expected):
                 return check.refused()
-        branches = [(each.reader, saved[i][2]) for i, each in enumerate(self._branches) if each]
+        readers = self._inputs.readers
+        branches = [(readers[index], each[2]) for index, each in enumerate(saved) if each]
         return (yield from first_refusal(branches))
 
     def _is_near(self, number: int) -> bool:
@@ -129,18 +143,18 @@ class _Cycle:
             self._input = self._context.read(self._node.input, position)
         self._read = number
 
-    def _open(self, element: Chunk, position: Position = None) -> _Branch:
+    def _open(self, element: Chunk, position: Position = None) -> _Opened:
         done, inner = position or (False, None)
         done = done and element.fatal_row() is None
         reader = Reader(only(EMPTY), position)
         if not done:
             reader = self._node.delegate(
-                element, self._context.side_by_side(len(self._branches)), inner
+                element, self._context.side_by_side(self._node.cycle_length), inner
             )
         self._read += 1
-        return _Branch(self._read - 1, element.positions, reader, sum(words_of(element).tolist()))
+        return _Branch(self._read - 1, element.positions, sum(words_of(element).tolist())), reader
 
-    def _next_branch(self) -> Reading[_Branch | None]:
+    def _next_branch(self) -> Reading[_Opened | None]:
         source = self._input
         if not self._ahead and (element := (yield from source.read(1))):
             self._ahead.append(self._open(element))
@@ -152,59 +166,53 @@ class _Cycle:
                 break
         if not self._ahead:
             return None
-        branch = self._ahead.popleft()
+        branch, reader = self._ahead.popleft()
         self._used, self._mark = branch.number + 1, partial(branch.origin, 0, True)
         self._latest = hash_in(branch.word)
-        return branch
+        return branch, reader
 
     def run(self) -> Chunks:
-        branches = self._branches
+        length = self._node.cycle_length
         while True:
-            branch = branches[self._current] = branches[self._current] or (
-                yield from self._next_branch()
-            )
-            if branch is not None and (yield from branch.reader.fill()):
-                yield self._rounds()
+            if not self._is_open[self._current]:
+                if opened := (yield from self._next_branch()):
+                    self._place(self._current, opened)
+                elif len(others := np.flatnonzero(self._is_open)):
+                    self._current = int(others[others.searchsorted(self._current) % len(others)])
+                    self._offset = 0
+                else:
+                    return
+            reader = self._inputs.readers[self._current]
+            if (yield from reader.fill()):
+                picks = self._rounds(self._inputs.likely + 1)
+                _, count = yield from self._inputs.ready(picks[:-1], passes_over_ended=False)
+                yield self._take(picks[: count + 1])
                 continue
             # As in tf.data, an input is found empty only when it is due, and the cycle then moves on.
-            if branch is not None:
-                branch.reader.close()
-                branches[self._current] = None
-                yield Pause.BUSY
-            elif not any(branches):
-                return
-            self._current, self._offset = (self._current + 1) % len(branches), 0
+            reader.close()
+            self._place(self._current, None)
+            yield Pause.BUSY
+            self._current, self._offset = (self._current + 1) % length, 0
 
-    def _rounds(self) -> Chunk:
-        """Takes elements round the cycle, for as long as the branch that is due has one ready."""
-        branches, block = self._branches, self._node.block_length
-        order = [*range(self._current, len(branches)), *range(self._current)]
+    def _rounds(self, count: int) -> Indices:
+        """The branches that so many elements are due from, if none of them ends."""
+        turns = np.arange(self._offset, self._offset + count) // self._node.block_length
         if self._input.ended and not self._ahead:
-            order = [index for index in order if branches[index]]
-        ready = [branch.reader.available if (branch := branches[index]) else 0 for index in order]
-        ready[0] += self._offset
-        stop = min(
-            (count // block * len(order) + index) * block + count % block
-            for index, count in enumerate(ready)
-        )
-        picks = np.array(order)[np.arange(self._offset, stop + 1) // block % len(order)]
-        counts = np.bincount(picks[:-1], minlength=len(branches)).tolist()
-        parts: list[Chunk] = []
-        states: list[_BranchState | None] = []
-        for branch, count in zip(branches, counts, strict=True):
-            mark = branch and branch.reader.position
-            parts.append(branch.reader.take(count) if branch and count else EMPTY)
-            states.append(
-                branch
-                and mark
-                and _BranchState(branch.origin, branch.number, mark, parts[-1].positions)
-            )
+            order = np.flatnonzero(self._is_open)
+            return order[(turns + order.searchsorted(self._current)) % len(order)]
+        return (turns + self._current) % self._node.cycle_length
+
+    def _take(self, picks: Indices) -> Chunk:
+        """An element for each pick but the last, which is then due."""
+        block, branches = self._node.block_length, self._branches.remembered()
+        parts, inners = self._inputs.take(picks[:-1])
         state: Callable[[int], Position]
-        state = partial(_position, self._mark, self._used, picks, self._offset, block, states)
+        state = partial(
+            _position, self._mark, self._used, picks, self._offset, block, branches, inners
+        )
         if self._node.kernel.replays:
-            words = [branch.word for branch in branches if branch]
-            state = partial(_checked, state, self._latest, words)
-        self._current, self._offset = int(picks[-1]), stop % block
+            state = partial(_checked, state, self._latest, branches)
+        self._current, self._offset = int(picks[-1]), (self._offset + len(picks) - 1) % block
         return merge(parts, picks[:-1]).at(positions.stepped(state))
 
 
@@ -213,18 +221,12 @@ def _hash(element: Chunk) -> int:
 
 
 def _checked(
-    state: Callable[[int], Position], latest: int | None, words: list[int], rows: int
+    state: Callable[[int], Position], latest: int | None, branches: _Branches, rows: int
 ) -> Replay:
+    words = [branch.word for branch in branches() if branch]
     own, loss = state(rows), Loss(records_in(np.array(words, np.uint64)), len(words))
     reached = positions.lazy([own[0], 0, 0, 0, [None] * len(own[-1])])
     return Replay(CYCLE, own, latest, loss, reached)
-
-
-class _BranchState(NamedTuple):
-    origin: Positions
-    number: int
-    start: LazyPosition
-    taken: Positions
 
 
 def _position(
@@ -233,17 +235,12 @@ def _position(
     picks: Indices,
     offset: int,
     block: int,
-    branches: list[_BranchState | None],
+    branches: _Branches,
+    inners: Callable[[int], list[Position]],
     rows: int,
 ) -> Position:
-    counts = np.bincount(picks[:rows], minlength=len(branches)).tolist()
     saved = [
-        branch
-        and [
-            branch.origin(0, False),
-            branch.number,
-            positions.past(branch.taken, branch.start, count),
-        ]
-        for branch, count in zip(branches, counts, strict=True)
+        branch and [branch.origin(0, False), branch.number, inner]
+        for branch, inner in zip(branches(), inners(rows), strict=True)
     ]
     return [mark(), used, int(picks[rows]), (offset + rows) % block, saved]

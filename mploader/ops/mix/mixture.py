@@ -2,9 +2,10 @@
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from mploader.graph import (
     then,
 )
 from mploader.graph.chunk import merge
+from mploader.graph.chunk_sizing import STEP_SECONDS
+from mploader.graph.cursor import Reading
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.look_ahead import finished
@@ -40,8 +43,9 @@ from mploader.graph.node import (
     limit_of,
     with_inputs,
 )
-from mploader.graph.positions import LazyPosition, Positions
-from mploader.ops.mix.choices import ChoiceTable, WeightedChoices, as_choices, occurrences
+from mploader.graph.positions import Positions
+from mploader.ops.mix.choices import ChoiceTable, WeightedChoices, as_choices
+from mploader.ops.mix.inputs import Inputs, rows_by_input
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4
@@ -65,11 +69,11 @@ def mix_of(datasets: Sequence[Node], choices: Node, stop_on_empty: bool, name: s
     return StreamMix(inputs=(choices, *datasets), stop_on_empty=stop_on_empty, late=late, name=name)
 
 
-def still_drawn(choices: Node, count: int, draw: int, lane: Lane) -> list[int]:
+def still_drawn(choices: Node, count: int, draw: int, lane: Lane) -> Sequence[int]:
     """Those of `count` datasets that this draw or a later one may choose."""
     if isinstance(choices, WeightedChoices) and choices.later:
         return choices.still_drawn(draw, lane)
-    return list(range(count))
+    return range(count)
 
 
 def _is_integer(dtype: Any) -> bool:
@@ -100,7 +104,7 @@ class Mix(Node):
     def early_inputs(self) -> tuple[Node, ...]:
         return self.inputs[: len(self.inputs) - self.late]
 
-    @property
+    @cached_property
     def datasets(self) -> tuple[Node, ...]:
         return self.inputs[1:]
 
@@ -113,7 +117,7 @@ class ReplicatedMix(Mix):
 
     traits = Traits(costly=True)
 
-    @property
+    @cached_property
     def datasets(self) -> tuple[Node, ...]:
         return self.inputs[2:]
 
@@ -135,11 +139,14 @@ class ReplicatedMix(Mix):
     def _pick(
         self, request: Request, choices: Indices, failures: dict[int, Failure], context: Context
     ) -> Started:
-        parts = []
-        for index, node in enumerate(self.datasets):
-            if len(rows := np.flatnonzero(choices == index)):
-                wanted = request.select(rows, request.indices[rows])
-                parts.append(context.on_branch(index).start(node, wanted))
+        datasets = self.datasets
+        parts = [
+            context.on_branch(index).start(
+                datasets[index], request.select(rows, request.indices[rows])
+            )
+            for index, rows in rows_by_input(choices)
+            if index < len(datasets)
+        ]
         return then(lambda *chunks: merge(_with_failures([*chunks], failures), choices), *parts)
 
 
@@ -166,11 +173,16 @@ class FiniteMix(ReplicatedMix, Kernel):
     def in_lanes(self, lanes: LaneSharder) -> Node:
         return self
 
+    @cached_property
+    def _lengths(self) -> Indices:
+        """Those of its datasets, and one for bad choices."""
+        return np.array([*(limit_of(node.cardinality) for node in self.datasets), 1 << 62])
+
     def apply(self, chunk: Chunk, context: Context) -> Chunk | Last:
         assert isinstance(chunk.column, Dense)
         ordinals, table = chunk.column.array, self._table(context, context.pass_key)
         choices, offsets, failures = table.look_up(ordinals, context)
-        lengths = np.array([*(limit_of(node.cardinality) for node in self.datasets), 1 << 62])
+        lengths = self._lengths
         present = offsets < lengths[choices]
         end = self._end(table, ordinals, lengths[:-1], present, context)
         rows = np.flatnonzero(present[:end])
@@ -199,7 +211,7 @@ class FiniteMix(ReplicatedMix, Kernel):
             return int(present.argmin())
         spent = table.counts_at(int(ordinals[0]), context) >= lengths
         drawn = still_drawn(self.inputs[1], len(lengths), int(ordinals[0]), ONLY_LANE)
-        return 0 if spent[drawn].all() else len(ordinals)
+        return 0 if all(spent[index] for index in drawn) else len(ordinals)
 
 
 class StreamMix(Mix, Stream):
@@ -248,23 +260,24 @@ class StreamMix(Mix, Stream):
             if refused := (yield from first_refusal(zip(readers, starts[1:], strict=False))):
                 yield refused
                 return
-            while not all(r.ended for r in readers) and (chunk := (yield from chooser.read())):
-                drawn = still_drawn(self.input, len(readers), int(chunk.origins[0]), context.lane)
+            inputs = Inputs(readers, context)
+            while not all(r.ended for r in readers) and (
+                chunk := (yield from _next_choices(chooser, inputs.wanted))
+            ):
+                drawn = still_drawn(self.input, len(readers), chunk.labels.origin(0), context.lane)
                 if all(readers[index].ended for index in drawn) and not self.stop_on_empty:
                     return
                 choices, failures = as_choices(self, context, chunk, len(readers))
                 start = 0
-                while start < len(chunk):
-                    if choices[start] < len(readers):
-                        chosen = readers[choices[start]]
-                        if not (yield from chosen.fill()) and self.stop_on_empty:
-                            return
-                    rows, stop = self._ready(choices, start, readers)
-                    bad = {row: failure for row, failure in failures.items() if start <= row < stop}
-                    yield _follow(
-                        positions.spanning(chunk.positions, rows, rows), choices[rows], bad, readers
-                    )
-                    start = stop
+                while start < len(choices):
+                    ahead = choices[start : start + inputs.likely]
+                    rows, count = yield from inputs.ready(ahead, not self.stop_on_empty)
+                    if not count:
+                        return
+                    bad = {row: each for row, each in failures.items() if 0 <= row - start < count}
+                    located = positions.spanning(chunk.positions, rows + start, rows + start)
+                    yield _follow(inputs, ahead[rows], bad, located)
+                    start += count
 
     def _choosing(self, context: Context) -> Context:
         """Each lane has all of a user's choices, but weighted draws of its own."""
@@ -272,34 +285,25 @@ class StreamMix(Mix, Stream):
             return context._replace(pass_key=context.of_lane(context.pass_key))
         return context.in_lane(ONLY_LANE)
 
-    def _ready(self, choices: Indices, start: int, readers: list[Reader]) -> tuple[Indices, int]:
-        """The choices from `start` that give an element without a wait, and where they stop."""
-        ahead = choices[start : start + max(64, 4 * sum(reader.available for reader in readers))]
-        available = np.array([*(reader.available for reader in readers), len(ahead)])
-        passed_over = np.array([*(r.drained and not self.stop_on_empty for r in readers), False])
-        present = occurrences(ahead, len(available)) < available[ahead]
-        blocked = ~(present | passed_over[ahead])
-        count = int(blocked.argmax()) if blocked.any() else len(ahead)
-        return start + np.flatnonzero(present[:count]), start + count
+
+def _next_choices(chooser: Reader, wanted: int) -> Reading[Chunk]:
+    """Up to so many, as far as they can be had at once."""
+    deadline = perf_counter() + STEP_SECONDS
+    yield from chooser.fill()
+    while chooser.available < wanted and not chooser.drained and perf_counter() < deadline:
+        if chooser.poll() is not None:
+            break
+    return chooser.take(wanted)
 
 
 def _follow(
-    chooser: Positions, choices: Indices, failures: dict[int, Failure], readers: list[Reader]
+    inputs: Inputs, choices: Indices, failures: dict[int, Failure], chooser: Positions
 ) -> Chunk:
-    marks = [reader.position for reader in readers]
-    counts = np.bincount(choices, minlength=len(readers)).tolist()
-    parts = [reader.take(count) for reader, count in zip(readers, counts, strict=False)]
-    located = partial(_position, chooser, choices, marks, [part.positions for part in parts])
-    return merge(_with_failures(parts, failures), choices).at(located)
+    parts, located = inputs.take(choices)
+    return merge(_with_failures(parts, failures), choices).at(partial(_position, chooser, located))
 
 
 def _position(
-    chooser: Positions,
-    choices: Indices,
-    marks: list[LazyPosition],
-    taken: list[Positions],
-    row: int,
-    after: bool,
+    chooser: Positions, inputs: Callable[[int], list[Position]], row: int, after: bool
 ) -> Position:
-    counts = np.bincount(choices[: row + after], minlength=len(marks)).tolist()
-    return [chooser(row, after), *map(positions.past, taken, marks, counts)]
+    return [chooser(row, after), *inputs(row + after)]
