@@ -21,8 +21,8 @@ from mploader.graph.positions import LazyPosition, Positions
 
 T = TypeVar("T")
 
-_CHOICES_AN_INPUT = 32
-_LEAST_CHOICES = 64
+_FIRST_CHOICES, _LEAST_CHOICES = 16, 64
+_FIRST_CHOICES_AN_INPUT, _MOST_CHOICES_AN_INPUT = 2, 32
 _SECONDS_AN_INPUT, _MOST_SECONDS = 0.001, 1.0
 """How long elements that are ready may wait for later ones."""
 _RADIX_SORTED = 1 << 16
@@ -82,8 +82,8 @@ class Inputs:
     def wanted(self) -> int:
         """How many choices are worth making now. An idle lane should not open inputs ahead."""
         count, context = len(self.readers), self._context
-        first = _LEAST_CHOICES // 4 if context.ramps_up else max(count, _LEAST_CHOICES // 4)
-        most = CHUNK_ELEMENTS + _CHOICES_AN_INPUT * count
+        first = max(_FIRST_CHOICES, 0 if context.ramps_up else _FIRST_CHOICES_AN_INPUT * count)
+        most = CHUNK_ELEMENTS + _MOST_CHOICES_AN_INPUT * count
         return context.execution.limits.elements(min(most, ramped_size(self._followed, first)))
 
     @property
