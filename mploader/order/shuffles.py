@@ -13,17 +13,23 @@ def random_order(count: int, seed: int) -> Indices:
     return permute(np.arange(count), count, seed)
 
 
-def buffer_slots(steps: Indices, size: int, seed: int) -> Indices:
-    """The slot of a full shuffle buffer whose element goes out at each of some consecutive steps.
+def buffer_slots(start: int, stop: int, size: int, seed: int) -> Indices:
+    """The slot of a full shuffle buffer whose element goes out at each step from `start` to `stop`.
 
     It is a hash of the step, except that every fourth step sweeps through all slots in a random
     order. So nothing stays for more than four times the buffer's size.
     """
-    slots: Indices = (digest(seed, steps) % np.uint64(size)).view(np.int64)
-    first = -(int(steps[0]) + 1) % SWEEP_EVERY
-    if len(sweeps := steps[first::SWEEP_EVERY] // SWEEP_EVERY):
-        slots[first::SWEEP_EVERY] = permute(sweeps % size, size, digest(seed, -1))
+    slots: Indices = _modulo(digest(seed, np.arange(start, stop)), np.uint64(size)).view(np.int64)
+    if len(sweeps := np.arange(start // SWEEP_EVERY, stop // SWEEP_EVERY)):
+        swept = permute(_modulo(sweeps, size), size, digest(seed, -1))
+        slots[-(start + 1) % SWEEP_EVERY :: SWEEP_EVERY] = swept
     return slots
+
+
+def _modulo(values: Array, divisor: int | np.uint64) -> Array:
+    """In place. NumPy divides by one number several times as fast as it takes remainders."""
+    values -= values // divisor * divisor
+    return values
 
 
 def drain_order(count: int, seed: int) -> Indices:

@@ -146,7 +146,7 @@ class ShuffleBlocks(Reordering, Kernel):
                 marks, pieces = [reader.position() for reader in readers], []
                 for reader, length, most in zip(readers, lengths, most_rows, strict=True):
                     pieces += yield from _piece(reader, length, most)
-                if not (mixed := join(pieces)):
+                if not (mixed := join(pieces, to_take_from=True)):
                     return
                 if (fatal := mixed.fatal_row()) is not None:
                     yield mixed.slice(fatal, fatal + 1).at(positions.fixed(None))

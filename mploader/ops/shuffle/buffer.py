@@ -1,8 +1,9 @@
 """`shuffle` with a buffer."""
 
-from collections import deque
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from mploader.checkpoint.position_shapes import COUNT
 from mploader.checkpoint.replay.checks import Mark, Span, Trail
 from mploader.checkpoint.replay.members import records_in, records_of
 from mploader.checkpoint.replay.record import BUFFER, Loss
-from mploader.data.columns.types import Array, Indices, Rows
+from mploader.data.columns.types import Array, Column, Indices, Rows
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY, plain_members
+from mploader.graph.labels import Listed
 from mploader.graph.node import MAX_LENGTH, UNKNOWN, Stream
 from mploader.graph.positions import LazyPosition
-from mploader.ops.shuffle.buffer_slots import Slots, grown, new_slots
+from mploader.ops.shuffle.buffer_slots import Slots, Swap, grown, new_slots
 from mploader.ops.shuffle.full import Reordering
 from mploader.order.constants import LEAST_ANCHOR_GAP, SWEEP_EVERY
 from mploader.order.hashing import Keys
@@ -54,18 +56,20 @@ class BufferShuffle(Reordering, Stream):
             self.size, context.of_lane(self.order_seed(context, context.pass_key)), read
         )
         gap, reach = max(self.size, LEAST_ANCHOR_GAP), SWEEP_EVERY * self.size
-        anchors = deque([_Anchor(positions.lazy(start), read, 0, trail.start)])
-        sent = 0
+        anchors, sent = [_Anchor(positions.lazy(start), read, 0, trail.start)], 0
+
+        def swapped(run: Chunk) -> Chunk:
+            span = trail.add(run)
+            anchors.extend(_anchors_in(span, trail.mark, gap, buffer.read, sent, buffer.room))
+            return with_positions(span, buffer.swap(run))
 
         def with_positions(span: Span, chunk: Chunk, drains: bool = False) -> Chunk:
             nonlocal sent
-            oldest, horizon = anchors[0], buffer.read - reach
-            while len(anchors) > 1 and anchors[1].read <= horizon:
-                anchors.popleft()
+            horizon = buffer.read - reach
+            needed = anchors[: _latest_before(anchors, horizon) + 1]
+            del anchors[: len(needed) - 1]
             first, sent = sent, sent + len(chunk)
-            step = _Step(
-                oldest, anchors[0], horizon, span, drains, sent, buffer.records, chunk.members
-            )
+            step = _Step(needed, horizon, span, drains, sent, buffer.records, chunk.members)
             chunk = chunk.at(positions.stepped(partial(_position, step, len(chunk))))
             chunk = chunk.after_replay(skip - first)
             if read and (chunk.origins == _BLANK).any():
@@ -75,19 +79,15 @@ class BufferShuffle(Reordering, Stream):
             return chunk
 
         with context.read_into_buffer(self, start, self.size) as reader:
-            while chunk := (yield from reader.read(gap - buffer.read % gap)):
+            while chunk := (yield from reader.read()):
                 first = 0
                 for row in [*chunk.failures(), len(chunk)]:
                     if first < row:
-                        span = trail.add(chunk.slice(first, row))
-                        yield with_positions(span, buffer.swap(chunk.slice(first, row)))
+                        yield swapped(chunk.slice(first, row))
                     if row < len(chunk):
                         failed = chunk.slice(row, row + 1)
                         yield with_positions(trail.add(failed), failed)
                     first = row + 1
-                if buffer.read % gap == 0 and buffer.read > anchors[-1].read:
-                    here = positions.lazy(reader.position())
-                    anchors.append(_Anchor(here, buffer.read, sent, trail.mark))
             span = trail.end(reader.position)
         for chunk in buffer.drain(context.chunk_bytes):
             yield with_positions(span, chunk, drains=True)
@@ -102,11 +102,29 @@ class _Anchor(NamedTuple):
     mark: Mark
 
 
+def _anchors_in(
+    span: Span, end: Mark, gap: int, read: int, sent: int, room: int
+) -> Iterator[_Anchor]:
+    """One for each `gap` elements, in a run whose first `room` elements make none go out."""
+    count, mark, done = len(span.words), span.start, 0
+    for rows in range(gap - read % gap, count + 1, gap):
+        between = Span(mark, span.words[done:rows], span.positions)
+        mark, done = end if rows == count else between.mark(rows - done), rows
+        here: LazyPosition = partial(span.positions, rows - 1, True)
+        if count < 2 * gap:  # It will outlast many runs, and must not keep all of this one's.
+            here = positions.lazy(here())
+        yield _Anchor(here, read + rows, sent + max(0, rows - room), mark)
+
+
+def _latest_before(anchors: list[_Anchor], read: int) -> int:
+    """The number of the last one that has read no more than that, or else of the first."""
+    return max(0, bisect_right(anchors, read, key=attrgetter("read")) - 1)
+
+
 class _Step(NamedTuple):
     """Where a shuffle stands after a chunk. Unless it drains, each row of that needed one of the span."""
 
-    old_anchor: _Anchor
-    anchor: _Anchor
+    anchors: list[_Anchor]
     horizon: int
     """Nothing that was read before so many elements is still in the buffer."""
     span: Span
@@ -121,7 +139,7 @@ def _position(step: _Step, count: int, rows: int) -> Position:
     left = count - rows
     unread = 0 if step.drains else left
     taken = len(step.span.words) - unread
-    anchor = step.anchor if step.anchor.read <= step.horizon - unread else step.old_anchor
+    anchor = step.anchors[_latest_before(step.anchors, step.horizon - unread)]
     going = left if step.members is None else records_in(step.members[rows:])
     loss = Loss(step.records + going - records_in(step.span.words[taken:]))
     own = [anchor.position(), anchor.read, step.sent - left - anchor.sent]
@@ -131,7 +149,8 @@ def _position(step: _Step, count: int, rows: int) -> Position:
 class _Buffer:
     """Each index names a slot, which holds its element. After a resume, those not yet refilled name none.
 
-    New elements go into spare slots, and those of the elements that leave become spare.
+    A run of new elements goes into spare slots. The draws for all of it are made on slot numbers, and
+    one gather then takes out the elements that leave, whose slots become spare.
     """
 
     def __init__(self, size: int, seed: int, read: int) -> None:
@@ -141,87 +160,109 @@ class _Buffer:
         self._spare: Indices = np.zeros(0, np.int64)
         self._slot_count = 0
         self._elements: Slots | None = None
-        self._labels: Array = np.zeros((0, 2), np.int64)
-        """The key and the origin in each slot."""
+        self._keys: Keys = np.zeros(0, np.uint64)
+        self._origins: Indices = np.zeros(0, np.int64)
         self._members: Keys | None = None
 
-    def _used(self) -> Indices:
-        slots = self._slots[: min(self.read, self._size)]
-        return np.compress(slots != _NO_SLOT, slots)
+    @property
+    def room(self) -> int:
+        """How many more elements it takes before one goes out."""
+        return max(0, self._size - self.read)
 
-    def _put(self, chunk: Chunk) -> Indices:
-        reused, self._spare = self._spare[: len(chunk)], self._spare[len(chunk) :]
-        fresh = self._slot_count + np.arange(len(chunk) - len(reused))
-        slots, self._slot_count = np.concatenate([reused, fresh]), self._slot_count + len(fresh)
-        self._elements = (self._elements or new_slots(chunk.column, self._used)).put(
-            slots, chunk.column
+    def swap(self, run: Chunk) -> Chunk:
+        used = partial(_all_but, self._spare, self._slot_count)
+        slots = self._take_spare(len(run))
+        leaving = self._draw(slots)
+        self._put_labels(slots, run)
+        is_filled = leaving != _NO_SLOT
+        filled = leaving if is_filled.all() else leaving[is_filled]
+        self._elements, column = (self._elements or new_slots(run.column)).swap(
+            Swap(slots, filled, self._slot_count, used), run.column
         )
-        self._labels = grown(self._labels, slots)
-        self._labels[slots, 0], self._labels[slots, 1] = chunk.keys.view(np.int64), chunk.origins
-        if self._members is None and chunk.members is not None:
-            self._members = plain_members(self._labels[:, 0].view(np.uint64))
-        if self._members is not None:
-            self._members = grown(self._members, slots)
-            self._members[slots] = chunk.all_members()
-        self.records += records_of(chunk)
-        return slots
-
-    def _pop(self, slots: Indices) -> Chunk:
-        filled = slots != _NO_SLOT
-        if not filled.all():
-            return self._with_blanks(self._pop(slots[filled]) if filled.any() else EMPTY, filled)
-        assert self._elements is not None
-        self._spare = np.concatenate([self._spare, slots])
-        keys, origins = self._labels.take(slots, axis=0).T.copy()
-        members = None if self._members is None else self._members[slots]
-        chunk = Chunk(self._elements.pop(slots), keys.view(np.uint64), origins, members=members)
-        self.records -= records_of(chunk)
-        return chunk
-
-    @staticmethod
-    def _with_blanks(chunk: Chunk, filled: Array) -> Chunk:
-        """A replay drops these rows, so any value will do for them."""
-        if not chunk:
-            chunk = Chunk(Rows([None]), np.zeros(1, np.uint64), np.zeros(1, np.int64))
-        chunk = chunk.take(np.maximum(0, np.cumsum(filled) - 1))
-        chunk.origins = np.where(filled, chunk.origins, _BLANK)
-        return chunk
-
-    def swap(self, chunk: Chunk) -> Chunk:
-        slots, held = self._put(chunk), min(self.read, self._size)
-        self.read += len(chunk)
-        if room := min(self._size - held, len(chunk)):
-            self._slots = grown(self._slots, np.array([held + room - 1]))
-            self._slots[held : held + room], slots = slots[:room], slots[room:]
-        if not len(slots):
-            return EMPTY
-        stop = self.read - self._size
-        steps = np.arange(stop - len(slots), stop)
-        return self._pop(self._exchange(buffer_slots(steps, self._size, self._seed), slots))
-
-    def _exchange(self, indices: Indices, slots: Indices) -> Indices:
-        """Gives each index its new slot, one after another, and returns those that they had."""
-        count = len(indices)
-        # Sorting one array of numbers is ten times as fast as a stable argsort.
-        indices, steps = np.divmod(np.sort(indices * count + np.arange(count)), count)
-        slots, before = slots[steps], self._slots[indices]
-        again = np.flatnonzero(indices[1:] == indices[:-1])
-        before[again + 1] = slots[again]
-        self._slots[np.delete(indices, again)] = np.delete(slots, again)
-        leaving = np.empty_like(before)
-        leaving[steps] = before
-        return leaving
+        self._spare = np.concatenate([self._spare, filled])
+        return _with_blanks(self._labelled(column, filled), is_filled)
 
     def drain(self, chunk_bytes: int) -> Iterator[Chunk]:
         if not (count := min(self.read, self._size)):
             return
         left, step = self._slots[drain_order(count, self._seed)], 1
         while len(left):
-            chunk, left = self._pop(left[:step]), left[step:]
-            self._spare = self._spare[:0]
+            is_filled = left[:step] != _NO_SLOT
+            filled, left = left[:step][is_filled], left[step:]
+            column = self._elements.pop(filled) if self._elements else EMPTY.column
+            chunk = _with_blanks(self._labelled(column, filled), is_filled)
             step = max(1, min(4 * step, _DRAINED_AT_ONCE, step * chunk_bytes // chunk.nbytes))
             yield chunk
-        self._elements = None  # It refers back to us, and should not wait for the collector.
+
+    def _take_spare(self, count: int) -> Indices:
+        """In rising order, in which writing to them takes a third less time."""
+        slots, self._spare = np.sort(self._spare[:count]), self._spare[count:]
+        if (first := self._slot_count) < (stop := first + count - len(slots)):
+            slots, self._slot_count = np.concatenate([slots, np.arange(first, stop)]), stop
+        return slots
+
+    def _draw(self, slots: Indices) -> Indices:
+        """Takes in the elements of these slots, and returns the slots of those that leave."""
+        held, filling = min(self.read, self._size), min(self.room, len(slots))
+        self.read += len(slots)
+        self._slots = grown(self._slots, held + filling)
+        self._slots[held : held + filling], slots = slots[:filling], slots[filling:]
+        if not len(slots):
+            return slots
+        stop = self.read - self._size
+        return self._exchange(buffer_slots(stop - len(slots), stop, self._size, self._seed), slots)
+
+    def _exchange(self, indices: Indices, slots: Indices) -> Indices:
+        """Gives each index its new slot, one after another, and returns those that they had."""
+        bits = len(indices).bit_length()
+        # Sorting one array of numbers is ten times as fast as a stable argsort.
+        indices <<= bits
+        indices |= np.arange(len(indices))
+        indices.sort()
+        steps = indices & ((1 << bits) - 1)
+        indices >>= bits
+        slots, before = slots.take(steps, mode="wrap"), self._slots.take(indices, mode="wrap")
+        again = np.flatnonzero(indices[1:] == indices[:-1])
+        before[1:][again] = slots.take(again, mode="wrap")
+        self._slots[indices] = slots  # Where an index comes again, NumPy keeps the last value.
+        leaving = np.empty_like(before)
+        leaving[steps] = before
+        return leaving
+
+    def _put_labels(self, slots: Indices, run: Chunk) -> None:
+        count = self._slot_count
+        self._keys, self._origins = grown(self._keys, count), grown(self._origins, count)
+        self._keys[slots], self._origins[slots] = run.keys, run.origins
+        if self._members is None and run.members is not None:
+            self._members = plain_members(self._keys)
+        if self._members is not None:
+            self._members = grown(self._members, count)
+            self._members[slots] = run.all_members()
+        self.records += records_of(run)
+
+    def _labelled(self, column: Column, slots: Indices) -> Chunk:
+        if not len(slots):
+            return EMPTY
+        labels = Listed(self._keys.take(slots, mode="wrap"), self._origins.take(slots, mode="wrap"))
+        members = None if self._members is None else self._members[slots]
+        chunk = Chunk.of(column, labels, members=members)
+        self.records -= records_of(chunk)
+        return chunk
+
+
+def _all_but(spare: Indices, count: int) -> Indices:
+    return np.delete(np.arange(count), spare)
+
+
+def _with_blanks(chunk: Chunk, is_filled: Array) -> Chunk:
+    """With a row for each index that named no slot. A replay drops those, so any value will do."""
+    if len(chunk) == len(is_filled):
+        return chunk
+    if not chunk:
+        chunk = Chunk(Rows([None]), np.zeros(1, np.uint64), np.zeros(1, np.int64))
+    chunk = chunk.take(np.maximum(0, np.cumsum(is_filled) - 1))
+    origins = np.where(is_filled, chunk.origins, _BLANK)
+    return Chunk.of(chunk.column, Listed(chunk.keys, origins), members=chunk.members)
 
 
 def slot_count(buffer_size: int) -> int:

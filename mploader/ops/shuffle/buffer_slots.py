@@ -1,7 +1,7 @@
 """Where a shuffle buffer keeps its elements: as columns wherever they come as columns."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,46 +14,57 @@ from mploader.data.columns.types import Array, Column, Dense, Indices, Record, R
 _LARGE_ROW_BYTES = 1 << 13
 
 
-class Slots(Protocol):
+class Swap(NamedTuple):
+    """Elements enter some empty slots, and then those of others, or of the same, leave."""
+
+    entering: Indices
+    leaving: Indices
+    slot_count: int
+    used: Callable[[], Indices]
+    """Tells which slots were full before."""
+
+
+class Slots:
     """Numbered slots, as many as are used. Each holds its own copy of an element."""
 
-    def put(self, slots: Indices, column: Column) -> "Slots":
-        """Fills empty slots. Returns the slots to use from now on, which are others if need be."""
+    def swap(self, swap: Swap, column: Column) -> tuple["Slots", Column]:
+        """The slots to use from now on, which are others if need be, and the elements that leave."""
+        self.put(swap.entering, column, swap.slot_count)
+        return self, self.pop(swap.leaving)
+
+    def put(self, slots: Indices, column: Any, slot_count: int) -> None:
+        raise NotImplementedError
 
     def pop(self, slots: Indices) -> Column:
-        """Empties them."""
+        raise NotImplementedError
 
 
-def new_slots(column: Column, used: Callable[[], Indices]) -> Slots:
-    """One that suits such a column. `used` tells which slots were full before the current `put`."""
+def new_slots(column: Column) -> Slots:
+    """Those that suit such a column."""
     if isinstance(column, Record):
-        return _Fields(column, used)
+        return _Fields(column)
     if isinstance(column, Rows) or column.nbytes > _LARGE_ROW_BYTES * len(column):
         return _Objects()
-    return (
-        _Array(column, used)
-        if isinstance(column, Dense) and not column.dtype.hasobject
-        else _Segments()
-    )
+    is_plain = isinstance(column, Dense) and not column.dtype.hasobject
+    return _Array(cast(Dense, column)) if is_plain else _Segments()
 
 
-def grown(array: Array, slots: Indices) -> Array:
-    """The array, or a longer copy that has these slots."""
-    if (needed := int(slots.max(initial=-1)) + 1) <= len(array):
+def grown(array: Array, length: int) -> Array:
+    """The array, or a longer copy if it is shorter than that."""
+    if length <= len(array):
         return array
-    longer = np.zeros((max(needed, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    longer = np.zeros((max(length, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
     return longer
 
 
-class _Objects:
+class _Objects(Slots):
     def __init__(self) -> None:
         self._objects: Array = np.zeros(0, object)
 
-    def put(self, slots: Indices, column: Column) -> Slots:
-        self._objects = grown(self._objects, slots)
+    def put(self, slots: Indices, column: Column, slot_count: int) -> None:
+        self._objects = grown(self._objects, slot_count)
         self._objects[slots] = as_objects(detached_rows(column))
-        return self
 
     def pop(self, slots: Indices) -> Column:
         rows = self._objects[slots].tolist()
@@ -61,55 +72,53 @@ class _Objects:
         return Rows(rows)
 
 
-class _Uniform:
+class _Uniform(Slots):
     """Holds columns of one kind, and gives way to other slots when it meets a second."""
 
-    def __init__(self, model: Column, used: Callable[[], Indices]) -> None:
-        self._kind, self._used = model.kind, used
+    def __init__(self, model: Column) -> None:
+        self._kind = model.kind
 
-    def _put(self, slots: Indices, column: Any) -> None:
+    def swap(self, swap: Swap, column: Column) -> tuple[Slots, Column]:
+        if column.kind == self._kind or (column := to_columns(column)).kind == self._kind:
+            return self, self._swap_alike(swap, column)
+        is_columnar = isinstance(self, _Array) and isinstance(
+            new_slots(column), (_Array, _Segments)
+        )
+        other: Slots = _Segments() if is_columnar else _Objects()
+        if len(used := swap.used()):
+            other.put(used, self.pop(used), swap.slot_count)
+        return other.swap(swap, column)
+
+    def _swap_alike(self, swap: Swap, column: Any) -> Column:
         raise NotImplementedError
-
-    def pop(self, slots: Indices) -> Column:
-        raise NotImplementedError
-
-    def put(self, slots: Indices, column: Column) -> Slots:
-        if column.kind != self._kind and (column := to_columns(column)).kind != self._kind:
-            is_columnar = isinstance(self, _Array) and isinstance(
-                new_slots(column, self._used), (_Array, _Segments)
-            )
-            other: Slots = _Segments() if is_columnar else _Objects()
-            if len(used := self._used()):
-                other = other.put(used, self.pop(used))
-            return other.put(slots, column)
-        self._put(slots, column)
-        return self
 
 
 class _Array(_Uniform):
-    def __init__(self, model: Dense, used: Callable[[], Indices]) -> None:
-        super().__init__(model, used)
+    def __init__(self, model: Dense) -> None:
+        super().__init__(model)
         self._array, self._row_type = np.zeros((0, *model.shape[1:]), model.dtype), model.row_type
 
-    def _put(self, slots: Indices, column: Dense) -> None:
-        self._array = grown(self._array, slots)
-        self._array[slots] = column.array
+    def _swap_alike(self, swap: Swap, column: Dense) -> Column:
+        self._array = grown(self._array, swap.slot_count)
+        self._array[swap.entering] = column.array
+        return self.pop(swap.leaving)
 
     def pop(self, slots: Indices) -> Column:
-        return Dense(self._array.take(slots, axis=0, mode="clip"), self._row_type)
+        return Dense(self._array.take(slots, axis=0, mode="wrap"), self._row_type)
 
 
 class _Fields(_Uniform):
-    def __init__(self, model: Record, used: Callable[[], Indices]) -> None:
-        super().__init__(model, used)
-        self._layout, self._fields = (
-            model.layout,
-            [new_slots(field, used) for field in model.fields],
-        )
+    """One field is swapped after another, so that its gather finds it in the cache."""
 
-    def _put(self, slots: Indices, column: Record) -> None:
+    def __init__(self, model: Record) -> None:
+        super().__init__(model)
+        self._layout, self._fields = model.layout, list(map(new_slots, model.fields))
+
+    def _swap_alike(self, swap: Swap, column: Record) -> Column:
         pairs = zip(self._fields, column.fields, strict=True)
-        self._fields = [own.put(slots, field) for own, field in pairs]
+        swapped = [own.swap(swap, field) for own, field in pairs]
+        self._fields = [own for own, _ in swapped]
+        return Record(self._layout, [left for _, left in swapped], len(swap.leaving))
 
     def pop(self, slots: Indices) -> Column:
         return Record(self._layout, [own.pop(slots) for own in self._fields], len(slots))
@@ -122,7 +131,7 @@ class _Segment(NamedTuple):
     slots: Indices
 
 
-class _Segments:
+class _Segments(Slots):
     """For rows of varying size, which cannot be overwritten in place.
 
     What is put becomes a new segment. One that is not much shorter than the one before is joined to
@@ -134,7 +143,7 @@ class _Segments:
         self._rows: Indices = np.zeros(0, np.int64)
         """For each slot, the number of its row, or -1."""
 
-    def put(self, slots: Indices, column: Column) -> Slots:
+    def put(self, slots: Indices, column: Column, slot_count: int) -> None:
         segments, parts = (
             self._segments,
             [(own_objects(column.take(np.arange(len(column)))), slots)],
@@ -150,9 +159,8 @@ class _Segments:
         segments.append(
             _Segment(start, concat([each for each, _ in parts]).materialized(np.empty), slots)
         )
-        self._rows = grown(self._rows, slots)
+        self._rows = grown(self._rows, slot_count)
         self._rows[slots] = start + np.arange(len(slots))
-        return self
 
     def pop(self, slots: Indices) -> Column:
         rows, parts = self._rows[slots], list[Column]()
@@ -162,4 +170,6 @@ class _Segments:
             if len(here := np.flatnonzero((rows >= start) & (rows < start + len(column)))):
                 parts.append(column.take(rows[here] - start))
                 order[here], taken = np.arange(taken, taken + len(here)), taken + len(here)
-        return parts[0] if len(parts) == 1 else concat(parts).take(order)
+        if len(parts) <= 1:
+            return parts[0] if parts else Rows([])
+        return concat(parts).take(order)
