@@ -22,6 +22,9 @@ _SLOW_SECONDS = 0.1
 # Time and size are checked only between steps, so this bounds what a sudden change in either costs.
 _STEP_ELEMENTS = 512
 _FIRST_STEP_ELEMENTS = 16
+_SECONDS_AN_INPUT, _LONGEST_SPREAD_SECONDS = 0.001, 1.0
+ELEMENTS_AN_INPUT = 32
+"""What a step takes from each of many inputs, if it can, to hide the fixed cost of each."""
 
 
 @dataclass
@@ -105,6 +108,11 @@ def ramped_size(done: int, least: int) -> int:
     return least + done // 4
 
 
+def seconds_for_inputs(count: int) -> float:
+    """How long a step that takes from so many inputs may work, to hide the fixed cost of each."""
+    return min(_LONGEST_SPREAD_SECONDS, _SECONDS_AN_INPUT * count)
+
+
 class Steps:
     """Measures each step of one op, in order to size the next."""
 
@@ -115,6 +123,8 @@ class Steps:
         "_done",
         "_least",
         "_limits",
+        "_most",
+        "_seconds",
         "_sizer",
     )
 
@@ -126,10 +136,13 @@ class Steps:
         ramps_up: bool,
         batched: bool,
         least: int,
+        spread: int,
     ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
         self._done = 0 if ramps_up else 4 * _MOST_ELEMENTS
         self._least, self._batched = least, batched
+        self._most = max(_STEP_ELEMENTS, ELEMENTS_AN_INPUT * spread)
+        self._seconds = max(STEP_SECONDS, seconds_for_inputs(spread))
 
     def _now(self) -> float:
         """Waiting counts for less than computing, so a step may wait for a whole turn."""
@@ -139,7 +152,7 @@ class Steps:
         # A step costs a batched op as much as thousands of rows do, so it spares time and not rows.
         is_dear = self._batched or self._sizer.fixed > STEP_SECONDS / 4
         first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if is_dear else 0)
-        most = _MOST_ELEMENTS if is_dear else _STEP_ELEMENTS
+        most = _MOST_ELEMENTS if is_dear else self._most
         size = min(self._sizer.size, most, ramped_size(self._done, first))
         return self._limits.elements(max(size, self._least))
 
@@ -148,4 +161,6 @@ class Steps:
 
     def end(self, count: int, nbytes: int) -> None:
         self._done += count
-        self._sizer.record(count, self._now() - self._began, nbytes, self._chunk_bytes)
+        self._sizer.record(
+            count, self._now() - self._began, nbytes, self._chunk_bytes, self._seconds
+        )

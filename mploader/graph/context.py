@@ -265,6 +265,7 @@ class Context(NamedTuple):
             self.ramps_up,
             node.traits.batched,
             rows_at_once(node),
+            node.spread,
         )
 
 

@@ -111,7 +111,9 @@ def in_steps(
         steps.end(len(chunk), result.nbytes)
         return result
 
-    while not stopped and (yield from reader.fill()):
+    # Such an input only counts, and its short chunks must not cut a step that is spread thin.
+    fills_steps = kernel.spread > 1 and not kernel.input.inputs
+    while not stopped and (yield from reader.fill(steps.size() if fills_steps else 1)):
         yield measured(reader.take(steps.size()))
     return stopped
 

@@ -48,6 +48,8 @@ class Traits(NamedTuple):
     """A kernel's input may be cut only at multiples of this."""
     at_once: int = 1
     """It mostly waits, and can do so for this many elements together."""
+    spread: int = 1
+    """It divides each request between up to so many inputs, at a fixed cost for each."""
     helper: Node | None = None
     """A node that it runs, and that is not one of its inputs."""
 
@@ -157,6 +159,12 @@ class Node(_Fields):
     def _at_once(self) -> int:
         below = max((node._at_once for node in self.inputs if node.indexed), default=1)
         return max(self.traits.at_once, -(-below // self.traits.granule))
+
+    @cached_property
+    def spread(self) -> int:
+        """Between how many indexed inputs the work of one step may be divided, here or below."""
+        below = max((node.spread for node in self.inputs if node.indexed), default=1)
+        return self.traits.spread - 1 + below
 
     @cached_property
     def label(self) -> str:

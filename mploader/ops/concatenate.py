@@ -20,6 +20,7 @@ from mploader.graph.node import (
     Node,
     SpecOf,
     Stream,
+    Traits,
     limit_of,
 )
 from mploader.ops.mix.inputs import rows_by_input
@@ -36,6 +37,10 @@ class Concatenate(Indexed, Stream):
         """Joins a chain of calls into one node, so that a loop over many datasets stays shallow."""
         chained = isinstance(first, cls) and first.name is None
         return cls(inputs=(*(first.inputs if chained else [first]), second), name=name)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(spread=len(self.inputs) if self.indexed else 1)
 
     @cached_property
     def cardinality(self) -> int:

@@ -14,6 +14,7 @@ from itertools import pairwise
 
 from mploader.checkpoint.replay.record import INNER_KINDS, Replay
 from mploader.graph import Chunk, Context, Position, Reader
+from mploader.graph.chunk_sizing import seconds_for_inputs
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
 from mploader.graph.node import MAX_LENGTH, Node, walk
@@ -50,7 +51,12 @@ class Exchanges:
             runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
             on_demand = any(isinstance(kernel, WholeLane) for kernel in node.kernels)
             self._stages[node] = Stage(
-                node.expands, runs_once, on_demand, not node.undivided, node.has_threads
+                node.expands,
+                runs_once,
+                on_demand,
+                not node.undivided,
+                node.has_threads,
+                seconds_for_inputs(node.spread),
             )
         return self._stages[node]
 

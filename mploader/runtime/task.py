@@ -29,6 +29,8 @@ class Stage:
     """Whether each of its tasks is read to its end before the next, as opposed to side by side."""
     has_threads: bool = False
     """Whether a task's work goes on between its turns. Two then share a worker, to keep its threads busy."""
+    least_seconds: float = 0.0
+    """How long a split may take, even if turns are shorter."""
     sizer: ChunkSizer = field(default_factory=ChunkSizer)
     reply_bytes: int = _UNSEEN_REPLY_BYTES
 
@@ -106,9 +108,8 @@ class Task:
             self._latest = reply.chunk.end()
             self._deaths.clear()
         if last := reply.finished or reply.is_fatal:
-            self.stage.sizer.record(
-                self.rows, self._seconds, self._bytes, split.chunk_bytes, split.turn_seconds
-            )
+            most = max(split.turn_seconds, self.stage.least_seconds)
+            self.stage.sizer.record(self.rows, self._seconds, self._bytes, split.chunk_bytes, most)
         return last
 
     def note_death(self, where: object) -> tuple[int, int]:

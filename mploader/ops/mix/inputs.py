@@ -15,16 +15,19 @@ import numpy as np
 
 from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, ramped_size
+from mploader.graph.chunk_sizing import (
+    CHUNK_ELEMENTS,
+    ELEMENTS_AN_INPUT,
+    ramped_size,
+    seconds_for_inputs,
+)
 from mploader.graph.cursor import Pause, Reading
 from mploader.graph.positions import LazyPosition, Positions
 
 T = TypeVar("T")
 
 _FIRST_CHOICES, _LEAST_CHOICES = 16, 64
-_FIRST_CHOICES_AN_INPUT, _MOST_CHOICES_AN_INPUT = 2, 32
-_SECONDS_AN_INPUT, _MOST_SECONDS = 0.001, 1.0
-"""How long elements that are ready may wait for later ones."""
+_FIRST_CHOICES_AN_INPUT = 2
 _RADIX_SORTED = 1 << 16
 
 
@@ -83,7 +86,7 @@ class Inputs:
         """How many choices are worth making now. An idle lane should not open inputs ahead."""
         count, context = len(self.readers), self._context
         first = max(_FIRST_CHOICES, 0 if context.ramps_up else _FIRST_CHOICES_AN_INPUT * count)
-        most = CHUNK_ELEMENTS + _MOST_CHOICES_AN_INPUT * count
+        most = CHUNK_ELEMENTS + ELEMENTS_AN_INPUT * count
         return context.execution.limits.elements(min(most, ramped_size(self._followed, first)))
 
     @property
@@ -97,13 +100,19 @@ class Inputs:
         It waits only for the first choice, and stops before that only if its input has ended.
         """
         readers, room = self.readers, self._context.chunk_bytes
-        deadline = perf_counter() + min(_MOST_SECONDS, _SECONDS_AN_INPUT * len(readers))
+        deadline = perf_counter() + seconds_for_inputs(len(readers))
         due = [
             (int(rows[readers[index].available]), index, rows)
             for index, rows in rows_by_input(choices)
             if index < len(readers) and readers[index].available < len(rows)
         ]
         heapq.heapify(due)
+
+        def counted(chunk: Chunk) -> Chunk:
+            nonlocal room
+            room -= chunk.nbytes
+            return chunk
+
         present = np.ones(len(choices), bool)
         while due:
             row, index, rows = due[0]
@@ -115,16 +124,14 @@ class Inputs:
                 heapq.heappop(due)
             elif row and (room <= 0 or perf_counter() > deadline):
                 break
-            elif (pause := reader.poll()) is not None:
+            elif (pause := reader.poll(counted)) is not None:
                 if row and pause is Pause.WAITING:
                     break
                 yield pause
-            elif not reader.drained:
-                room -= reader.newest.nbytes
-                if reader.available < len(rows):
-                    heapq.heapreplace(due, (int(rows[reader.available]), index, rows))
-                else:
-                    heapq.heappop(due)
+            elif reader.available < len(rows):
+                heapq.heapreplace(due, (int(rows[reader.available]), index, rows))
+            else:
+                heapq.heappop(due)
         stop = self._latest = due[0][0] if due else len(choices)
         self._followed += stop
         return np.flatnonzero(present[:stop]), stop

@@ -115,7 +115,9 @@ class ReplicatedMix(Mix):
     Whoever runs it works out from its own copy of the choices where each input stands.
     """
 
-    traits = Traits(costly=True)
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(costly=True, spread=len(self.datasets))
 
     @cached_property
     def datasets(self) -> tuple[Node, ...]:

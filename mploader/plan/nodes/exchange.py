@@ -46,6 +46,10 @@ class Exchange(Stream):
         )
 
     @cached_property
+    def spread(self) -> int:
+        return max(node.spread for node in (*filter(None, [self.base]), *self.kernels))
+
+    @cached_property
     def has_threads(self) -> bool:
         nodes = [*self.kernels, *(walk(self.base) if self.base else ())]
         return any(isinstance(node, Threaded) for node in nodes)
