@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -165,6 +166,7 @@ class OpenSplit:
         self._cursor: Cursor | None = None
         self._top: Node | None = None
         self._made, self._expands = 0, False
+        self._unsent: list[Chunk] = []
 
     @property
     def _label(self) -> str:
@@ -244,11 +246,13 @@ class OpenSplit:
         limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1
         deadline = perf_counter() + 2 * limits.turn_seconds
         enough = 2 * self._made + 1 if self._on_demand else MAX_LENGTH
-        for item in self._cursor:
+        unsent, self._unsent = self._unsent, []
+        for item in chain(unsent, self._cursor):
             if isinstance(item, Chunk) and len(item):
-                chunks.append(item)
-                size += item.nbytes
-                self._made += len(item)
+                nbytes = item.nbytes
+                chunks.append(self._fitting(item, nbytes, self._reply_bytes - size))
+                size += nbytes
+                self._made += len(chunks[-1])
             if (
                 item is Pause.WAITING  # For threads, which another split may give more to do.
                 or size >= self._reply_bytes
@@ -259,6 +263,15 @@ class OpenSplit:
                 # Finding the end now spares the coordinator a turn that would bring nothing.
                 return not self._expands and bool(chunks) and chunks[-1].end()() >= self._stop
         return True
+
+    def _fitting(self, chunk: Chunk, nbytes: int, room: int) -> Chunk:
+        """Rings hold about two replies for each lane, so what is too much for one waits for the next."""
+        if not self._on_demand or nbytes <= room:
+            return chunk
+        if (count := 1 + len(chunk) * room // nbytes) >= len(chunk):
+            return chunk
+        self._unsent.append(chunk.slice(count, len(chunk)))
+        return chunk.slice(0, count)
 
     def _salvage(self, chunk: Chunk, error: Exception, clone: Clone) -> Chunk:
         """The chunk up to its first element that cannot be pickled, and a failure for that."""

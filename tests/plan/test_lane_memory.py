@@ -241,3 +241,14 @@ def test_row_groups_that_stay_open_are_named_with_about_what_they_hold(tmp_path)
         _, held = held_after(dataset, 24, memory="8MiB")
     figure = int(re.search(r"about (\d+) MiB", str(said[0].message))[1]) * MIB
     assert 0.7 * held < figure < 1.3 * held
+
+
+def test_a_chunk_too_large_for_one_reply_comes_whole_and_resumes_anywhere():
+    documents = Dataset.range(24).map(lambda n: np.arange(n, n + 150_000 + 7 * n, dtype=np.int32))
+    dataset = documents.pack(1000).batch(4).lanes(4)
+    expected = [int(batch["tokens"].sum()) for batch in read(dataset, 0)]
+    with Loader(dataset, 2, memory="16MiB") as loader:
+        found = [int(batch["tokens"].sum()) for batch in islice(loader, 333)]
+        loader.load_state_dict(loader.state_dict())
+        found += [int(batch["tokens"].sum()) for batch in loader]
+    assert found == expected

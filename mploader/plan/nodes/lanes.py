@@ -206,7 +206,9 @@ class _RoundRobin:
     def _fitting(self) -> int:
         """How many elements may wait for their turn."""
         limits = self._context.execution.limits
-        nbytes = min(_CHUNKS_AHEAD * limits.chunk_bytes, bytes_ahead(limits.budget))
+        # What a few workers make in two rounds of turns keeps them busy. More only takes memory.
+        chunks = min(_CHUNKS_AHEAD, 2 * self._context.execution.capacity or _CHUNKS_AHEAD)
+        nbytes = min(chunks * limits.chunk_bytes, bytes_ahead(limits.budget))
         return nbytes // max(1, self._element_bytes)
 
     def _ordinals_in(self, elements: int) -> int:
