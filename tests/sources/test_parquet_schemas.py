@@ -244,8 +244,11 @@ def test_the_longest_value_is_read_from_a_dictionary_page_or_left_to_pyarrow(cod
         )
 
 
-def test_a_row_group_gives_the_same_rows_at_once_as_in_runs(files):
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_row_group_gives_the_same_rows_at_once_as_in_runs(nested, files):
     table = random_table(random.Random(0), 9000, ["int", "text", "list"])
+    if nested:
+        table = table.append_column("in", table.select(["id", "text"]).to_struct_array())
     rows = Dataset.from_parquet(files(table), filters=pc.field("int") > 0, fill_nulls={"text": "?"})
     kept = table.filter(pc.field("int") > 0).to_pylist()
     expected = [row | {"text": "?"} if row["text"] is None else row for row in kept]

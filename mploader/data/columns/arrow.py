@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import sys
+import weakref
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -146,6 +147,16 @@ class Distinct:
         self.array = array
         self.row_bytes = row_bytes
         """The mean size of the rows, were each to hold its own value."""
+        self._union: tuple[list[weakref.ref[Distinct]], Any] = [], None
+
+    def united_with(self, others: list[Distinct]) -> Any:
+        """All of their values in a row, as a dictionary array. Each mix of a window asks for the same."""
+        import pyarrow
+
+        if (names := list(map(weakref.ref, others))) != (union := self._union)[0]:
+            every = pyarrow.concat_arrays([self.array, *(other.array for other in others)])
+            self._union = union = names, every.dictionary_encode(null_encoding="encode")
+        return union[1]
 
     @cached_property
     def objects(self) -> Array:
@@ -214,8 +225,6 @@ class RepeatedText(TextColumn):
 
 def _joined_repeats(columns: list[TextColumn]) -> TextColumn | None:
     """Unless it would cost more to compare their distinct values than to copy their rows."""
-    import pyarrow
-
     coded, size = [column._coded() for column in columns], columns[0].batch_size
     # With the largest first, the result is often the same as before, and so has its objects already.
     parts = sorted(dict.fromkeys(own for own, _ in coded), key=lambda own: -len(own.array))
@@ -225,8 +234,7 @@ def _joined_repeats(columns: list[TextColumn]) -> TextColumn | None:
         *firsts, total = accumulate((len(part.array) for part in parts), initial=0)
         if total > _COMPARED_FOR_EACH_ROW * sum(len(codes) for _, codes in coded):
             return None
-        every = pyarrow.concat_arrays([part.array for part in parts])
-        encoded = every.dictionary_encode(null_encoding="encode")
+        encoded = parts[0].united_with(parts[1:])
         first_of, new_codes = dict(zip(parts, firsts, strict=True)), numbers_of(encoded.indices)
         distinct = encoded.dictionary
         codes = [new_codes[first_of[own] :].take(old_codes) for own, old_codes in coded]

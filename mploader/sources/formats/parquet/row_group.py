@@ -45,8 +45,10 @@ _decoded_row_bytes = Recent(lambda: 256)
 _surveyed = Recent(lambda: 4096)
 """For each row group, which may be opened many times."""
 
-Runs = Iterator[tuple[int, dict[str, Any]]]
-"""The length and the arrays of each run."""
+Run = tuple[Column, Array | None]
+"""Rows, and the filter's verdicts on them."""
+Runs = Iterator[tuple[int, Callable[[], Run]]]
+"""The length of each, and what makes it. One that a resume passes over is never made."""
 
 
 def errors_of_files() -> tuple[type[Exception], ...]:
@@ -103,15 +105,10 @@ class RowGroupReader:
         for read in (ways := self._ways_to_read()):
             start = 0
             try:
-                for count, arrays in read():
-                    if start + count <= wanted:
-                        yield start + count, None, None
-                    else:
-                        yield (
-                            start,
-                            self.selection.column(arrays, count),
-                            self.selection.mask(arrays),
-                        )
+                for count, make in read():
+                    yield (
+                        (start, *make()) if start + count > wanted else (start + count, None, None)
+                    )
                     start += count
                 return
             except errors_of_files() as error:
@@ -193,11 +190,22 @@ class RowGroupReader:
         nbytes = sum([array.get_total_buffer_size() for array in stored.values()])
         nbytes += self.selection.added_row_bytes * rows
         self._note(nbytes, nbytes // rows)
+        arrays, whole = self.selection.arrays_of(stored, rows, self.partition, coded), None
+        if self.selection.query.is_flat:
+            whole = self._run(arrays, rows)
+            nbytes, arrays = whole[0].nbytes, {}
+        del stored
         size = least * math.ceil(rows / least / max(1, math.ceil(nbytes / most_bytes)))
         for start in range(0, rows, size):
             count = min(size, rows - start)
-            run = stored if count == rows else {k: v.slice(start, count) for k, v in stored.items()}
-            yield count, self.selection.arrays_of(run, count, self.partition, coded)
+            if whole is None:
+                views = {name: array.slice(start, count) for name, array in arrays.items()}
+                yield count, partial(self._run, views, count)
+            else:
+                yield count, partial(_part_of, whole, start, start + count)
+
+    def _run(self, arrays: dict[str, Any], count: int) -> Run:
+        return self.selection.column(arrays, count), self.selection.mask(arrays)
 
     def _columns(self, most_in_all: int, dictionaries: list[int]) -> dict[str, Any]:
         names, stored = self.selection.stored_names, {}
@@ -231,10 +239,17 @@ class RowGroupReader:
                     nbytes = max(nbytes, total_allocated_bytes() - before)
                     ahead = (min(s.end - s.start, s.ahead + s.keep) for s in self.spans)
                     self._note(nbytes + sum(ahead), decoded[0])
-                yield batch.num_rows, arrays
+                yield batch.num_rows, partial(self._run, arrays, batch.num_rows)
 
     def _note(self, nbytes: int, row_bytes: int) -> None:
         """A row group opens only at its first row. One that is remote is never fetched twice."""
         if (room := self.context.room) is not None:
             reopening = math.inf if self.spans else self._rows * row_bytes + self.footer_bytes
             room.note(Held(_ROW_GROUPS, nbytes + self.footer_bytes, reopening, row_bytes))
+
+
+def _part_of(run: Run, start: int, stop: int) -> Run:
+    column, mask = run
+    if stop - start == len(column):
+        return run
+    return column.slice(start, stop), None if mask is None else mask[start:stop]

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mploader.data.columns.arrow import is_text
-from mploader.data.columns.from_arrow import arrow_spec, from_arrow, is_number
+from mploader.data.columns.from_arrow import arrow_spec, from_arrow, is_list, is_number
 from mploader.data.columns.types import Array, Column, Record
 from mploader.data.elements.structure import Layout
 from mploader.errors import SourceError
@@ -42,6 +42,8 @@ class Query:
         self.names = [field.name for field in self.fields]
         """As the schema spells them. The `keys` are as the user does."""
         self._check_conflicts(self.names)
+        self.is_flat = all(_is_flat(field.type) for field in self.fields)
+        """Whether its columns are of the usual types, which take no Python object for each row."""
         filled = map(schema.field, column_indices(names, wanted.fill_nulls))
         pairs = zip(filled, wanted.fill_nulls.values(), strict=True)
         self.fills = {field.name: fill_for(field, value) for field, value in pairs}
@@ -59,6 +61,14 @@ class Query:
     def schema(self) -> dict[str, Any]:
         kinds = (self.fills[f.name].kind if f.name in self.fills else f.type for f in self.fields)
         return dict(zip(self.keys, map(arrow_spec, kinds, self.arrays), strict=True))
+
+
+def _is_flat(kind: Any) -> bool:
+    from pyarrow import types
+
+    if is_list(kind):
+        return is_number(kind.value_type) or is_text(kind.value_type)
+    return is_number(kind) or is_text(kind) or types.is_timestamp(kind) or types.is_date(kind)
 
 
 def _is_hf_tensor(field: Any) -> bool:
