@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mploader import Dataset, Loader, SourceError
+from mploader.io.files import LocalFile
 from mploader.sources.formats.parquet.dictionary_page import dictionary_of
 from mploader.sources.formats.parquet.selection import Selection
 from support import exact, plain, read
@@ -235,7 +236,7 @@ def test_the_longest_value_is_read_from_a_dictionary_page_or_left_to_pyarrow(cod
     odd = {"long": [b"x" * 70_000, b"y"], "like a length": [b"a\x02\0\0\0bc" * 9, b"d"]}
     odd |= {str(n): [bytes(rng.choices(b"\0\0\1a", k=k)) for k in (n, 3, 1)] for n in range(40)}
     columns = {name: (values * 9)[:9] for name, values in (plain_ones | odd).items()}
-    path = files(columns, compression=codec) / "0.parquet"
+    path = files(columns, compression=codec, write_page_checksum=codec == "zstd") / "0.parquet"
     data, group = path.read_bytes(), pq.read_metadata(path).row_group(0)
     for number, (name, values) in enumerate(columns.items()):
         found = dictionary_of(group.column(number), lambda at, n: data[at : at + n])
@@ -277,8 +278,21 @@ def test_repeated_texts_are_right_in_every_type_and_through_a_shuffle(files):
         assert plain(got) == {name: [row[name] for row in expected] for name in got}
 
 
-def test_a_dictionary_that_has_a_value_twice_keeps_its_codes(files):
-    texts = pa.DictionaryArray.from_arrays([0, 1, 2] * 2000, ["one", "two", "six", "ten"])
+def test_a_dictionary_of_unique_ids_is_read_once(files, monkeypatch):
+    ids = [None, *(random.Random(n).randbytes(16).hex() for n in range(6000))]
+    path, counts, readinto = files({"id": ids}, write_page_checksum=True), [], LocalFile.readinto
+    rows = Dataset.from_parquet(path)
+    monkeypatch.setattr(
+        LocalFile, "readinto", lambda *given: counts.append(readinto(*given)) or counts[-1]
+    )
+    assert [row["id"] for row in rows] == ids
+    assert sum(counts) < 1.7 * (path / "0.parquet").stat().st_size
+
+
+@pytest.mark.parametrize("unused", [1, 9000])
+def test_a_dictionary_that_has_a_value_twice_keeps_its_codes(unused, files):
+    words = ["one", "two", "six", *map(str, range(unused))]
+    texts = pa.DictionaryArray.from_arrays([0, 1, 2] * 2000, words)
     path = files({"x": texts}, compression=None, store_schema=False, write_statistics=False)
     (path / "0.parquet").write_bytes((path / "0.parquet").read_bytes().replace(b"two", b"one"))
     assert rows_of(path) == [{"x": "one"}, {"x": "one"}, {"x": "six"}] * 2000

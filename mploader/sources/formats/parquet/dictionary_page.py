@@ -14,8 +14,9 @@ from mploader.data.columns.types import Array
 _CODECS = {"SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli", "LZ4": "lz4_raw"}
 _MOST_PAGE_BYTES = 8 << 20
 _FIELD = rb"\x15([\x80-\xff]{0,4}[\x00-\x7f])"
-_HEADER = re.compile(rb"\x15\x04" + _FIELD * 2)
-"""In Thrift's compact protocol: that it is a dictionary page, and its unpacked and stored sizes."""
+_HEADER = re.compile(rb"\x15\x04%b%b(?:%b\x3c|\x4c)%b" % ((_FIELD,) * 4))
+"""In Thrift's compact protocol: a dictionary page, its unpacked and stored bytes, a CRC, and its size."""
+_HEADER_BYTES = 32
 
 
 class Dictionary(NamedTuple):
@@ -34,15 +35,22 @@ def dictionary_of(chunk: Any, read: Callable[[int, int], bytes]) -> Dictionary |
     return None if values is None else _measured(values)
 
 
+def size_of_dictionary(chunk: Any, read: Callable[[int, int], bytes]) -> int | None:
+    """The number of its values, from the page's header alone."""
+    header = _HEADER.match(read(chunk.dictionary_page_offset, _HEADER_BYTES))
+    return None if header is None else _number(header[4])
+
+
+def _number(field: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(field)) >> 1
+
+
 def _unpacked(page: bytes, compression: str) -> Array | None:
     import pyarrow
 
     if (header := _HEADER.match(page)) is None:
         return None
-    unpacked, stored = (
-        sum((byte & 0x7F) << 7 * place for place, byte in enumerate(number)) >> 1
-        for number in header.groups()
-    )
+    unpacked, stored = _number(header[1]), _number(header[2])
     if not (0 < stored < len(page) and 4 <= unpacked <= _MOST_PAGE_BYTES):
         return None
     body = memoryview(page)[-stored:]

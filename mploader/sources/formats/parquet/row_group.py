@@ -6,7 +6,8 @@ change to the file, and a file that is cut short cannot kill the process.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -18,9 +19,18 @@ from mploader.io.damage import Damage, is_transient
 from mploader.io.files import File
 from mploader.io.recent import Recent
 from mploader.io.remote.downloads import ByteRange
-from mploader.sources.formats.parquet.dictionary_page import dictionary_of
+from mploader.sources.formats.parquet.dictionary_page import (
+    Dictionary,
+    dictionary_of,
+    size_of_dictionary,
+)
 from mploader.sources.formats.parquet.int96 import check_microseconds
-from mploader.sources.formats.parquet.row_sizes import SHORTEST_RUN_ROWS, RowSizes, row_sizes
+from mploader.sources.formats.parquet.row_sizes import (
+    SHORTEST_RUN_ROWS,
+    RowSizes,
+    longest_value,
+    row_sizes,
+)
 from mploader.sources.formats.parquet.selection import Selection
 from mploader.sources.formats.parquet.survey import column_spans
 
@@ -32,6 +42,7 @@ _LEAST_RUN_CEILING, _RUN_CEILING = 16 << 20, 64 << 20
 """What the shortest and the longest run may take, if each of their rows is as large as any can be."""
 _WORTH_A_COLUMN_BYTES = 1 << 14
 """Each column of a run has a fixed cost, so a wide table gets longer runs."""
+_LARGE_DICTIONARY_BYTES = 1 << 15
 _CACHED_BYTES = 1 << 19
 """Columns are decoded about so much at a time, so that their pages stay in the core's cache."""
 
@@ -84,6 +95,8 @@ class RowGroupReader:
     owner: object
     """What is learned of the file is kept for as long as this lives."""
     context: Context
+    _decoded: dict[str, Any] = field(default_factory=dict)
+    """The columns that its survey has read as dictionaries."""
 
     @cached_property
     def spans(self) -> list[ByteRange]:
@@ -128,6 +141,7 @@ class RowGroupReader:
         careful = partial(self._in_runs, _RunSizes(least, least, most_bytes))
         if sizes.whole + added * self._rows <= self._room_for_all():
             return [partial(self._at_once, sizes, least, most_bytes), careful]
+        self._decoded.clear()
         for_columns = _WORTH_A_COLUMN_BYTES * len(self.selection.stored_names) * is_alone
         usual_bytes = min(most_bytes, max(most_bytes // (2 if is_alone else 4), for_columns))
         most = min(_MOST_RUN_ROWS, usual_bytes // sizes.mean, _RUN_CEILING // (sizes.bound + added))
@@ -172,7 +186,16 @@ class RowGroupReader:
                 rows = SHORTEST_RUN_ROWS
                 yield from parquet.iter_batches(rows, [self.group], [leaf], use_threads=False)
 
-        look, is_local = partial(dictionary_of, read=read_bytes), file.remote is None
+        def look(name: str, leaf: int, chunk: Any) -> Dictionary | None:
+            if self._is_worth_decoding(name, chunk):
+                with suppress(*errors_of_files()):  # The ways to read it will meet that again.
+                    array = self._columns([name], 0, [leaf])[name]
+                    if (size := len(array.dictionary)) == size_of_dictionary(chunk, read_bytes):
+                        self._decoded[name] = array
+                        return Dictionary(size, longest_value(array))
+            return dictionary_of(chunk, read_bytes)
+
+        is_local = file.remote is None
         sizes = row_sizes(
             self.metadata, self.group, names, self.max_record_bytes, read, look, is_local
         )
@@ -180,12 +203,26 @@ class RowGroupReader:
             check_microseconds(self.metadata, self.group, names, read_times)
         return sizes
 
+    def _is_worth_decoding(self, name: str, chunk: Any) -> bool:
+        """A look would unpack a large dictionary twice. Read as codes, a column shows it and cannot grow."""
+        stored = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+        row_group, most_codes = self.metadata.row_group(self.group), 4 * chunk.num_values
+        return bool(
+            stored >= _LARGE_DICTIONARY_BYTES
+            and chunk.total_compressed_size - stored <= most_codes
+            and row_group.total_byte_size + most_codes <= self._room_for_all()
+            and name in self.selection.may_be_coded
+            and self.file.remote is None
+        )
+
     def _at_once(self, sizes: RowSizes, least: int, most_bytes: int) -> Runs:
         """The file is closed before the first run, and each run is a view."""
-        coded = {k: v for k, v in sizes.repeated.items() if k in self.selection.may_be_coded}
-        rows, stored = self._rows, self._columns(sizes.whole, [leaf for leaf, _ in coded.values()])
+        rows, stored, self._decoded = self._rows, self._decoded, {}
+        few = {k: v for k, v in sizes.repeated.items() if k in self.selection.may_be_coded}
+        coded, others = {*few, *stored}, [n for n in self.selection.stored_names if n not in stored]
+        stored |= self._columns(others, sizes.whole, [leaf for leaf, _ in few.values()])
         # pyarrow would merge a value that the writer has listed twice, and leave the codes as they are.
-        if any(len(stored[name].dictionary) < size for name, (_, size) in coded.items()):
+        if any(len(stored[name].dictionary) < size for name, (_, size) in few.items()):
             raise Damage("a dictionary has a value twice")
         nbytes = sum([array.get_total_buffer_size() for array in stored.values()])
         nbytes += self.selection.added_row_bytes * rows
@@ -207,8 +244,10 @@ class RowGroupReader:
     def _run(self, arrays: dict[str, Any], count: int) -> Run:
         return self.selection.column(arrays, count), self.selection.mask(arrays)
 
-    def _columns(self, most_in_all: int, dictionaries: list[int]) -> dict[str, Any]:
-        names, stored = self.selection.stored_names, {}
+    def _columns(
+        self, names: list[str], most_in_all: int, dictionaries: list[int]
+    ) -> dict[str, Any]:
+        stored: dict[str, Any] = {}
         step = max(1, len(names) * _CACHED_BYTES // max(1, most_in_all))
         with self.file.raw(self.spans) as stream:
             parquet = self._reader(stream, buffer_size=0, read_dictionary=dictionaries)

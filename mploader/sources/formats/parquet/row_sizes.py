@@ -29,8 +29,8 @@ _LARGE_VALUE_BYTES = 1 << 14
 
 Read = Callable[[list[str], list[int], int], Generator[Any, None, None]]
 """Gives some columns in batches of so many rows, with the leaves of those numbers as dictionaries."""
-Look = Callable[[Any], Dictionary | None]
-"""At the dictionary of a column chunk, where that is cheap."""
+Look = Callable[[str, int, Any], Dictionary | None]
+"""At the dictionary of a column, by its name, leaf and chunk, where that is cheap."""
 
 
 class RowSizes(NamedTuple):
@@ -87,7 +87,8 @@ def row_sizes(
     harmful = [text for text in texts if text.longest * text.in_a_row * values > _HARMLESS_BYTES]
     # A look at a harmless dictionary only allows longer runs, so it is taken where it is cheap.
     looked_at = texts if is_local and rows > SHORTEST_RUN_ROWS else harmful
-    found = [(t, seen) for t in looked_at if leaves[t.name] == 1 and (seen := look(t.chunk))]
+    looks = ((t, look(t.name, t.leaf, t.chunk)) for t in looked_at if leaves[t.name] == 1)
+    found = [(text, dictionary) for text, dictionary in looks if dictionary is not None]
     longest = {text.name: dictionary.longest for text, dictionary in found}
     repeated = {
         text.name: (text.leaf, dictionary.size)
@@ -122,11 +123,13 @@ def _longest_by_pyarrow(texts: list[_Text], read: Read) -> dict[str, int]:
     leaves = [text.leaf for text in texts if "DELTA_BYTE_ARRAY" not in text.chunk.encodings]
     with closing(read(names, leaves, 1)) as batches:
         first = next(batches)
-    longest = {name: _longest(first.column(name)) for name in names}
+    longest = {name: longest_value(first.column(name)) for name in names}
     for name in [name for name in names if not longest[name]]:
         # pyarrow loads a dictionary with its first value, which empty lists put off.
         with closing(read([name], leaves, _SEARCHED_ROWS)) as batches:
-            longest[name] = next(filter(None, (_longest(each.column(0)) for each in batches)), 0)
+            longest[name] = next(
+                filter(None, (longest_value(each.column(0)) for each in batches)), 0
+            )
     return longest
 
 
@@ -151,15 +154,15 @@ def _longest_repeated(chunk: Any) -> int:
     return max(stored, unpacked - int(chunk.total_compressed_size) + stored)
 
 
-def _longest(array: Any) -> int:
+def longest_value(array: Any) -> int:
     """The bytes of the longest value at any depth, or in any dictionary."""
     from pyarrow import compute, types
 
     if types.is_dictionary(array.type):
         return int(compute.max(compute.binary_length(array.dictionary)).as_py() or 0)
     if types.is_struct(array.type):
-        return max(map(_longest, array.flatten()), default=0)
+        return max(map(longest_value, array.flatten()), default=0)
     if hasattr(array, "values"):
-        return _longest(array.values)
+        return longest_value(array.values)
     count: int = len(array) - array.null_count
     return count and int(array.get_total_buffer_size()) // count
