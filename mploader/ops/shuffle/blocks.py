@@ -29,6 +29,7 @@ from mploader.sources.records.shares import BlockPart, BlockShare
 from mploader.terminal import printable
 
 _PIECES = Need("the rows that shuffle_blocks is mixing", "give it a smaller window")
+_CHUNKS_AT_ONCE = 3
 
 
 def shuffle_blocks(source: Node, window: int, seed: int | None, name: str | None) -> Node:
@@ -153,7 +154,7 @@ class ShuffleBlocks(Reordering, Kernel):
                     return
                 del pieces
                 order, nbytes = random_order(len(mixed), hashing.digest(seed, number)), mixed.nbytes
-                size = max(1, len(mixed) * context.chunk_bytes // nbytes)
+                size = _rows_a_chunk(len(mixed), nbytes, context)
                 if context.room is not None:
                     reopening = nbytes if is_quick else math.inf
                     context.room.note(Held(_PIECES, nbytes, reopening, nbytes // len(mixed)))
@@ -166,6 +167,12 @@ class ShuffleBlocks(Reordering, Kernel):
 def _piece_bytes(lane: Lane) -> int:
     """All lanes together hold one block's worth of each, until their pieces reach the least size."""
     return max(LEAST_PIECE_BYTES, BLOCK_BYTES // lane.total)
+
+
+def _rows_a_chunk(count: int, nbytes: int, context: Context) -> int:
+    """Each chunk's gather reads all of the mix into the cache, so they are few, and of one size."""
+    most = context.chunk_bytes * (_CHUNKS_AT_ONCE if context.fan_in == 1 else 1)
+    return -(-count // -(-nbytes // most))
 
 
 def _position(number: int, first: int, marks: list[Position], rows: int) -> Position:
