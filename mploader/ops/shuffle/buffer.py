@@ -13,19 +13,21 @@ from mploader.checkpoint.position_shapes import COUNT
 from mploader.checkpoint.replay.checks import Mark, Span, Trail
 from mploader.checkpoint.replay.members import records_in, records_of
 from mploader.checkpoint.replay.record import BUFFER, Loss
-from mploader.data.columns.types import Array, Column, Indices, Rows
+from mploader.data.columns.types import Array, Indices, Rows
 from mploader.graph import Chunk, Chunks, Context, Position, positions
 from mploader.graph.chunk import EMPTY, plain_members
 from mploader.graph.labels import Listed
 from mploader.graph.node import MAX_LENGTH, UNKNOWN, Stream
 from mploader.graph.positions import LazyPosition
-from mploader.ops.shuffle.buffer_slots import Slots, Swap, grown, new_slots
+from mploader.ops.shuffle.buffer_slots import ArraySlots, Slots, Swap, grown, new_slots
 from mploader.ops.shuffle.full import Reordering
 from mploader.order.constants import LEAST_ANCHOR_GAP, SWEEP_EVERY
 from mploader.order.hashing import Keys
 from mploader.order.shuffles import buffer_slots, drain_order
 
 _DRAINED_AT_ONCE = 1 << 14
+_DRAWN_AT_ONCE = 1 << 14
+"""So that the arrays of the draws stay in the cache."""
 _NO_SLOT = -1
 _BLANK = -MAX_LENGTH
 
@@ -160,9 +162,8 @@ class _Buffer:
         self._spare: Indices = np.zeros(0, np.int64)
         self._slot_count = 0
         self._elements: Slots | None = None
-        self._keys: Keys = np.zeros(0, np.uint64)
-        self._origins: Indices = np.zeros(0, np.int64)
-        self._members: Keys | None = None
+        self._keys, self._origins = ArraySlots(np.uint64), ArraySlots(np.int64)
+        self._members: ArraySlots | None = None
 
     @property
     def room(self) -> int:
@@ -173,14 +174,22 @@ class _Buffer:
         used = partial(_all_but, self._spare, self._slot_count)
         slots = self._take_spare(len(run))
         leaving = self._draw(slots)
-        self._put_labels(slots, run)
         is_filled = leaving != _NO_SLOT
-        filled = leaving if is_filled.all() else leaving[is_filled]
-        self._elements, column = (self._elements or new_slots(run.column)).swap(
-            Swap(slots, filled, self._slot_count, used), run.column
+        swap = Swap(
+            slots, leaving if is_filled.all() else leaving[is_filled], self._slot_count, used
         )
-        self._spare = np.concatenate([self._spare, filled])
-        return _with_blanks(self._labelled(column, filled), is_filled)
+        if self._members is None and run.members is not None:
+            self._members = ArraySlots(np.uint64)
+            self._members.array = plain_members(self._keys.array)
+        members = self._members and self._members.exchange(swap, run.all_members())
+        keys, origins = (
+            self._keys.exchange(swap, run.keys),
+            self._origins.exchange(swap, run.origins),
+        )
+        self._elements, column = (self._elements or new_slots(run.column)).swap(swap, run.column)
+        self._spare = np.concatenate([self._spare, swap.leaving])
+        self.records += records_of(run)
+        return self._given(Chunk(column, keys, origins, members=members), is_filled)
 
     def drain(self, chunk_bytes: int) -> Iterator[Chunk]:
         if not (count := min(self.read, self._size)):
@@ -190,7 +199,9 @@ class _Buffer:
             is_filled = left[:step] != _NO_SLOT
             filled, left = left[:step][is_filled], left[step:]
             column = self._elements.pop(filled) if self._elements else EMPTY.column
-            chunk = _with_blanks(self._labelled(column, filled), is_filled)
+            keys, origins = self._keys.take(filled), self._origins.take(filled)
+            members = self._members and self._members.take(filled)
+            chunk = self._given(Chunk(column, keys, origins, members=members), is_filled)
             step = max(1, min(4 * step, _DRAINED_AT_ONCE, step * chunk_bytes // chunk.nbytes))
             yield chunk
 
@@ -207,47 +218,30 @@ class _Buffer:
         self.read += len(slots)
         self._slots = grown(self._slots, held + filling)
         self._slots[held : held + filling], slots = slots[:filling], slots[filling:]
-        if not len(slots):
-            return slots
-        stop = self.read - self._size
-        return self._exchange(buffer_slots(stop - len(slots), stop, self._size, self._seed), slots)
+        leaving, first = np.empty_like(slots), self.read - self._size - len(slots)
+        for start in range(0, len(slots), _DRAWN_AT_ONCE):
+            stop = min(len(slots), start + _DRAWN_AT_ONCE)
+            indices = buffer_slots(first + start, first + stop, self._size, self._seed)
+            self._exchange(indices, slots[start:stop], leaving[start:stop])
+        return leaving
 
-    def _exchange(self, indices: Indices, slots: Indices) -> Indices:
-        """Gives each index its new slot, one after another, and returns those that they had."""
-        bits = len(indices).bit_length()
+    def _exchange(self, indices: Indices, slots: Indices, leaving: Indices) -> None:
+        """Gives each index its new slot, one after another. `leaving` gets those that they had."""
+        bits = (len(indices) - 1).bit_length()
         # Sorting one array of numbers is ten times as fast as a stable argsort.
-        indices <<= bits
-        indices |= np.arange(len(indices))
-        indices.sort()
-        steps = indices & ((1 << bits) - 1)
-        indices >>= bits
+        pairs = indices << bits | np.arange(len(indices))
+        pairs = np.sort(pairs.astype(np.int32) if self._size << bits <= 1 << 31 else pairs)
+        pairs = pairs.astype(np.int64, copy=False)
+        indices, steps = pairs >> bits, pairs & ((1 << bits) - 1)
         slots, before = slots.take(steps, mode="wrap"), self._slots.take(indices, mode="wrap")
         again = np.flatnonzero(indices[1:] == indices[:-1])
         before[1:][again] = slots.take(again, mode="wrap")
         self._slots[indices] = slots  # Where an index comes again, NumPy keeps the last value.
-        leaving = np.empty_like(before)
         leaving[steps] = before
-        return leaving
 
-    def _put_labels(self, slots: Indices, run: Chunk) -> None:
-        count = self._slot_count
-        self._keys, self._origins = grown(self._keys, count), grown(self._origins, count)
-        self._keys[slots], self._origins[slots] = run.keys, run.origins
-        if self._members is None and run.members is not None:
-            self._members = plain_members(self._keys)
-        if self._members is not None:
-            self._members = grown(self._members, count)
-            self._members[slots] = run.all_members()
-        self.records += records_of(run)
-
-    def _labelled(self, column: Column, slots: Indices) -> Chunk:
-        if not len(slots):
-            return EMPTY
-        labels = Listed(self._keys.take(slots, mode="wrap"), self._origins.take(slots, mode="wrap"))
-        members = None if self._members is None else self._members[slots]
-        chunk = Chunk.of(column, labels, members=members)
+    def _given(self, chunk: Chunk, is_filled: Array) -> Chunk:
         self.records -= records_of(chunk)
-        return chunk
+        return _with_blanks(chunk if len(chunk) else EMPTY, is_filled)
 
 
 def _all_but(spare: Indices, count: int) -> Indices:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mploader.data.columns.arrow import as_objects
 from mploader.data.columns.convert import concat, to_columns
@@ -58,6 +59,22 @@ def grown(array: Array, length: int) -> Array:
     return longer
 
 
+class ArraySlots:
+    """A row of one array for each slot."""
+
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> None:
+        self.array: Array = np.zeros((0, *shape), dtype)
+
+    def exchange(self, swap: Swap, values: Array) -> Array:
+        """The gather comes straight after the writes, which have brought the array into the cache."""
+        self.array = grown(self.array, swap.slot_count)
+        self.array[swap.entering] = values
+        return self.take(swap.leaving)
+
+    def take(self, slots: Indices) -> Array:
+        return self.array.take(slots, axis=0, mode="wrap")
+
+
 class _Objects(Slots):
     def __init__(self) -> None:
         self._objects: Array = np.zeros(0, object)
@@ -96,20 +113,16 @@ class _Uniform(Slots):
 class _Array(_Uniform):
     def __init__(self, model: Dense) -> None:
         super().__init__(model)
-        self._array, self._row_type = np.zeros((0, *model.shape[1:]), model.dtype), model.row_type
+        self._rows, self._row_type = ArraySlots(model.dtype, model.shape[1:]), model.row_type
 
     def _swap_alike(self, swap: Swap, column: Dense) -> Column:
-        self._array = grown(self._array, swap.slot_count)
-        self._array[swap.entering] = column.array
-        return self.pop(swap.leaving)
+        return Dense(self._rows.exchange(swap, column.array), self._row_type)
 
     def pop(self, slots: Indices) -> Column:
-        return Dense(self._array.take(slots, axis=0, mode="wrap"), self._row_type)
+        return Dense(self._rows.take(slots), self._row_type)
 
 
 class _Fields(_Uniform):
-    """One field is swapped after another, so that its gather finds it in the cache."""
-
     def __init__(self, model: Record) -> None:
         super().__init__(model)
         self._layout, self._fields = model.layout, list(map(new_slots, model.fields))
