@@ -65,7 +65,7 @@ def _pieces(stream: Any) -> Iterator[bytes]:
     members = _Members(stream)
     try:
         yield from members.pieces()
-    except (_NotSound, igzip_lib.IsalError):
+    except (_NotSound, igzip_lib.IsalError):  # type: ignore[misc]  # Its stub has no class.
         stream.seek(0)
         file = _by_zlib(stream)
         file.seek(members.given)
