@@ -20,7 +20,7 @@ _WORK_FOR_EACH_FIXED = 3
 _FIRST_TRIAL = 2
 _SLOW_SECONDS = 0.1
 # Time and size are checked only between steps, so this bounds what a sudden change in either costs.
-_STEP_ELEMENTS = 512
+_STEP_ELEMENTS = 1024
 _FIRST_STEP_ELEMENTS = 16
 _SECONDS_AN_INPUT, _LONGEST_SPREAD_SECONDS = 0.001, 1.0
 ELEMENTS_AN_INPUT = 32
@@ -139,7 +139,7 @@ class Steps:
         spread: int,
     ) -> None:
         self._sizer, self._limits, self._chunk_bytes = sizer, limits, chunk_bytes
-        self._done = 0 if ramps_up else 4 * _MOST_ELEMENTS
+        self._done = 0 if ramps_up else _MOST_ELEMENTS
         self._least, self._batched = least, batched
         self._most = max(_STEP_ELEMENTS, ELEMENTS_AN_INPUT * spread)
         self._seconds = max(STEP_SECONDS, seconds_for_inputs(spread))
@@ -153,7 +153,7 @@ class Steps:
         is_dear = self._batched or self._sizer.fixed > STEP_SECONDS / 4
         first = max(_FIRST_STEP_ELEMENTS, self._sizer.size // 2 if is_dear else 0)
         most = _MOST_ELEMENTS if is_dear else self._most
-        size = min(self._sizer.size, most, ramped_size(self._done, first))
+        size = min(self._sizer.size, most, first + self._done)
         return self._limits.elements(max(size, self._least))
 
     def begin(self) -> None:

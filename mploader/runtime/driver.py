@@ -100,7 +100,7 @@ class Driver:
         self._wanted: EpochQueue | None = None
         self._previous: EpochQueue | None = None
         self._running: tuple[EpochQueue, Reader, Context] | None = None
-        self._closing = False
+        self._closing = self._has_news = False
         self._thread = threading.Thread(target=self._main, name="mploader", daemon=True)
         try:
             self._thread.start()
@@ -175,6 +175,10 @@ class Driver:
         self._scheduler.budget = budget - self._queue_bytes
         self._supervisor.resize(max(1, workers))
         blocked = self._produce()
+        if self._has_news:  # Once for several chunks, since the consumer takes the GIL as it wakes.
+            with self.changed:
+                self._has_news = False
+                self.changed.notify_all()
         failed = self._supervisor.dispatch()
         self._supervisor.listen(wait=blocked and not failed)
 
@@ -231,8 +235,7 @@ class Driver:
             if not epoch.closed:
                 epoch.queue.extend(ready)
                 epoch.nbytes += sum(chunk.nbytes for chunk in ready)
-            epoch.complete = complete
-            self.changed.notify_all()
+            epoch.complete, self._has_news = complete, True
 
     def _stop_running(self) -> None:
         if self._running is not None:

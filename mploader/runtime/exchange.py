@@ -148,6 +148,8 @@ class ExchangeCursor:
     def _cut_splits(self) -> Pause | None:
         """Cuts the splits that are wanted. Returns the input's pause if that stopped it."""
         node, source = self._node, self._source
+        if source is not None and source.ended:
+            return None
         while not self._closed and (not self._tasks or self._scheduler.wants(self._stage)):
             wanted = max(self._stage.sizer.size, node.least_rows)
             size, pause = MAX_LENGTH if node.undivided else wanted * node.stride, None
@@ -175,6 +177,7 @@ class ExchangeCursor:
 
     def _submit(self, chunk: Chunk | None, start: int, stop: int, rows: int) -> None:
         node, context, numbers = self._node, self._context, self._owner.numbers
+        scheduler = self._scheduler
         split = Split(
             tuple(numbers[kernel] for kernel in node.kernels),
             None if node.base is None else numbers[node.base],
@@ -186,15 +189,19 @@ class ExchangeCursor:
             context.pass_key,
             context.branch,
             context.lane,
-            context.bytes_for_each_stream(self._scheduler.chunk_bytes),
-            self._scheduler.turn_seconds,
+            context.bytes_for_each_stream(scheduler.chunk_bytes),
+            # Undivided splits are open side by side, and may each have several replies waiting.
+            context.bytes_for_each_stream(
+                scheduler.chunk_bytes if node.undivided else scheduler.split_bytes
+            ),
+            scheduler.turn_seconds,
             room=context.room and context.room.unused(),
         )
         self._inners = [None] * len(node.kernels)
         size = chunk.nbytes * (stop - start) // len(chunk) if chunk else 0
         home = node.kernels[0].worker_for(chunk) if chunk else None
         self._tasks.append(Task(self._stage, split, rows, size, home))
-        self._scheduler.submit(self._tasks[-1])
+        scheduler.submit(self._tasks[-1])
 
     def close(self) -> None:
         self._closed = True

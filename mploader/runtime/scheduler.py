@@ -13,6 +13,7 @@ from mploader.runtime.task import Stage, Task
 
 TURNS_PER_WORKER = 2
 _LONGEST_TURN_SECONDS = 0.2
+_CHUNKS_A_SPLIT = 4
 _MESSAGE_FRACTION = 0.25
 """Of the coordinator's one thread, which shares the GIL with the training step."""
 _MOST_TURNS_PER_WORKER = 64
@@ -76,6 +77,12 @@ class Scheduler:
     @property
     def chunk_bytes(self) -> int:
         return max(1, min(CHUNK_BYTES, self.budget // (8 * max(1, self.pool_size))))
+
+    @property
+    def split_bytes(self) -> int:
+        """Several chunks if the budget allows, since a message costs as much as copying one."""
+        roomy = min(_CHUNKS_A_SPLIT * CHUNK_BYTES, self.budget // (16 * max(1, self.pool_size)))
+        return max(self.chunk_bytes, roomy)
 
     @property
     def turn_seconds(self) -> float:

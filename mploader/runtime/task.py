@@ -109,7 +109,7 @@ class Task:
             self._deaths.clear()
         if last := reply.finished or reply.is_fatal:
             most = max(split.turn_seconds, self.stage.least_seconds)
-            self.stage.sizer.record(self.rows, self._seconds, self._bytes, split.chunk_bytes, most)
+            self.stage.sizer.record(self.rows, self._seconds, self._bytes, split.wanted_bytes, most)
         return last
 
     def note_death(self, where: object) -> tuple[int, int]:

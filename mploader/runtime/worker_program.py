@@ -66,6 +66,8 @@ class Split(NamedTuple):
     branch: int
     lane: Lane
     chunk_bytes: int
+    wanted_bytes: int
+    """How much a split should make. Outside lanes, one reply may have a chunk more."""
     turn_seconds: float
     single_turns: int = 0
     """For how many turns to reply after every element."""
@@ -192,8 +194,9 @@ class OpenSplit:
         kernels = [program.nodes[number] for number in split.kernels]
         self._expands, self._stop = any(kernel.traits.expands for kernel in kernels), split.stop
         self._on_demand = any(isinstance(kernel, WholeLane) for kernel in kernels)
-        # A split may run a little over, in bytes as in time, to end in one reply. A lane never ends.
-        self._reply_bytes = context.chunk_bytes * (1 if self._on_demand else 2)
+        # A split may run a little over, in bytes as in time, so as to end in one reply.
+        is_roomy = not self._on_demand and split.room is None
+        self._reply_bytes = context.chunk_bytes + (split.wanted_bytes if is_roomy else 0)
         self._top = kernels[-1] if kernels else program.nodes[split.base or 0]
         source: Cursor
         if split.base is None:
@@ -216,9 +219,7 @@ class OpenSplit:
             )
         chunk = join(chunks)
         chunk = chunk.failing({row: f.portable(clone) for row, f in chunk.failures().items()})
-        if (
-            self._expands
-        ):  # Its positions have many parts, and only a state or a recovery reads one.
+        if self._expands:  # Such positions have many parts, and are seldom read.
             chunk = chunk.at(Sealed(chunk.positions))
         stopped = self._cursor is None or self._chain.stopped
         rest = (

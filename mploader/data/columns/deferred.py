@@ -76,7 +76,9 @@ class Concatenation(Deferred):
     __slots__ = ("parts",)
 
     def __init__(self, parts: list[tuple[int, Fill]]) -> None:
-        self.parts = parts
+        self.parts: list[tuple[int, Fill]] = []
+        for count, fill in parts:  # Flat, however often it is joined to.
+            self.parts += fill.parts if type(fill) is Concatenation else [(count, fill)]
 
     def __call__(self, out: Array) -> None:
         start = 0

@@ -7,7 +7,7 @@ import math
 import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, islice, pairwise, repeat
+from itertools import chain, islice, pairwise
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +36,7 @@ _NUMPY_ROWS = frozenset({ARRAYS, SCALARS, PYTHON})
 
 PLAIN_KEYS = frozenset({str, int, bytes})
 _DEFER_FROM_BYTES = _WORTH_A_COPY_BYTES = 1 << 16
-_LEAST_PENDING_ROWS, _FEW_ROWS = 256, 8
+_LEAST_PENDING_ROWS = 256
 PLAIN_NUMBERS = frozenset(np.dtype(code).num for code in "?bBhHiIlLqQefdFD")
 _nbytes = attrgetter("nbytes")
 _LONG_RUN = 128
@@ -243,14 +243,12 @@ class Dense(Column):
         return self.row_type, self.dtype, self.shape[1:]
 
     def concat(self, others: Sequence[Dense], join: Join) -> Column:
-        columns, parts, count = (self, *others), list[tuple[int, Fill]](), 0
+        columns = self, *others
         arrays = [column._array for column in columns if column._fill is None]
         if len(arrays) == len(columns) and sum(map(_nbytes, arrays)) < _DEFER_FROM_BYTES:
             return Dense(np.concatenate(arrays, dtype=self.dtype), self.row_type)
-        for column in columns:
-            fill, count = column._fill or Copy(column._array), count + column.shape[0]
-            parts += fill.parts if type(fill) is Concatenation else [(column.shape[0], fill)]
-        return self._with_rows(count, Concatenation(parts))
+        parts = [(len(column), column._fill or Copy(column._array)) for column in columns]
+        return self._with_rows(sum(map(len, columns)), Concatenation(parts))
 
     def stack(self, size: int, padding: Padding | None = None) -> Column | None:
         rest = self.shape[1:]
@@ -385,20 +383,7 @@ class Record(Column):
         return self.count
 
     def rows(self) -> list[Any]:
-        fields = [field.rows() for field in self.fields]
-        values = zip(*fields, strict=True) if fields else repeat((), self.count)
-        kind, keys = self.layout
-        if kind is tuple:
-            return list(values)
-        if kind is not dict or not keys or self.count < _FEW_ROWS:
-            return list(map(self.layout.build, values))
-        # Field by field takes half the time of dict(zip(keys, values)).
-        first = keys[0]
-        rows = [{first: value} for value in fields[0]]
-        for key, field in zip(keys[1:], fields[1:], strict=True):
-            for row, value in zip(rows, field, strict=True):
-                row[key] = value
-        return rows
+        return self.layout.build_each([field.rows() for field in self.fields], self.count)
 
     def slice(self, start: int, stop: int) -> Column:
         if self.selection is not None:

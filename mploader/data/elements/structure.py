@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
 from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _COMMON_LEAVES = frozenset({int, float, str, bytes, list, np.ndarray})
+_FEW_ELEMENTS = 8
 
 
 class Layout(NamedTuple):
@@ -39,6 +41,21 @@ class Layout(NamedTuple):
         for key, child in zip(self.keys, children, strict=True):
             object.__setattr__(element, key, child)
         return element
+
+    def build_each(self, fields: list[list[Any]], count: int) -> list[Any]:
+        """So many elements, from a list of values for each field."""
+        values = zip(*fields, strict=True) if fields else repeat((), count)
+        if self.kind is tuple:
+            return list(values)
+        if self.kind is not dict or not fields or count < _FEW_ELEMENTS:
+            return list(map(self.build, values))
+        # Field by field takes half the time of dict(zip(keys, values)).
+        first = self.keys[0]
+        elements = [{first: value} for value in fields[0]]
+        for key, field in zip(self.keys[1:], fields[1:], strict=True):
+            for element, value in zip(elements, field, strict=True):
+                element[key] = value
+        return elements
 
     def matches(self, other: Layout | None) -> bool:
         """Whether `other` has the same fields, in whatever order."""
