@@ -17,6 +17,7 @@ from mploader.data.columns.copying import built_rows, spare_of
 from mploader.data.columns.types import Array, Dense, Record, Rows
 from mploader.data.elements.copying import own_rows, plain_copy
 from mploader.data.elements.sharing import is_held
+from mploader.data.elements.structure import types_of
 from mploader.errors import FunctionError
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
@@ -203,7 +204,10 @@ def test_each(
     """The chunk with the predicate's failures in it, and its verdicts. Failures count as true."""
     again = partial(_fetched_again, node.input, context, chunk) if node.input.indexed else None
     chunk, verdicts = Calls(node, context, predicate).on(chunk, again)
-    if not _SURE_TRUTH.issuperset(map(type, verdicts.column.rows())):
+    kinds = types_of(values := verdicts.column.rows())
+    if kinds in ({bool}, {np.bool_}):
+        return chunk, np.frombuffer(bytes(values) if bool in kinds else b"".join(values), bool)
+    if not kinds <= _SURE_TRUTH:
         # Asking for the truth of an array raises, which must count against its element.
         verdicts = call_each(node, context, verdicts, bool, unpack=False)
     truth = np.fromiter(map(bool, verdicts.column.rows()), bool, len(chunk))

@@ -1,5 +1,6 @@
 """The page on which a process shows what it is working on. It names crashes and stalls."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,8 +76,7 @@ def page_label(label: str) -> bytes:
     return label.encode(errors="replace")[:size].ljust(size, b"\0")
 
 
-def tags(origins: Indices) -> list[int]:
+def tags(origins: Indices) -> Sequence[int]:
     """What to write in the ELEMENT word for each row. Neighbours differ even if origins do not."""
     ordinals = np.arange(len(origins)) & ((1 << _ORDINAL_BITS) - 1)
-    result: list[int] = ((origins << _ORDINAL_BITS) | ordinals).tolist()
-    return result
+    return ((origins << _ORDINAL_BITS) | ordinals).data

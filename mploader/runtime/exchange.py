@@ -177,7 +177,8 @@ class ExchangeCursor:
 
     def _submit(self, chunk: Chunk | None, start: int, stop: int, rows: int) -> None:
         node, context, numbers = self._node, self._context, self._owner.numbers
-        scheduler = self._scheduler
+        # Lanes and undivided splits are open side by side, and may each have replies waiting.
+        scheduler, is_alone = self._scheduler, not node.undivided and context.room is None
         split = Split(
             tuple(numbers[kernel] for kernel in node.kernels),
             None if node.base is None else numbers[node.base],
@@ -190,9 +191,8 @@ class ExchangeCursor:
             context.branch,
             context.lane,
             context.bytes_for_each_stream(scheduler.chunk_bytes),
-            # Undivided splits are open side by side, and may each have several replies waiting.
             context.bytes_for_each_stream(
-                scheduler.chunk_bytes if node.undivided else scheduler.split_bytes
+                scheduler.split_bytes if is_alone else scheduler.chunk_bytes
             ),
             scheduler.turn_seconds,
             room=context.room and context.room.unused(),

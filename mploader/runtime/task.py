@@ -109,7 +109,8 @@ class Task:
             self._deaths.clear()
         if last := reply.finished or reply.is_fatal:
             most = max(split.turn_seconds, self.stage.least_seconds)
-            self.stage.sizer.record(self.rows, self._seconds, self._bytes, split.wanted_bytes, most)
+            nbytes = max(self._bytes, self.input_bytes)
+            self.stage.sizer.record(self.rows, self._seconds, nbytes, split.wanted_bytes, most)
         return last
 
     def note_death(self, where: object) -> tuple[int, int]:

@@ -150,8 +150,8 @@ def _from_arrays(arrays: list[Array], row_type: str) -> Column | None:
     dtype = first.dtype
     if dtype.hasobject:
         return None
-    lengths = [len(array) for array in arrays if array.ndim == 1 and array.dtype is dtype]
-    if len(lengths) == len(arrays):
+    if first.ndim == 1 and not [a for a in arrays if a.ndim != 1 or a.dtype is not dtype]:
+        lengths = list(map(len, arrays))
         even = lengths.count(len(first)) == len(arrays)
     elif countOf(map(_dtype, arrays), dtype) < len(arrays):
         return None

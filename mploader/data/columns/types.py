@@ -20,7 +20,7 @@ from mploader.data.columns.offsets import offsets_of as offsets_of
 from mploader.data.elements import tensors
 from mploader.data.elements.copying import IMMUTABLE, NotPlain, plain_copy
 from mploader.data.elements.sizes import size_of
-from mploader.data.elements.structure import Layout
+from mploader.data.elements.structure import Layout, types_of
 
 if TYPE_CHECKING:
     from mploader.data.columns.padding import Padding
@@ -112,7 +112,8 @@ class Rows(Column):
         return Rows(self.items[start:stop])
 
     def take(self, indices: Indices) -> Column:
-        return Rows(list(map(self.items.__getitem__, indices.tolist())))
+        items = self.items
+        return Rows([items[index] for index in indices.tolist()])
 
     @property
     def nbytes(self) -> int:
@@ -121,7 +122,7 @@ class Rows(Column):
         return self.row_bytes * len(self.items)
 
     def copy(self) -> Column:
-        kinds = set(map(type, self.items))
+        kinds = types_of(self.items)
         if kinds <= IMMUTABLE:
             return self
         if kinds == {dict} and IMMUTABLE.issuperset(map(type, gc.get_referents(*self.items))):
