@@ -172,10 +172,13 @@ def _from_arrays(arrays: list[Array], row_type: str) -> Column | None:
 def _joined(arrays: list[Array], shape: tuple[int, ...], row_type: str) -> Dense:
     dtype = arrays[0].dtype
     if math.prod(shape) * dtype.itemsize <= _SMALL_ROW_BYTES * len(arrays):
-        # Twice as fast as np.concatenate. Doing it now frees the pieces while they are in cache.
-        return Dense(
-            np.ndarray(shape, dtype, bytearray().join(map(np.ndarray.tobytes, arrays))), row_type
-        )
+        # Several times as fast as np.concatenate. Doing it now frees the pieces while they are in cache.
+        pieces: list[Any] = arrays
+        try:
+            memory = bytearray().join(pieces)
+        except TypeError:  # One is not contiguous.
+            memory = bytearray().join(map(np.ndarray.tobytes, pieces))
+        return Dense(np.ndarray(shape, dtype, memory), row_type)
     return Dense.filled(shape, dtype, row_type, partial(_concatenate, arrays))
 
 
