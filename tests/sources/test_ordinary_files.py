@@ -24,10 +24,11 @@ from support import by_old_rules, exact, plain, read
 from support.shards import FORMATS, number, source, write_shard, write_shards
 
 
-@pytest.mark.parametrize("size", [1000, 10**7])
+@pytest.mark.parametrize("size", [1000, 10**8])
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_file_whose_size_changes_while_it_is_read(suffix, size, tmp_path):
-    path = write_shard(tmp_path / f"a.{suffix}", range(6000), width=999)
+    count = 20_000 if suffix == "parquet" else 6000  # A smaller row group is read at once.
+    path = write_shard(tmp_path / f"a.{suffix}", range(count), width=999)
     elements = iter(source(suffix)(path).map(number))
     got = [next(elements)]
     os.truncate(path, size)
