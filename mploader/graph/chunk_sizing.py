@@ -9,6 +9,8 @@ STEP_SECONDS = 0.01
 """How long an op works on one chunk: enough to hide the fixed cost of a chunk, about 0.2 ms."""
 TURN_SECONDS = 0.02
 """How long a worker works between two messages."""
+_BATCHED_SECONDS = 0.03
+"""A batched function's runs become the chunks of the ops after it, which have fixed costs too."""
 CHUNK_BYTES = 4 << 20
 CHUNK_ELEMENTS = 4096
 DEFAULT_BUDGET = 1 << 30
@@ -142,7 +144,9 @@ class Steps:
         self._done = 0 if ramps_up else _MOST_ELEMENTS
         self._least, self._batched = least, batched
         self._most = max(_STEP_ELEMENTS, ELEMENTS_AN_INPUT * spread)
-        self._seconds = max(STEP_SECONDS, seconds_for_inputs(spread))
+        self._seconds = max(
+            _BATCHED_SECONDS if batched else STEP_SECONDS, seconds_for_inputs(spread)
+        )
 
     def _now(self) -> float:
         """Waiting counts for less than computing, so a step may wait for a whole turn."""
