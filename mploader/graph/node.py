@@ -44,6 +44,8 @@ class Traits(NamedTuple):
     """A kernel that makes many elements of one, and so has positions inside an input element."""
     unbounded: bool = False
     """What it makes of one element may be too much for one worker."""
+    holds_blocks: bool = False
+    """A kernel that keeps several blocks decoded until it has expanded an element."""
     granule: int = 1
     """A kernel's input may be cut only at multiples of this."""
     at_once: int = 1

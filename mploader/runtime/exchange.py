@@ -57,6 +57,7 @@ class Exchanges:
                 not node.undivided,
                 node.has_threads,
                 seconds_for_inputs(node.spread),
+                any(kernel.traits.holds_blocks for kernel in node.kernels),
             )
         return self._stages[node]
 

@@ -217,6 +217,9 @@ class Scheduler:
             # It will stay, so it is worth waiting for the worker that has the fewest.
             fewest = sorted(candidates, key=lambda worker: (len(worker.tasks), worker.index))
             candidates = [] if self._starting else fewest[:1]
+        if task.worker is None and task.stage.holds_blocks:
+            unburdened = [w for w in candidates if all(t.stage is not task.stage for t in w.tasks)]
+            candidates = unburdened or (candidates if task.awaited else [])
         free = [w for w in candidates if len(w.turns) < depth and task.home in (None, w.index)]
         return min(free, key=lambda w: (len(w.turns), len(w.tasks), w.number), default=None)
 

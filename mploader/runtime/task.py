@@ -31,6 +31,8 @@ class Stage:
     """Whether a task's work goes on between its turns. Two then share a worker, to keep its threads busy."""
     least_seconds: float = 0.0
     """How long a split may take, even if turns are shorter."""
+    holds_blocks: bool = False
+    """Whether an open task takes so much memory that a worker should have only one."""
     sizer: ChunkSizer = field(default_factory=ChunkSizer)
     reply_bytes: int = _UNSEEN_REPLY_BYTES
 

@@ -81,7 +81,14 @@ class ShuffleBlocks(Reordering, Kernel):
 
     @property
     def traits(self) -> Traits:
-        return Traits(costly=True, random=True, expands=True, unbounded=True, helper=self.source)
+        return Traits(
+            costly=True,
+            random=True,
+            expands=True,
+            unbounded=True,
+            holds_blocks=True,
+            helper=self.source,
+        )
 
     @cached_property
     def cardinality(self) -> int:
