@@ -181,7 +181,7 @@ class _Buffer:
         if self._members is None and run.members is not None:
             self._members = ArraySlots(np.uint64)
             self._members.array = plain_members(self._keys.array)
-        members = self._members and self._members.exchange(swap, run.all_members())
+        members = None if self._members is None else self._members.exchange(swap, run.all_members())
         keys, origins = (
             self._keys.exchange(swap, run.keys),
             self._origins.exchange(swap, run.origins),
@@ -200,7 +200,7 @@ class _Buffer:
             filled, left = left[:step][is_filled], left[step:]
             column = self._elements.pop(filled) if self._elements else EMPTY.column
             keys, origins = self._keys.take(filled), self._origins.take(filled)
-            members = self._members and self._members.take(filled)
+            members = None if self._members is None else self._members.take(filled)
             chunk = self._given(Chunk(column, keys, origins, members=members), is_filled)
             step = max(1, min(4 * step, _DRAINED_AT_ONCE, step * chunk_bytes // chunk.nbytes))
             yield chunk
