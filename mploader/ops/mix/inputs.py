@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -41,6 +41,11 @@ def rows_by_input(choices: Indices) -> list[tuple[int, Indices]]:
     starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()]
     spans = zip(ordered[starts].tolist(), pairwise([*starts, len(order)]), strict=True)
     return [(index, order[start:stop]) for index, (start, stop) in spans]
+
+
+def step_clock() -> float:
+    """Waiting counts for less than computing, so that a busy machine does not shorten steps."""
+    return process_time() + perf_counter() / 4
 
 
 class Journal(Generic[T]):
@@ -100,7 +105,7 @@ class Inputs:
         It waits only for the first choice, and stops before that only if its input has ended.
         """
         readers, room = self.readers, self._context.chunk_bytes
-        deadline = perf_counter() + seconds_for_inputs(len(readers))
+        deadline = step_clock() + seconds_for_inputs(len(readers))
         due = [
             (int(rows[readers[index].available]), index, rows)
             for index, rows in rows_by_input(choices)
@@ -122,7 +127,7 @@ class Inputs:
                     break
                 present[rows[reader.available :]] = False
                 heapq.heappop(due)
-            elif row and (room <= 0 or perf_counter() > deadline):
+            elif row and (room <= 0 or step_clock() > deadline):
                 break
             elif (pause := reader.poll(counted)) is not None:
                 if row and pause is Pause.WAITING:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from mploader.graph import (
     then,
 )
 from mploader.graph.chunk import merge
-from mploader.graph.chunk_sizing import STEP_SECONDS
+from mploader.graph.chunk_sizing import STEP_SECONDS, seconds_for_inputs
 from mploader.graph.cursor import Reading
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.lane import ONLY_LANE, Lane
@@ -45,7 +44,7 @@ from mploader.graph.node import (
 )
 from mploader.graph.positions import Positions
 from mploader.ops.mix.choices import ChoiceTable, WeightedChoices, as_choices
-from mploader.ops.mix.inputs import Inputs, rows_by_input
+from mploader.ops.mix.inputs import Inputs, rows_by_input, step_clock
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4
@@ -264,7 +263,7 @@ class StreamMix(Mix, Stream):
                 return
             inputs = Inputs(readers, context)
             while not all(r.ended for r in readers) and (
-                chunk := (yield from _next_choices(chooser, inputs.wanted))
+                chunk := (yield from _next_choices(chooser, inputs))
             ):
                 drawn = still_drawn(self.input, len(readers), chunk.labels.origin(0), context.lane)
                 if all(readers[index].ended for index in drawn) and not self.stop_on_empty:
@@ -288,11 +287,12 @@ class StreamMix(Mix, Stream):
         return context.in_lane(ONLY_LANE)
 
 
-def _next_choices(chooser: Reader, wanted: int) -> Reading[Chunk]:
-    """Up to so many, as far as they can be had at once."""
-    deadline = perf_counter() + STEP_SECONDS
+def _next_choices(chooser: Reader, inputs: Inputs) -> Reading[Chunk]:
+    """As many as are wanted, as far as they can be had at once."""
+    wanted = inputs.wanted
+    deadline = step_clock() + max(STEP_SECONDS, seconds_for_inputs(len(inputs.readers)))
     yield from chooser.fill()
-    while chooser.available < wanted and not chooser.drained and perf_counter() < deadline:
+    while chooser.available < wanted and not chooser.drained and step_clock() < deadline:
         if chooser.poll() is not None:
             break
     return chooser.take(wanted)
