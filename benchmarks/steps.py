@@ -28,6 +28,8 @@ CASES = [("llm", 20), ("llm", 200), ("imagenet", 20), ("clicks", 20)]
 """Jobs, and steps a second. At 20, llm has too few steps to show a whole cycle of reading ahead."""
 ROUND_SECONDS, SECONDS = 0.25, 11
 IDLE_NANOSECONDS = 300_000
+MOST_WARM_BATCHES = 300
+"""More would bring the end of an epoch of clicks into the rounds."""
 
 
 def ours(job):
@@ -151,8 +153,9 @@ def measure(job, rate, loader, seconds=SECONDS):
     batches, steps = chain.from_iterable(start_epoch() for _ in count()), ROUND_SECONDS * int(rate)
     ready = list(islice(batches, int(steps)))
     warm = time.perf_counter() + 1  # Chunks are small at first.
-    while time.perf_counter() < warm:
-        next(batches)
+    for _ in islice(batches, MOST_WARM_BATCHES):
+        if time.perf_counter() > warm:
+            break
     workers, rounds = [each.pid for each in psutil.Process().children(recursive=True)], []
     until_idle(workers, step)
     end = time.perf_counter() + float(seconds)
