@@ -66,7 +66,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, since a worker needs few of these and must start quickly."""
-    if name in ("hf", "vision"):
+    if name in ("hf", "text", "vision"):
         return import_module(f"mploader.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'mploader' has no attribute {name!r}")

@@ -183,8 +183,8 @@ class DataHasher:
         build, arguments, state, items, pairs = [*reduction, None, None, None][:5]
         if type(state) is dict:
             state = _lasting_state(value, state, self.tokenizer_backend)
-        if kind.__module__ == "tokenizers" and kind.__name__ == "Tokenizer":
-            arguments = value.encode_special_tokens  # Its pickle leaves that out.
+        if kind.__module__ == "tokenizers" and hasattr(value, "encode_special_tokens"):
+            arguments = value.encode_special_tokens  # Before 1.0, its pickle leaves that out.
         return "object", build, arguments, state, list(items or ()), list(pairs or ())
 
     def tokenizer_backend(self, backend: Any) -> Any:

@@ -1,14 +1,11 @@
 """A real model's loss on padded and on packed batches is that of its documents, one by one."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from mploader import Dataset, Loader
-from support import ROOT
+from mploader import Dataset, Loader, text
 
 END, PAD = 2, 1
 
@@ -52,12 +49,9 @@ def test_padded_batches(model, documents):
 
 
 @pytest.mark.parametrize("mode", ["next_fit", "best_fit"])
-def test_packed_batches_by_the_recipe_in_the_docs(model, documents, mode):
-    names = {"np": np}
-    page = (ROOT / "docs" / "pytorch.md").read_text()
-    exec(re.search(r"(?ms)^def for_causal_lm.*?^$", page)[0], names)
+def test_packed_batches(model, documents, mode):
     rows = Dataset.from_source(documents)
     ended = rows.map(lambda row: {key: [*values, END] for key, values in row.items()})
     packed = rows.pack(17, mode=mode, separator=END, padding_values=PAD).batch(2)
     expected = loss_of(model, ended.batch(1))
-    assert loss_of(model, packed.map(names["for_causal_lm"])) == pytest.approx(expected, rel=1e-5)
+    assert loss_of(model, packed.map(text.to_causal_lm)) == pytest.approx(expected, rel=1e-5)
