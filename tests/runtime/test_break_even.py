@@ -84,7 +84,9 @@ def changes(monkeypatch):
     return due
 
 
-NUMBERS = Dataset.from_tensor_slices(np.arange(300 * 4096).reshape(300, 4096))
+TABLE = np.arange(300 * 4096).reshape(300, 4096)
+TABLE.flags.writeable = False
+NUMBERS = Dataset.from_tensor_slices(TABLE)
 
 
 @pytest.mark.parametrize("rows", [NUMBERS.shuffle(), NUMBERS.shuffle(50)])
@@ -124,6 +126,8 @@ def test_a_count_ends_a_trial(changes):
         (Dataset.range(9).map(int), {}),
         (Dataset.range(9).batch(1, collate=min), {}),
         (Dataset.from_generator(lambda: range(9)), {}),
+        (Dataset.from_source(list(range(9))), {}),
+        (Dataset.from_tensor_slices(np.arange(9)), {}),
     ],
 )
 def test_workers_that_are_relied_on_stay(dataset, options, changes):

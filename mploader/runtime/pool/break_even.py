@@ -6,11 +6,15 @@ import time
 from enum import Enum
 from typing import NamedTuple
 
+import numpy as np
+
+from mploader.data.elements.structure import leaves
 from mploader.graph.node import Node, walk
 from mploader.plan.nodes.lane_steps import AgreedSteps
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.iterator import ConsumerCounters
 from mploader.runtime.pool.starting import Settings
+from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
 from mploader.store.memory_cache import Caching
 
 _LEVEL = 1.1
@@ -121,10 +125,22 @@ def may_go_without_workers(root: Node, settings: Settings) -> bool:
     if settings.worker_init or settings.timeout or settings.backend != "local":
         return False
     return all(
-        (node.fn is None or type(node.fn) in (list, tuple))
+        node.fn is None
+        and not _may_be_edited(node)
         and node.traits.may_run_early
         and not isinstance(node, (AgreedSteps, Caching))
         for node in walk(root)
+    )
+
+
+def _may_be_edited(node: Node) -> bool:
+    """Workers would go on with their copy, so an epoch's values would depend on when they ended."""
+    if not isinstance(node, (FromTensors, FromTensorSlices)):
+        return False
+    data = node.element if isinstance(node, FromTensors) else node.tensors
+    return not all(
+        isinstance(leaf, np.ndarray) and not (leaf.flags.writeable or leaf.dtype.hasobject)
+        for _, leaf in leaves(data)
     )
 
 
