@@ -71,5 +71,13 @@ class PicklingError(Error, TypeError):
     """A function or an element cannot be sent to another process."""
 
 
+def not_unpickled(holder: str, reason: str) -> PicklingError:
+    return PicklingError(
+        f"{holder} holds something that a worker cannot unpickle: {reason}. If a module or a file is "
+        "missing there, make it reachable. Otherwise build the object in the worker, on first use "
+        'or in worker_init, or pass start_method="fork".'
+    )
+
+
 class FunctionError(Error, RuntimeError):
     """Stands in for an exception of the user's that cannot be raised as it is."""

@@ -93,7 +93,7 @@ class Driver:
         self._counters, self._size, self._settings = counters, size, settings
         self._scheduler = Scheduler(0, size.cores, pool.turn_cost)
         self._queue_bytes = 0
-        self._supervisor = Supervisor(pool, self._scheduler, counters, settings.timeout)
+        self._supervisor = Supervisor(root, pool, self._scheduler, counters, settings.timeout)
         self._plan, self._exchanges = plan(root), Exchanges(root, self._scheduler, pool.wake)
         self._ops = counters.ops | {EXCHANGES: Op(-1, 0, counters.exchanges)}
         self._may_run_early = all(node.traits.may_run_early for node in walk(root))

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from mploader.errors import not_unpickled
 from mploader.store.keys.bounded_hash import BoundedHasher
 from mploader_workers.serialization import pickling
 
@@ -38,7 +39,13 @@ class Variable(NamedTuple):
             owner = getattr(owner, name)
         own = vars(owner).get(self.path[-1], _MISSING)
         if own is _MISSING or BoundedHasher().digest(own) != self.digest:
-            setattr(owner, self.path[-1], pickle.loads(self.pickled))
+            try:
+                value = pickle.loads(self.pickled)
+            except Exception as error:
+                name = ".".join([self.module, *self.path])
+                reason = f"{type(error).__name__}: {error}"
+                raise not_unpickled(f"the variable {name}", reason) from error
+            setattr(owner, self.path[-1], value)
 
 
 class _Finder(BoundedHasher):

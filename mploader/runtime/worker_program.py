@@ -18,12 +18,13 @@ from mploader.data.elements import tensors
 from mploader.data.elements.structure import Layout
 from mploader.errors import PicklingError
 from mploader.functions.generators import reduce_global_generator
+from mploader.functions.library_objects import reduce_library_object
 from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.chunk import EMPTY, join
 from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
-from mploader.graph.failure import Severity, preview
+from mploader.graph.failure import Severity, is_shortage, preview
 from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
 from mploader.graph.labels import Labels
@@ -36,6 +37,7 @@ from mploader.io.remote.access import Access
 from mploader.plan.nodes.lanes import WholeLane
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
+from mploader_workers.serialization.job import Part
 from mploader_workers.serialization.pickling import Sealed
 from mploader_workers.transport.channel import Payload, Serialized
 
@@ -94,6 +96,8 @@ class Reply(NamedTuple):
     notices: list[Notice]
     locations: Locations
     traffic: dict[str, int]
+    unopened: str | None = None
+    """Why the split could not be unpickled. Only the coordinator then knows what its ops are."""
 
     @property
     def is_fatal(self) -> bool:
@@ -103,6 +107,17 @@ class Reply(NamedTuple):
 def for_transport(chunk: Chunk, allocate: Allocate) -> Chunk:
     column = own_objects(to_columns(chunk.column), only_repeated=True)
     return chunk.holding(column.materialized(allocate), chunk.failed)
+
+
+def maker_of(top: Node) -> str:
+    """The op to name when a split's output is at fault: the last that made elements."""
+    nodes = list(walk(top))
+    makers = [node for node in nodes if node.fn is not None and not node.traits.keeps_elements]
+    return (makers or nodes)[-1].label
+
+
+class _Unopened(Exception):
+    """A split cannot be unpickled."""
 
 
 class Program:
@@ -122,12 +137,18 @@ class Program:
         self.access = access
         self._cache_keys, self._variables = cache_keys, variables
 
+    def __getstate__(self) -> dict[str, Any]:
+        parts = [(Part(f"the op {node.label}"), node) for node in self.nodes]
+        parts += [(Part("worker_init"), self._worker_init), (Part("the loader"), None)]
+        return {"_parts": parts} | vars(self)
+
     @staticmethod
     def reduce(value: Any) -> Any:
-        if isinstance(value, _MOST_OF_A_REPLY):
-            return NotImplemented
-        reduction = tensors.reduce_tensor(value)
-        return reduce_global_generator(value) if reduction is NotImplemented else reduction
+        if not isinstance(value, _MOST_OF_A_REPLY):
+            for reduce in (tensors.reduce_tensor, reduce_global_generator, reduce_library_object):
+                if (reduction := reduce(value)) is not NotImplemented:
+                    return reduction
+        return NotImplemented
 
     def start(self, index: int, heartbeat: Any) -> None:
         sys.setrecursionlimit(self._recursion_limit)
@@ -172,10 +193,7 @@ class OpenSplit:
 
     @property
     def _label(self) -> str:
-        """The op to name when the split's output is at fault: the last that made elements."""
-        nodes = list(walk(self._top)) if self._top else []
-        makers = [node for node in nodes if node.fn is not None and not node.traits.keeps_elements]
-        return (makers or nodes)[-1].label if nodes else "a worker"
+        return maker_of(self._top) if self._top else "a worker"
 
     def _open(self, split: Split) -> Cursor:
         program = self._program
@@ -212,6 +230,10 @@ class OpenSplit:
         program.clock.switch(program.transport)
         try:
             finished = self._work(chunks)
+        except _Unopened as error:
+            refusal = Reply(EMPTY, True, True, [], [], {}, {}, str(error))
+            send(lambda _: tuple(refusal))
+            return True
         except BaseException as error:
             finished = True
             chunks.append(
@@ -241,7 +263,14 @@ class OpenSplit:
     def _work(self, chunks: list[Chunk]) -> bool:
         if self._opening is not None:
             opening, self._opening = self._opening, None
-            self._cursor = self._open(Split(*opening.open()))
+            try:
+                split = Split(*opening.open())
+            except Exception as error:
+                if is_shortage(error):
+                    raise
+                raise _Unopened(f"{type(error).__name__}: {error}") from None
+            self._cursor = self._open(split)
+            del split  # Its chunk holds a lease on the ring.
         assert self._cursor is not None
         limits, size = self._execution.limits, 0
         limits.one_at_a_time, self._single_turns = self._single_turns > 0, self._single_turns - 1

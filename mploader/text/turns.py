@@ -23,12 +23,11 @@ class Turns:
         self, messages: Messages, render: Callable[..., str], ends: tuple[str, ...], eos: str
     ) -> None:
         self._messages, self._render, self._ends, self._eos = messages, render, ends, eos
-        self._writes_prompts = False
+        self._roles, self._writes_prompts = [message["role"] for message in messages], False
         self.text = self._through(len(messages))
 
     def spans(self) -> list[Span]:
-        roles = [message["role"] for message in self._messages]
-        return [self._span(index) for index, role in enumerate(roles) if role == "assistant"]
+        return [self._span(index) for index, role in enumerate(self._roles) if role == "assistant"]
 
     def _through(self, count: int, prompt: bool = False) -> str:
         return self._render(self._messages[:count], add_generation_prompt=prompt)
@@ -39,7 +38,7 @@ class Turns:
             raise _refusal(index, "the prompt for it is not how the whole conversation begins")
         is_last = index + 1 == len(self._messages)
         through = self._trimmed(self.text if is_last else self._through(index + 1))
-        if not self.text.startswith(through) and self._closes_with_eos(index, prompt):
+        if not self.text.startswith(through) and self._closes_with_eos():
             through = self._trimmed(through.removesuffix(self._eos))
         if not self.text.startswith(through) or len(through) < len(prompt):
             raise _refusal(index, "it is written differently once other messages follow")
@@ -70,10 +69,11 @@ class Turns:
         stripped = text.rstrip()
         return stripped if stripped.endswith(self._ends) else text
 
-    def _closes_with_eos(self, index: int, prompt: str) -> bool:
+    def _closes_with_eos(self) -> bool:
         """Whether the template ends any conversation with an EOS that is part of no turn."""
-        before = self._through(index).rstrip() if index else ""
-        return before.endswith(self._eos) and not prompt.startswith(before)
+        count = self._roles.index("user") + 1 if "user" in self._roles else len(self._roles)
+        closed, prompt = self._through(count).rstrip(), self._through(count, prompt=True)
+        return closed.endswith(self._eos) and not prompt.startswith(closed)
 
 
 def _refusal(index: int, reason: str) -> ChoiceNeeded:

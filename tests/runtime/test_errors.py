@@ -152,12 +152,37 @@ def test_an_element_that_cannot_be_pickled_is_named():
     assert "in opener, at source element 500" in str(error) and "workers=0" in str(error)
 
 
-def test_an_element_that_cannot_be_unpickled_is_an_error():
-    class Bomb:
-        def __reduce__(self):
-            return int, ("boom",)
+class Unreadable:
+    def __reduce__(self):
+        return int, ("boom",)
 
-    assert "boom" in str(until_error(Dataset.range(3).map(lambda _: Bomb()), 1, mploader.Error)[1])
+
+def test_an_element_that_cannot_be_unpickled_names_its_op():
+    made = Dataset.range(3).map(lambda _: Unreadable(), name="maker").filter(bool)
+    with pytest.raises(mploader.PicklingError, match=r"op maker could not be received.*boom"):
+        read(made, 1)
+    sent = Dataset.range(3).map(lambda _: OnceReadable()).shuffle(2).map(repr, name="reader")
+    with pytest.raises(
+        mploader.PicklingError, match=r"op reader could not be sent.*boom.*workers=0"
+    ):
+        read(sent, 1)
+
+
+class OnceReadable:
+    """It gets from a worker to the coordinator, and no further."""
+
+    def __reduce__(self):
+        return Unreadable, ()
+
+
+def test_what_a_worker_cannot_unpickle_is_named_and_works_under_fork():
+    held = Unreadable()
+    dataset = Dataset.range(3).map(int).map(lambda x: x * bool(held), name="holder").map(abs)
+    with pytest.raises(mploader.PicklingError, match=r'^the op holder .*boom.*start_method="fork"'):
+        read(dataset, 1)
+    assert read(dataset, 1, start_method="fork") == [0, 1, 2]
+    with pytest.raises(mploader.PicklingError, match=r"^worker_init holds .*boom"):
+        read(Dataset.range(3).map(int), 1, worker_init=lambda _: held)
 
 
 def flaky(x):

@@ -8,13 +8,14 @@ the same element, with no progress between them, become an error.
 import re
 import signal
 
-from mploader.errors import WorkerCrashed, WorkerTimeout
+from mploader.errors import WorkerCrashed, WorkerTimeout, not_unpickled
 from mploader.graph import Failure
 from mploader.graph.failure import RaisedAt, Severity
 from mploader.graph.heartbeat import Activity
 from mploader.runtime.task import Task
 from mploader.terminal import printable_lines
 from mploader_workers.protocol import Died
+from mploader_workers.serialization.job import NotUnpickled
 
 _DEATHS = 3
 # SIGKILL and SIGTERM mostly come from outside, where they have nothing to do with the element.
@@ -55,6 +56,11 @@ def judge_start(death: Died, index: int, tries: int) -> None:
             error = serialized.open()
         except Exception:  # It does not unpickle here, so its traceback is reported in its stead.
             error = None
+        if isinstance(error, NotUnpickled):
+            part, reason = error.args
+            raise not_unpickled(part or "the pipeline", reason) from RaisedAt(
+                printable_lines(trace)
+            )
         if not isinstance(error, Exception) or isinstance(error, StopIteration):
             raise WorkerCrashed(
                 f"worker {index} could not start: {trace.splitlines()[-1]}"

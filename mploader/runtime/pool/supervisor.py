@@ -8,6 +8,7 @@ from mploader.errors import PicklingError
 from mploader.graph import Chunk, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.heartbeat import Heartbeat
+from mploader.graph.node import Node, walk
 from mploader.graph.origins import remember_locations
 from mploader.runtime.counters import Counters
 from mploader.runtime.pool import faults
@@ -15,7 +16,7 @@ from mploader.runtime.pool.watchdog import WATCH_SECONDS, Watchdog
 from mploader.runtime.pool.worker import Worker
 from mploader.runtime.scheduler import Scheduler
 from mploader.runtime.task import Task
-from mploader.runtime.worker_program import Reply
+from mploader.runtime.worker_program import Reply, maker_of
 from mploader_workers.protocol import Delayed, Died, Pool, Replied, Started
 
 log = logging.getLogger("mploader")
@@ -23,8 +24,14 @@ log = logging.getLogger("mploader")
 
 class Supervisor:
     def __init__(
-        self, pool: Pool, scheduler: Scheduler, counters: Counters, timeout: float | None
+        self,
+        root: Node,
+        pool: Pool,
+        scheduler: Scheduler,
+        counters: Counters,
+        timeout: float | None,
     ) -> None:
+        self._root = root
         self._pool, self._scheduler, self._counters = pool, scheduler, counters
         self._timeout = timeout
         self._watchdog = Watchdog(pool, scheduler, timeout)
@@ -82,7 +89,7 @@ class Supervisor:
                 raise
             except Exception as error:
                 self._scheduler.end_turn(worker, task)
-                self._abort(task, _lost_in_transit("sent to", error))
+                self._abort_in_transit(task, error, is_input=True)
                 failed = True
         return failed
 
@@ -140,7 +147,10 @@ class Supervisor:
         try:
             reply = Reply(*event.result.open())
         except Exception as error:
-            self._abort(task, _lost_in_transit("received from", error))
+            self._abort_in_transit(task, error, is_input=False)
+            return
+        if reply.unopened is not None:
+            self._abort_in_transit(task, reply.unopened, is_input=True)
             return
         remember_locations(reply.locations)
         self._counters.replied(worker.index, event, reply, size)
@@ -156,6 +166,22 @@ class Supervisor:
         self._accept(
             task, Reply(Chunk.of_failure(failure, None), False, True, [], [], {}, {}), 0, 0.0
         )
+
+    def _abort_in_transit(self, task: Task, reason: Exception | str, is_input: bool) -> None:
+        nodes = list(walk(self._root))
+        ops = [nodes[number] for number in task.split.kernels or (task.split.base or 0,)]
+        what = (
+            f"for the op {ops[0].label} could not be sent to"
+            if is_input
+            else f"of the op {maker_of(ops[-1])} could not be received from"
+        )
+        cause = None if isinstance(reason, str) else reason
+        error = PicklingError(
+            f"an element {what} a worker: {f'{type(cause).__name__}: ' if cause else ''}{reason}. "
+            "Use values that pickle and unpickle, or workers=0."
+        )
+        error.__cause__ = cause
+        self._abort(task, Failure(error, Severity.FATAL))
 
     def _on_death(self, worker: Worker, event: Died) -> None:
         self._changed = True
@@ -197,12 +223,3 @@ class Supervisor:
         faults.judge_start(event, index, tries)
         self._counters.restarted(index)
         log.warning("Worker %d %s while starting; replacing it", index, faults.cause(event))
-
-
-def _lost_in_transit(direction: str, reason: Exception) -> Failure:
-    error = PicklingError(
-        f"an element could not be {direction} a worker: {type(reason).__name__}: {reason}. "
-        "Use values that pickle and unpickle, or workers=0."
-    )
-    error.__cause__ = reason
-    return Failure(error, Severity.FATAL)

@@ -183,8 +183,10 @@ class DataHasher:
         build, arguments, state, items, pairs = [*reduction, None, None, None][:5]
         if type(state) is dict:
             state = _lasting_state(value, state, self.tokenizer_backend)
-        if kind.__module__ == "tokenizers" and hasattr(value, "encode_special_tokens"):
-            arguments = value.encode_special_tokens  # Before 1.0, its pickle leaves that out.
+        if kind.__module__ == "tokenizers" and kind.__name__.endswith("Tokenizer"):
+            # Its class stands for the library's version. Before 1.0, its pickle leaves a setting out.
+            is_old = hasattr(value, "encode_special_tokens")
+            arguments = (kind, value.encode_special_tokens) if is_old else (kind, *reduction[1])
         return "object", build, arguments, state, list(items or ()), list(pairs or ())
 
     def tokenizer_backend(self, backend: Any) -> Any:

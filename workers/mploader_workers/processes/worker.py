@@ -57,6 +57,8 @@ def prepare(load: Load, index: int, heartbeat: Any) -> tuple[Job, frozenset[str]
     if (torch := sys.modules.get("torch")) is not None:
         torch.set_num_threads(1)
         torch.default_generator.seed()
+    if hasattr(tokenizers := sys.modules.get("tokenizers"), "set_max_threads"):
+        tokenizers.set_max_threads(1)  # type: ignore[union-attr]  # From 1.0 on it heeds no variable.
     job.start(index, heartbeat)
     gc.freeze()
     return job, known

@@ -1,10 +1,12 @@
 """Pickling the job: its large arrays apart, its memory maps by path, and its modules noted."""
 
+import errno
 import io
 import pickle
 import sys
 import types
 from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from mploader_workers.serialization import pickling
@@ -13,6 +15,7 @@ from mploader_workers.serialization.installed import is_installed
 from mploader_workers.serialization.mapped_files import MappedFiles
 
 _SHARE_FROM_BYTES = 1 << 16
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class PickledJob(NamedTuple):
@@ -24,6 +27,27 @@ class PickledJob(NamedTuple):
     """The installed modules that it needs, which are safe to import before a fork."""
     descriptors: list[int]
     """Those that it refers to by number."""
+
+
+class Part:
+    """Pickled before a part of the job, it gives that part's name to a failure to unpickle it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _begin_part, (self._name,)
+
+
+class NotUnpickled(Exception):
+    """Its arguments are the name of the part, if it has one, and the reason."""
+
+
+_current_part: ContextVar[str | None] = ContextVar("part", default=None)
+
+
+def _begin_part(name: str) -> None:
+    _current_part.set(name)
 
 
 class _JobPickler(pickling.Pickler):
@@ -84,7 +108,12 @@ def _pickle_job(
 
 def unpickle_job(buffers: list[Any]) -> tuple[Any, frozenset[str]]:
     unpickler = pickle.Unpickler(io.BytesIO(buffers[0]), buffers=buffers[1:])
-    job, classes = unpickler.load(), unpickler.load()
+    try:
+        job, classes = unpickler.load(), unpickler.load()
+    except Exception as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in _SHORTAGES:
+            raise
+        raise NotUnpickled(_current_part.get(), f"{type(error).__name__}: {error}") from error
     for token, cls in classes.items():
         pickling.share_class(cls, token)
     return job, frozenset(classes)
