@@ -28,7 +28,7 @@ from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan, ScanSteps
 from mploader.ops.sequences.bucket import AssignBucket, Bucket, BucketGroups, bucket_paddings
 from mploader.ops.sequences.by_key import AssignKey, KeyGroups, reduce_group
-from mploader.ops.sequences.by_size import BatchBySize, Measure
+from mploader.ops.sequences.by_size import MOST_BALANCED, BatchBySize, FilledBatches, Measure
 from mploader.ops.sequences.pack import MODES, pack
 from mploader.ops.sequences.pieces import OVERFLOWS
 from mploader.ops.sequences.separators import Separator
@@ -662,24 +662,34 @@ class Transformations(Pipeline):
         size_func: Function,
         max_total: float,
         *,
+        padded: bool = True,
+        max_count: int | None = None,
+        balance: int = 1,
         window: int = 1024,
         collate: Callable[[list[Any]], Any] | None = None,
         padding_values: Any = None,
         broadcast: bool = False,
         name: str | None = None,
     ) -> Self:
-        """Padded batches of elements of similar size, with more elements where those are small.
+        """Batches of a given total size: padded ones of similar elements, or lists of whole ones.
 
         >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
         >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
         [[[1, 0], [3, 3]], [[2, 2, 2]]]
+        >>> sorted(rows.batch_by_size(len, 4, padded=False))
+        [[[1], [2, 2, 2]], [[3, 3]]]
 
         Args:
             size_func: Returns an element's size: a number from 0 to `max_total`.
-            max_total: The most that a batch's count times its largest size may be. It must be above
-                0.
+            max_total: The most that a batch's size may be. It must be above 0.
+            padded: Whether a batch's size is its count times its largest size. If not, it is the sum
+                of its sizes, and a batch is the list of its elements, which may be of any kind.
+            max_count: The most elements in a batch, at least 1. None is no limit.
+            balance: How many batches in a row make a step, such as one for each rank, from 1 to
+                65,536. Those of a step have about the same sizes, also under `lanes`.
             window: How many elements are sorted by size at a time, from 1 to 16,777,216. Their
-                batches come in random order.
+                batches come in random order. With `balance`, it is so many for each batch of a step,
+                and 8 times that under lanes.
             collate: A function that makes the batch instead, from the list of its elements. It
                 excludes `padding_values`.
             padding_values: A single value, or a dict of them for some fields. Unless a dict names
@@ -692,14 +702,23 @@ class Transformations(Pipeline):
             raise ValueError(f"max_total must be above 0, not {most}")
         if collate is not None and padding_values is not None:
             raise ValueError("with collate nothing is padded, so leave out padding_values")
-        window = arguments.integer("window", window, least=1, most=LONGEST_WINDOW)
-        padding = padding_of(None, padding_values, broadcast) if collate is None else None
+        if not padded and padding_values is not None:
+            raise ValueError("with padded=False nothing is padded, so leave out padding_values")
+        if max_count is not None:
+            max_count = arguments.integer("max_count", max_count, least=1)
+        balance = arguments.integer("balance", balance, least=1, most=MOST_BALANCED)
+        pads = padded and collate is None
+        options: dict[str, Any] = {
+            "most": most,
+            "window": arguments.integer("window", window, least=1, most=LONGEST_WINDOW),
+            "padding": padding_of(None, padding_values, broadcast) if pads else None,
+            "form": form_of_nulls(self._node),
+        }
         pairs = self._then(Measure, name, fn=arguments.function("size_func", size_func), most=most)
-        form = form_of_nulls(self._node)
-        batches = pairs._then(
-            BatchBySize, None, most=most, window=window, padding=padding, form=form
-        )
-        return batches._collated(collate, None)
+        if padded and max_count is None and balance == 1:
+            return pairs._then(BatchBySize, None, **options)._collated(collate, None)
+        options |= {"padded": bool(padded), "max_count": max_count, "balance": balance}
+        return pairs._then(FilledBatches, None, **options)._collated(collate, None)
 
     def pack(
         self,
@@ -711,6 +730,7 @@ class Transformations(Pipeline):
         padding_values: Any = 0,
         window: int = 1024,
         overflow: str | None = None,
+        max_segments: int | None = None,
         broadcast: bool = False,
     ) -> Self:
         """Sequences laid into rows of equal length.
@@ -736,8 +756,12 @@ class Transformations(Pipeline):
             window: How many sequences "best_fit" arranges at a time, from 1 to 16,777,216.
             overflow: "split", "truncate", "drop" or "error", for a sequence longer than a row. With
                 None, plain text is split, and masked labels or fields of unequal length are an error.
+            max_segments: The most sequences, or parts of them, in a row; at least 1. A row that has
+                so many is padded from there. None is no limit.
             broadcast: Says that a single token id is meant for fields of unknown role too.
         """
+        if max_segments is not None:
+            max_segments = arguments.integer("max_segments", max_segments, least=1)
         rows = pack(
             self._node,
             arguments.integer("length", length, least=1),
@@ -746,6 +770,7 @@ class Transformations(Pipeline):
             arguments.number_by_key("padding_values", padding_values),
             arguments.integer("window", window, least=1, most=LONGEST_WINDOW),
             None if overflow is None else arguments.one_of("overflow", overflow, OVERFLOWS),
+            max_segments,
             name,
         )
         return type(self)(rows)

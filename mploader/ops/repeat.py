@@ -1,12 +1,13 @@
 """`repeat`."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from mploader.checkpoint.position_shapes import COUNT
-from mploader.graph import Chunks, Context, Position, Request, Started, positions
+from mploader.graph import Chunk, Chunks, Context, Position, Request, Started, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.node import (
     INFINITE,
@@ -18,6 +19,7 @@ from mploader.graph.node import (
     early_children,
     walk,
 )
+from mploader.graph.positions import Positions
 from mploader.order import hashing
 from mploader.sources.records.blocks import BlockReader
 
@@ -37,6 +39,8 @@ class Repeat(Indexed, Stream):
     nesting: int
     """How many repeats it holds, itself included."""
     reads_blocks: bool
+    next_start: Callable[[Position], Position] | None = None
+    """For an input that counts on through the passes: its position in the next, from that at an end."""
 
     @classmethod
     def of(cls, node: Node, count: int, name: str | None) -> "Repeat":
@@ -90,14 +94,25 @@ class Repeat(Indexed, Stream):
     def stream(self, context: Context, position: Position) -> Chunks:
         number, inner = position or (0, None)
         empty_passes, most_empty = 0, self._most_empty_passes(context)
+        is_whole = inner is None
         while self.count == INFINITE or number < self.count:
-            empty_passes += inner is None
+            empty_passes += is_whole
             pass_key = self.pass_key(context.pass_key, number)
             with context.in_pass(pass_key, number).read(self.input, inner) as reader:
                 if (yield from reader.fill()):
                     empty_passes = 0
-                yield from reader.relay(partial(positions.listed, positions.fixed(number)))
+                located = partial(positions.listed, positions.fixed(number))
+                if self.next_start is None:
+                    yield from reader.relay(located)
+                else:
+                    while (yield from reader.fill()):
+                        yield _moved(reader.take(reader.available), located)
             if empty_passes >= most_empty and self.count == INFINITE:
                 return
-            number, inner = number + 1, None
+            inner = self.next_start(reader.position()) if self.next_start else None
+            number, is_whole = number + 1, True
             yield Pause.BUSY
+
+
+def _moved(chunk: Chunk, located: Callable[[Positions], Positions]) -> Chunk:
+    return chunk.at(located(chunk.positions))

@@ -1,5 +1,6 @@
 """The pass behind `lanes`: each op says how it divides, and indexed data is sharded here."""
 
+import dataclasses
 import math
 from functools import cache
 from typing import NamedTuple
@@ -8,9 +9,11 @@ from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Node, walk
 from mploader.ops.interleave import Interleave
 from mploader.ops.repeat import Repeat
+from mploader.ops.sequences.by_size import FilledBatches, at_next_pass
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
 from mploader.plan.nodes.lanes import IndexedLanes, LaneRows, Lanes, LaneShare
+from mploader.plan.planner import chain
 from mploader.terminal import printable
 
 _INPUTS_A_LANE = 128
@@ -40,7 +43,8 @@ class _Sharder(NamedTuple):
     def share(self, node: Node, expanded_by: Node | None = None) -> Node:
         below = self._replace(expanded_by=expanded_by or self.expanded_by)
         if (key := (node, below.expanded_by)) not in self.shares:
-            self.shares[key] = below._of_indexed(node) if node.indexed else node.in_lanes(below)
+            shared = below._of_indexed(node) if node.indexed else node.in_lanes(below)
+            self.shares[key] = _keeping_steps(shared)
         if expanded_by is not None and not self.must_be_even.isdisjoint(walk(node)):
             self._check_even(node, expanded_by)
         return self.shares[key]
@@ -70,6 +74,15 @@ class _Sharder(NamedTuple):
                 "files to a source such as from_jsonl(paths).shuffle_blocks(), which lanes can share"
             )
         return LaneShare.of(node, self.lanes)
+
+
+def _keeping_steps(node: Node) -> Node:
+    """Lanes end a pass at different steps, so balanced batches must not count theirs anew in each."""
+    if isinstance(node, Repeat):
+        below = chain(node.input, Elementwise)[1]
+        if isinstance(below, FilledBatches) and below.balance > 1:
+            return dataclasses.replace(node, next_start=at_next_pass)
+    return node
 
 
 def _elements_a_pass(root: Node) -> float:

@@ -232,6 +232,17 @@ OPS = {
         len, 12, window=25, padding_values=-1
     ),
     "batch_by_size(collate)": lambda d: arrays(d).batch_by_size(len, 12, window=25, collate=total),
+    "batch_by_size(padded)": lambda d: arrays(d).batch_by_size(
+        len, 12, padded=False, window=25, collate=total
+    ),
+    "batch_by_size(max_count, balance)": lambda d: arrays(d).batch_by_size(
+        len, 12, max_count=4, balance=2, window=5
+    ),
+    "batch_by_size(padded, max_count, balance), repeated": lambda d: (
+        arrays(d)
+        .batch_by_size(len, 12, padded=False, max_count=5, balance=3, window=7, collate=total)
+        .repeat(2)
+    ),
     "pack": lambda d: arrays(d).pack(7),
     "pack that cuts": lambda d: arrays(d).pack(3),
     "pack(separator, padding_values)": lambda d: arrays(d).pack(7, separator=-1, padding_values=-2),
@@ -242,6 +253,13 @@ OPS = {
     "pack(mode=best_fit)": lambda d: arrays(d).pack(7, mode="best_fit"),
     "pack(mode=best_fit, separator, window)": lambda d: arrays(d).pack(
         4, mode="best_fit", separator=-1, window=25
+    ),
+    "pack(max_segments)": lambda d: arrays(d).pack(7, max_segments=2),
+    "pack(mode=concatenate, max_segments)": lambda d: arrays(d).pack(
+        7, mode="concatenate", max_segments=3
+    ),
+    "pack(mode=best_fit, max_segments)": lambda d: arrays(d).pack(
+        7, mode="best_fit", window=25, max_segments=3
     ),
     "rebatch": lambda d: d.batch(4).rebatch(7),
     "rebatch(several sizes, drop_remainder)": lambda d: d.batch(4).rebatch([2, 5], True),

@@ -304,6 +304,26 @@ def batch_by_size(rng):
 
 
 @op
+def batch_by_size_balanced(rng):
+    most, window, balance = rng.randint(4, 9), rng.randint(1, 6), rng.randint(1, 3)
+    options = {"padded": rng.random() < 0.4, "max_count": rng.choice([None, 3]), "balance": balance}
+    return (
+        lambda d: d.map(array_of).batch_by_size(len, most, window=window, **options).map(fold),
+        None,
+    )
+
+
+@op
+def pack_few_segments(rng):
+    length, most = rng.randint(3, 7), rng.randint(1, 2)
+    mode, by_model = rng.choice([("next_fit", model.pack), ("concatenate", model.concatenated)])
+    return (
+        lambda d: d.map(array_of).pack(length, mode=mode, max_segments=most).map(fold),
+        lambda xs: folded(by_model(map(run_of, xs), length, most)),
+    )
+
+
+@op
 def window(rng):
     shape = rng.randint(1, 3), rng.randint(1, 3), rng.randint(1, 2), rng.random() < 0.3
     return (

@@ -50,6 +50,9 @@ TOKEN_OPS = {
     "batch_by_size": lambda d, n: d.batch_by_size(
         lambda x: len(x) % 4, 9, window=3 * n, collate=_flat
     ),
+    "balance": lambda d, n: d.batch_by_size(
+        lambda x: len(x) % 4, 5, padded=False, balance=2, window=n, collate=_flat
+    ),
     "bucket_by_sequence_length": lambda d, n: d.bucket_by_sequence_length(
         len, [2, 3], [n, 2, 3], collate=_flat
     ),

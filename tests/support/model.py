@@ -59,10 +59,11 @@ def bucket(rows, boundaries, sizes, drop_remainder=False):
     return result + [pad(rest) for rest in buckets if rest and not drop_remainder]
 
 
-def pack(sequences, length):
+def pack(sequences, length, max_segments=None):
     rows = []
     for piece in (piece for sequence in sequences for piece in batch(sequence, length)):
-        if not rows or sum(map(len, rows[-1])) + len(piece) > length:
+        is_full = not rows or len(rows[-1]) == max_segments
+        if is_full or sum(map(len, rows[-1])) + len(piece) > length:
             rows.append([])
         rows[-1].append(piece)
     return [
@@ -98,13 +99,20 @@ def packed(rows, length):
     return [pack(row, length)[0] for row in rows]
 
 
-def concatenated(sequences, length):
-    tokens = [(index, token) for index, sequence in enumerate(sequences) for token in sequence]
+def concatenated(sequences, length, max_segments=None):
+    rows = []
+    for index, sequence in enumerate(sequences):
+        for token in sequence:
+            is_next = bool(rows) and rows[-1][-1][0] != index
+            if (
+                not rows
+                or len(rows[-1]) == length
+                or (is_next and len(dict(rows[-1])) == max_segments)
+            ):
+                rows.append([])
+            rows[-1].append((index, token))
     return packed(
-        [
-            [[token for i, token in row if i == index] for index in dict(row)]
-            for row in batch(tokens, length)
-        ],
+        [[[token for i, token in row if i == index] for index in dict(row)] for row in rows],
         length,
     )
 

@@ -97,7 +97,7 @@ class Translation:
         if role == sources.WINDOW:  # It has no position around its input's, unless windows overlap.
             return let_go(position, self._losses) if _kind_of(position) == WINDOW else position
         position = let_go(position, self._losses)
-        # The one count of `rebatch` says which size is next, and holds nothing.
+        # The counts of `rebatch` and of balanced batches say which size is next, and hold nothing.
         if type(position) is not list or not (role == sources.SIZES or _is_blank(position[1:])):
             raise CannotContinue(UNRECORDED)
         return position[0]

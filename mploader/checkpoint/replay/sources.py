@@ -30,6 +30,7 @@ from mploader.ops.mix.mixture import Mix, ReplicatedMix
 from mploader.ops.rebatch import CyclingBatch
 from mploader.ops.repeat import Repeat
 from mploader.ops.scan import Scan
+from mploader.ops.sequences.by_size import FilledBatches
 from mploader.ops.sequences.pack import NextFit
 from mploader.ops.slice import Slice
 from mploader.ops.unique import Unique
@@ -79,7 +80,7 @@ def step_of(node: Node) -> Step | None:
         return [KEPT]
     if isinstance(node, Window):
         return [WINDOW]
-    if isinstance(node, CyclingBatch):
+    if isinstance(node, (CyclingBatch, FilledBatches)):
         return [SIZES]
     if node.replays:
         return [FIRST]

@@ -1,6 +1,6 @@
 """The second half of `pack`: the ways of choosing which pieces share a row."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -26,6 +26,7 @@ from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.node import Node, Stream
 from mploader.graph.positions import Positions
 from mploader.ops.batch import batches_of, count_tokens
+from mploader.ops.sequences.filling import Filling
 from mploader.ops.sequences.packed_rows import PackedRows
 from mploader.ops.sequences.pieces import (
     Alike,
@@ -59,6 +60,7 @@ class Packing(Stream):
     padding: Any
     """A number, or a dict of them. It moves no position, so a resume may change it."""
     broadcast: bool
+    max_segments: int | None
 
     def rows_of(self, chunk: Chunk, ends: Any, context: Context) -> Chunk:
         """A row of the pieces up to each of `ends`."""
@@ -111,6 +113,7 @@ def pack(
     padding: Any,
     window: int,
     overflow: str | None,
+    max_segments: int | None,
     name: str | None,
 ) -> Node:
     cutting = Cutting(length, mode == "concatenate", separator, overflow)
@@ -119,10 +122,14 @@ def pack(
         "length": length,
         "padding": padding,
         "broadcast": separator.broadcast,
+        "max_segments": max_segments,
     }
     if mode == "concatenate":
-        return Concatenating(**common, cuts_any=overflow == "split")
-    return BestFit(**common, window=window) if mode == "best_fit" else NextFit(**common)
+        op = _LimitedConcatenating if max_segments else Concatenating
+        return op(**common, cuts_any=overflow == "split")
+    if mode == "best_fit":
+        return (_LimitedBestFit if max_segments else BestFit)(**common, window=window)
+    return (_LimitedNextFit if max_segments else NextFit)(**common)
 
 
 class NextFit(Packing):
@@ -153,10 +160,16 @@ class NextFit(Packing):
         for offsets in map(offsets_of, lengths.values()):
             fitting = np.searchsorted(offsets, offsets[:-1] + self.length, "right") - 1
             after = np.minimum(after, fitting)
+        if self.max_segments:
+            after = np.minimum(after, np.arange(count) + min(count, self.max_segments))
         following, ends = after.tolist(), [0]
         while following[ends[-1]] < count:
             ends.append(following[ends[-1]])
         return ends[1:]
+
+
+class _LimitedNextFit(NextFit):
+    shown = ("length", "max_segments")
 
 
 def _field_sets(groups: list[Alike], count: int) -> Indices:
@@ -220,14 +233,19 @@ class Concatenating(Packing):
                     yield Chunk.of_misfit("the state points past the end of a sequence to pack")
                     return
                 bounds, is_whole = offsets_of(sizes), reader.drained or len(sizes) < len(chunk)
-                last = bounds[-1] + (self.length if is_whole else 1)
-                cuts = np.minimum(np.arange(offset, last, self.length), bounds[-1])
+                cuts = self._cuts(bounds, offset, is_whole)
                 if len(cuts) > 1:
                     yield self._cut_rows(chunk, words, groups, bounds, cuts, context)
                 used = int(np.searchsorted(bounds, cuts[-1], "right")) - 1
                 reader.take(used)
                 offset = int(cuts[-1] - bounds[used])
                 wanted = 1 if is_whole else reader.available + 1
+
+    def _cuts(self, bounds: Indices, offset: int, is_whole: bool) -> Indices:
+        """`offset`, and the end of each row. With `is_whole`, no more tokens come for the last."""
+        last = bounds[-1] + (self.length if is_whole else 1)
+        cuts: Indices = np.minimum(np.arange(offset, last, self.length), bounds[-1])
+        return cuts
 
     def _cut_rows(
         self,
@@ -268,6 +286,25 @@ class Concatenating(Packing):
         }
 
 
+class _LimitedConcatenating(Concatenating):
+    """A row also ends with its last segment. The rest of a sequence that was cut counts as one."""
+
+    shown = ("length", "max_segments")
+
+    max_segments: int
+
+    def _cuts(self, bounds: Indices, offset: int, is_whole: bool) -> Indices:
+        starts, cuts = bounds.tolist(), [offset]
+        while cuts[-1] < starts[-1]:
+            end = cuts[-1] + self.length
+            if (first_over := bisect_right(starts, cuts[-1]) - 1 + self.max_segments) < len(starts):
+                end = min(end, starts[first_over])
+            if end > starts[-1] and not is_whole:
+                break
+            cuts.append(min(end, starts[-1]))
+        return np.array(cuts)
+
+
 def _around_failure(source: Positions, offset: int, row: int, after: bool) -> Position:
     return [source(row, after), 0 if after else offset]
 
@@ -288,7 +325,7 @@ class BestFit(Packing, Windowed):
     """Best-fit decreasing. Rows come in the order of their first pieces, so not by length."""
 
     kind = "pack by best fit"
-    shown = ("length", "window")
+    shown: ClassVar[tuple[str, ...]] = ("length", "window")
     called = "pack"
 
     def arrange(self, chunk: Chunk, context: Context) -> Chunk:
@@ -296,13 +333,30 @@ class BestFit(Packing, Windowed):
         sizes, field_sets = _sizes(groups, len(chunk)), _field_sets(groups, len(chunk))
         for number in range(field_sets.max() + 1):
             pieces = np.flatnonzero(field_sets == number)
-            rows += _best_fit(pieces, sizes[pieces], self.length)
+            rows += self._rows(pieces, sizes[pieces])
         rows = sorted(map(sorted, rows))
         ordered = chunk.take(np.concatenate(rows))
         counts = np.array(list(map(len, rows)))
         made = self.rows_of(ordered, np.cumsum(counts), context)
         made.members = combined(words_of(ordered), counts)
         return made
+
+    def _rows(self, pieces: Indices, sizes: Indices) -> list[list[int]]:
+        return _best_fit(pieces, sizes, self.length)
+
+
+class _LimitedBestFit(BestFit):
+    shown = ("length", "window", "max_segments")
+
+    max_segments: int
+
+    def _rows(self, pieces: Indices, sizes: Indices) -> list[list[int]]:
+        rows = super()._rows(pieces, sizes)
+        if max(map(len, rows)) <= self.max_segments:
+            return rows
+        # Best fit leaves the short pieces to the last rows, which the limit would leave nearly empty.
+        rows = Filling(self.length, self.max_segments).batches(sizes)
+        return [pieces[row].tolist() for row in rows]
 
 
 def _best_fit(pieces: Indices, sizes: Indices, length: int) -> list[list[int]]:
