@@ -17,8 +17,10 @@ from transformers.trainer_utils import has_length
 from mploader import arguments
 from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.trainer_states import take_rules
+from mploader.data.elements.padding_roles import IGNORED
 from mploader.dataset.dataset import ON_CHANGE, Dataset
 from mploader.errors import CheckpointError
+from mploader.hf import packing
 from mploader.hf.prepared import PreparedLoader, is_uneven, read_prepared, rows_in
 from mploader.hf.preparing import from_accelerates_own, from_loader
 from mploader.loader import Loader
@@ -40,11 +42,24 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     With `batched=True`, such a dataset's elements are whole batches, and no collator is called.
     `on_change` is that of the `Loader` which reads it.
+
+    It takes the batches of `text.to_causal_lm`, and refuses packed rows whose documents the model
+    would let attend to one another, unless `allow_cross_document=True`.
     """
 
     def __init__(
-        self, *args: Any, batched: bool = False, on_change: str = "refuse", **options: Any
+        self,
+        *args: Any,
+        batched: bool = False,
+        on_change: str = "refuse",
+        allow_cross_document: bool = False,
+        **options: Any,
     ) -> None:
+        self._allows_cross_document = bool(allow_cross_document)
+        self._guard: packing.PackingGuard | None = None
+        self._loss_and_labels = [0.0, 0.0]
+        """Their sums over this rank's packed batches in an evaluation."""
+        self._wants_own_mean = False
         self.batched = bool(batched)
         self._on_change = arguments.one_of("on_change", on_change, ON_CHANGE)
         self._eval_dataloaders: dict[str, Any] = {}
@@ -79,9 +94,56 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self.gather_function = self._gather
         return prepared
 
+    def _check_packing(self, model: Any, inputs: Any) -> bool:
+        """Returns whether the loss is a causal model's own, on whole rows with positions."""
+        if self._guard is None or self._guard.model is not self.model:
+            self._guard = packing.PackingGuard(self.model)
+        is_stock = type(self).compute_loss is transformers.Trainer.compute_loss
+        is_stock = is_stock and self._guard.is_causal_lm
+        if is_stock and not self._allows_cross_document:
+            packing.check_marked(inputs)
+        # Under sequence parallelism, a rank has only a part of each row.
+        if not packing.has_positions(inputs) or self.get_sp_size() > 1:
+            return False
+        splits_rows = self.get_cp_size() > 1
+        if not self._allows_cross_document:
+            self._guard.check(model, inputs, self.args, splits_rows)
+        if not is_stock or self.compute_loss_func is not None or "labels" not in inputs:
+            return False
+        if packing.is_shifted(inputs):
+            raise ValueError(
+                "each label is the token after its own, and the model would shift the labels again. "
+                "Leave shift=True out of to_causal_lm, or give the Trainer a compute_loss_func that "
+                "shifts nothing."
+            )
+        return not splits_rows and "shift_labels" not in inputs
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        self._check_packing(model, inputs)
+        return super().training_step(model, inputs, *args, **options)
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        if self._wants_own_mean:  # A count for all ranks would include their fillers.
+            return None
+        # transformers would not count a row's first label, which shifted labels have.
+        batches = [
+            {**batch, "shift_labels": batch["labels"]} if packing.is_shifted(batch) else batch
+            for batch in batch_samples
+        ]
+        return super()._get_num_items_in_batch(batches, device)
+
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
-        result = super().prediction_step(model, inputs, *args, **options)
         loader = self.accelerator.gradient_state.active_dataloader
+        is_pipeline = isinstance(loader, PreparedLoader) and isinstance(loader.loader, Loader)
+        weighs_labels = self._wants_own_mean = self._check_packing(model, inputs) and is_pipeline
+        try:
+            result = super().prediction_step(model, inputs, *args, **options)
+        finally:
+            self._wants_own_mean = False
+        is_counted = weighs_labels and result[0] is not None and loader.real_rows != 0
+        if is_counted and (labels := int((inputs["labels"][..., 1:] != IGNORED).sum())):
+            self._loss_and_labels[0] += float(result[0]) * labels
+            self._loss_and_labels[1] += labels
         weighs_rows = is_uneven(loader) and result[0] is not None
         self._rows_of_loss = rows_in(inputs) if weighs_rows else None
         return result
@@ -113,6 +175,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             else:
                 groups = dataset.batch(batch_size, drops, collate=list)
             collator = self._get_collator_with_removed_columns(self.data_collator, description)
+            collator = partial(packing.collated, collator, self._allows_cross_document)
             dataset = groups.map(collator, seed_globals=True, name="data_collator")
         context = args.dataloader_multiprocessing_context
         forks = sys.platform == "linux" and context in (None, "fork")
@@ -139,7 +202,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(dataloader, PreparedLoader):
             return super().evaluation_loop(dataloader, *args, **options)
         dataloader.set_epoch(0)
-        dataloader.rows_given = 0
+        dataloader.rows_given, self._loss_and_labels = 0, [0.0, 0.0]
         try:
             # A resume may pass over an evaluation, which therefore must not move the next shuffle.
             with torch.random.fork_rng(devices=[], enabled=self.is_in_train):
@@ -149,6 +212,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 dataloader.loader.resize(0)  # The Trainer keeps it, and would keep its workers.
         if isinstance(dataloader.dataset, Sized):
             return output
+        sums = torch.tensor([self._loss_and_labels], device=self.args.device)
+        loss, labels = self.accelerator.gather(sums).sum(0).tolist()
+        if (
+            labels
+        ):  # Packed batches differ in their labels, so the mean of their means would not do.
+            output.metrics[f"{options.get('metric_key_prefix', 'eval')}_loss"] = loss / labels
         rows = torch.tensor([dataloader.rows_given], device=self.args.device)
         return output._replace(num_samples=int(self.accelerator.gather(rows).sum()))
 

@@ -19,6 +19,7 @@ if __name__ == "__main__":
 import mploader.hf
 from mploader import CheckpointError, Dataset, Error, Loader
 from mploader.torch import DataLoader
+from support import language_models
 from support.scenarios import check
 
 ROWS, RANK, SIZE = 11, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -250,6 +251,19 @@ def check_a_loader_without_a_rank():
         assert len(list(mploader.hf.prepare(accelerator, loader))) == count
 
 
+def check_packed_rows():
+    """One rank gets a filler in the evaluation, which must not count."""
+    model, dataset = language_models.model_of(), language_models.batches(4, varlen=True)
+    count, wanted = len(list(dataset)), language_models.mean_loss(model).item()
+    assert count % SIZE
+    trainer = language_models.trainer_of(model, dataset)
+    assert trainer.evaluate(dataset)["eval_loss"] == pytest.approx(wanted, rel=1e-5)
+    twice = language_models.trainer_of(
+        model, dataset.repeat(SIZE), gradient_accumulation_steps=count
+    )
+    assert twice.train().training_loss == pytest.approx(wanted, rel=1e-5)
+
+
 if __name__ == "__main__":
     datasets.disable_progress_bars()
     accelerate.PartialState(cpu=True)
@@ -266,3 +280,5 @@ if __name__ == "__main__":
     for name in TRAINED:
         with check(f"Trainer, {name}"):
             check_trainer(name)
+    with check("Trainer, packed rows"):
+        check_packed_rows()

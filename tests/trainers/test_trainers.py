@@ -54,6 +54,7 @@ HUGGING_FACE = [
     "Trainer, pipeline",
     "Trainer, pipeline, grouped",
     "Trainer, lanes",
+    "Trainer, packed rows",
 ]
 
 
