@@ -7,7 +7,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-FRAMEWORKS = {"accelerate", "torch", "jax", "tensorflow", "transformers"}
+FRAMEWORKS = {"accelerate", "torch", "jax", "tensorflow", "torchtitan", "transformers"}
 THOROUGH = 10
 """How many times as many seeds, and as long a soak, `--thorough` takes."""
 
@@ -79,7 +79,9 @@ def lacking_hardware(item):
 def excuse_old_python(report, path):
     """These need Python 3.11. A test may import them in a script, or through a docs example."""
     if report.failed and sys.version_info < (3, 11):
-        pattern = r"(?:No module named '|pip install )(accelerate|deltalake|transformers)\b"
+        pattern = (
+            r"(?:No module named '|pip install )(accelerate|deltalake|torchtitan|transformers)\b"
+        )
         if lacking := re.search(pattern, report.longreprtext):
             report.outcome = "skipped"
             report.longrepr = str(path), 0, f"Skipped: {lacking[1]} needs Python 3.11"
