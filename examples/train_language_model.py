@@ -48,7 +48,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, default=Path("language-model"))
     parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--prose", type=float, default=0.2, help="its share of the rows")
+    parser.add_argument("--prose", type=float, default=0.2, help="its share of the tokens")
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     stores = [
@@ -63,6 +63,7 @@ def main():
 
     # The past stays as it was. Each row is one draw, so the new weights start with the next batch.
     schedule = saved["schedule"] | {saved["step"] * BATCH: [1 - options.prose, options.prose]}
+    # The rows are equally long, so these are shares of the tokens. Documents would need `size_func`.
     mixture = Dataset.sample_from_datasets([rows.shuffle().repeat() for rows in stores], schedule)
     with Loader(mixture.batch(BATCH), options.workers, output="torch") as loader:
         parts = {"model": model, "optimizer": optimizer, "loader": loader}

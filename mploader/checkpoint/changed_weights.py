@@ -1,12 +1,11 @@
 """Resuming under other weights: where a schedule differs, and how many draws a state has made."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 from mploader.checkpoint.fingerprint import InnerIdentity, check_content_hashes
-from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
+from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of, parts_of
 from mploader.checkpoint.replay.record import emptied, replays_in
 from mploader.errors import CheckpointError
 from mploader.graph import Context, Position, Request, Started
@@ -17,8 +16,9 @@ from mploader.graph.node import Identity, Node, Stream, early_children, limit_of
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.ignore_errors import IgnoreErrors
-from mploader.ops.mix.choices import WeightedChoices
+from mploader.ops.mix.by_size import SizedMix
 from mploader.ops.mix.mixture import EndlessMix, FiniteMix, Mix, StreamMix, mix_of
+from mploader.ops.mix.weights import Weights
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
@@ -30,13 +30,14 @@ _KINDS = {
     EndlessMix: "indexed and endless",
     FiniteMix: "indexed, and not all endless",
     StreamMix: "not all indexed",
+    SizedMix: "mixed by size",
 }
 
 
 class Schedule:
     """It is saved as `[kind of mixture, later phases, fingerprint and content hash of each late input]`."""
 
-    def __init__(self, mix: Mix, choices: WeightedChoices) -> None:
+    def __init__(self, mix: Mix, choices: Weights) -> None:
         self.mix, self._choices = mix, choices
 
     @cached_property
@@ -69,7 +70,7 @@ class Schedule:
     def _early_kind(self) -> type[Mix]:
         """That of the same mixture without its late inputs."""
         early = early_children(self.mix)[1 if isinstance(self.mix, StreamMix) else 2 :]
-        if not self.mix.late:
+        if not self.mix.late or isinstance(self.mix, SizedMix):
             return type(self.mix)
         return type(mix_of(early, self._choices, False, None))
 
@@ -92,10 +93,7 @@ def _is_same(now: InnerIdentity, then: Any, other_ops: bool) -> bool:
 def schedules_of(root: Node) -> list[Schedule]:
     """One for each weighted mixture that is read from the start, even if its weights never change."""
     mixes = [node for node in walk(root, early_children) if isinstance(node, Mix)]
-    pairs = [(mix, mix.inputs[not isinstance(mix, StreamMix)]) for mix in mixes]
-    return [
-        Schedule(mix, choices) for mix, choices in pairs if isinstance(choices, WeightedChoices)
-    ]
+    return [Schedule(mix, mix.weights) for mix in mixes if mix.weights is not None]
 
 
 def first_differences(
@@ -121,17 +119,17 @@ class _Replays(Exception):
 def draws_made(
     mix: Mix, root: Node, position: Position, context: Context, enough: int, is_moved: bool
 ) -> int:
-    """As a schedule counts them. Any answer up to `enough` will do, and may then be too high.
+    """Or their size, as a schedule counts. Any answer up to `enough` will do, and may then be too high.
 
-    A position that records its replays, or `is_moved` from other ops, shows how far it has read.
-    Any other may have to be run.
+    A position that records its replays, or `is_moved` from other ops, shows how far it has read, as
+    do all formats that have mixtures by size. Any other may have to be run.
     """
     counter = mix if isinstance(mix, EndlessMix) else mix.input
     if position is None:
         return 0
+    is_shown = is_moved or isinstance(mix, SizedMix) or any(replays_in(position))
     try:
-        descent = _Descent(counter.identity, context, is_moved or any(replays_in(position)))
-        count = descent.count(root, emptied(position, [], 0))
+        count = _Descent(counter.identity, context, is_shown).count(root, emptied(position, [], 0))
     except _Replays:
         count = _probed(counter.identity, root, position, context, Limits())
         if _over_all_lanes(mix, count, context) > enough:
@@ -160,6 +158,8 @@ class _Descent:
             return 0
         if node.identity is self._counter:
             return int(position)
+        if isinstance(node, SizedMix) and node.input.identity is self._counter:
+            return node.size_reached(position)
         if node.indexed:
             below = _taken_from_inputs(node, min(position, limit_of(node.cardinality)))
         elif isinstance(node, (LaneShare, FiniteMix)):
@@ -167,7 +167,7 @@ class _Descent:
             step, lane = (node.lanes, self._lane.number) if isinstance(node, LaneShare) else (1, 0)
             below = [(child, (position - 1) * step + lane + 1) for child in node.inputs]
         elif isinstance(node, Stream) and (self._is_emptied or _holds_nothing(node)):
-            below = list(_parts(node.position_shape(position), position))
+            below = list(parts_of(node.position_shape(position), position))
         else:
             raise _Replays
         return max((self.count(*each) for each in below), default=0)
@@ -178,14 +178,6 @@ _HOLDING_NOTHING = (Kernel, Slice, Repeat, Zip, Concatenate, StreamMix, IgnoreEr
 
 def _holds_nothing(node: Node) -> bool:
     return isinstance(node, _HOLDING_NOTHING) and not node.traits.expands
-
-
-def _parts(shape: Any, position: Position) -> Iterator[tuple[Node, Position]]:
-    if isinstance(shape, Node):
-        yield shape, position
-    elif isinstance(shape, list) and position is not None:
-        for part in zip(shape, position, strict=True):
-            yield from _parts(*part)
 
 
 def _taken_from_inputs(node: Node, count: int) -> list[tuple[Node, Position]]:

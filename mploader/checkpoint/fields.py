@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from mploader.checkpoint.envelope import FORMAT, as_json, short_hash, unseal
 from mploader.checkpoint.old import states as old
 from mploader.checkpoint.outline import Op, read_outline
-from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of
+from mploader.checkpoint.position_shapes import COUNT, anything, fits, is_number, list_of
 from mploader.errors import CheckpointError
 from mploader.graph.positions import Position
 from mploader.terminal import printable
@@ -22,6 +22,7 @@ from mploader.terminal import printable
 LANE_KEY = "lane "
 """A state with lanes has a key with this prefix for each, and `lanes` in place of `epoch`."""
 _KEYS = ("fingerprint", "outline", "seed", "position")
+_MIXED = list_of(list_of([is_number] * 3))
 
 
 class SharedFields(NamedTuple):
@@ -42,6 +43,8 @@ class SharedFields(NamedTuple):
     """Whether its shuffles go by their places from before a change of ops."""
     may_differ: Annotated[bool, anything] = False
     """Whether `on_change="continue"` has loaded the position, and no step has settled its replays."""
+    mixed: Annotated[Any, _MIXED] = None
+    """What its mixtures gave in earlier epochs. See `tools/profiling/mixtures.py`."""
 
 
 class LaneFields(NamedTuple):
@@ -54,7 +57,8 @@ class LaneFields(NamedTuple):
     earlier: Annotated[Sequence[Position], list_of(anything)] = []
     """With `remainder="pad"`: its position before the rank's latest element, if that came from it."""
     may_differ: Annotated[bool, anything] = False
-    """As in `SharedFields`."""
+    mixed: Annotated[Any, _MIXED] = None
+    """Both as in `SharedFields`."""
 
 
 Fields = TypeVar("Fields", SharedFields, LaneFields)

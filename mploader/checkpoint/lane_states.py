@@ -61,7 +61,7 @@ class LaneCheckpoints(Checkpoints):
     def is_inside(self, position: Position) -> bool:
         return bool((self._unwrap(position).position or LanesPosition()).taken)
 
-    def save(self, epoch: int, position: Position) -> dict[str, Any]:
+    def save(self, epoch: int, position: Position, mixed: Mapping[int, Any] = {}) -> dict[str, Any]:
         now, earlier = self._unwrap(position)
         marks, taken, _ = now or LanesPosition()
         state = self._seal(None, (), lanes=self._lanes.count)
@@ -73,10 +73,21 @@ class LaneCheckpoints(Checkpoints):
             ]
             may_differ = type(mark.position) is Attempts
             fields = LaneFields(
-                epoch, mark.elements, mark.position, taken, mark.ended, moved, may_differ
+                epoch,
+                mark.elements,
+                mark.position,
+                taken,
+                mark.ended,
+                moved,
+                may_differ,
+                mixed.get(lane),
             )
             state[key] = lane_value(state, self._rules, key, fields)
         return state
+
+    def mixed_in(self, state: SavedState) -> dict[int, Any]:
+        keys = {lane: f"{LANE_KEY}{lane}" for lane in self._own}
+        return {n: state.lane(key).mixed or () for n, key in keys.items() if key in state.lanes}
 
     def _others(self) -> Iterator[Lane]:
         count = self._lanes.count

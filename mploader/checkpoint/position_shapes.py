@@ -4,7 +4,7 @@ A shape is a node, for any position of that node; a range, for an integer in it;
 or a test. A `Replay` has the shape of the position that it wraps.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from mploader.checkpoint.replay.record import replay_in
@@ -18,6 +18,11 @@ def anything(position: Position) -> bool:
     return True
 
 
+def is_number(value: Any) -> bool:
+    """One that sums of floats can hold."""
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
 def optional(shape: Any) -> Callable[[Position], bool]:
     return lambda position: position is None or fits(position, shape)
 
@@ -28,6 +33,15 @@ def list_of(shape: Any) -> Callable[[Position], bool]:
 
 def dict_of(shape: Any) -> Callable[[Any], bool]:
     return lambda items: type(items) is dict and list_of(shape)(list(items.values()))
+
+
+def parts_of(shape: Any, position: Position) -> Iterator[tuple[Node, Position]]:
+    """The nodes in a shape, each with its part of a position that holds no replays."""
+    if isinstance(shape, Node):
+        yield shape, position
+    elif isinstance(shape, list) and position is not None:
+        for part in zip(shape, position, strict=True):
+            yield from parts_of(*part)
 
 
 def fits(position: Position, shape: Any) -> bool:

@@ -35,8 +35,9 @@ from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.node import Node, walk
 from mploader.graph.numbering import number_ops
 from mploader.graph.positions import Position
-from mploader.ops.mix.choices import WeightedChoices
+from mploader.ops.mix.by_size import SizedMix
 from mploader.ops.mix.mixture import Mix
+from mploader.ops.mix.weights import Weights
 from mploader.plan.nodes.remainder import FillerPosition
 from mploader.terminal import printable
 
@@ -67,19 +68,27 @@ class Start(NamedTuple):
     may_differ: bool
 
 
-def _reached(mix: Mix, first: int, made: str, start: str) -> CheckpointError:
+def _unit_of(mix: Mix) -> str:
+    """What the keys of its schedule count."""
+    return "size" if isinstance(mix, SizedMix) else "draw"
+
+
+def _reached(mix: Mix, first: int, made: int | None = None, advice: str = "") -> CheckpointError:
+    unit, count = _unit_of(mix), "more" if made is None else made
+    done = f"made {count} draws" if unit == "draw" else f"come to size {made or 'beyond that'}"
+    start = f"a later {unit}" if made is None else f"{unit} {made} or later"
     return CheckpointError(
-        f"the weights or the datasets of {printable(mix.label)} differ from draw {first} on, and the "
-        f"state has made {made} draws; keep the schedule as it was up to there, and change it from {start}"
+        f"the weights or the datasets of {printable(mix.label)} differ from {unit} {first} on, and the "
+        f"state has {done}; keep the schedule as it was up to there, and change it from {start}{advice}"
     )
 
 
-def _for_other_lanes(held: int, count: int) -> str:
+def _for_other_lanes(held: int, count: int, unit: str) -> str:
     if held == count:
         return ""
     return (
         f". That counts only the {held:,} of the {count:,} lanes that this rank was given, and others "
-        "may be further on. For a draw that all ranks accept, take the largest that any of them names, "
+        f"may be further on. For a {unit} that all ranks accept, take the largest that any of them names, "
         "or load the whole checkpoint into one Loader with world_size=1, whose error names it"
     )
 
@@ -91,8 +100,10 @@ def other_pipeline(changes: Sequence[Change], advice: str) -> CheckpointError:
             "files that the state was saved with"
         )
     text = summary(changes) or "it lists the same ops, but they are joined or set in another way"
-    if any(isinstance(change.node, WeightedChoices) for change in changes):
-        text += ". To change weights, give a schedule: {0: the old ones, a later draw: the new}"
+    if any(isinstance(change.node, Weights) for change in changes):
+        text += (
+            ". To change weights, give a schedule: {0: the old ones, a later draw or size: the new}"
+        )
     return CheckpointError(f"the state is from a different pipeline: {text}{advice}")
 
 
@@ -102,7 +113,7 @@ def _cannot_continue(changes: Sequence[Change], reason: object) -> CheckpointErr
 
 def _check_fits(root: Node, position: Position, differences: list[tuple[Mix, int]]) -> None:
     if differences and not fits(position, root):  # It is inside a dataset that is no longer there.
-        raise _reached(*differences[0], "more", "a later draw")
+        raise _reached(*differences[0])
     check_position(root, position)
 
 
@@ -148,7 +159,9 @@ class Checkpoints:
         """Whether it is past the start of its epoch."""
         return bool(self._unwrap(position).position)
 
-    def _seal(self, position: Position, earlier: Sequence[Position], **rest: int) -> dict[str, Any]:
+    def _seal(
+        self, position: Position, earlier: Sequence[Position], mixed: Any = None, **rest: int
+    ) -> dict[str, Any]:
         own = self._identity
         changes = any(schedule.changes for schedule in self._schedules)
         fields = SharedFields(
@@ -158,6 +171,7 @@ class Checkpoints:
             content_hashes=self._content_hashes,
             schedules=[schedule.saved() for schedule in self._schedules] if changes else None,
             may_differ=type(position) is Attempts,
+            mixed=mixed,
             **self._for_other_ops,
         )
         identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}
@@ -225,8 +239,8 @@ class Checkpoints:
             if (made := self._draws(checked, mix, first, options, context)) > first:
                 rest = {n: self._options(checked, each, context.in_lane(n)) for n, each in others}
                 made = max(made, self._draws(checked, mix, made, rest, context))
-                advice = _for_other_lanes(len(options) + len(rest), next(iter(options)).total)
-                raise _reached(mix, first, str(made), f"draw {made} or later{advice}")
+                held, count = len(options) + len(rest), next(iter(options)).total
+                raise _reached(mix, first, made, _for_other_lanes(held, count, _unit_of(mix)))
         # Trainers load one state twice.
         if checked.translation is not None and self._warned_of != (epoch, saved):
             self._warned_of = epoch, saved
@@ -272,8 +286,13 @@ class Checkpoints:
             check_position(self._body, each)
         return options
 
-    def save(self, epoch: int, position: Position) -> dict[str, Any]:
-        return self._seal(*self._unwrap(position), epoch=epoch)
+    def save(self, epoch: int, position: Position, mixed: Mapping[int, Any] = {}) -> dict[str, Any]:
+        """`mixed` has what mixtures gave in earlier epochs, by lane."""
+        return self._seal(*self._unwrap(position), mixed.get(0), epoch=epoch)
+
+    def mixed_in(self, state: SavedState) -> dict[int, Any]:
+        """As it was given to `save`."""
+        return {0: state.fields.mixed or ()}
 
     def load(self, state: SavedState, tolerance: Tolerance) -> tuple[int, Position]:
         """The epoch and the position in it."""

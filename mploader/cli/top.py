@@ -56,11 +56,14 @@ def _loader(pid: int, stats: Figures) -> list[RenderableType]:
         f"{percent(stats['consumer']['wait_fraction'])} of the time."
     )
     workers: list[RenderableType] = [tables.worker_table(stats["workers"]), ""] if count else []
+    mixed = stats.get("mixtures")  # The job may run an older release.
+    mixtures: list[RenderableType] = [tables.mixture_table(mixed), ""] if mixed else []
     return [
         Text(title, style="bold"),
         *map(Text, [rates, *tables.traffic_lines(stats)]),
         "",
         *workers,
+        *mixtures,
         tables.op_table(stats),
         "",
     ]

@@ -16,8 +16,10 @@ from mploader.dataset.transformations import Transformations, nodes_of
 from mploader.graph.node import Pipeline
 from mploader.io.globbing import find
 from mploader.io.remote.file_system import Options
-from mploader.ops.mix.choices import scheduled
+from mploader.ops.mix.by_size import SizedMix, SizeShares
+from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import mix_of
+from mploader.ops.mix.weights import scheduled
 from mploader.ops.zip import Zip
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
@@ -659,12 +661,20 @@ class Constructors(Transformations):
         seed: int | None = None,
         stop_on_empty_dataset: bool = False,
         name: str | None = None,
+        *,
+        size_func: Callable[..., float] | None = None,
     ) -> Self:
-        """A random mix. Each 4,096 draws hold the datasets in proportion to their weights.
+        """A mix. Each 4,096 draws hold the datasets in proportion to their weights, in random order.
 
         >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("b").repeat()]
         >>> list(Dataset.sample_from_datasets(both, [3, 1]).take(4096)).count("b")
         1024
+
+        With `size_func`, the weights are shares of the total size, such as tokens:
+
+        >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("bbbb").repeat()]
+        >>> print(*Dataset.sample_from_datasets(both, [1, 1], size_func=len).take(10))
+        a a bbbb a a a a bbbb a a
 
         Args:
             datasets: A list of at least one.
@@ -677,15 +687,21 @@ class Constructors(Transformations):
             stop_on_empty_dataset: Whether the result ends at the first draw of a dataset that has run
                 out. If not, the others go on.
             name: Shown in errors and profiles.
+            size_func: Gives an element's size, a number that is not negative. The next element then
+                comes from the dataset that is furthest behind its share, so `seed` has no effect, and
+                the result is a stream. The keys of a schedule count size instead of draws.
         """
         nodes = nodes_of("sample_from_datasets", datasets)
         if isinstance(weights, Pipeline):
             raise TypeError("weights must be numbers, or a schedule: {first draw: weights}")
         given = [1.0] * len(nodes) if weights is None else weights
-        used, choices = scheduled(nodes, given, arguments.seed(seed))
-        return cls(
-            mix_of(used, choices, bool(stop_on_empty_dataset), name or "sample_from_datasets")
-        )
+        stops, seed = bool(stop_on_empty_dataset), arguments.seed(seed)
+        name = name or "sample_from_datasets"
+        used, fields = scheduled(nodes, given, "draw" if size_func is None else "size", dir(cls))
+        if size_func is None:
+            return cls(mix_of(used, WeightedChoices(**fields, seed=seed), stops, name))
+        size_func = arguments.function("size_func", size_func)
+        return cls(SizedMix.of(used, SizeShares(**fields), size_func, stops, name))
 
 
 def _limit(value: int | str) -> int:

@@ -65,6 +65,9 @@ class LaneSharder(Protocol):
     def rows(self, node: Node) -> Node:
         """For a source that cannot be divided: each lane runs all of it, and keeps its own rows."""
 
+    def packs(self, node: Node) -> bool:
+        """Whether its elements go into rows of one length, so that lanes use equal sizes of them."""
+
 
 class Identity:
     """Shared by a node and the copies that planning makes of it."""

@@ -10,6 +10,7 @@ from mploader.graph.node import Node, walk
 from mploader.ops.interleave import Interleave
 from mploader.ops.repeat import Repeat
 from mploader.ops.sequences.by_size import FilledBatches, at_next_pass
+from mploader.ops.sequences.pack import Packing
 from mploader.ops.slice import Take
 from mploader.ops.zip import Zip
 from mploader.plan.nodes.lanes import IndexedLanes, LaneRows, Lanes, LaneShare
@@ -27,7 +28,8 @@ def in_lanes(root: Node, count: int, name: str | None, allow_uneven: bool) -> No
         return IndexedLanes(inputs=(root,), count=count, name=name)
     repeats = [node for node in walk(root) if isinstance(node, Repeat) and node.count not in (0, 1)]
     repeated = set() if allow_uneven or count == 1 else {n for r in repeats for n in walk(r)}
-    return Lanes.of(_Sharder(count, {}, repeated).share(root), count, name)
+    packed = {node for each in walk(root) if isinstance(each, Packing) for node in walk(each)}
+    return Lanes.of(_Sharder(count, {}, repeated, packed).share(root), count, name)
 
 
 class _Sharder(NamedTuple):
@@ -38,6 +40,7 @@ class _Sharder(NamedTuple):
     """A node that several ops read stays one node."""
     must_be_even: set[Node]
     """Those that are repeated: a lane with less of one would start its next pass before the others."""
+    packed: set[Node]
     expanded_by: Node | None = None
 
     def share(self, node: Node, expanded_by: Node | None = None) -> Node:
@@ -62,6 +65,9 @@ class _Sharder(NamedTuple):
                 "all inputs expand to about as much, or to resume a run that began like this, pass "
                 f"lanes({self.lanes}, allow_uneven=True)."
             )
+
+    def packs(self, node: Node) -> bool:
+        return node in self.packed
 
     def rows(self, node: Node) -> Node:
         return LaneRows(inputs=(node,), step=self.lanes)

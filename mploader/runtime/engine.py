@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from mploader.errors import Error
 from mploader.graph import Context, Position
@@ -34,6 +35,8 @@ class Engine:
         self.on_close: list[Callable[[], None]] = []
         self.last_epoch: int | None = None
         """The workers do not start early on the epoch after this one."""
+        self.mixtures: Callable[[], list[dict[str, Any]]] = list
+        """For statistics, from the owner, which knows where the consumer stands."""
         self._closed = False
         self._driver: Driver | None = None
         self._feed: Feed | None = None

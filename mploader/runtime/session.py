@@ -14,7 +14,7 @@ from mploader.checkpoint.fields import read_state
 from mploader.checkpoint.old.rules import note_resume, rules_without_state
 from mploader.distributed.group import Group, check_not_in_a_job
 from mploader.distributed.rank_pipeline import RankPipeline
-from mploader.graph import Position
+from mploader.graph import Position, positions
 from mploader.plan.rank_sharding import Share, lanes_of
 from mploader.runtime.delivery.epochs import Epochs, Moment
 from mploader.runtime.delivery.iterator import Delivery, Elements
@@ -22,12 +22,17 @@ from mploader.runtime.delivery.output import Output
 from mploader.runtime.engine import Engine
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.starting import Settings
+from mploader.tools.profiling.mixtures import MixtureTotals
 from mploader.tools.sharing import control
 from mploader.tools.sharing.shared_loader import Server
 
 
 class _Loader(Protocol):
     _session: Session
+
+
+def _figures_of(totals: weakref.ref[MixtureTotals]) -> list[dict[str, Any]]:
+    return [] if (own := totals()) is None else own.figures()
 
 
 class Session:
@@ -47,6 +52,12 @@ class Session:
         self._iterator: weakref.ref[Elements] | None = None
         self._lock = threading.RLock()
         self._close_engine = weakref.finalize(self, self.engine.close)
+        self._count_mixtures({})
+
+    def _count_mixtures(self, earlier: Mapping[int, Any]) -> None:
+        own = self.pipeline
+        self._mixtures = MixtureTotals(own.whole, self.settings.seed, own.share, earlier)
+        self.engine.mixtures = partial(_figures_of, weakref.ref(self._mixtures))
 
     @staticmethod
     def of(loader: _Loader) -> Session:
@@ -102,9 +113,10 @@ class Session:
     def _deliver(self, epoch: int, position: Position) -> Delivery:
         self._end_epoch()
         self.pipeline.set_consumer(self.engine.consumer)
-        self._delivery = self.engine.deliver(epoch, position)
+        delivery = self._delivery = self.engine.deliver(epoch, position)
+        self._mixtures.follow(epoch, position, delivery.position, lambda: delivery.finished)
         control.announce(self.engine)
-        return self._delivery
+        return delivery
 
     def _end_epoch(self, reason: str | None = None) -> None:
         """Has its iterators raise an error with `reason`, or else find the end."""
@@ -134,26 +146,34 @@ class Session:
         self.pipeline.check_remainder(position)
         if self.pipeline.whole.indexed:
             self._end_epoch()
-            self.epochs.resume(epoch, self.pipeline.jump(position, steps)[0])
+            after = self.pipeline.jump(position, steps)[0]
+            self.epochs.resume(epoch, after)
+            self._mixtures.follow(epoch, position, positions.lazy(after))
         else:
             self.epochs.skip_in_next(self._deliver, steps)
 
     def state_at(self, moment: Moment) -> dict[str, Any]:
         with self._lock, self.settings.access.in_use():
-            return self.pipeline.checkpoints.save(*self.epochs.at(moment))
+            epoch, position = self.epochs.at(moment)
+            mixed = self._mixtures.saved(position is None and moment is not Moment.BEFORE_LATEST)
+            return self.pipeline.checkpoints.save(epoch, position, mixed)
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """From here on, the run goes by the state's rules. One that is refused changes nothing."""
         with self._lock, self.settings.access.in_use():
-            self._resume(*self.pipeline.resumed(read_state(state), self.settings.on_change))
+            saved = read_state(state)
+            pipeline, epoch, position = self.pipeline.resumed(saved, self.settings.on_change)
+            self._resume(pipeline, epoch, position, pipeline.checkpoints.mixed_in(saved))
 
     def go_by(self, rules: int) -> None:
         """For trainers, which ask for a length before they load the state that has these rules."""
         with self._lock, self.settings.access.in_use():
             if rules != self.pipeline.rules:
-                self._resume(self.pipeline.by_rules(rules), self.epochs.next[0], None)
+                self._resume(self.pipeline.by_rules(rules), self.epochs.next[0], None, {})
 
-    def _resume(self, pipeline: RankPipeline, epoch: int, position: Position) -> None:
+    def _resume(
+        self, pipeline: RankPipeline, epoch: int, position: Position, mixed: Mapping[int, Any]
+    ) -> None:
         self._has_resumed = True
         note_resume(pipeline.rules, pipeline.given)
         self.epochs.resume(epoch, position)
@@ -164,6 +184,8 @@ class Session:
             self.engine.on_close.append(pipeline.close)
             self.pipeline.close()
             self.pipeline = pipeline
+        self._count_mixtures(mixed)
+        self._mixtures.follow(epoch, position, positions.lazy(position))
 
     def close(self) -> None:
         self._end_epoch("the loader is closed")

@@ -132,7 +132,8 @@ def key_entries(name, value):
 
 def running_entries():
     # Slow enough for `slowest` to have something in it.
-    dataset = mploader.Dataset.range(4).sleep(20_000).map(int)
+    slow = mploader.Dataset.range(4).sleep(20_000).map(int)
+    dataset = mploader.Dataset.sample_from_datasets([slow])
     with mploader.Loader(dataset, 1) as loader:
         list(loader)
         yield from key_entries("stats().to_dict()", loader.stats().to_dict())

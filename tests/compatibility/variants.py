@@ -205,6 +205,12 @@ OPS = {
     "sample_from_datasets(weights, seed)": lambda d: mixed(d, [3, 1], 2),
     "sample_from_datasets(a schedule)": lambda d: mixed(d, {0: [1, 0], 9: [1, 1], 250: [1, 5]}),
     "sample_from_datasets(stop_on_empty_dataset)": lambda d: mixed(d, stop_on_empty_dataset=True),
+    "sample_from_datasets(size_func)": lambda d: mixed(
+        d, {0: [1, 0], 9: [1, 1], 250: [1, 5]}, size_func=lambda x: int(x) % 9
+    ),
+    "sample_from_datasets(size_func), packed": lambda d: arrays(
+        mixed(d, [3, 1], size_func=lambda x: 1 + int(x) % 9)
+    ).pack(16),
     "batch": lambda d: d.batch(7),
     "batch(drop_remainder)": lambda d: d.batch(7, True),
     "batch(collate)": lambda d: d.batch(7, collate=total),

@@ -499,6 +499,14 @@ def sample_from_datasets(rng):
 
 
 @op
+def mix_by_size(rng):
+    (dataset, _), stop = other(rng), rng.random() < 0.3
+    schedule, size = {0: [3, 1], rng.randint(5, 20): [1, 2]}, lambda x: 1 + int(x) // 500 * 2
+    mix = lambda pair: Dataset.sample_from_datasets(pair, schedule, None, stop, size_func=size)
+    return lambda d: mix([d, dataset]), None
+
+
+@op
 def weight_schedule(rng):
     (dataset, _), late, seed = other(rng), Dataset.range(900, 909).shuffle(), rng.randrange(9)
     schedule = {0: [3, 0, 1], rng.randint(1, 6): [1, 1, 0], 14: [1, 2, 3]}

@@ -13,7 +13,7 @@ from mploader.graph.node import Node, Stream, limit_of
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.mix.choices import ChoiceTable, WeightedChoices
-from mploader.ops.mix.mixture import Mix, ReplicatedMix
+from mploader.ops.mix.mixture import Mix, ReplicatedMix, draws_and_missed
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
@@ -184,6 +184,7 @@ class Translation:
         if not position:
             return None
         if isinstance(node, ReplicatedMix):
+            draws = draws_and_missed(choices, draws)[0]
             lengths = [limit_of(dataset.cardinality) for dataset in datasets]
             expected = list(map(min, _drawn(node, draws or 0, context), lengths))
             is_shared = not node.indexed and context.lane.total > 1 and "lengths" not in saved

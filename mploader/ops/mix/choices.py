@@ -1,13 +1,10 @@
 """Streams of choices: made from weights, and read in strata with how often each input came before."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mploader import arguments
-from mploader.checkpoint.fingerprint import HasSchedule
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.types import SCALARS, Dense, Indices
 from mploader.data.elements.spec import INT64
@@ -15,8 +12,9 @@ from mploader.errors import ElementError, ElementTypeError
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.failure import preview
-from mploader.graph.lane import ONLY_LANE, Lane
+from mploader.graph.lane import Lane
 from mploader.graph.node import INFINITE, IndexedSource, Node, SpecOf, Traits, limit_of
+from mploader.ops.mix.weights import Weights
 from mploader.order.constants import STRATUM
 from mploader.order.strata import Strata
 
@@ -56,14 +54,7 @@ def occurrences(choices: Indices, count: int) -> Indices:
     return result
 
 
-class Phase(NamedTuple):
-    """The weights from draw `first` on. Inputs past the last of them have weight 0."""
-
-    first: int
-    weights: tuple[float, ...]
-
-
-class WeightedChoices(IndexedSource, HasSchedule):
+class WeightedChoices(Weights, IndexedSource):
     """Endless random choices in proportion to `weights`, and then to those of the `later` phases.
 
     A phase takes its part of the choices that its weights would give from draw 0 on. So no phase
@@ -76,18 +67,10 @@ class WeightedChoices(IndexedSource, HasSchedule):
     reshuffled_by, end_is_reshuffled = "sample_from_datasets", True
 
     count: int = INFINITE
-    weights: tuple[float, ...]
-    later: tuple[Phase, ...] = ()
     seed: int | None = None
-    per_lane: bool = False
-    """Whether each lane makes draws of its own, which a schedule counts round-robin."""
 
     def spec(self, of: SpecOf) -> Any:
         return INT64
-
-    @cached_property
-    def phases(self) -> tuple[Phase, ...]:
-        return Phase(0, self.weights), *self.later
 
     @cached_property
     def inputs_chosen(self) -> int:
@@ -97,23 +80,18 @@ class WeightedChoices(IndexedSource, HasSchedule):
     def _strata(self) -> list[Strata]:
         return [Strata(phase.weights, self.inputs_chosen) for phase in self.phases]
 
-    def _phase_of(self, draws: Any, lane: Lane) -> Any:
-        number, total = (lane.number, lane.total) if self.per_lane else (0, 1)
-        firsts = [-((number - phase.first) // total) for phase in self.later]
-        return np.searchsorted(firsts, draws, side="right")
-
     def still_drawn(self, draw: int, lane: Lane) -> list[int]:
         """The inputs that this draw or a later one may choose."""
-        phases = self.phases[self._phase_of(draw, lane) :]
+        phases = self.phases[self.phase_of(draw, lane) :]
         return sorted({i for phase in phases for i, weight in enumerate(phase.weights) if weight})
 
-    def counts_before(self, stratum: int, context: Context, pass_key: int) -> Indices:
-        entropy, draw = context.entropy(self, self.seed), stratum * STRATUM
-        phase = int(self._phase_of(draw, ONLY_LANE))
+    def counts_before(self, draw: int, context: Context, pass_key: int) -> Indices:
+        entropy, firsts = context.entropy(self, self.seed), self.firsts_in(context.lane)
+        phase = int(self.phase_of(draw, context.lane))
         shifts = context.op(self).memo.setdefault((entropy, pass_key), [0])
         while len(shifts) <= phase:
             old, new = (
-                strata.counts_before(self.phases[len(shifts)].first, entropy, pass_key)
+                strata.counts_before(firsts[len(shifts) - 1], entropy, pass_key)
                 for strata in self._strata[len(shifts) - 1 : len(shifts) + 1]
             )
             shifts.append(shifts[-1] + old - new)
@@ -124,7 +102,7 @@ class WeightedChoices(IndexedSource, HasSchedule):
 
     def get(self, request: Request, context: Context) -> Chunk:
         values, entropy = np.empty(len(request.indices), np.int64), context.entropy(self, self.seed)
-        phases = self._phase_of(request.indices, context.lane)
+        phases = self.phase_of(request.indices, context.lane)
         for pass_key, rows in request.by_pass():
             for phase in np.unique(phases[rows]).tolist():
                 here = rows[phases[rows] == phase]
@@ -142,7 +120,7 @@ class ChoiceTable:
 
     def counts_before(self, stratum: int, context: Context) -> Indices:
         if isinstance(self._choices, WeightedChoices):
-            return self._choices.counts_before(stratum, context, self._pass_key)
+            return self._choices.counts_before(stratum * STRATUM, context, self._pass_key)
         while len(self._prefixes) <= stratum:
             choices, _, _ = self._stratum(len(self._prefixes) - 1, context)
             counts = np.bincount(choices, minlength=self._count)[: self._count]
@@ -197,39 +175,3 @@ class ChoiceTable:
             made = np.cumsum(offsets < lengths[choices]) - 1
             numbers[strata == stratum] = before + made[within[strata == stratum]]
         return numbers
-
-
-def scheduled(
-    datasets: Sequence[Node], given: Any, seed: int | None
-) -> tuple[list[Node], WeightedChoices]:
-    """Datasets are put in the order of their first use, so that later phases renumber none."""
-    schedule = given if isinstance(given, Mapping) else {0: given}
-    phases = {
-        arguments.integer("a schedule's first draw", first, least=0): _checked(
-            weights, len(datasets)
-        )
-        for first, weights in schedule.items()
-    }
-    if 0 not in phases:
-        raise ValueError("a schedule must give the weights from draw 0 on, as {0: weights, ...}")
-    order: dict[int, None] = {}
-    kept: list[Phase] = []
-    for first, weights in sorted(phases.items()):
-        order |= dict.fromkeys(index for index, weight in enumerate(weights) if weight)
-        own = tuple(weights[index] for index in order)
-        if not kept or own != kept[-1].weights:
-            kept.append(Phase(first, own))
-    choices = WeightedChoices(weights=kept[0].weights, later=tuple(kept[1:]), seed=seed)
-    return [datasets[index] for index in order], choices
-
-
-def _checked(weights: Any, count: int) -> list[float]:
-    if not isinstance(weights, Iterable):
-        raise TypeError(
-            f"weights must be a list, or a schedule of lists such as {{0: [1, 1], 1000: [1, 3]}}; "
-            f"got {weights!r}"
-        )
-    checked = [arguments.amount("a weight", weight) for weight in weights]
-    if len(checked) != count or not any(checked):
-        raise ValueError(f"{count} datasets need as many weights, not all 0; got {checked}")
-    return checked

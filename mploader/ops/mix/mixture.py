@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.checkpoint.position_shapes import COUNT, list_of
 from mploader.checkpoint.replay.checks import first_refusal
 from mploader.data.columns.types import Dense, Indices, Rows
 from mploader.data.elements.spec import Spec, common
@@ -45,6 +46,7 @@ from mploader.graph.node import (
 from mploader.graph.positions import Positions
 from mploader.ops.mix.choices import ChoiceTable, WeightedChoices, as_choices
 from mploader.ops.mix.inputs import Inputs, rows_by_input, step_clock
+from mploader.ops.mix.weights import Weights
 from mploader.sources.memory.range import Range
 
 _PASSES_KEPT = 4
@@ -73,6 +75,13 @@ def still_drawn(choices: Node, count: int, draw: int, lane: Lane) -> Sequence[in
     if isinstance(choices, WeightedChoices) and choices.later:
         return choices.still_drawn(draw, lane)
     return range(count)
+
+
+def draws_and_missed(choices: Node, position: Position) -> tuple[Position, list[int]]:
+    """Parts the position of a `StreamMix` in its choices."""
+    if isinstance(choices, WeightedChoices) and type(position) is list:
+        return position[0], position[1]
+    return position, []
 
 
 def _is_integer(dtype: Any) -> bool:
@@ -106,6 +115,15 @@ class Mix(Node):
     @cached_property
     def datasets(self) -> tuple[Node, ...]:
         return self.inputs[1:]
+
+    @property
+    def choices(self) -> Node:
+        return self.inputs[-len(self.datasets) - 1]
+
+    @property
+    def weights(self) -> Weights | None:
+        """None if the user makes the choices."""
+        return self.choices if isinstance(self.choices, Weights) else None
 
 
 class ReplicatedMix(Mix):
@@ -218,13 +236,15 @@ class FiniteMix(ReplicatedMix, Kernel):
 class StreamMix(Mix, Stream):
     """Over streams: follows the choices, its first input. Its position lists the inputs' own.
 
-    A position from another schedule may have more or fewer late inputs, none of them read yet.
+    A position from another schedule may have more or fewer late inputs, none of them read yet. Once
+    weighted choices have fallen on an input that has ended, their position is `[draws, how many of
+    those each input has missed]`, by which statistics know what it gave.
     """
 
     def spec(self, of: SpecOf) -> Any:
         return common([of(node) for node in self.inputs[1:]])
 
-    def counts_needed(self, most: int | None) -> list[int | None]:
+    def counts_needed(self, most: int | None) -> list[int | None] | None:
         return [most, *(1 for _ in self.inputs[1:])]
 
     def rebuilt(self, inputs: tuple[Node, ...]) -> Node:
@@ -234,11 +254,11 @@ class StreamMix(Mix, Stream):
 
     @property
     def never_ends(self) -> bool:
-        if not isinstance(self.input, WeightedChoices):
+        if self.weights is None:
             return False
         if self.stop_on_empty:
             return all(node.never_ends for node in self.inputs[1:])
-        last = zip(self.inputs[1:], self.input.phases[-1].weights, strict=True)
+        last = zip(self.inputs[1:], self.weights.phases[-1].weights, strict=True)
         return any(node.never_ends for node, weight in last if weight)
 
     def in_lanes(self, lanes: LaneSharder) -> Node:
@@ -247,11 +267,17 @@ class StreamMix(Mix, Stream):
 
     def position_shape(self, position: Position) -> Any:
         count = max(len(self.early_inputs), len(position) if type(position) is list else 0)
-        return [*self.inputs, *[lambda gone: gone is None] * count][:count]
+        shape: list[Any] = [*self.inputs, *[lambda gone: gone is None] * count][:count]
+        own = position[0] if type(position) is list and position else None
+        if isinstance(self.input, WeightedChoices) and type(own) is list:
+            shape[0] = [self.input, list_of(COUNT)]
+        return shape
 
     def stream(self, context: Context, position: Position) -> Chunks:
         starts = [*(position or ()), *[None] * len(self.inputs)]
-        each = context.side_by_side(len(self.inputs) - 1)
+        each = context.side_by_side(len(self.datasets))
+        starts[0], saved = draws_and_missed(self.input, starts[0])
+        missed = np.array([*saved, *[0] * len(self.datasets)][: len(self.datasets)])
         with ExitStack() as stack:
             chooser = stack.enter_context(self._choosing(context).read(self.input, starts[0]))
             readers = [
@@ -276,8 +302,12 @@ class StreamMix(Mix, Stream):
                     if not count:
                         return
                     bad = {row: each for row, each in failures.items() if 0 <= row - start < count}
-                    located = positions.spanning(chunk.positions, rows + start, rows + start)
-                    yield _follow(inputs, ahead[rows], bad, located)
+                    located = positions.shifted(chunk.positions, start)
+                    if (len(rows) < count or missed.any()) and self.weights is not None:
+                        absent = np.delete(np.arange(count), rows)
+                        located = partial(_with_missed, located, missed, absent, ahead[absent])
+                        missed = missed + np.bincount(ahead[absent], minlength=len(missed))
+                    yield _follow(inputs, ahead[rows], bad, positions.spanning(located, rows, rows))
                     start += count
 
     def _choosing(self, context: Context) -> Context:
@@ -303,6 +333,14 @@ def _follow(
 ) -> Chunk:
     parts, located = inputs.take(choices)
     return merge(_with_failures(parts, failures), choices).at(partial(_position, chooser, located))
+
+
+def _with_missed(
+    draws: Positions, before: Indices, rows: Indices, chosen: Indices, row: int, after: bool
+) -> Position:
+    """The draws in `rows` have `chosen` inputs that had ended."""
+    missed = before + np.bincount(chosen[rows < row], minlength=len(before))
+    return [draws(row, after), missed.tolist()] if missed.any() else draws(row, after)
 
 
 def _position(

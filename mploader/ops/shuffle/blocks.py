@@ -104,8 +104,16 @@ class ShuffleBlocks(Reordering, Kernel):
         blocks = lambda inners: type(inners) is list and all(map(is_block_position, inners))  # noqa: E731
         return [self.input, optional([COUNT, COUNT, blocks])]
 
+    def _share(self, context: Context) -> BlockShare:
+        return self.source.share_of(context.lane, self.order_seed(context, context.pass_key))
+
+    def fraction_read(self, position: Position, context: Context) -> float:
+        """Of this lane's pass, without the mix that is under way."""
+        first, inners = (position[0] or 0) * self.window, position[1][2] if position[1] else []
+        return self.source.fraction_of(self._share(context), first, inners)
+
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        share = self.source.share_of(context.lane, self.order_seed(context, context.pass_key))
+        share = self._share(context)
         while numbers := (yield from reader.read(1)):
             first = int(numbers.column.rows()[0]) * self.window
             if not (parts := share.parts(first, self.window)):

@@ -118,6 +118,10 @@ class BlockReader(FileSource, Kernel):
         """
         raise NotImplementedError
 
+    def fraction_before(self, part: BlockPart, offset: int) -> float:
+        """About how much of a part lies before an offset. 0 if only reading on could tell."""
+        raise NotImplementedError
+
     def groups(self) -> list[Group]:
         """All of its blocks, with the weights by which lanes share them. The files alone decide."""
         raise NotImplementedError
@@ -148,6 +152,16 @@ class BlockReader(FileSource, Kernel):
     def share_of(self, lane: Lane, seed: int | None = None) -> BlockShare:
         """`seed` is that of the pass's order, if the blocks are shuffled."""
         return self._shares.of(lane, seed, self.groups)
+
+    def fraction_read(self, position: Position, context: Context) -> float:
+        """Of this lane's pass."""
+        return self.fraction_of(self.share_of(context.lane), position[0] or 0, [position[1]])
+
+    def fraction_of(self, share: BlockShare, first: int, inners: list[Position]) -> float:
+        """How much of a share has been read, where its parts from `first` on stand at `inners`."""
+        pairs = zip(share.parts(first, len(inners)), inners, strict=False)
+        within = [min(1, self.fraction_before(part, inner[0])) for part, inner in pairs if inner]
+        return min(1, (first + sum(within)) / max(1, share.count))
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, is_block_position]

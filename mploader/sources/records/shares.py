@@ -94,13 +94,13 @@ class BlockShare:
     """A lane's `count` parts of blocks in one pass. With a `seed`, it reads them in random order."""
 
     def __init__(self, count: int, part: Callable[[int], BlockPart], seed: int | None) -> None:
-        self._count, self._part, self._seed = count, part, seed
+        self.count, self._part, self._seed = count, part, seed
 
     def parts(self, start: int, count: int) -> list[BlockPart]:
         """In the order of reading, and fewer than `count` at the end."""
-        numbers: Sequence[int] = range(start, min(self._count, start + count))
+        numbers: Sequence[int] = range(start, min(self.count, start + count))
         if numbers and self._seed is not None:
-            numbers = hashing.permute(np.array(numbers), self._count, self._seed).tolist()
+            numbers = hashing.permute(np.array(numbers), self.count, self._seed).tolist()
         return list(map(self._part, numbers))
 
     def mixing_seed(self, start: int) -> int:

@@ -117,6 +117,11 @@ class RecordStream(BlockReader, RecordSource):
         start, stop = self._span(part)
         return min(stop, self.file_list[part.file].size) - start, 1.0
 
+    def fraction_before(self, part: BlockPart, offset: int) -> float:
+        if self.file_list[part.file].compression is not None:
+            return 0
+        return (offset - self._span(part)[0]) / max(1, self.part_size(part)[0])
+
     def read_block(
         self, part: BlockPart, offset: int | None, sharder: RowSharder, context: Context
     ) -> Chunks:

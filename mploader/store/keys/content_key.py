@@ -24,7 +24,7 @@ from mploader_workers.serialization.mapped_files import MappedFiles
 
 _NO_BEARING_ON_VALUES = {
     *("inputs", "fn", "name", "identity", "exchange", "listing", "opener"),
-    *("prefixes", "folder", "earlier_keys", "peers"),
+    *("prefixes", "folder", "earlier_keys", "peers", "titles"),
 }
 _COVERED_BY_STAMPS = {"file_list", "systems", "folders", "options", "versions"}
 _WORTH_MAPPING_BYTES = 1 << 20

@@ -102,6 +102,8 @@ class Stats:
     tokens_per_second: float
     padding_fraction: float
     """Of all the ops that pack or pad, with what they have made ahead of the consumer."""
+    mixtures: list[dict[str, Any]]
+    """For each input of each `sample_from_datasets`: `name`, `elements`, `size`, `share` and `passes`."""
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -144,6 +146,7 @@ def take_stats(engine: Engine) -> Stats:
         consumer=_consumer(consumer, seconds),
         slowest=heapq.nlargest(_SLOWEST_SHOWN, slow, key=lambda element: element.seconds),
         remote=dataclasses.replace(counters.access.traffic),
+        mixtures=engine.mixtures(),
         **token_rates([dataclasses.asdict(op) for op in ops], seconds),
     )
 

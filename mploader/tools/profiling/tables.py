@@ -91,6 +91,20 @@ def op_table(stats: Figures) -> Table:
     return table(["op", "own time", "share", "in", "out"], rows)
 
 
+def mixture_table(inputs: list[Figures]) -> Table:
+    rows = [
+        [
+            each["name"],
+            f"{each['elements']:,}",
+            f"{each['size']:,}" if isinstance(each["size"], int) else rate(each["size"]),
+            f"{each['share']:.1%}",
+            f"{each['passes']:,.2f}",
+        ]
+        for each in inputs
+    ]
+    return table(["mixed in this run", "elements", "size", "share", "passes"], rows)
+
+
 def work_rows(profile: Figures) -> list[Figures]:
     return [
         *profile["ops"],
@@ -159,6 +173,8 @@ def stats_report(stats: Figures) -> RenderableType:
     if stats["workers"]:
         parts += ["", worker_table(stats["workers"])]
     parts += ["", op_table(stats)]
+    if stats["mixtures"]:
+        parts += ["", mixture_table(stats["mixtures"])]
     if stats["slowest"]:
         rows = [
             [slow["op"], slow["source"], duration(slow["seconds"])] for slow in stats["slowest"]

@@ -113,6 +113,9 @@ class Parquet(BlockReader, HasSchema):
         rows, nbytes, *_ = self._group(part.file, part.block)
         return nbytes, max(1, nbytes) / max(1, rows)
 
+    def fraction_before(self, part: BlockPart, offset: int) -> float:
+        return offset / max(1, self._group(part.file, part.block).rows)
+
     def offsets_in_file(self, part: BlockPart) -> tuple[int, float]:
         index, block = part.file, part.block
         each = self.file_list[index].size // self.counts[index]
