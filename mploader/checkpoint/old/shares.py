@@ -36,6 +36,7 @@ class _StridedShare(BlockShare):
             self._skip, first = divmod(first, count)
             self._step = len(range(first, lane.total, count))
         self._numbers = range(first, count, lane.total)
+        self.count = len(self._numbers)
 
     def parts(self, start: int, count: int) -> list[BlockPart]:
         numbers = np.array(self._numbers[start : start + count])
