@@ -94,9 +94,10 @@ def module_entries():
             is_made = value is mploader.Dataset
             yield from [(name, "class")] if is_made else callable_entries(name, value, "class")
             yield from member_entries(name, value)
-    for short in mploader.vision.__all__:
-        value = getattr(mploader.vision, short)
-        yield from callable_entries(f"mploader.vision.{short}", value, "callable")
+    for module in (mploader.text, mploader.vision):
+        for short in module.__all__:
+            value = getattr(module, short)
+            yield from callable_entries(f"{module.__name__}.{short}", value, "callable")
     for short in mploader.torch.__all__:
         yield f"mploader.torch.{short}", "exported"
     ours, theirs = mploader.torch.DataLoader, torch.utils.data.DataLoader
