@@ -16,7 +16,7 @@ import numpy as np
 from mploader.data.columns.copying import built_rows, spare_of
 from mploader.data.columns.types import Array, Dense, Record, Rows
 from mploader.data.elements.copying import own_rows, plain_copy
-from mploader.data.elements.sharing import is_held
+from mploader.data.elements.sharing import is_held, is_new_view
 from mploader.data.elements.structure import types_of
 from mploader.errors import FunctionError
 from mploader.functions.calls import Function, call_each, failure_at
@@ -172,7 +172,8 @@ def call_and_detach(fn: Function, *element: Any) -> Any:
 
 def detached(results: list[Any], element: tuple[Any, ...]) -> Any:
     """The one result, copied if its function still holds it. The caller must hold only the list."""
-    return plain_copy(results[0]) if is_held(results, [list(element)]) else results[0]
+    is_own = is_new_view(results, element) or not is_held(results, [list(element)])
+    return results[0] if is_own else plain_copy(results[0])
 
 
 class Calling(Elementwise):

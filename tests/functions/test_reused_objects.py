@@ -8,7 +8,7 @@ import pytest
 
 import mploader
 from mploader import Dataset, Loader
-from mploader.data.elements.sharing import is_held
+from mploader.data.elements.sharing import is_held, is_new_view
 from support import read
 
 COUNT = 300
@@ -136,6 +136,17 @@ def test_what_is_new_or_only_passed_on_is_not_copied():
     rows = [{"x": np.zeros(4), "y": [1, 2]}, {"x": np.zeros(4), "y": [3]}]
     assert not is_held([{**row, "z": row["x"][1:]} for row in rows], [rows])
     assert not is_held(list(rows), [rows])
+
+
+def test_only_a_new_view_of_an_argument_is_spared_the_search():
+    for image in np.zeros((4, 4)), np.zeros((2, 4, 4))[1]:
+        assert is_new_view([image[::-1]], (7, image))
+        kept = image[1:]
+        assert not is_new_view([kept], (image,))
+        assert not is_new_view([buffer[1:]], (image,))
+        assert not is_new_view([np.frombuffer(raw)], (image,))
+    objects = np.array([reused_list, None], object)
+    assert not is_new_view([objects[:1]], (objects,))
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,21 @@ def _is_new(values: list[Any], levels: int = MOST_LEVELS) -> bool:
     return all(_is_new(field, levels - 1) for field in fields)
 
 
+def is_new_view(results: list[Any], arguments: tuple[Any, ...]) -> bool:
+    """Whether the one result is a view of an argument, and only the list holds it.
+
+    Crops and flips are, and `is_held` takes far longer than they do to find that out.
+    """
+    if type(results[0]) is not np.ndarray or has_other_holders(results):
+        return False
+    base = results[0].base
+    if type(base) is not np.ndarray or base.dtype.hasobject:
+        return False
+    return any(
+        type(each) is np.ndarray and (base is each or base is each.base) for each in arguments
+    )
+
+
 def is_held(results: list[Any], given: list[list[Any]]) -> bool:
     """Whether anything but the list leads to memory of `results` that can change.
 
