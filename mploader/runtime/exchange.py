@@ -56,7 +56,7 @@ class Exchanges:
                 on_demand,
                 not node.undivided,
                 node.has_threads,
-                seconds_for_inputs(node.spread),
+                max(seconds_for_inputs(node.spread), node.least_turn_seconds),
                 any(kernel.traits.holds_blocks for kernel in node.kernels),
             )
         return self._stages[node]
@@ -193,9 +193,10 @@ class ExchangeCursor:
             context.lane,
             context.bytes_for_each_stream(scheduler.chunk_bytes),
             context.bytes_for_each_stream(
-                scheduler.split_bytes if is_alone else scheduler.chunk_bytes
+                scheduler.split_bytes(node.chunks_a_split) if is_alone else scheduler.chunk_bytes
             ),
-            scheduler.turn_seconds,
+            # A block that is slow enough to go alone has no use for a long turn.
+            max(scheduler.turn_seconds, node.least_turn_seconds if rows > 1 else 0),
             room=context.room and context.room.unused(),
         )
         self._inners = [None] * len(node.kernels)

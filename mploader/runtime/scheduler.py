@@ -13,7 +13,6 @@ from mploader.runtime.task import Stage, Task
 
 TURNS_PER_WORKER = 2
 _LONGEST_TURN_SECONDS = 0.2
-_CHUNKS_A_SPLIT = 4
 _MESSAGE_FRACTION = 0.25
 """Of the coordinator's one thread, which shares the GIL with the training step."""
 _MOST_TURNS_PER_WORKER = 64
@@ -78,10 +77,9 @@ class Scheduler:
     def chunk_bytes(self) -> int:
         return max(1, min(CHUNK_BYTES, self.budget // (8 * max(1, self.pool_size))))
 
-    @property
-    def split_bytes(self) -> int:
-        """Several chunks if the budget allows, since a message costs as much as copying one."""
-        roomy = min(_CHUNKS_A_SPLIT * CHUNK_BYTES, self.budget // (16 * max(1, self.pool_size)))
+    def split_bytes(self, chunks: int) -> int:
+        """So many chunks if the budget allows, since a message costs as much as copying one."""
+        roomy = min(chunks * CHUNK_BYTES, self.budget // (16 * max(1, self.pool_size)))
         return max(self.chunk_bytes, roomy)
 
     @property
@@ -239,11 +237,14 @@ class Scheduler:
         if stage.held_bytes + coming * stage.reply_bytes > self.budget // max(1, len(self._active)):
             self._held_back = True
             return False
-        turns = stage.unread + coming
-        if past_window or turns <= max(stage.window, TURNS_PER_WORKER * self.pool_size):
+        turns, usual = stage.unread + coming, TURNS_PER_WORKER * self.pool_size
+        if past_window or turns <= max(stage.window, usual):
             return True
         # Something slow is holding up the line. Only looking further ahead can hide it.
-        worth_it = stage.awaited and stage.waited >= stage.reply_bytes * _FRESH_SECONDS_PER_BYTE
+        # The wait must pay for all that has been added, or each short stall would add some more.
+        added = -(-(turns - usual) // max(1, self.pool_size - 1))
+        fresh_seconds = added * stage.reply_bytes * _FRESH_SECONDS_PER_BYTE
+        worth_it = stage.awaited and stage.waited >= fresh_seconds
         stalled = worth_it and not reserved and self._someone_idle()
         if stalled and turns <= _MOST_TURNS_PER_WORKER * self.pool_size:
             stage.window = turns

@@ -61,6 +61,29 @@ def test_every_task_is_read_whole_and_the_budget_holds(seed):
     assert (stage.held_bytes, stage.unread, stage.unstarted, stage.awaited) == (0, 0, 0, 0)
 
 
+@pytest.mark.parametrize(("seconds", "window"), [(0.1, 4), (0.3, 6), (1, 12)])
+def test_the_longest_stall_sets_the_window_however_often_it_comes(seconds, window):
+    scheduler, stage = Scheduler(budget=1 << 40), Stage(in_order=True)
+    scheduler.resize(2)
+    for index in range(2):
+        scheduler.add(Worker(index, index))
+    for _ in range(5):
+        slow, *others = tasks = [Task(stage, None) for _ in range(30)]
+        for task in tasks:
+            scheduler.submit(task)
+        assert scheduler.read(slow) is None
+        scheduler.elapse(seconds)
+        while turns := [turn for turn in scheduler.assign() if turn.task is not slow]:
+            for worker, task, _ in turns:
+                scheduler.end_turn(worker, task)
+                scheduler.deliver(task, "a batch", 40_000_000, 0.0)
+                scheduler.finish(task)
+        assert 1 + sum(len(task.results) for task in others) == window
+        scheduler.end_turn(scheduler.workers[slow.worker], slow)
+        for task in tasks:
+            scheduler.drop(task)
+
+
 def test_lanes_are_shared_out_evenly_and_move_to_new_workers():
     scheduler, stage = Scheduler(budget=1 << 40), Stage(on_demand=True)
     lanes = [Task(stage, None) for _ in range(12)]

@@ -13,6 +13,8 @@ EXCHANGES = Identity()
 
 
 _STEPS_A_SPLIT = 4
+_CHUNKS_A_SPLIT, _CHUNKS_OF_BLOCKS = 2, 4
+_LONG_TURN_SECONDS = 0.05
 
 
 class Exchange(Stream):
@@ -50,9 +52,27 @@ class Exchange(Stream):
         return max(node.spread for node in (*filter(None, [self.base]), *self.kernels))
 
     @cached_property
+    def _work(self) -> list[Node]:
+        return [*self.kernels, *(walk(self.base) if self.base else ())]
+
+    @cached_property
     def has_threads(self) -> bool:
-        nodes = [*self.kernels, *(walk(self.base) if self.base else ())]
-        return any(isinstance(node, Threaded) for node in nodes)
+        return any(isinstance(node, Threaded) for node in self._work)
+
+    @cached_property
+    def _reads_blocks(self) -> bool:
+        return any(kernel.traits.costly and kernel.traits.expands for kernel in self.kernels)
+
+    @property
+    def chunks_a_split(self) -> int:
+        """Blocks cannot be cut, and a split should have room for two row groups."""
+        return _CHUNKS_OF_BLOCKS if self._reads_blocks else _CHUNKS_A_SPLIT
+
+    @cached_property
+    def least_turn_seconds(self) -> float:
+        """The usual turn has time for only one block, or for less than one batched step."""
+        is_coarse = self._reads_blocks or any(node.traits.batched for node in self._work)
+        return _LONG_TURN_SECONDS if is_coarse and not self.undivided else 0.0
 
     def next_cut(self, index: int) -> int:
         """The first index from `index` on at which a split may end."""
