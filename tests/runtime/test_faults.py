@@ -20,7 +20,7 @@ from support import eventually, is_running, plain, python, read, script, soak, s
 def test_two_hundred_kills_change_no_byte(caplog):
     with Loader(soak.pipeline(), 0) as serial:
         known = soak.digest(serial)
-    saboteur = soak.Saboteur(seed=1)
+    saboteur = soak.Saboteur(1, lambda: loader.stats().elements)
     with Loader(soak.pipeline(), 3) as loader:
         held = list(loader)
         saboteur.start()

@@ -20,6 +20,8 @@ import psutil
 from mploader import Dataset, Loader
 from mploader.cli.run import Digest
 
+MOST_STRIKES_IN_A_ROW = 8
+
 
 def decode(x, rng):
     if x % 211 == 0:
@@ -63,18 +65,23 @@ def digest(batches):
 class Saboteur(threading.Thread):
     """Signals the processes that this one has started, at random moments."""
 
-    def __init__(self, seed, pause=0.06):
+    def __init__(self, seed, progress, pause=0.06):
         super().__init__(daemon=True)
-        self.rng, self.pause = random.Random(seed), pause
+        self.rng, self.pause, self._progress = random.Random(seed), pause, progress
         self.done = threading.Event()
         self.faults = collections.Counter()
         self.killed = 0
         self._bystanders = set(psutil.Process().children())
 
     def run(self):
+        # A loader rightly gives up on an element whose every try is killed, as on a very busy machine.
+        seen, strikes = None, 0
         while not self.done.wait(self.rng.uniform(0, 2 * self.pause)):
-            with suppress(psutil.Error):
-                self.strike()
+            now = self._progress()
+            seen, strikes = now, strikes + 1 if now == seen else 0
+            if strikes < MOST_STRIKES_IN_A_ROW:
+                with suppress(psutil.Error):
+                    self.strike()
 
     def strike(self):
         templates = list(set(psutil.Process().children()) - self._bystanders)
@@ -128,7 +135,8 @@ def soak(calm, disturbed, options):
     with Loader(calm, 0) as serial:
         known = [digest(serial) for _ in range(3)]
     # A new worker must live long enough to connect and to wait out a refusal, or the loader gives up.
-    saboteur = Saboteur(options.seed, 0.7) if options.remote else Saboteur(options.seed)
+    pause = 0.7 if options.remote else 0.06
+    saboteur = Saboteur(options.seed, lambda: loader.stats().elements, pause)
     rng, epochs = random.Random(options.seed), 0
     deadline = time.monotonic() + options.seconds
     with Loader(disturbed, 3, memory="8MiB") as loader:
