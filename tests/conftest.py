@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from mploader.checkpoint.old.split import resumed_splits
-from mploader.graph.chunk_sizing import ChunkSizer
+from mploader.graph.measuring.chunk_sizing import ChunkSizer
 from support import Calls, eventually
 
 # A shell starts background jobs with Ctrl-C ignored, and the scripts under test would inherit that.

@@ -9,9 +9,9 @@ from mploader.checkpoint.position_shapes import COUNT, anything, fits, list_of, 
 from mploader.checkpoint.replay.record import emptied, replays_in
 from mploader.errors import CheckpointError
 from mploader.graph import Context, Position, Request, Started
-from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
 from mploader.graph.kernel import Elementwise, Kernel
+from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.node import Identity, Node, Stream, early_children, limit_of, walk
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate

@@ -11,7 +11,7 @@ import numpy as np
 
 from mploader.checkpoint.position_shapes import anything, fits, list_of
 from mploader.errors import SourceError
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.damage import reaching
 from mploader.io.files import File
 from mploader.io.globbing import entry_of

@@ -8,7 +8,7 @@ from mploader.data.columns.types import Indices, Rows
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.failure import Failure, Severity, preview
-from mploader.graph.heartbeat import ELEMENT, NO_ELEMENT, tags
+from mploader.graph.measuring.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.node import Node
 from mploader.graph.origins import locate, sharpener
 

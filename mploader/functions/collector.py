@@ -19,10 +19,10 @@ from mploader.data.elements.copying import IMMUTABLE, own, own_rows
 from mploader.data.elements.sizes import size_of
 from mploader.errors import ElementTypeError
 from mploader.graph.chunk import Chunk
-from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reading
-from mploader.graph.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
+from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS, STEP_SECONDS
+from mploader.graph.measuring.heartbeat import BEAT, ELEMENT, NEXT_ORIGIN, tags
 from mploader.graph.node import MAX_LENGTH
 from mploader.graph.positions import Position
 

@@ -26,8 +26,8 @@ from mploader.graph.context import Context, Request
 from mploader.graph.failure import Failure
 from mploader.graph.kernel import Elementwise
 from mploader.graph.look_ahead import Started, then
+from mploader.graph.measuring.op_timing import Habits
 from mploader.graph.node import Node
-from mploader.graph.op_timing import Habits
 from mploader.order import seeding
 
 Again = Callable[[], Chunk]

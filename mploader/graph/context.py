@@ -14,15 +14,15 @@ from mploader.checkpoint.replay.attempts import Attempts, first_alike
 from mploader.data.columns.types import Indices
 from mploader.graph import positions
 from mploader.graph.chunk import Chunk
-from mploader.graph.chunk_sizing import Limits, Steps
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
 from mploader.graph.failure import Failure
 from mploader.graph.labels import Labels, Listed, Numbered
 from mploader.graph.lane import ONLY_LANE, Held, Lane, Need, Room
 from mploader.graph.look_ahead import Pending, Started, Starts, finished, look_ahead, then
+from mploader.graph.measuring.chunk_sizing import Limits, Steps
+from mploader.graph.measuring.op_timing import OpClock, TimedCursor, TimedPending
 from mploader.graph.node import Indexed, Node, Stream, rows_at_once
 from mploader.graph.numbering import Op, Ops, number_ops
-from mploader.graph.op_timing import OpClock, TimedCursor, TimedPending
 from mploader.graph.origins import Location, Locations, origins_in, remember_locations
 from mploader.graph.positions import Position
 from mploader.order import hashing

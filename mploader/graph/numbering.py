@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from mploader.graph.measuring.op_timing import OpTimer
 from mploader.graph.node import Identity, Node, children, walk
-from mploader.graph.op_timing import OpTimer
 from mploader.order import places
 
 _MOST_INNER_TIMERS = 256

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mploader.graph import Context
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.damage import Damage, note_read_error
 
 _MOST_AT_ONCE = 1 << 22

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io import recent
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import decompressed

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from mploader.errors import SourceError
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.compression import compression_of
 from mploader.io.damage import Damage, is_transient, reaching
 from mploader.io.files import File

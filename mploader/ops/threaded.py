@@ -21,10 +21,10 @@ from mploader.functions.seeded_calls import (
     refused_for_draws,
 )
 from mploader.graph import Chunk, Context, Position, Reader, Request, Started, then
-from mploader.graph.heartbeat import tags
 from mploader.graph.kernel import Elementwise, Transformed
 from mploader.graph.lane import Room
 from mploader.graph.look_ahead import STEPS_UNDER_WAY, Pending, Starts, finished, look_ahead
+from mploader.graph.measuring.heartbeat import tags
 from mploader.graph.node import Traits
 from mploader.io.remote.access import current
 from mploader.ops.map import Map, RandomMap

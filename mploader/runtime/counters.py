@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from mploader.graph.measuring.op_timing import OpTimer, OpTotals
 from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
-from mploader.graph.op_timing import OpTimer, OpTotals
 from mploader.io.remote.access import Access
 from mploader.runtime.worker_program import Reply
 from mploader_workers.protocol import Replied

@@ -12,10 +12,10 @@ from time import perf_counter
 
 from mploader.errors import Error
 from mploader.graph import Context, Position, Reader
-from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, Limits
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
 from mploader.graph.failure import SHORTAGES
+from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS, Limits
 from mploader.graph.node import Node, walk
 from mploader.graph.numbering import Op
 from mploader.plan.nodes.exchange import EXCHANGES

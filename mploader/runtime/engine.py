@@ -10,8 +10,8 @@ from typing import Any
 
 from mploader.errors import Error
 from mploader.graph import Context, Position
-from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
+from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.node import Node
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.feed import Feed

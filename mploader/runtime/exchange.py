@@ -14,9 +14,9 @@ from itertools import pairwise
 
 from mploader.checkpoint.replay.record import INNER_KINDS, Replay
 from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.chunk_sizing import seconds_for_inputs
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
+from mploader.graph.measuring.chunk_sizing import seconds_for_inputs
 from mploader.graph.node import MAX_LENGTH, Node, walk
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.plan.nodes.exchange import Exchange

@@ -7,7 +7,7 @@ given at most two: one to work on, and one so that it need not wait for the next
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from mploader.graph.chunk_sizing import CHUNK_BYTES, TURN_SECONDS
+from mploader.graph.measuring.chunk_sizing import CHUNK_BYTES, TURN_SECONDS
 from mploader.runtime.pool.worker import Worker
 from mploader.runtime.task import Stage, Task
 

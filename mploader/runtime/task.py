@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mploader.graph.chunk_sizing import CHUNK_ELEMENTS, ChunkSizer
 from mploader.graph.kernel import peel
+from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS, ChunkSizer
 from mploader.graph.positions import LazyPosition
 from mploader.runtime.worker_program import Reply, Split
 

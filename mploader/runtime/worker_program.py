@@ -21,17 +21,17 @@ from mploader.functions.generators import reduce_global_generator
 from mploader.functions.library_objects import reduce_library_object
 from mploader.graph import Chunk, Context, Failure, Position, positions
 from mploader.graph.chunk import EMPTY, join
-from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution, Notice
 from mploader.graph.cursor import Cursor, Pause, only
 from mploader.graph.failure import Severity, is_shortage, preview
-from mploader.graph.heartbeat import Heartbeat
 from mploader.graph.kernel import Chain
 from mploader.graph.labels import Labels
 from mploader.graph.lane import Lane, Room
+from mploader.graph.measuring.chunk_sizing import Limits
+from mploader.graph.measuring.heartbeat import Heartbeat
+from mploader.graph.measuring.op_timing import OpClock, OpTimer
 from mploader.graph.node import MAX_LENGTH, Identity, Node, walk
 from mploader.graph.numbering import number_ops
-from mploader.graph.op_timing import OpClock, OpTimer
 from mploader.graph.origins import Locations, locate, locations_of, remember_locations
 from mploader.io.remote.access import Access
 from mploader.plan.nodes.lanes import WholeLane

@@ -11,8 +11,8 @@ from scipy import sparse
 import mploader
 from mploader import Dataset, Loader
 from mploader.graph import Chunk, Context
-from mploader.graph.chunk_sizing import Limits
 from mploader.graph.context import Execution
+from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.numbering import number_ops
 from mploader.ops.sequences import pieces
 from support import exact, plain, read

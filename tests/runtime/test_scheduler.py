@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mploader.graph.chunk_sizing import TURN_SECONDS
+from mploader.graph.measuring.chunk_sizing import TURN_SECONDS
 from mploader.runtime.pool.worker import Worker
 from mploader.runtime.scheduler import TURNS_PER_WORKER, Scheduler
 from mploader.runtime.task import Stage, Task

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mploader.graph.chunk_sizing import CHUNK_BYTES, STEP_SECONDS, ChunkSizer
+from mploader.graph.measuring.chunk_sizing import CHUNK_BYTES, STEP_SECONDS, ChunkSizer
 
 
 def sizes(seconds_for, steps=60, row_bytes=1):

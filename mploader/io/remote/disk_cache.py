@@ -14,7 +14,7 @@ from pathlib import Path
 
 import google_crc32c
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.private_folder import private_folder
 from mploader.io.recent import Recent
 from mploader.terminal import printable

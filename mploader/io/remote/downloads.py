@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.remote.access import Access, current, side_by_side
 from mploader.io.remote.fetching import MOST_STREAMS, Remote, fetcher_for
 

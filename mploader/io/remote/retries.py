@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from mploader.errors import SourceError, is_transport_error, transport_error
 from mploader.graph.failure import is_shortage
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.remote.access import Access
 from mploader.terminal import printable, without_secrets
 

@@ -25,8 +25,8 @@ from mploader.errors import ElementError
 from mploader.functions.calls import failure_at
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
 from mploader.graph.chunk import merge
-from mploader.graph.chunk_sizing import STEP_SECONDS, seconds_for_inputs
 from mploader.graph.cursor import Cursor, Pause, Reading
+from mploader.graph.measuring.chunk_sizing import STEP_SECONDS, seconds_for_inputs
 from mploader.graph.node import LaneSharder, Node, SpecOf, with_inputs
 from mploader.ops.mix.inputs import Inputs, step_clock
 from mploader.ops.mix.mixture import StreamMix

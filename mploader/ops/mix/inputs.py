@@ -15,13 +15,13 @@ import numpy as np
 
 from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.chunk_sizing import (
+from mploader.graph.cursor import Pause, Reading
+from mploader.graph.measuring.chunk_sizing import (
     CHUNK_ELEMENTS,
     ELEMENTS_AN_INPUT,
     ramped_size,
     seconds_for_inputs,
 )
-from mploader.graph.cursor import Pause, Reading
 from mploader.graph.positions import LazyPosition, Positions
 
 T = TypeVar("T")

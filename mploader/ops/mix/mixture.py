@@ -26,11 +26,11 @@ from mploader.graph import (
     then,
 )
 from mploader.graph.chunk import merge
-from mploader.graph.chunk_sizing import STEP_SECONDS, seconds_for_inputs
 from mploader.graph.cursor import Reading
 from mploader.graph.kernel import Kernel, Last
 from mploader.graph.lane import ONLY_LANE, Lane
 from mploader.graph.look_ahead import finished
+from mploader.graph.measuring.chunk_sizing import STEP_SECONDS, seconds_for_inputs
 from mploader.graph.node import (
     INFINITE,
     Indexed,

@@ -25,11 +25,11 @@ from mploader.graph import (
     positions,
 )
 from mploader.graph.chunk import EMPTY
-from mploader.graph.chunk_sizing import ramped_size
 from mploader.graph.cursor import Pause, Piece, only
 from mploader.graph.failure import Severity
 from mploader.graph.kernel import Delegating, Kernel, Transformed
 from mploader.graph.lane import Lane, LaneMark, LaneMarks
+from mploader.graph.measuring.chunk_sizing import ramped_size
 from mploader.graph.node import (
     INFINITE,
     MAX_LENGTH,

@@ -10,9 +10,9 @@ from mploader import arguments
 from mploader.data.columns.copying import own_objects
 from mploader.data.elements.spec import spec_of
 from mploader.graph import Context, Position
-from mploader.graph.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
+from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.node import INFINITE, Node, limit_of
 from mploader.graph.numbering import number_ops
 from mploader.io.remote.access import Access

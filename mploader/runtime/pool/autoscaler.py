@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from mploader.graph.chunk_sizing import DEFAULT_BUDGET
+from mploader.graph.measuring.chunk_sizing import DEFAULT_BUDGET
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.iterator import ConsumerCounters
 from mploader.runtime.pool.break_even import BreakEven, CostMeter, Mode

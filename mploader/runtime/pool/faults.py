@@ -11,7 +11,7 @@ import signal
 from mploader.errors import WorkerCrashed, WorkerTimeout, not_unpickled
 from mploader.graph import Failure
 from mploader.graph.failure import RaisedAt, Severity
-from mploader.graph.heartbeat import Activity
+from mploader.graph.measuring.heartbeat import Activity
 from mploader.runtime.task import Task
 from mploader.terminal import printable_lines
 from mploader_workers.protocol import Died

@@ -7,7 +7,7 @@ import time
 from mploader.errors import PicklingError
 from mploader.graph import Chunk, Failure
 from mploader.graph.failure import Severity
-from mploader.graph.heartbeat import Heartbeat
+from mploader.graph.measuring.heartbeat import Heartbeat
 from mploader.graph.node import Node, walk
 from mploader.graph.origins import remember_locations
 from mploader.runtime.counters import Counters

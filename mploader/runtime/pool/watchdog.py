@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 
 from mploader.errors import Error
-from mploader.graph.heartbeat import Activity, Heartbeat
+from mploader.graph.measuring.heartbeat import Activity, Heartbeat
 from mploader.runtime.pool import faults
 from mploader.runtime.pool.worker import Worker
 from mploader.runtime.scheduler import Scheduler

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from mploader.graph.heartbeat import Activity
+from mploader.graph.measuring.heartbeat import Activity
 from mploader.runtime.task import Task
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.graph.node import Node
 from mploader.io.files import File
 from mploader.io.local_versions import settled

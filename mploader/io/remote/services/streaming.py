@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.remote.file_system import FileSystem
 from mploader.io.remote.retries import status_of
 from mploader.io.remote.services.generic import GATHERED_BYTES, Body, Service

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from mploader.errors import SourceError
-from mploader.graph.heartbeat import beat
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.damage import reaching
 from mploader.io.globbing import Found, as_files
 from mploader.io.remote.access import side_by_side

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from mploader.data.columns.types import Indices
 from mploader.graph.chunk import Chunk
-from mploader.graph.chunk_sizing import ChunkSizer
 from mploader.graph.cursor import Cursor, Pause
-from mploader.graph.heartbeat import Heartbeat, page_label
 from mploader.graph.look_ahead import Pending, Started
+from mploader.graph.measuring.chunk_sizing import ChunkSizer
+from mploader.graph.measuring.heartbeat import Heartbeat, page_label
 
 T = TypeVar("T")
 
