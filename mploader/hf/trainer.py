@@ -214,9 +214,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return output
         sums = torch.tensor([self._loss_and_labels], device=self.args.device)
         loss, labels = self.accelerator.gather(sums).sum(0).tolist()
-        if (
-            labels
-        ):  # Packed batches differ in their labels, so the mean of their means would not do.
+        # Packed batches differ in their labels, so the mean of their means would not do.
+        if labels:
             output.metrics[f"{options.get('metric_key_prefix', 'eval')}_loss"] = loss / labels
         rows = torch.tensor([dataloader.rows_given], device=self.args.device)
         return output._replace(num_samples=int(self.accelerator.gather(rows).sum()))
