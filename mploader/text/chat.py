@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,7 @@ class TokenizeChat:
     def __call__(self, row: Any) -> dict[str, Array]:
         messages, tools = _messages(field_of(row, self._field, "TokenizeChat")), _tools(row)
         text, spans = self._marked(messages, tools) or self._unmarked(messages, tools)
-        _check_tool_calls(messages, text)
+        self._check_tool_calls(messages, tools)
         ids, is_trained = self._encoded(text, spans)
         if not is_trained.any():
             raise ElementError(
@@ -92,13 +92,33 @@ class TokenizeChat:
         return text, spans
 
     def _unmarked(self, messages: Messages, tools: Any) -> tuple[str, list[Span]]:
-        tokenizer, eos = self._tokenizer, self._tokenizer.eos_token or ""
+        turns = Turns(messages, self._renderer(tools), self._ends, self._tokenizer.eos_token or "")
+        return turns.text, turns.spans()
+
+    def _renderer(self, tools: Any) -> Callable[..., str]:
+        tokenizer = self._tokenizer
         options: dict[str, Any] = {"tokenize": False}
         if not self._is_of_transformers:  # torchtitan's leaves these to its caller.
-            options = {"bos_token": tokenizer.bos_token or "", "eos_token": eos}
-        render = partial(tokenizer.apply_chat_template, tools=tools, **options)
-        turns = Turns(messages, render, self._ends, eos)
-        return turns.text, turns.spans()
+            options = {key: getattr(tokenizer, key) or "" for key in ("bos_token", "eos_token")}
+        return partial(tokenizer.apply_chat_template, tools=tools, **options)
+
+    def _check_tool_calls(self, messages: Messages, tools: Any) -> None:
+        """Writes them under names of their own, since a tool's name may stand elsewhere too."""
+        if not any(message.get("tool_calls") for message in messages):
+            return
+        renamed, names = copy.deepcopy(messages), dict[str, str]()
+        for call in (call for message in renamed for call in message.get("tool_calls", ())):
+            function = (call.get("function") or call) if isinstance(call, dict) else None
+            if isinstance(function, dict) and function.get("name"):
+                names[own := f"mploader_call_{len(names)}_"] = function["name"]
+                function["name"] = own
+        text = self._renderer(tools)(renamed, add_generation_prompt=False)
+        if missing := [name for own, name in names.items() if own not in text]:
+            raise ChoiceNeeded(
+                f"the chat template leaves out the call of the tool {missing[0]!r}, so the model "
+                "would not learn it. Use a template that writes `tool_calls`, or filter such "
+                "conversations out"
+            )
 
     def _encoded(self, text: str, spans: list[Span]) -> tuple[Array, Array]:
         """The ids, and whether each overlaps a span, which is transformers' rule."""
@@ -154,14 +174,3 @@ def _tools(row: Any) -> Any:
     """Datasets often hold their schemas as JSON, since those fit no one type of column."""
     tools = _plain(row.get("tools")) if isinstance(row, Mapping) else None
     return (json.loads(tools) if tools and isinstance(tools, str) else tools) or None
-
-
-def _check_tool_calls(messages: Messages, text: str) -> None:
-    for call in (call for message in messages for call in message.get("tool_calls", ())):
-        name = (call.get("function") or call).get("name") if isinstance(call, dict) else None
-        if name and name not in text:
-            raise ChoiceNeeded(
-                f"the chat template leaves out the call of the tool {name!r}, so the model would "
-                "not learn it. Use a template that writes `tool_calls`, or filter such "
-                "conversations out"
-            )

@@ -171,6 +171,11 @@ def test_conversations_and_tokenizers_that_cannot_be_trained_on():
     tokenize = text.TokenizeChat(tokenizer_with(loop("{{ m.content }}<|end|>")))
     for row, kind, message in [
         (WITH_TOOLS, ElementError, "leaves out the call of the tool 'weather'"),
+        (
+            [*chat("user", "the weather?")["messages"], *WITH_TOOLS["messages"][1:]],
+            ElementError,
+            "leaves out the call",
+        ),
         (chat("human", "a", "gpt", "b"), ElementError, r"nothing to train on.*\['human', 'gpt'\]"),
         ({"messages": [{"from": "human", "value": "a"}]}, ElementTypeError, "list of one or more"),
         ({"messages": []}, ElementTypeError, "list of one or more"),
