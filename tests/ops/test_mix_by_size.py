@@ -227,3 +227,16 @@ def test_sizes_are_measured_in_workers_and_a_weight_of_0_reads_nothing():
     assert sorted(run(dataset, workers=1)[0]) == list(range(99))
     assert dataset.element_spec == Dataset.range(1).element_spec
     assert "dataset 1:" in dataset.explain()
+
+
+@pytest.mark.parametrize(
+    "measured",
+    [
+        lambda rows: Dataset.sample_from_datasets([rows, rows], size_func=len),
+        lambda rows: rows.batch_by_size(len, 10),
+        lambda rows: rows.bucket_by_sequence_length(len, [2], [1, 1]),
+    ],
+)
+def test_len_is_no_size_of_a_dict(measured):
+    with pytest.raises(ElementError, match="len would count the keys"):
+        list(measured(Dataset.from_source([{"input_ids": [1, 2, 3]}])).ignore_errors())

@@ -31,7 +31,7 @@ from mploader.graph.node import LaneSharder, Node, SpecOf, with_inputs
 from mploader.ops.mix.inputs import Inputs, step_clock
 from mploader.ops.mix.mixture import StreamMix
 from mploader.ops.mix.weights import Weights
-from mploader.ops.sequences.sizes_and_groups import Labelling, as_size, unlabelled
+from mploader.ops.sequences.sizes_and_groups import Labelling, unlabelled
 from mploader.order.staggering import delays
 
 _MOST_WITHOUT_SIZE = 10_000
@@ -55,7 +55,7 @@ class Measure(Labelling):
         return None if (own := of(self.input)) is None else (Spec((), np.dtype(float)), own)
 
     def label_of(self, *element: Any) -> float:
-        size = as_size(self.fn(*element))
+        size = self.size_of(element)
         if not 0 <= size < math.inf:
             raise ElementError(f"its size is {size}, and must be finite and not negative")
         return float(size)

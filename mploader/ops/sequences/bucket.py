@@ -13,7 +13,7 @@ from mploader.graph import Context, Position
 from mploader.graph.node import SpecOf
 from mploader.ops.batch import as_list, padded_spec, stack_counting
 from mploader.ops.sequences.gathering import Done, Gathering
-from mploader.ops.sequences.sizes_and_groups import Labelling, as_size
+from mploader.ops.sequences.sizes_and_groups import Labelling
 
 
 class AssignBucket(Labelling):
@@ -24,7 +24,7 @@ class AssignBucket(Labelling):
     bounded: bool
 
     def label_of(self, *element: Any) -> int:
-        length = as_size(self.fn(*element))
+        length = self.size_of(element)
         bucket = sum(length >= boundary for boundary in self.boundaries)
         if self.bounded and bucket == len(self.boundaries):
             raise ElementError(

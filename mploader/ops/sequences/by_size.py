@@ -15,7 +15,7 @@ from mploader.graph import Chunk, Context, Failure, Position
 from mploader.graph.node import SpecOf, Traits
 from mploader.ops.batch import as_list, batch_of, count_tokens, padded_spec, stack_counting
 from mploader.ops.sequences.filling import Batches, Filling, balanced_order, in_whole_steps
-from mploader.ops.sequences.sizes_and_groups import Labelling, as_size, unlabelled
+from mploader.ops.sequences.sizes_and_groups import Labelling, unlabelled
 from mploader.ops.sequences.windowed import LONGEST_WINDOW, Windowed
 from mploader.order import hashing
 
@@ -30,7 +30,7 @@ class Measure(Labelling):
     most: float
 
     def label_of(self, *element: Any) -> float:
-        size = as_size(self.fn(*element))
+        size = self.size_of(element)
         if size > self.most:
             raise ElementError(
                 f"its size is {size}, and a whole batch may have max_total={self.most}; "

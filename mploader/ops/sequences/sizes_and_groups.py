@@ -2,12 +2,13 @@
 
 import math
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.types import Column, Record, Rows
 from mploader.data.elements.structure import Layout
-from mploader.errors import ElementTypeError
+from mploader.errors import ChoiceNeeded, ElementTypeError
 from mploader.functions.seeded_calls import Again, Calling, Calls
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.failure import preview
@@ -18,6 +19,15 @@ class Labelling(Calling):
 
     def label_of(self, *element: Any) -> Any:
         raise NotImplementedError
+
+    def size_of(self, element: tuple[Any, ...]) -> float:
+        """For an op whose function measures elements."""
+        if self.fn is len and isinstance(element[0], Mapping):
+            raise ChoiceNeeded(
+                "len would count the keys of this dict. Pass a function that measures one of its "
+                'fields, such as mploader.text.token_count or lambda row: len(row["audio"])'
+            )
+        return _as_size(self.fn(*element))
 
     def call_on(self, chunk: Chunk, context: Context, again: Again | None) -> Chunk:
         chunk, labels = Calls(self, context, self.label_of).on(chunk, again)
@@ -37,7 +47,7 @@ def unlabelled(chunk: Chunk, of_failures: Any) -> tuple[Chunk, list[Any]]:
     return chunk.holding(elements, chunk.failed), labels
 
 
-def as_size(value: Any) -> float:
+def _as_size(value: Any) -> float:
     """What a user's function returned, as a Python number."""
     try:
         return operator.index(value)
