@@ -244,3 +244,10 @@ def test_a_damaged_file_in_a_partition_that_is_ruled_out_does_no_harm(damaged, t
     assert plain(list(Dataset.from_parquet(tmp_path, filters=[("k", "=", 1)]))) == [
         {"x": 6, "k": 1}
     ]
+
+
+@pytest.mark.parametrize("filters", [[("lang", "in", "en")], [[("lang", "not in", "en")]]])
+def test_a_text_is_no_list_of_values_to_filter_by(filters, tmp_path):
+    pq.write_table(pa.table({"lang": ["en", "fr"]}), path := tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match=r"such as \['en'\]"):
+        Dataset.from_parquet(path, filters=filters)

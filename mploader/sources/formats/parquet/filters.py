@@ -37,8 +37,21 @@ def check_filters(filters: Any) -> None:
     if re.search(r"= null\b", str(expression)):
         raise ValueError(
             "nothing is equal or unequal to None; "
-            "use pyarrow.compute.field(name).is_valid() as filters"
+            "use pyarrow.compute.field(name).is_null() or .is_valid() as filters"
         )
+    for name, operator, value in _conditions(filters):
+        if operator in ("in", "not in") and isinstance(value, (str, bytes)):
+            raise ValueError(
+                f"{operator!r} would compare {name!r} with each letter of {value!r}; "
+                f"give a list, such as [{value!r}]"
+            )
+
+
+def _conditions(filters: Any) -> Iterator[Any]:
+    """The triples in a list of them, or in a list of such lists. An expression has none."""
+    for item in filters if isinstance(filters, (list, tuple)) else ():
+        is_triple = len(item) == 3 and isinstance(item[1], str)
+        yield from [item] if is_triple else _conditions(item)
 
 
 def _spelled(value: Any) -> Any:
