@@ -17,8 +17,8 @@ BATCHES = {
     "padded_batch": lambda rows, size: rows.padded_batch(size),
     "ragged_batch": lambda rows, size: rows.ragged_batch(size),
     "rebatch": lambda rows, size: rows.batch(4, collate=list).rebatch([size, size]),
-    "buckets": lambda rows, size: rows.bucket_by_sequence_length(len, [9], [size, size]),
-    "batch_by_size": lambda rows, size: rows.batch_by_size(len, size),
+    "buckets": lambda rows, size: rows.bucket_by_sequence_length(lambda _: 1, [9], [size, size]),
+    "batch_by_size": lambda rows, size: rows.batch_by_size(lambda _: 1, size),
 }
 
 

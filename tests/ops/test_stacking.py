@@ -25,7 +25,7 @@ TURNS = [[[1, 2], [3, 4]], [[5], [], [6, 7]], [], [[]]]
         lambda d: d.batch(2),
         lambda d: d.unbatch(),
         lambda d: d.rebatch([1, 3]),
-        lambda d: d.bucket_by_sequence_length(len, [9], [2, 2], no_padding=True),
+        lambda d: d.bucket_by_sequence_length(lambda _: 2, [9], [2, 2], no_padding=True),
         lambda d: d.window(2).flat_map(lambda window: window["inner"]["y"]),
         lambda d: Dataset.from_tensor_slices(d[1]),
     ],

@@ -114,7 +114,7 @@ def test_passes_count_through_files(tmp_path, lanes):
         Dataset.from_jsonl(f"{tmp_path}/1.jsonl").repeat().map(dict, name="one file"),
         Dataset.from_parquet(tmp_path / "all.parquet").repeat(),
     ]
-    dataset = Dataset.sample_from_datasets(sources, size_func=len).batch(10).lanes(lanes)
+    dataset = Dataset.sample_from_datasets(sources, size_func=lambda _: 1).batch(10).lanes(lanes)
     loader = Loader(dataset, 0)
     assert len(list(islice(loader, 312))) == 312
     assert {each["name"]: each["passes"] for each in loader.stats().mixtures} == {
