@@ -43,7 +43,12 @@ FUNCTIONS = [
     for parameter in inspect.signature(getattr(Dataset, name)).parameters.values()
     if re.match(r"(collections\.abc\.)?Callable|Function", str(parameter.annotation))
 ]
-LISTS = {"sizes": [2, 2], "bucket_boundaries": [2], "bucket_batch_sizes": [2, 2]}
+LISTS = {
+    "datasets": [Dataset.range(4)],
+    "sizes": [2, 2],
+    "bucket_boundaries": [2],
+    "bucket_batch_sizes": [2, 2],
+}
 
 
 @pytest.mark.parametrize(("name", "wrong"), FUNCTIONS)
