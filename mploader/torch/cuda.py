@@ -1,5 +1,6 @@
 """Copying to the GPU straight from the rings."""
 
+import ctypes
 import logging
 import os
 import threading
@@ -7,7 +8,7 @@ import weakref
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -19,6 +20,26 @@ log = logging.getLogger("mploader")
 
 _PIN_STEP = 1 << 20
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device, whichever is current.
+_RELAXED = 2  # cudaStreamCaptureModeRelaxed
+
+
+@cache
+def _exchange_capture_mode() -> Any:
+    """torch uses this call itself, but does not offer it."""
+    if torch.version.hip:
+        return ctypes.PyDLL(internals.library_path()).hipThreadExchangeStreamCaptureMode
+    return ctypes.PyDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
+
+
+def set_capture_mode(mode: int = _RELAXED) -> int:
+    """Sets this thread's mode, and returns the one that it had.
+
+    While any thread captures a CUDA graph, another that allocates memory or asks after an event
+    fails, and ruins the capture, unless its mode is relaxed.
+    """
+    exchanged = ctypes.c_int(mode)
+    _exchange_capture_mode()(ctypes.byref(exchanged))
+    return exchanged.value
 
 
 class CudaRuntime:
@@ -31,11 +52,16 @@ class CudaRuntime:
     def __init__(self, device: Any) -> None:
         index = torch.cuda.current_device() if device.index is None else device.index
         self.device = torch.device("cuda", index)
-        self.stream = torch.cuda.Stream(self.device)
+        # torch hands out the same 32 streams of each priority in turn. If the user captured a graph
+        # on ours, our copies would be recorded in it, and not made.
+        self.stream = torch.cuda.Stream(self.device, priority=-1)
+
+    def claim_thread(self) -> None:
+        set_capture_mode()
 
     def register(self, address: int, size: int) -> None:
         # CUDA keeps a failure for the thread's next kernel to trip on, so use a thread of its own.
-        with ThreadPoolExecutor(1) as thread:
+        with ThreadPoolExecutor(1, initializer=self.claim_thread) as thread:
             thread.submit(self._register, address, size).result()
 
     def _register(self, address: int, size: int) -> None:
@@ -43,8 +69,12 @@ class CudaRuntime:
             torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(address, size, _PORTABLE))
 
     def unregister(self, address: int) -> None:
-        with torch.cuda.device(self.device):
-            torch.cuda.cudart().cudaHostUnregister(address)
+        mode = set_capture_mode()  # Whichever thread drops the last view of a ring comes here.
+        try:
+            with torch.cuda.device(self.device):
+                torch.cuda.cudart().cudaHostUnregister(address)
+        finally:
+            set_capture_mode(mode)
 
     def stage(self, tensor: Any) -> Any:
         with torch.cuda.device(self.device):
@@ -89,7 +119,7 @@ class Transfers:
         if (mapping := Mapping.containing(storage.data_ptr())) is None:
             return False
         needed = int(storage.data_ptr() + storage.nbytes()) - mapping.address
-        if self._can_register and needed > self._pinned.get(mapping, 0):
+        if needed > self._pinned.get(mapping, 0):
             self._pin(mapping, needed)
         return needed <= self._pinned.get(mapping, 0)
 
@@ -97,12 +127,16 @@ class Transfers:
         """A ring lends its lowest free extent, so only the start of a segment is ever used.
 
         One copy cannot span two registered ranges, so a longer one takes the place of the last.
+        Nor can it run from such a range into other memory, and torch would not stage a tensor that
+        starts in one. So the last is given up even if no longer one can be had.
         """
         before = self._pinned.pop(mapping, 0)
         if mapping.before_unmap is not None:
             self._runtime.event().synchronize()
             mapping.before_unmap()
             mapping.before_unmap = None
+        if not self._can_register:
+            return
         size = min(mapping.size, -(-max(needed, before + before // 4) // _PIN_STEP) * _PIN_STEP)
         try:
             self._runtime.register(mapping.address, size)

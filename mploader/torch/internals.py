@@ -54,6 +54,11 @@ def pinned(element: Any) -> Any:
     return pin_memory.pin_memory(element)
 
 
+def library_path() -> str:
+    """The extension module, through which all the libraries that torch is linked with are found."""
+    return str(torch._C.__file__)
+
+
 def dense_parts(tensor: Any) -> list[Any]:
     """The ordinary tensors that hold a tensor's memory."""
     if tensor.is_sparse:  # Its public accessors refuse one that is not coalesced.

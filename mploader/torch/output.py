@@ -10,7 +10,7 @@ from mploader import versions
 from mploader.data.elements import tensors
 from mploader.runtime.delivery.output import Output, map_values
 from mploader.torch import internals
-from mploader.torch.cuda import CudaRuntime, Transfers
+from mploader.torch.cuda import CudaRuntime, Transfers, set_capture_mode
 
 _USUAL_DTYPES = frozenset(map(np.dtype, "?Bbhiqefd"))
 
@@ -79,6 +79,10 @@ class CudaOutput(_Copying):
         self._runtime = runtime
         self._transfers = Transfers(runtime)
 
+    def claim_thread(self) -> None:
+        super().claim_thread()
+        self._runtime.claim_thread()
+
     def prepare(self, element: Any) -> Any:
         copies = []
 
@@ -113,6 +117,11 @@ class PinnedOutput(_Copying):
 
     def __init__(self) -> None:
         self._device = torch.accelerator.current_device_index()
+
+    def claim_thread(self) -> None:
+        super().claim_thread()
+        if torch.cuda.is_available():
+            set_capture_mode()
 
     def prepare(self, element: Any) -> Any:
         torch.accelerator.set_device_index(self._device)

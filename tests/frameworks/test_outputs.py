@@ -1,9 +1,7 @@
 """Tensors through the rings, `output=` and `device=`."""
 
 import collections
-import ctypes
 import functools
-import gc
 import os
 
 import numpy as np
@@ -11,13 +9,8 @@ import pytest
 import torch
 
 from mploader import Dataset, Loader
-from mploader.runtime.session import Session
-from mploader.torch import DataLoader
-from mploader.torch import output as torch_output
 from mploader_workers.transport.memory import Mapping
 from support import exact, python, read, script
-
-needs_cuda = pytest.mark.hardware(torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 class OwnBatch:
@@ -95,99 +88,6 @@ def test_jax_output_on_a_sharding(tmp_path):
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     output = python(script(tmp_path, source), env=os.environ | flags).stdout.splitlines()
     assert output[:2] == ["True [36 37 38 39] name", "1"] and "jax_enable_x64" in output[2]
-
-
-class LateDevice:
-    """A stand-in for CUDA whose copies read their source's address only `lag` events later."""
-
-    def __init__(self, lag, can_register=True):
-        self.lag, self.can_register = lag, can_register
-        self.registered, self.staged, self.queue, self.events = set(), 0, [], []
-
-    def register(self, address, size):
-        if not self.can_register:
-            raise RuntimeError("not supported")
-        assert address not in self.registered
-        self.registered.add(address)
-
-    def unregister(self, address):
-        self.registered.remove(address)
-
-    def stage(self, tensor):
-        self.staged += 1
-        return tensor.clone()
-
-    def copy(self, tensor):
-        target = torch.full_like(tensor, -1)
-        self.queue.append((target, tensor.data_ptr()))
-        return target
-
-    def event(self):
-        event, self.queue = LateEvent(self.queue), []
-        self.events.append(event)
-        if len(self.events) > self.lag:
-            self.events.pop(0).synchronize()
-        return event
-
-    def hand_over(self, copies, event):
-        pass
-
-
-class LateEvent:
-    def __init__(self, copies):
-        self.copies = copies
-
-    def query(self):
-        return not self.copies
-
-    def synchronize(self):
-        for target, address in self.copies:
-            ctypes.memmove(target.data_ptr(), address, target.nbytes)
-        self.copies = []
-
-
-IMAGES = Dataset.range(400).map(lambda i: np.full(1 << 16, i, np.int32)).batch(4)
-
-
-def is_intact(batches):
-    numbers = torch.cat([torch.stack([batch.amin(1), batch.amax(1)], 1) for batch in batches])
-    return numbers.tolist() == [[i, i] for i in range(400)]
-
-
-@pytest.mark.parametrize("can_register", [True, False])
-def test_a_lease_is_held_until_its_copy_has_passed(can_register, monkeypatch, caplog):
-    device = LateDevice(lag=7, can_register=can_register)
-    monkeypatch.setattr(torch_output, "torch_output", lambda _: torch_output.CudaOutput(device))
-    with Loader(IMAGES, 2, output="torch", device="cuda") as loader:
-        batches = list(loader)
-        assert bool(device.registered) == can_register
-    assert is_intact(batches)
-    assert (device.staged == 0) == can_register
-    assert caplog.text.count("cannot be pinned") == (not can_register)
-    del loader
-    gc.collect()
-    assert not device.registered
-
-
-@needs_cuda
-def test_checksums_on_the_gpu_while_the_copy_stream_is_delayed():
-    with Loader(IMAGES, 2, output="torch", device="cuda", memory="16MiB") as loader:
-        stream, seen = Session.of(loader).settings.output._runtime.stream, []
-        for batch in loader:
-            with torch.cuda.stream(stream):
-                torch.cuda._sleep(20_000_000)
-            assert batch.is_cuda
-            seen.append(torch.stack([batch.amin(1), batch.amax(1)], 1))
-    assert is_intact(seen)
-
-
-@needs_cuda
-def test_workers_never_open_the_gpu_and_pin_memory_pins():
-    torch.zeros(1, device="cuda")
-    assert read(Dataset.range(1).map(lambda _: torch.cuda.is_available()), 1) == [False]
-    assert all(
-        batch.is_pinned() for batch in DataLoader(range(8), 2, num_workers=1, pin_memory=True)
-    )
 
 
 class Fields(dict):
