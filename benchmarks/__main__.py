@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -70,12 +71,14 @@ def main():
     add("--quick", action="store_true", help="one run of the main jobs, in under five minutes")
     add("--steps", action="store_true", help="how much a loader slows a step, in two minutes")
     add("--loaders", type=names(LOADERS), default=list(LOADERS))
+    add("--workers", type=int, default=2, help="in the whole jobs, for every loader that has any")
     add("--runs", type=int, help="the median of so many is reported; default 3")
     add("--json", type=Path, help="also write every run's figures to this file")
     add("--chart", type=Path, help="also draw the whole jobs, as SVG")
     options = parser.parse_args()
     chosen = options.workloads or (QUICK if options.quick else [*JOBS, *BASIC, *SHAPES])
     repeats = options.runs or (1 if options.quick else 3)
+    os.environ["BENCH_WORKERS"] = str(options.workers)
     workloads.make_photos()
     if options.steps:
         print(steps.table())

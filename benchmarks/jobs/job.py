@@ -1,12 +1,14 @@
 """What a job is made of."""
 
+import os
 import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks.workloads import DATA
 
-WORKERS = 2
+WORKERS = int(os.environ.get("BENCH_WORKERS", 2))
+"""`--workers` sets this variable for the processes of the runs."""
 
 
 class Job(NamedTuple):
