@@ -9,7 +9,7 @@ from typing import Any
 
 from mploader import arguments
 from mploader.dataset.dataset import ON_CHANGE, Dataset
-from mploader.distributed.group import NOT_GIVEN, resolve
+from mploader.distributed.group import NOT_GIVEN, away_from_job, resolve
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
 from mploader.plan.rank_sharding import Share
@@ -92,6 +92,8 @@ class Loader:
             )
         if timeout is not None and not arguments.amount("timeout", timeout):
             raise ValueError("timeout must be more than 0, or None for no limit")
+        if away_from_job.get():
+            output, device, backend = "numpy", None, "local"
         settings = Settings(
             seed=arguments.seed(seed) or 0,
             memory=None if memory is None else arguments.byte_count("memory", memory),

@@ -45,6 +45,8 @@ class SharedFields(NamedTuple):
     """Whether `on_change="continue"` has loaded the position, and no step has settled its replays."""
     mixed: Annotated[Any, _MIXED] = None
     """What its mixtures gave in earlier epochs. See `tools/profiling/mixtures.py`."""
+    world_size: Annotated[int | None, range(1, 1 << 32)] = None
+    """That of the job that saved it, for `mploader trace`. A resume does not go by it."""
 
 
 class LaneFields(NamedTuple):

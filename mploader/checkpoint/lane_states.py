@@ -19,6 +19,7 @@ from mploader.graph import Position
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.node import Node
 from mploader.plan.nodes.lanes import Lanes
+from mploader.plan.rank_sharding import Share, own_lanes
 
 _MOST_NAMED = 4
 
@@ -39,20 +40,19 @@ def _lacking(count: int, missing: list[int], advice: str) -> CheckpointError:
 
 
 class LaneCheckpoints(Checkpoints):
-    """For the rank that runs the lanes `own` of `lanes`."""
+    """For the rank that runs its `share` of `lanes`."""
 
     def __init__(
         self,
         root: Node,
         seed: int,
         rules: int,
-        fills: bool,
+        share: Share,
         content_hashes: Sequence[ContentHash],
         lanes: Lanes,
-        own: range,
     ) -> None:
-        super().__init__(root, seed, rules, fills, content_hashes)
-        self._lanes, self._own = lanes, own
+        super().__init__(root, seed, rules, share, content_hashes)
+        self._lanes, self._own = lanes, own_lanes(lanes.count, share)
 
     @property
     def _body(self) -> Node:

@@ -39,6 +39,7 @@ from mploader.ops.mix.by_size import SizedMix
 from mploader.ops.mix.mixture import Mix
 from mploader.ops.mix.weights import Weights
 from mploader.plan.nodes.remainder import FillerPosition
+from mploader.plan.rank_sharding import Share
 from mploader.terminal import printable
 
 
@@ -120,17 +121,17 @@ def _check_fits(root: Node, position: Position, differences: list[tuple[Mix, int
 class Checkpoints:
     """Writes and reads the states of one pipeline, which already goes by `rules`.
 
-    With `fills`, its positions are `FillerPosition`.
+    If `share` fills, its positions are `FillerPosition`.
     """
 
     compares_files = True
     _warned_of: tuple[int, Mapping[Lane, Start]] | None = None
 
     def __init__(
-        self, root: Node, seed: int, rules: int, fills: bool, content_hashes: Sequence[ContentHash]
+        self, root: Node, seed: int, rules: int, share: Share, content_hashes: Sequence[ContentHash]
     ) -> None:
-        self._content_hashes = content_hashes
-        self._root, self._identity, self._fills = root, PipelineIdentity(root), fills
+        self._content_hashes, self._world_size = content_hashes, share.world_size
+        self._root, self._identity, self._fills = root, PipelineIdentity(root), share.fills
         self._rules, self._outline = rules, written(self._identity.ops)
         # The seed is text, because many JSON readers round integers past 2**53.
         self._seed, self._schedules = str(seed), schedules_of(root)
@@ -172,6 +173,7 @@ class Checkpoints:
             schedules=[schedule.saved() for schedule in self._schedules] if changes else None,
             may_differ=type(position) is Attempts,
             mixed=mixed,
+            world_size=self._world_size,
             **self._for_other_ops,
         )
         identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}

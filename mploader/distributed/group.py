@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from mploader import arguments, versions
@@ -61,6 +62,11 @@ class _NotGiven(int):
 
 
 NOT_GIVEN = _NotGiven(1)
+UNKNOWN_SIZE = _NotGiven(1)
+"""The world size under `distributed=`, for a loader that is made away from its job."""
+
+away_from_job = ContextVar("mploader away from its job", default=False)
+"""Set while a command runs a job's code only to find its pipeline, with no ranks, device or cluster."""
 
 
 def check_not_in_a_job(root: Node) -> None:
@@ -95,6 +101,8 @@ def resolve(rank: int, world_size: int, distributed: Any) -> tuple[int, int, Gro
     if distributed:
         if (rank, world_size) != (0, 1):
             raise ValueError("pass either distributed=True, or rank and world_size")
+        if away_from_job.get():
+            return 0, UNKNOWN_SIZE, None
         if (group := find_group(distributed)) is not None:
             versions.require(group.framework, "Loader(distributed=...)")
         found = _from_environment() if group is None else (group.rank, group.size)

@@ -58,7 +58,7 @@ class RankPipeline:
         make_scans(whole)
         # Now, so that what the program does to its lists as it runs does not count as a change.
         self.content_hashes = content_hashes_of(given) if content_hashes is None else content_hashes
-        if content_hashes is not None or self._by_own_places is not given:
+        if content_hashes or (content_hashes is None and self._by_own_places is not given):
             self.content_hashes = with_files_of(self._by_own_places, self.content_hashes)
         self._lanes = lanes_of(whole)
         self._agreement = None
@@ -95,10 +95,10 @@ class RankPipeline:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        common = self.whole, self._seed, self.rules, self.share.fills, self.content_hashes
+        common = self.whole, self._seed, self.rules, self.share, self.content_hashes
         if self._lanes is None:
             return Checkpoints(*common)
-        return LaneCheckpoints(*common, self._lanes, own_lanes(self._lanes.count, self.share))
+        return LaneCheckpoints(*common, self._lanes)
 
     def gathered(self, state: dict[str, Any]) -> dict[str, Any]:
         """The whole state, given this rank's. If that is not the whole, all ranks must call this."""
