@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mploader.data.elements.ragged import Ragged
     from mploader.dataset.dataset import Dataset, sleep
     from mploader.dataset.transformations import AUTOTUNE
+    from mploader.graph.lineage import Origin
     from mploader.loader import Loader
     from mploader.sources.formats.example.parse import Feature, parse_example
     from mploader.tools.sharing.shared_loader import connect
@@ -38,6 +39,7 @@ __all__ = [
     "Feature",
     "FunctionError",
     "Loader",
+    "Origin",
     "PicklingError",
     "Ragged",
     "SourceError",
@@ -56,6 +58,7 @@ _HOMES = {
     "Dataset": "dataset.dataset",
     "Feature": "sources.formats.example.parse",
     "Loader": "loader",
+    "Origin": "graph.lineage",
     "Ragged": "data.elements.ragged",
     "connect": "tools.sharing.shared_loader",
     "merge_states": "checkpoint.lane_states",

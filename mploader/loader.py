@@ -11,6 +11,7 @@ from mploader import arguments
 from mploader.dataset.dataset import ON_CHANGE, Dataset
 from mploader.distributed.group import NOT_GIVEN, away_from_job, resolve
 from mploader.distributed.rank_pipeline import RankPipeline
+from mploader.graph.lineage import Origin
 from mploader.io.remote.access import DEFAULT_RETRIES, Access
 from mploader.plan.rank_sharding import Share
 from mploader.plan.record_indexing import known_length
@@ -136,6 +137,22 @@ class Loader:
         [6 7] [8 9]
         """
         self._session.skip(arguments.integer("steps", steps, least=0))
+
+    def trace(self, steps: int = 1) -> list[list[Origin]]:
+        """For each of this rank's next elements, the source records that it is made of.
+
+        It starts where `state_dict` stands, stops at the end of that epoch, and moves nothing. The
+        functions that it needs run in this process.
+
+        >>> loader = Loader(Dataset.from_source(["a", "b", "c"], name="letters").batch(2), workers=0)
+        >>> loader.skip(1)
+        >>> loader.trace()
+        [[Origin(source='letters', file=None, record=2, value='c')]]
+
+        Args:
+            steps: How many elements to trace.
+        """
+        return self._session.trace(arguments.integer("steps", steps, least=0))
 
     def __len__(self) -> int:
         self._session.follow_resumed_splits()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from types import WrapperDescriptorType
@@ -18,6 +19,7 @@ from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import IMMUTABLE, own, own_rows
 from mploader.data.elements.sizes import size_of
 from mploader.errors import ElementTypeError
+from mploader.graph import lineage
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reading
@@ -95,7 +97,10 @@ class Collector:
         self._limits, self._chunk_bytes = context.execution.limits, context.chunk_bytes
         self._words = context.execution.clock.heartbeat.words
         self._copies = context.execution.copies_objects
-        self._tags = tags(source.origins)
+        self._tags, self._as_source = (
+            tags(source.origins),
+            partial(lineage.of_source, node, context),
+        )
         self._restart()
 
     def _restart(self) -> None:
@@ -140,6 +145,7 @@ class Collector:
         )
         if self._numbers_items:
             chunk.origins = np.arange(firsts[0], firsts[0] + len(chunk))
+            return self._as_source(chunk, chunk.origins)
         return chunk
 
     def add(self, row: int, result: Any) -> Chunks:

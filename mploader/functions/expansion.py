@@ -20,7 +20,7 @@ from mploader.functions.calls import failure_at
 from mploader.functions.collector import Collector, DrewUnseeded, Seeds
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch
 from mploader.functions.seeded_calls import learn, reachable_from, spare
-from mploader.graph import positions
+from mploader.graph import lineage, positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.cursor import Chunks, Pause, Reader, Reading
@@ -165,7 +165,10 @@ class Expansion(Kernel):
             own = partial(identity.wrap, piece.positions)
             located = partial(_in_dataset, output.kind, chunk.positions, row, word, own)
             members = members_inside(word, piece) if context.op(self).is_replayed else None
-            return Chunk(piece.column, piece.keys, origins, located, piece.failed, members)
+            if self.numbers_items and context.execution.has_lineage:  # Its input only counts.
+                return Chunk.of(piece.column, piece.labels, located, piece.failed, members)
+            made = Chunk(piece.column, piece.keys, origins, located, piece.failed, members)
+            return lineage.of_inner(self, context, made, piece, chunk.labels.origin(row))
 
         with context.inside(self, node, int(chunk.keys[row])).read(node, start) as reader:
             while (yield from reader.fill()):

@@ -12,7 +12,7 @@ import numpy as np
 
 from mploader.checkpoint.replay.attempts import Attempts, first_alike
 from mploader.data.columns.types import Indices
-from mploader.graph import positions
+from mploader.graph import lineage, positions
 from mploader.graph.chunk import Chunk
 from mploader.graph.cursor import Chunks, Cursor, Pause, Reader
 from mploader.graph.failure import Failure
@@ -75,6 +75,10 @@ class Execution:
     in_worker: bool = False
     unsent_locations: Locations = field(default_factory=dict)
     """In a worker: those that the coordinator may not know yet."""
+    is_trace: bool = False
+    """If so, nothing that outlives it may change, and little of each stream is wanted."""
+    has_lineage: bool = False
+    """Whether origins know all of their records; see `graph/lineage.py`."""
 
     @property
     def capacity(self) -> int:
@@ -198,6 +202,8 @@ class Context(NamedTuple):
             started = node.get(request, self)
         finally:
             clock.switch(previous)
+        if self.execution.has_lineage and not node.inputs:
+            started = lineage.of_source(node, self, finished(started), request.indices.tolist())
         if isinstance(started, Pending):
             return TimedPending(started, timer, clock)
         timer.totals.elements += len(started)

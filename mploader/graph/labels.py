@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mploader.data.columns.types import Indices
+from mploader.graph.origins import Traced
 from mploader.order.hashing import Keys
 
 ROW_BYTES = 16
@@ -103,7 +104,8 @@ class Listed(Labels):
         return int(self._keys[row])
 
     def origin(self, row: int) -> int:
-        return int(self._origins[row])
+        origin: int = self._origins.item(row)
+        return origin
 
     def slice(self, start: int, stop: int) -> Labels:
         return Listed(self._keys[start:stop], self._origins[start:stop])
@@ -225,7 +227,9 @@ class Picked(Labels):
 
     def _all_origins(self) -> Indices:
         if self._are_few():
-            return np.fromiter(map(self._source.origin, self._rows.tolist()), np.int64)
+            origins = list(map(self._source.origin, self._rows.tolist()))
+            is_traced = any(issubclass(kind, Traced) for kind in set(map(type, origins)))
+            return np.fromiter(origins, object if is_traced else np.int64)
         return self._source.origins[self._rows]
 
     def key(self, row: int) -> int:

@@ -1,4 +1,4 @@
-"""Origins: the numbers by which errors trace an element to its source.
+"""Origins as a run holds them: numbers, by which errors name an element's first source record.
 
 Most are indices. That of a record in a file has a *location*: a hash in its high bits, which a table
 of recent locations turns back into a name. Locations travel between processes beside their chunks.
@@ -20,6 +20,10 @@ _MOST_LOCATIONS = 8192
 
 FILLER = -2
 """The origin of an element that a rank gets again, so as to keep in step with the others."""
+
+
+class Traced(int):
+    """An origin with its lineage; see `graph/lineage.py`. Only an array of objects keeps that."""
 
 
 class Location(NamedTuple):

@@ -35,6 +35,7 @@ from mploader.graph import (
     Reader,
     Request,
     Started,
+    lineage,
     positions,
     then,
 )
@@ -235,7 +236,8 @@ def batches_of(
         raise unexplained
     if context.op(node).is_replayed:
         members = combined(words_of(chunk), each_count(counts, len(chunk)))
-    return Chunk.of(column, chunk.labels.take(firsts), located, failed, members)
+    made = Chunk.of(column, chunk.labels.take(firsts), located, failed, members)
+    return lineage.of_groups(node, context, made, chunk, counts)
 
 
 def batch_of(node: Node, context: Context, chunk: Chunk, combine: Any) -> Any:

@@ -7,7 +7,7 @@ from mploader.checkpoint.replay.members import of_all
 from mploader.data.columns.form import Form
 from mploader.data.columns.stack import stack
 from mploader.data.columns.types import Rows
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, positions
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, Reader, lineage, positions
 from mploader.graph.node import Node, SpecOf, Stream
 from mploader.ops.batch import Batch, RaggedBatch, batch_of, form_of_nulls, padded_spec
 
@@ -49,7 +49,8 @@ class CyclingBatch(Stream):
         )
         failed = type(batch) is Failure
         members = of_all(rows) if context.op(self).is_replayed else None
-        return Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed, members)
+        made = Chunk(Rows([batch]), rows.keys[:1], rows.origins[:1], located, failed, members)
+        return lineage.of_groups(self, context, made, rows, len(rows))
 
 
 def rebatched(batches: Node, rows: Node, size: int, drop_remainder: bool, name: str) -> Node:

@@ -26,7 +26,7 @@ from mploader.data.elements.copying import own
 from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.ragged import Ragged
 from mploader.functions.calls import call_each
-from mploader.graph import Chunk, Context, Failure, Position, Reader
+from mploader.graph import Chunk, Context, Failure, Position, Reader, lineage
 from mploader.graph.kernel import Kernel, Transformed, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
 
@@ -56,6 +56,7 @@ class Unbatch(Kernel):
             slices = expanded(
                 PIECES, chunk, words_of(chunk), column, runs, context.op(self).is_replayed
             )
+            slices = lineage.of_slices(self, context, slices, chunk, counts)
             slices.failed, delivered, check.own = failed, check.own or 0, None
             return slices.after_replay(delivered)
 

@@ -12,11 +12,11 @@ from mploader.checkpoint.replay.record import WINDOW, Loss, Replay, replay_in
 from mploader.data.columns.stack import as_record
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.data.elements.copying import own_rows
-from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, lineage, positions
 from mploader.graph.node import Pipeline, Stream
 from mploader.graph.positions import Positions
 from mploader.ops.batch import batch_of
-from mploader.sources.memory.from_source import FromSource
+from mploader.sources.memory.from_source import FromGroup
 
 _MOST_AT_ONCE = 256
 
@@ -85,7 +85,8 @@ class Window(Stream):
         failed = any(type(window) is Failure for window in windows)
         members = of_groups(chunk, groups) if groups and context.op(self).is_replayed else None
         keys, origins = chunk.keys[firsts], chunk.origins[firsts]
-        return Chunk(Rows(windows), keys, origins, located, failed, members)
+        made = Chunk(Rows(windows), keys, origins, located, failed, members)
+        return lineage.of_groups(self, context, made, chunk, groups, lineage.Join.GROUP)
 
 
 def _position(
@@ -116,5 +117,5 @@ def as_datasets(dataset: type[Pipeline], items: list[Any]) -> Any:
     """A dataset for each leaf of the elements' structure."""
     record = as_record(items, "element")
     if record is None:
-        return dataset(FromSource.of(items, False, "window"))
+        return dataset(FromGroup.of(items, False, "window"))
     return record.layout.build([as_datasets(dataset, field.rows()) for field in record.fields])

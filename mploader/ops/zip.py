@@ -11,7 +11,17 @@ from mploader.checkpoint.replay.members import varied, words_of
 from mploader.checkpoint.replay.record import PAIRS, Loss, Replay, replays_in, unwrapped
 from mploader.data.columns.types import Column, Record
 from mploader.data.elements.structure import layout_of, map_leaves
-from mploader.graph import Chunk, Chunks, Context, Position, Request, Started, positions, then
+from mploader.graph import (
+    Chunk,
+    Chunks,
+    Context,
+    Position,
+    Request,
+    Started,
+    lineage,
+    positions,
+    then,
+)
 from mploader.graph.node import (
     INFINITE,
     UNKNOWN,
@@ -103,6 +113,8 @@ class Zip(Indexed, Stream):
         chunk = parts[self.lead].holding(_nest(self.structure, columns, len(parts[0])))
         if context.op(self).is_replayed and not self.is_enumerate:
             chunk.members = np.sum([varied(words_of(p), i) for i, p in enumerate(parts)], axis=0)
+        if not self.is_enumerate:
+            chunk = lineage.of_fields(self, context, chunk, parts)
         failures = [item for part in reversed(parts) for item in part.failures().items()]
         return chunk.failing(dict(sorted(failures, key=lambda item: item[1].severity)))
 

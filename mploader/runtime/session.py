@@ -15,6 +15,7 @@ from mploader.checkpoint.old.rules import note_resume, rules_without_state
 from mploader.distributed.group import Group, check_not_in_a_job
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph import Position, positions
+from mploader.graph.lineage import Origin
 from mploader.plan.rank_sharding import Share, lanes_of
 from mploader.runtime.delivery.epochs import Epochs, Moment
 from mploader.runtime.delivery.iterator import Delivery, Elements
@@ -22,6 +23,7 @@ from mploader.runtime.delivery.output import Output
 from mploader.runtime.engine import Engine
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.starting import Settings
+from mploader.runtime.tracing import trace
 from mploader.tools.profiling.mixtures import MixtureTotals
 from mploader.tools.sharing import control
 from mploader.tools.sharing.shared_loader import Server
@@ -151,6 +153,17 @@ class Session:
             self._mixtures.follow(epoch, position, positions.lazy(after))
         else:
             self.epochs.skip_in_next(self._deliver, steps)
+
+    def trace(self, steps: int, skip: int = 0) -> list[list[Origin]]:
+        """For the steps that follow its state, but for the first `skip` of them. It waits for no rank."""
+        with self._lock:
+            if not self.knows_rank:
+                check_not_in_a_job(self.pipeline.whole)
+            self.follow_resumed_splits()
+            pipeline, (epoch, position) = self.pipeline, self.epochs.at(Moment.NOW)
+        if skip and pipeline.whole.indexed:
+            position, skip = pipeline.jump(position, skip)[0], 0
+        return trace(pipeline.root, self.settings, epoch, position, range(skip, skip + steps))
 
     def state_at(self, moment: Moment) -> dict[str, Any]:
         with self._lock, self.settings.access.in_use():

@@ -1,6 +1,6 @@
 """What all sources over a list of files have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar
@@ -13,6 +13,7 @@ from mploader.data.columns.convert import concat, concat_in_order
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import EMPTY
+from mploader.graph.lineage import IndexedFiles
 from mploader.graph.node import Indexed, Traits
 from mploader.graph.origins import Location
 from mploader.io.damage import is_read_error, is_transient, source_failure
@@ -51,8 +52,15 @@ class FileSource(HasContentHash):
     def sample_of(self, files: Sequence[File], brief: bool = True) -> FileHashes:
         return FileHashes.of([file.path for file in files], files.__getitem__, brief, self.settings)
 
+    def _in_files(self, firsts: Indices, indices: list[int]) -> Iterator[tuple[str, int]]:
+        """As `find_records`, given the index of each file's first record."""
+        for index, owner in zip(
+            indices, np.searchsorted(firsts, indices, "right") - 1, strict=True
+        ):
+            yield str(self.file_list[owner]), index - int(firsts[owner])
 
-class RowFiles(FileSource, Indexed):
+
+class RowFiles(FileSource, Indexed, IndexedFiles):
     """Files whose numbers of rows are known, and in which any row can be reached."""
 
     shown: ClassVar[tuple[str, ...]] = ("files", "count")
@@ -108,6 +116,9 @@ class RowFiles(FileSource, Indexed):
             return Chunk.of(column, request.labels(context), failed=failed)
         origins = self._origins_in_files(indices, context)
         return Chunk(column, request.keys(context), origins, failed=failed)
+
+    def find_records(self, indices: list[int]) -> Iterator[tuple[str, int]]:
+        return self._in_files(self._firsts, indices)
 
     def _rows_of_several(self, indices: Indices, context: Context) -> tuple[Column, bool]:
         order = np.argsort(indices)

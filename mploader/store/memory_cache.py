@@ -128,8 +128,10 @@ class Caching(Stream):
             keys, members = hashing.derive(chunk.keys, salt), varied(chunk.all_members(), salt)
             return Chunk(chunk.column, keys, chunk.origins, located, chunk.failed, members)
 
-        with closing(self.kept(context, key)) as kept:
-            is_used = _lies_in(kept, inner, count)
+        # What is kept has no lineage, and a trace must add nothing to it.
+        is_used = not context.execution.is_trace
+        with closing(self.kept(context, key) if is_used else _Prefix()) as kept:
+            is_used = is_used and _lies_in(kept, inner, count)
             while is_used and count < kept.count and (chunk := kept.starting_at(count)):
                 yield delivered(chunk)
                 count, start = count + len(chunk), chunk.end()

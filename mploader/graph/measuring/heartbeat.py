@@ -79,4 +79,4 @@ def page_label(label: str) -> bytes:
 def tags(origins: Indices) -> Sequence[int]:
     """What to write in the ELEMENT word for each row. Neighbours differ even if origins do not."""
     ordinals = np.arange(len(origins)) & ((1 << _ORDINAL_BITS) - 1)
-    return ((origins << _ORDINAL_BITS) | ordinals).data
+    return ((np.asarray(origins, np.int64) << _ORDINAL_BITS) | ordinals).data

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from mploader.checkpoint.position_shapes import COUNT, fits, list_of, optional
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError, ElementTypeError
-from mploader.graph import Context, Position
+from mploader.graph import Context, Position, lineage
 from mploader.graph.node import Pipeline
 from mploader.ops.batch import as_list
 from mploader.ops.sequences.gathering import Done, Gathering
 from mploader.ops.sequences.sizes_and_groups import Labelling
 from mploader.ops.unique import as_key
-from mploader.sources.memory.from_source import FromSource
+from mploader.sources.memory.from_source import FromGroup
 
 
 class _Label(NamedTuple):
@@ -47,6 +47,7 @@ class KeyGroups(Gathering):
 
     kind = "groups by key"
     called = AssignKey.kind
+    joins = lineage.Join.GROUP
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, COUNT, optional(list_of(_is_pair))]
@@ -78,4 +79,4 @@ def _is_pair(pair: Any) -> bool:
 def reduce_group(
     dataset: type[Pipeline], fn: Callable[..., Any], key: Any, items: list[Any]
 ) -> Any:
-    return fn(key, dataset(FromSource.of(items, False, "group")))
+    return fn(key, dataset(FromGroup.of(items, False, "group")))

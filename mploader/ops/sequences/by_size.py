@@ -11,7 +11,7 @@ from mploader.data.columns.form import Form
 from mploader.data.columns.padding import Padding
 from mploader.data.columns.types import Array, Indices, Rows
 from mploader.errors import ElementError
-from mploader.graph import Chunk, Context, Failure, Position
+from mploader.graph import Chunk, Context, Failure, Position, lineage
 from mploader.graph.node import SpecOf, Traits
 from mploader.ops.batch import as_list, batch_of, count_tokens, padded_spec, stack_counting
 from mploader.ops.sequences.filling import Batches, Filling, balanced_order, in_whole_steps
@@ -80,7 +80,8 @@ class BatchBySize(Windowed):
         firsts = np.array([rows[0] for rows in groups])
         failed = any(type(batch) is Failure for batch in batches)
         keys, origins, members = chunk.keys[firsts], chunk.origins[firsts], of_groups(chunk, groups)
-        return Chunk(Rows(batches), keys, origins, failed=failed, members=members)
+        made = Chunk(Rows(batches), keys, origins, failed=failed, members=members)
+        return lineage.of_groups(self, context, made, chunk, groups)
 
     def _groups(self, sizes: list[float]) -> list[Indices]:
         order, firsts = np.argsort(sizes, kind="stable"), [0]

@@ -12,7 +12,7 @@ from mploader.checkpoint.replay.members import of_all, records_in, records_of
 from mploader.checkpoint.replay.record import BUFFER, Loss
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import Column, Indices, Rows
-from mploader.graph import Chunk, Chunks, Context, Failure, Position
+from mploader.graph import Chunk, Chunks, Context, Failure, Position, lineage
 from mploader.graph.chunk import join
 from mploader.graph.node import Stream
 from mploader.graph.positions import LazyPosition, stepped
@@ -60,6 +60,7 @@ class Gathering(Stream):
     runs_in_lanes = replays = True
     called: ClassVar[str]
     """The method that users know it by."""
+    joins: ClassVar[lineage.Join] = lineage.Join.ROWS
 
     drop_remainder: bool = False
 
@@ -153,7 +154,7 @@ class Gathering(Stream):
         element = batch_of(self, context, group, partial(self.combine, context, label))
         made = group.slice(0, 1).holding(Rows([element]), type(element) is Failure)
         made.members = of_all(group) if context.op(self).is_replayed else None
-        return made
+        return lineage.of_groups(self, context, made, group, len(group), self.joins)
 
 
 def _numbers_for(labels: list[Any]) -> Indices:

@@ -54,9 +54,8 @@ class BufferShuffle(Reordering, Stream):
 
     def _shuffled(self, context: Context, trail: Trail) -> Chunks:
         start, read, skip = trail.own or (None, 0, 0)
-        buffer = _Buffer(
-            self.size, context.of_lane(self.order_seed(context, context.pass_key)), read
-        )
+        seed = context.of_lane(self.order_seed(context, context.pass_key))
+        buffer = _Buffer(self.size, seed, read, context.execution.has_lineage)
         gap, reach = max(self.size, LEAST_ANCHOR_GAP), SWEEP_EVERY * self.size
         anchors, sent = [_Anchor(positions.lazy(start), read, 0, trail.start)], 0
 
@@ -155,14 +154,15 @@ class _Buffer:
     one gather then takes out the elements that leave, whose slots become spare.
     """
 
-    def __init__(self, size: int, seed: int, read: int) -> None:
+    def __init__(self, size: int, seed: int, read: int, has_lineage: bool) -> None:
         self.read, self.records = read, 0
         self._size, self._seed = size, seed
         self._slots: Indices = np.full(min(read, size), _NO_SLOT)
         self._spare: Indices = np.zeros(0, np.int64)
         self._slot_count = 0
         self._elements: Slots | None = None
-        self._keys, self._origins = ArraySlots(np.uint64), ArraySlots(np.int64)
+        self._keys = ArraySlots(np.uint64)
+        self._origins = ArraySlots(object if has_lineage else np.int64)
         self._members: ArraySlots | None = None
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from mploader.data.columns.convert import to_columns
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import Rows
-from mploader.graph import Chunk, Context, positions
+from mploader.graph import Chunk, Context, lineage, positions
 from mploader.graph.chunk import join
 from mploader.graph.cursor import only
 from mploader.graph.kernel import Chain, Elementwise
@@ -52,7 +52,8 @@ class Bundle(Batch):
             for part in map(counted.slice, firsts.tolist(), ends.tolist())
         ]
         located = positions.spanning(chunk.positions, firsts, ends - 1)
-        return Chunk.of(Rows(bundles), chunk.labels.take(firsts), located, chunk.failed)
+        made = Chunk.of(Rows(bundles), chunk.labels.take(firsts), located, chunk.failed)
+        return lineage.of_groups(self, context, made, chunk, counts)
 
 
 class Unbundle(Elementwise):

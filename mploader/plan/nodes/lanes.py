@@ -145,7 +145,8 @@ class Lanes(Delegating):
         room = room_of_each(len(self.own), context.execution.limits.budget)
         context = context.side_by_side(len(self.own))._replace(room=room)
         marks = position or {}
-        if tried := {n: m.position for n, m in marks.items() if type(m.position) is Attempts}:
+        tried = {n: m.position for n, m in marks.items() if type(m.position) is Attempts}
+        if tried and not context.execution.is_trace:  # There, a lane chooses when it is opened.
             read, at_once = partial(self.read_lane, context), max(1, context.execution.capacity)
             if (chosen := (yield from chosen_in_lanes(tried, read, at_once, context.warn))) is None:
                 return

@@ -98,7 +98,8 @@ class Fillers(Stream):
                     )
                     yield _with_positions(held)
                     held, filler = EMPTY, _copy(latest)
-                    filler.origins = np.array([FILLER])
+                    if not context.execution.has_lineage:
+                        filler.origins = np.array([FILLER])
                     at_gap = positions.shifted(chunk.positions, row)
                     yield filler.at(partial(_gap_position, at_gap, before_latest, self.one_gap))
         yield _with_positions(held)

@@ -16,6 +16,7 @@ from mploader.functions.draws import DrawWatch
 from mploader.functions.seeded_calls import Calls, detached, learn, reachable_from
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.failure import preview
+from mploader.graph.lineage import GroupSource
 from mploader.graph.node import IndexedSource, Traits
 from mploader.sources.memory.hashes import data_of, memory_hash
 from mploader.sources.memory.packed_text import packed_if_long
@@ -96,6 +97,10 @@ class FromSource(IndexedSource, HasContentHash):
             call = f"__getitems__ of {self.label}"
             context.warn(call, f"{call} {trouble}. Those elements were read again, one at a time.")
         return chunk
+
+
+class FromGroup(FromSource, GroupSource):
+    """What `window` and `group_by_window` give to the user's function."""
 
 
 def _read_one(source: Any, index: int) -> Any:

@@ -89,6 +89,8 @@ class RawRecords(NamedTuple):
     """How many lines each takes, where that can be more than one."""
     numbers: Indices | None = None
     """The number of each line or record in the file, from 1, if they have been counted."""
+    indices: Indices | None = None
+    """In a trace: that of each among the file's elements, if those have been counted."""
 
     @classmethod
     def of(cls, records: Sequence[Any], starts: Sequence[int], ends: Sequence[int]) -> "RawRecords":

@@ -14,6 +14,7 @@ from mploader.checkpoint.fingerprint import ContentHash, ValueHash
 from mploader.data.columns.types import Indices
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.chunk import merge
+from mploader.graph.lineage import IndexedFiles
 from mploader.graph.node import Indexed
 from mploader.io.damage import Misreading, Refusal, lasting, source_error
 from mploader.io.files import File
@@ -42,7 +43,7 @@ class _Index(NamedTuple):
     damage: dict[int, Exception]
 
 
-class IndexedRecords(RecordSource, Indexed):
+class IndexedRecords(RecordSource, Indexed, IndexedFiles):
     """The scan is made when it is first asked for its length or for an element."""
 
     shown = ("files", "count")
@@ -166,6 +167,9 @@ class IndexedRecords(RecordSource, Indexed):
                 origins = context.origins_in(reader.location(counted=False), starts[rows])
             parts.append(Chunk(column, keys[rows], origins, failed=failed))
         return merge(parts, owners)
+
+    def find_records(self, indices: list[int]) -> Iterator[tuple[str, int]]:
+        return self._in_files(self._index.firsts, indices)
 
     def _records(self, file: File, numbers: Indices) -> list[Any]:
         _, starts, ends, damage = self._index

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from mploader.graph import Chunk, Chunks, Context, Request, positions
+from mploader.graph import Chunk, Chunks, Context, Request, lineage, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.labels import Labels, Listed, Paired
 from mploader.graph.node import Node
@@ -18,6 +18,7 @@ from mploader.order.keys import record_ids
 from mploader.order.shares import Weights
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader, over_blocks
+from mploader.sources.records.counting import ByOffset, counted
 from mploader.sources.records.file_reader import Broken, FileReader, remote_bytes_ahead
 from mploader.sources.records.format import NO_STOP, OVERSHOOT_BYTES, Format, RawRecords
 from mploader.sources.records.shares import BlockPart, Blocks, Group, RowSharder
@@ -129,7 +130,11 @@ class RecordStream(BlockReader, RecordSource):
         reader = recent.metadata.get(context.op(self), index, lambda: self.file_reader(index))
         start = start if offset is None else offset
         self.prefetch(part, offset, context)
-        for raw in reader.read_within_room(start, stop, offset is not None, context):
+        if context.execution.has_lineage and not self.format.can_seek(reader.file):
+            records = counted(reader, start, stop, context)
+        else:
+            records = reader.read_within_room(start, stop, offset is not None, context)
+        for raw in records:
             if sharder.spacings and raw.records and type(raw.records[0]) is not Broken:
                 raw = raw.select(sharder.own_rows(len(raw.starts)))
             if not raw.records:
@@ -138,13 +143,20 @@ class RecordStream(BlockReader, RecordSource):
             labels = _labels(raw, index, reader, context)
             yield Pause.BUSY  # A chance to send the file's name, before a record can cause a crash.
             column, failed = reader.decode(raw, context)
-            yield Chunk.of(column, labels, positions.bounded(raw.starts, raw.ends), failed)
+            located = positions.bounded(raw.starts, raw.ends)
+            yield self._traced(Chunk.of(column, labels, located, failed), raw, reader.file, context)
+
+    def _traced(self, chunk: Chunk, raw: RawRecords, file: File, context: Context) -> Chunk:
+        if raw.indices is not None:
+            return lineage.of_source(self, context, chunk, raw.indices, lineage.InFile(str(file)))
+        find = ByOffset(self.identity, file, self.format)
+        return lineage.of_source(self, context, chunk, raw.starts, find)
 
 
 def _labels(raw: RawRecords, index: int, reader: FileReader, context: Context) -> Labels:
     """A record's key comes of its offset, and its origin of its number, or else of its offset too."""
-    starts, counted = raw.starts, raw.numbers is not None
-    numbers, location = starts if raw.numbers is None else raw.numbers, reader.location(counted)
+    starts, has_numbers = raw.starts, raw.numbers is not None
+    numbers, location = starts if raw.numbers is None else raw.numbers, reader.location(has_numbers)
     outer_starts, outer_numbers = starts[[0, -1]], numbers[[0, -1]]
     first_id, last_id = (record_ids(index, outer_starts) - outer_starts).tolist()
     first, last = (context.origins_in(location, outer_numbers) - outer_numbers).tolist()
@@ -154,7 +166,7 @@ def _labels(raw: RawRecords, index: int, reader: FileReader, context: Context) -
         keys = Request(record_ids(index, starts), context.pass_key).keys(context)
         return Listed(keys, context.origins_in(location, numbers))
     of_keys = context.numbered(starts, first_id, first)
-    if not counted:
+    if not has_numbers:
         return of_keys
     in_a_row = range(int(numbers[0]), int(numbers[-1]) + 1)
     rows = in_a_row if len(in_a_row) == len(numbers) else numbers

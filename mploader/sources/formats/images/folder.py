@@ -12,6 +12,7 @@ from mploader.data.columns.types import PYTHON, Array, Dense
 from mploader.data.elements.spec import INT64, OBJECT, Spec
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Request
+from mploader.graph.lineage import IndexedFiles
 from mploader.graph.node import IndexedSource, Node, SpecOf, Traits
 from mploader.io.damage import reaching, require
 from mploader.io.files import File, fingerprint
@@ -78,7 +79,7 @@ def _content(file: File) -> bytes:
     return content
 
 
-class ImageFolder(IndexedSource, HasContentHash):
+class ImageFolder(IndexedSource, HasContentHash, IndexedFiles):
     kind = "from_image_folder"
     shown = ("files",)
 
@@ -122,6 +123,9 @@ class ImageFolder(IndexedSource, HasContentHash):
         version = self.versions[index] if len(self.versions) else None
         system, size = self.systems[self.owners[index]], int(self.sizes[index])
         return File(system, self.paths[index], size, None, self.listing, version or None)
+
+    def find_records(self, indices: list[int]) -> list[tuple[str, int]]:
+        return [(str(self.file(index)), 0) for index in indices]
 
     def _fetch(self, index: int) -> bytes | Exception:
         try:

@@ -11,7 +11,7 @@ import numpy as np
 from mploader.data.columns.types import Array, Column, Rows
 from mploader.data.elements.spec import common
 from mploader.errors import SourceError
-from mploader.graph import Chunk, Chunks, Context, positions
+from mploader.graph import Chunk, Chunks, Context, lineage, positions
 from mploader.graph.cursor import Pause
 from mploader.graph.labels import Listed
 from mploader.graph.node import UNKNOWN, HasSchema
@@ -156,6 +156,9 @@ class Parquet(BlockReader, HasSchema):
                 row = start
                 chunk = _own_rows(chunk_of(column), max(0, wanted - start), mask, sharder)
                 row += len(column)
+                if context.execution.has_lineage:
+                    rows = [first + chunk.positions(each, False) for each in range(len(chunk))]
+                    chunk = lineage.of_source(self, context, chunk, rows, lineage.InFile(str(file)))
                 yield chunk
         except Exception as error:
             failure = source_failure(f"{file}, rows {first + row + 1} to {first + size}", error)
