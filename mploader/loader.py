@@ -128,8 +128,9 @@ class Loader:
     def skip(self, steps: int) -> None:
         """Moves on by so many of this rank's elements, in the open iterator or else the next.
 
-        It stops at the end of that epoch. An indexed pipeline runs nothing for it; a stream makes
-        the elements, and raises their errors.
+        It stops at the end of that epoch. An indexed pipeline runs nothing for it. A stream runs
+        on the workers, without the maps after its last op that has state, and shows progress on
+        stderr if that takes long. After an error or Ctrl-C, the loader is where it was before.
 
         >>> loader = Loader(Dataset.range(10).batch(2), workers=0)
         >>> loader.skip(3)

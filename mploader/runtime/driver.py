@@ -15,13 +15,14 @@ from mploader.graph import Context, Position, Reader
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
 from mploader.graph.failure import SHORTAGES
-from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS, Limits
+from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.node import Node, walk
 from mploader.graph.numbering import Op
 from mploader.plan.nodes.exchange import EXCHANGES
 from mploader.plan.planner import plan
+from mploader.plan.skipping import bare, with_bare_ops
 from mploader.runtime.counters import Counters
-from mploader.runtime.delivery.feed import ReadyChunk, Reopen, ready_chunks
+from mploader.runtime.delivery.feed import Handover, ReadyChunk, Reopen, Skipping
 from mploader.runtime.exchange import Exchanges
 from mploader.runtime.pool.autoscaler import PoolSize
 from mploader.runtime.pool.starting import Settings
@@ -39,8 +40,9 @@ _disowned: list[Driver] = []
 class EpochQueue:
     """The queue through which the driver hands one epoch to its consumer. It is a `Feed`."""
 
-    def __init__(self, driver: Driver, number: int, position: Position, claimed: bool) -> None:
-        self.number, self.position, self.claimed = number, position, claimed
+    def __init__(self, driver: Driver, number: int, position: Position, handover: Handover) -> None:
+        self.number, self.position, self.handover = number, position, handover
+        self.claimed = False
         self.queue: deque[ReadyChunk] = deque()
         self.nbytes = 0
         self.complete = False
@@ -95,7 +97,10 @@ class Driver:
         self._queue_bytes = 0
         self._supervisor = Supervisor(root, pool, self._scheduler, counters, settings.timeout)
         self._plan, self._exchanges = plan(root), Exchanges(root, self._scheduler, pool.wake)
-        self._ops = counters.ops | {EXCHANGES: Op(-1, 0, counters.exchanges)}
+        self._bare_plan = plan(stripped) if (stripped := bare(root)) else self._plan
+        self._ops = with_bare_ops(counters.ops, stripped) | {
+            EXCHANGES: Op(-1, 0, counters.exchanges)
+        }
         self._may_run_early = all(node.traits.may_run_early for node in walk(root))
         self._wanted: EpochQueue | None = None
         self._previous: EpochQueue | None = None
@@ -112,11 +117,12 @@ class Driver:
     def is_idle(self) -> bool:
         return not self._scheduler.has_work
 
-    def open(self, number: int, position: Position) -> EpochQueue:
+    def open(self, number: int, position: Position, skipping: Skipping) -> EpochQueue:
         with self.changed:
-            epoch = self._wanted
+            epoch = None if skipping.steps else self._wanted
             if epoch is None or epoch.claimed or (epoch.number, position) != (number, None):
-                epoch = self._wanted = EpochQueue(self, number, position, True)
+                handover = Handover(self._settings.output, skipping)
+                epoch = self._wanted = EpochQueue(self, number, position, handover)
             epoch.claimed = True
             self._counters.thaw()
         self.pool.wake()
@@ -190,12 +196,12 @@ class Driver:
                 limits = Limits(self._scheduler.chunk_bytes, budget=self._size.budget)
                 execution = Execution(limits=limits, workers=self._exchanges)
                 context = Context.of_epoch(self._settings.seed, epoch.number, self._ops, execution)
-                self._running = epoch, context.read(self._plan, epoch.position), context
+                root = self._bare_plan if epoch.handover.is_bare else self._plan
+                self._running = epoch, context.read(root, epoch.position), context
             _, reader, context = self._running
             if not reader.available and reader.poll() is Pause.WAITING:
                 return True
-            # A chunk may be a whole row group, whose rows as objects would take far more memory.
-            ready = list(ready_chunks(reader.take(CHUNK_ELEMENTS), context, self._settings.output))
+            ready = list(epoch.handover.take(reader, context))
             if reader.drained:
                 self._stop_running()
             if ready or reader.drained:
@@ -211,14 +217,15 @@ class Driver:
             self._stop_running()
         if epoch is None or not epoch.complete:
             return None if epoch is None or epoch.closed else epoch
-        if not (epoch.claimed and self._may_run_early) or epoch.number == self.last_epoch:
+        is_last = epoch.handover.is_bare or epoch.number == self.last_epoch
+        if is_last or not (epoch.claimed and self._may_run_early):
             return None
         with self.changed:
             if self._wanted is epoch:
                 self._counters.freeze()
                 self._previous, self._wanted = (
                     epoch,
-                    EpochQueue(self, epoch.number + 1, None, False),
+                    EpochQueue(self, epoch.number + 1, None, Handover(self._settings.output)),
                 )
             return self._wanted
 

@@ -13,8 +13,9 @@ from mploader.graph import Context, Position
 from mploader.graph.context import Execution
 from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.node import Node
+from mploader.plan.skipping import bare, with_bare_ops
 from mploader.runtime.counters import Counters
-from mploader.runtime.delivery.feed import Feed
+from mploader.runtime.delivery.feed import NO_SKIPPING, Feed, Skipping
 from mploader.runtime.delivery.inline import InlineFeed
 from mploader.runtime.delivery.iterator import ConsumerCounters, Delivery
 from mploader.runtime.driver import Driver
@@ -58,16 +59,20 @@ class Engine:
                 self._stop()
                 self._set_up(root, self.size.choice)
 
-    def deliver(self, epoch: int, position: Position) -> Delivery:
+    def begin_epoch(self) -> None:
+        """Follows what the program has changed since the last."""
         with self._lock:
             if self._driver is not None and self._sent.have_changed():
                 self._stop()  # With any epoch that it has started early.
         if self.settings.output is not None:
             self.settings.output.begin_epoch()
+
+    def deliver(self, epoch: int, position: Position, starts: bool = True) -> Delivery:
+        """Unless it `starts`, nothing runs until it is read or skipped in."""
+        self.begin_epoch()
         review = self._review if self._may_go_inline else None
-        return Delivery(
-            partial(self._open, epoch), position, self.consumer, self.settings.output, review
-        )
+        output, opening = self.settings.output, partial(self._open, epoch)
+        return Delivery(opening, position, self.consumer, output, review, starts)
 
     def _review(self) -> None:
         """Follows "auto" to and from the consumer's own thread."""
@@ -77,7 +82,7 @@ class Engine:
                 log.info('workers="auto" runs the pipeline %s', self.size.mode.value)
                 self._follow_size(was_inline)
 
-    def _open(self, epoch: int, position: Position) -> Feed:
+    def _open(self, epoch: int, position: Position, skipping: Skipping = NO_SKIPPING) -> Feed:
         with self._lock:
             driver, settings = self._start(), self.settings
             if driver is None or self.size.is_inline:
@@ -86,13 +91,15 @@ class Engine:
                 plain = settings.torch_like_inline
                 limits = Limits(one_at_a_time=plain, budget=self.size.budget)
                 execution = Execution(limits=limits, copies_objects=not plain)
-                context = Context.of_epoch(settings.seed, epoch, self.counters.ops, execution)
+                stripped = bare(self.root) if skipping.is_bare else None
+                ops, root = with_bare_ops(self.counters.ops, stripped), stripped or self.root
+                context = Context.of_epoch(settings.seed, epoch, ops, execution)
                 self._feed = InlineFeed(
-                    self.root, context, position, settings.output, settings.access
+                    root, context, position, settings.output, settings.access, skipping
                 )
             else:
                 driver.last_epoch = self.last_epoch
-                self._feed = driver.open(epoch, position)
+                self._feed = driver.open(epoch, position, skipping)
             return self._feed
 
     def _start(self) -> Driver | None:

@@ -17,10 +17,11 @@ from mploader.graph import Chunk, Context, Position, Reader
 from mploader.graph.cursor import Cursor, Pause
 from mploader.graph.kernel import nest, peel
 from mploader.graph.measuring.chunk_sizing import seconds_for_inputs
-from mploader.graph.node import MAX_LENGTH, Node, walk
+from mploader.graph.node import MAX_LENGTH, Node
 from mploader.graph.positions import LazyPosition, Positions
 from mploader.plan.nodes.exchange import Exchange
 from mploader.plan.nodes.lanes import WholeLane
+from mploader.plan.skipping import nodes_to_run
 from mploader.runtime.scheduler import TURNS_PER_WORKER, Scheduler
 from mploader.runtime.task import Stage, Task
 from mploader.runtime.worker_program import Reply, Split
@@ -34,7 +35,7 @@ class Exchanges:
 
     def __init__(self, root: Node, scheduler: Scheduler, wake: Callable[[], None]) -> None:
         self.scheduler, self.wake = scheduler, wake
-        self.numbers = {node: number for number, node in enumerate(walk(root))}
+        self.numbers = {node: number for number, node in enumerate(nodes_to_run(root))}
         self._stages: dict[Exchange, Stage] = {}
         self.overloaded: set[Node] = set()
 

@@ -7,12 +7,11 @@ import threading
 import weakref
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
 from typing import Any, Protocol
 
 from mploader.checkpoint.fields import read_state
 from mploader.checkpoint.old.rules import note_resume, rules_without_state
-from mploader.distributed.group import Group, check_not_in_a_job
+from mploader.distributed.group import Group, check_not_in_a_job, is_in_a_worker
 from mploader.distributed.rank_pipeline import RankPipeline
 from mploader.graph import Position, positions
 from mploader.graph.lineage import Origin
@@ -23,6 +22,7 @@ from mploader.runtime.delivery.output import Output
 from mploader.runtime.engine import Engine
 from mploader.runtime.interrupts import interrupts_deferred
 from mploader.runtime.pool.starting import Settings
+from mploader.runtime.skipping import StreamSkip
 from mploader.runtime.tracing import trace
 from mploader.tools.profiling.mixtures import MixtureTotals
 from mploader.tools.sharing import control
@@ -101,21 +101,27 @@ class Session:
         if rules < self.pipeline.rules and not self._has_resumed:
             self.go_by(rules)
 
+    def _checked_next(self) -> tuple[int, Position]:
+        self.follow_resumed_splits()
+        epoch, position = self.epochs.next
+        self.pipeline.check_rules(epoch, position)
+        self.pipeline.check_remainder(position)
+        return epoch, position
+
     def _start_epoch(self) -> Elements:
         with self._lock:
-            self.follow_resumed_splits()
-            epoch, position = self.epochs.next
-            self.pipeline.check_rules(epoch, position)
-            self.pipeline.check_remainder(position)
+            epoch, _ = self._checked_next()
+            if self.epochs.has_started_early:
+                self.engine.begin_epoch()
             elements = Elements(self.epochs.start(self._deliver), self)
             self.pipeline.watch(elements, epoch)
             self._iterator = weakref.ref(elements)
             return elements
 
-    def _deliver(self, epoch: int, position: Position) -> Delivery:
+    def _deliver(self, epoch: int, position: Position, starts: bool = True) -> Delivery:
         self._end_epoch()
         self.pipeline.set_consumer(self.engine.consumer)
-        delivery = self._delivery = self.engine.deliver(epoch, position)
+        delivery = self._delivery = self.engine.deliver(epoch, position, starts)
         self._mixtures.follow(epoch, position, delivery.position, lambda: delivery.finished)
         control.announce(self.engine)
         return delivery
@@ -129,30 +135,33 @@ class Session:
         with self._lock:
             self.epochs.choose(epoch)
 
-    def skip(self, steps: int) -> None:
+    def skip(self, steps: int) -> int:
+        """Returns how many the epoch had of them."""
         with self._lock:
-            elements = None if self._iterator is None else self._iterator()
-            delivery = self.epochs.open
-            if elements is None or delivery is None:
-                self._skip_in_next_epoch(steps)
-                return
-        if steps and self.pipeline.whole.indexed:
-            steps -= delivery.jump(partial(self.pipeline.jump, steps=steps))
-        for _ in islice(elements, steps):
-            pass
+            is_held = self._iterator is not None and self._iterator() is not None
+            delivery = self.epochs.open if is_held else None
+            is_indexed = self.pipeline.whole.indexed
+            if delivery is None:
+                self._check_rank()
+                epoch, position = self._checked_next()
+                if is_indexed:
+                    return self._jump_in_next(epoch, position, steps)
+                delivery = self.epochs.start_early(partial(self._deliver, starts=False))
+                self.pipeline.watch(delivery, epoch)
+        left = steps
+        if steps and is_indexed:
+            left -= delivery.jump(partial(self.pipeline.jump, steps=steps))
+        is_shown = self.pipeline.share.rank == 0 and not is_in_a_worker()
+        with StreamSkip(left, self.engine, is_shown) as skip:
+            delivery.skip(skip)  # All that is left of an indexed pipeline is to find its end.
+        return steps - skip.left
 
-    def _skip_in_next_epoch(self, steps: int) -> None:
-        self._check_rank()
-        self.follow_resumed_splits()
-        epoch, position = self.epochs.next
-        self.pipeline.check_remainder(position)
-        if self.pipeline.whole.indexed:
-            self._end_epoch()
-            after = self.pipeline.jump(position, steps)[0]
-            self.epochs.resume(epoch, after)
-            self._mixtures.follow(epoch, position, positions.lazy(after))
-        else:
-            self.epochs.skip_in_next(self._deliver, steps)
+    def _jump_in_next(self, epoch: int, position: Position, steps: int) -> int:
+        self._end_epoch()
+        after, count = self.pipeline.jump(position, steps)
+        self.epochs.resume(epoch, after)
+        self._mixtures.follow(epoch, position, positions.lazy(after))
+        return count
 
     def trace(self, steps: int, skip: int = 0) -> list[list[Origin]]:
         """For the steps that follow its state, but for the first `skip` of them. It waits for no rank."""

@@ -35,6 +35,7 @@ from mploader.graph.numbering import number_ops
 from mploader.graph.origins import Locations, locate, locations_of, remember_locations
 from mploader.io.remote.access import Access
 from mploader.plan.nodes.lanes import WholeLane
+from mploader.plan.skipping import bare, nodes_to_run, with_bare_ops
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
 from mploader_workers.serialization.job import Part
@@ -54,7 +55,7 @@ SentTotals = tuple[int, float, int, list[tuple[float, int]], int, int]
 class Split(NamedTuple):
     """Kernels to apply to rows `start` to `stop` of an indexed node, or else of `chunk`.
 
-    Nodes are named by their index in the pipeline's `walk`.
+    Nodes are named by their index in `nodes_to_run`.
     """
 
     kernels: tuple[int, ...]
@@ -131,7 +132,8 @@ class Program:
         cache_keys: dict[Identity, str],
         variables: list[Variable],
     ) -> None:
-        self.nodes: list[Any] = list(walk(root))  # Inputs first, so pickling does not go deep.
+        self.nodes: list[Any] = nodes_to_run(root)  # Inputs first, so pickling does not go deep.
+        self._bare = bare(root)
         self._recursion_limit = sys.getrecursionlimit()
         self._worker_init = worker_init
         self.access = access
@@ -154,6 +156,7 @@ class Program:
         sys.setrecursionlimit(self._recursion_limit)
         self.ops = number_ops(self.nodes[-1])
         set_cache_keys(self.nodes[-1], self.ops, self._cache_keys)
+        self.all_ops = with_bare_ops(self.ops, self._bare)
         self.clock = OpClock(Heartbeat(heartbeat))
         self.clock.heartbeat.claim_process()
         self.transport = OpTimer(TRANSPORT)
@@ -204,7 +207,7 @@ class OpenSplit:
             split.seed,
             split.pass_key,
             split.branch,
-            program.ops,
+            program.all_ops,
             self._execution,
             lane=split.lane,
             room=split.room,

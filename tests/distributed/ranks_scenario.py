@@ -114,6 +114,23 @@ with check("a loader that needs no agreement may be one rank's alone"):
     with lanes(90) as loader:
         assert list(loader) == share(90)
 
+with check("all ranks skip together in finite lanes"):
+    # One rank has an element more than the others.
+    for remainder, workers in [("drop", 1), ("pad", 0)]:
+        with lanes(121, workers=workers, remainder=remainder) as loader:
+            steps = [(number, loader.state_dict()) for number in loader]
+            assert [number for number, _ in steps][: 120 // SIZE] == share(120)
+            loader.skip(7)
+            assert next(elements := iter(loader)) == steps[7][0]
+            loader.skip(len(steps) - 10)
+            assert list(elements) == [number for number, _ in steps[-2:]]
+            loader.load_state_dict(steps[2][1])
+            loader.skip(9)
+            assert loader.state_dict() == steps[11][1]
+            loader.skip(999)
+            assert not list(loader)
+            meet(f"skipped with {remainder}")
+
 if not IS_TORCH:
     meet("end")
     sys.exit()

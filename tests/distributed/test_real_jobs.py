@@ -16,6 +16,7 @@ WAITS = [
     "a rank that does not gather is named",
     "a rank that closes its loader unread ends the wait",
     "a loader that needs no agreement may be one rank's alone",
+    "all ranks skip together in finite lanes",
 ]
 TORCH_ONLY = [
     "the wait for a rank that never comes ends",

@@ -38,6 +38,10 @@ def test_op_matches_the_model_and_resumes_at_every_step(name, source, erratic_si
             for step, state in list(enumerate(states))[:: 1 if resumer is inline else 4]:
                 resumer.load_state_dict(state)
                 assert exact(list(resumer)) == exact(serial[step:]), step
+            saver.set_epoch(0)
+            saver.skip(step := len(serial) // 2)
+            resumer.load_state_dict(through_json(saver.state_dict()))
+            assert exact(list(saver)) == exact(list(resumer)) == exact(serial[step:])
 
 
 @pytest.mark.parametrize("name", OPS)

@@ -1,11 +1,15 @@
 """`Dataset.skip`, which may not follow a reshuffle, and `Loader.skip`, which passes over steps once."""
 
+import io
 import random
-from itertools import islice
+import sys
+from itertools import count, islice
 
+import numpy as np
 import pytest
 
 from mploader import Dataset, Loader
+from mploader.runtime import skipping
 from support import plain, read, through_json
 from support.battery import random_pipeline
 
@@ -114,3 +118,159 @@ def test_an_error_in_a_skipped_stream_is_raised_and_moves_nothing():
     with Loader(Dataset.from_source("1x3").map(int).filter(bool), 0) as loader:
         pytest.raises(ValueError, loader.skip, 2)
         assert next(iter(loader)) == 1
+
+
+def noisy(number, generator):
+    return number + generator.random() + random.random()
+
+
+def stream(stop=120):
+    return Dataset.range(stop).filter(lambda x: x % 7).random_map(noisy).shuffle(5)
+
+
+def mixed():
+    parts = [Dataset.range(n, n + 30).filter(bool).repeat(2) for n in (0, 100)]
+    return Dataset.sample_from_datasets(parts, [3, 1])
+
+
+def packed():
+    rows = Dataset.range(150).map(lambda n: np.full(1 + n % 5, n)).shuffle(4)
+    return rows.pack(8, mode="concatenate")
+
+
+ENDINGS = {
+    "maps": lambda fn: stream().map(fn).random_map(noisy),
+    "maps before a batch": lambda fn: stream().random_map(noisy).map(fn).batch(3),
+    "threads and batched": lambda fn: stream().map(fn, threads=2).map(fn, batched=True),
+    "counting ops": lambda fn: stream(20).map(fn).repeat(4).enumerate().take(55),
+    "an indexed input": lambda fn: Dataset.zip(stream(), Dataset.range(999).map(fn).batch(2)),
+    "one after another": lambda fn: NUMBERS.map(fn).concatenate(stream().map(fn)),
+    "inside an expansion": lambda fn: NUMBERS.flat_map(lambda n: range(n)).map(fn),
+    "a mixture": lambda fn: mixed().map(fn),
+    "in lanes": lambda fn: packed().batch(2).map(fn).lanes(2),
+    "after lanes": lambda fn: mixed().lanes(3).map(fn).take(70),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_last_maps_are_left_out_and_nothing_else_differs(ending, calls, monkeypatch):
+    monkeypatch.setattr(skipping, "NEGLIGIBLE_SECONDS", np.inf)
+    dataset = ENDINGS[ending](calls)
+    for workers, rank, size in [(0, 0, 1), (2, 0, 1), (0, 1, 2), (1, 2, 4)]:
+        remainder = "keep" if "lanes" in ending else "pad"
+        options = {"rank": rank, "world_size": size, "remainder": remainder, "start_method": "fork"}
+        with Loader(dataset, 0, **options) as reading:
+            steps = [(plain(x), reading.state_dict(), reading.stats().mixtures) for x in reading]
+        calls.path.write_text("")
+        with Loader(dataset, workers, **options) as loader:
+            loader.skip(3)
+            assert (calls.values, loader.stats().elements) == ([], 0)
+            assert (loader.state_dict(), loader.stats().mixtures) == steps[2][1:]
+            assert plain(next(elements := iter(loader))) == steps[3][0]
+            calls.path.write_text("")
+            loader.skip(len(steps) - 6)
+            assert workers or "threads" in ending or not calls.values  # Those were reading ahead.
+            assert (loader.state_dict(), loader.stats().mixtures) == steps[-3][1:]
+            assert plain(list(elements)) == [step[0] for step in steps[-2:]]
+
+
+def refuse_nine(number):
+    return 10 // int(number != 9) * int(number)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_maps_that_decide_which_elements_come_are_run(workers):
+    numbers = NUMBERS.filter(bool).map(refuse_nine)
+    for dataset in [numbers.ignore_errors(), numbers.ignore_errors().filter(lambda x: x != 20)]:
+        with Loader(dataset.map(int), workers, start_method="fork") as loader:
+            loader.skip(12)
+            assert list(loader) == list(dataset)[12:]
+
+
+@pytest.mark.parametrize("negligible", [0, np.inf])
+def test_it_steps_over_an_element_that_the_last_map_fails_on(negligible, monkeypatch):
+    monkeypatch.setattr(skipping, "NEGLIGIBLE_SECONDS", negligible)
+    with Loader(NUMBERS.filter(bool).map(refuse_nine), 0) as loader:
+        assert list(islice(elements := iter(loader), 7))[-1] == 70
+        loader.skip(2)
+        assert next(elements) == 100
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_generator_is_not_called_again_and_skipped_elements_are_not_converted(workers, calls):
+    def drain():
+        yield from range(calls(5000))
+
+    with Loader(Dataset.from_generator(drain).map(abs), workers, output="torch") as loader:
+        output, converted = loader._session.settings.output, []
+        output.prepare = lambda number: converted.append(number) or number
+        loader.skip(30)
+        assert next(elements := iter(loader)) == 30 == min(converted)
+        loader.skip(4900)
+        assert list(elements) == list(range(4931, 5000))
+    assert calls.values == [5000] and 4930 not in converted * (not workers)
+
+
+def test_a_short_skip_does_not_fill_the_buffers_again(calls, monkeypatch):
+    monkeypatch.setattr(skipping, "NEGLIGIBLE_SECONDS", 0)
+    dataset = Dataset.range(300).map(calls).filter(bool).shuffle(200).map(int)
+    expected = list(dataset)
+    calls.path.write_text("")
+    with Loader(dataset, 0) as loader:
+        next(elements := iter(loader))
+        loader.skip(3)
+        assert list(elements) == expected[4:]
+    assert len(calls.values) == len(set(calls.values))
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_after_ctrl_c_the_loader_is_where_it_was(is_open, monkeypatch):
+    advance, chunks = skipping.StreamSkip.advance, count()
+
+    def interrupted(skip, steps):
+        advance(skip, steps)
+        if steps and next(chunks) == 1:
+            raise KeyboardInterrupt
+
+    parts = [Dataset.range(n, n + 9).filter(bool).repeat() for n in (0, 100)]
+    dataset = Dataset.sample_from_datasets(parts).take(3000).map(int)
+    with Loader(dataset, 1, start_method="fork") as loader:
+        elements = iter(loader) if is_open else loader
+        first = [next(elements)] if is_open else []
+        before = loader.state_dict(), loader.stats().mixtures
+        monkeypatch.setattr(skipping.StreamSkip, "advance", interrupted)
+        pytest.raises(KeyboardInterrupt, loader.skip, 2900)
+        assert (loader.state_dict(), loader.stats().mixtures) == before
+        loader.skip(2900)
+        assert list(elements) == list(dataset)[len(first) + 2900 :]
+        assert sum(each["elements"] for each in loader.stats().mixtures) == 3000
+
+
+def test_a_value_that_is_changed_after_a_skip_reaches_the_workers():
+    factor = [1]
+    with Loader(
+        NUMBERS.filter(bool).map(lambda x: x * factor[0]), 1, start_method="fork"
+    ) as loader:
+        loader.skip(17)
+        factor[0] = 2
+        assert list(loader) == [36, 38]
+
+
+def test_progress_is_shown_by_the_first_rank_once_it_takes_long(capsys, monkeypatch):
+    def said(**options):
+        with Loader(Dataset.range(9000).filter(bool), 0, remainder="keep", **options) as loader:
+            loader.skip(4000)
+        return capsys.readouterr().err
+
+    monkeypatch.setattr(skipping, "QUIET_SECONDS", np.inf)
+    assert not said()
+    monkeypatch.setattr(skipping, "QUIET_SECONDS", 0)
+    first, *_, last = said().splitlines()
+    assert first.startswith("mploader: skipping: ") and "of 4,000 steps" in first
+    assert last.startswith("mploader: skipped 4,000 steps in ")
+    assert not said(rank=1, world_size=2)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", terminal := io.StringIO())
+    terminal.isatty = lambda: True
+    said()
+    assert "of 4,000 steps" in terminal.getvalue() and "\x1b[" in terminal.getvalue()

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from enum import Enum
-from itertools import islice
 from typing import NamedTuple
 
 from mploader.graph import Position
-from mploader.runtime.delivery.iterator import Delivery, Elements
+from mploader.runtime.delivery.iterator import Delivery
 
 
 class Moment(Enum):
@@ -46,6 +45,8 @@ class Epochs:
     @property
     def next(self) -> tuple[int, Position]:
         """What the next `iter` runs."""
+        if self._skipped_in is not None:
+            return self._next[0], self._skipped_in.position()
         if self._running and self._running.epoch == self._next[0] and self._has_read_on():
             return self._next[0] + 1, None  # The choice named the epoch that was starting.
         return self._next
@@ -71,6 +72,10 @@ class Epochs:
         return None if moved_on and not self._has_read_on() else running.delivery
 
     @property
+    def has_started_early(self) -> bool:
+        return self._skipped_in is not None
+
+    @property
     def is_filler(self) -> bool:
         return self._running is not None and self._running.delivery.is_filler
 
@@ -81,14 +86,13 @@ class Epochs:
         self._next, self._chosen_at = (epoch + 1, None), None
         return delivery
 
-    def skip_in_next(self, deliver: Callable[[int, Position], Delivery], steps: int) -> None:
-        """Reads the next epoch's first steps, and keeps it open, since reopening may replay many."""
+    def start_early(self, deliver: Callable[[int, Position], Delivery]) -> Delivery:
+        """The next epoch, for `skip`. The next `iter` goes on in it, since reopening may replay much."""
         epoch, position = self.next
         delivery = self.start(deliver)
-        self.resume(epoch, position)  # Where it stays, should a step fail.
-        for _ in islice(Elements(delivery, None), steps):
-            pass
-        self._next, self._skipped_in = (epoch, delivery.position()), delivery
+        self.resume(epoch, position)
+        self._skipped_in = delivery
+        return delivery
 
     def choose(self, epoch: int) -> None:
         running = self._running

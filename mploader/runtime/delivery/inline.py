@@ -7,17 +7,15 @@ from functools import partial
 from typing import Any
 
 from mploader import arguments
-from mploader.data.columns.copying import own_objects
 from mploader.data.elements.spec import spec_of
 from mploader.graph import Context, Position
 from mploader.graph.context import Execution
 from mploader.graph.cursor import Pause
-from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.node import INFINITE, Node, limit_of
 from mploader.graph.numbering import number_ops
 from mploader.io.remote.access import Access
 from mploader.ops.slice import Take
-from mploader.runtime.delivery.feed import ReadyChunk, Reopen, ready_chunks
+from mploader.runtime.delivery.feed import NO_SKIPPING, Handover, ReadyChunk, Reopen, Skipping
 from mploader.runtime.delivery.iterator import ConsumerCounters, Delivery, Elements
 from mploader.runtime.delivery.output import Output
 from mploader.terminal import printable
@@ -35,28 +33,26 @@ class InlineFeed:
         position: Position,
         output: Output | None = None,
         access: Access | None = None,
+        skipping: Skipping = NO_SKIPPING,
     ) -> None:
-        self._access = access
+        self._access, self.handover = access, Handover(output, skipping)
         # The generator must not hold this object, or dropping that would not end it.
         self._superseded = threading.Event()
-        self._chunks = self._run(root, context, position, output, self._superseded)
+        self._chunks = self._run(root, context, position, self.handover, self._superseded)
 
     @staticmethod
     def _run(
         root: Node,
         context: Context,
         position: Position,
-        output: Output | None,
+        handover: Handover,
         stop: threading.Event,
     ) -> Generator[ReadyChunk, None, None]:
         with context.read(root, position) as reader:
             while not (reader.drained or stop.is_set()):
                 if not reader.available and reader.poll() is Pause.WAITING:
                     stop.wait(_POLL_SECONDS)  # For other ranks, since there are no workers.
-                chunk = reader.take(CHUNK_ELEMENTS)
-                if context.execution.copies_objects:
-                    chunk = chunk.holding(own_objects(chunk.column), chunk.failed)
-                yield from ready_chunks(chunk, context, output)
+                yield from handover.take(reader, context)
 
     def get(self) -> ReadyChunk | None:
         with nullcontext() if self._access is None else self._access.in_use():

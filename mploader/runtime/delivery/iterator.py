@@ -7,16 +7,18 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from mploader.errors import Error
 from mploader.graph import Position, positions
 from mploader.graph.context import Notice
 from mploader.graph.failure import Severity
 from mploader.graph.positions import LazyPosition, Positions
-from mploader.runtime.delivery.feed import Feed, ReadyChunk, Reopen
+from mploader.runtime.delivery.feed import NO_SKIPPING, Feed, ReadyChunk, Reopen, Skipping
 from mploader.runtime.delivery.output import Output
 from mploader.terminal import printable
 
@@ -26,16 +28,30 @@ _SKIPS_LOGGED = 20
 _WAITS_KEPT = 4096
 
 
+class Skip(Protocol):
+    """One call of `skip` on a stream."""
+
+    left: int
+    has_bare: bool
+    """Whether there is a bare pipeline to run in place of the whole."""
+
+    def advance(self, steps: int) -> None: ...
+
+    def is_worth_reopening(self) -> bool:
+        """Whether to close an open feed for the bare one."""
+
+
 class Delivery:
     """Any number of threads may take from `rows`, and call `refill` when it is empty."""
 
     def __init__(
         self,
-        open_feed: Callable[[Position], Feed],
+        open_feed: Callable[..., Feed],
         position: Position,
         counters: ConsumerCounters,
         output: Output | None = None,
         before_fetch: Callable[[], None] | None = None,
+        starts: bool = True,
     ) -> None:
         self._output, self._before_fetch = output, before_fetch
         self.rows: deque[Any] = deque()
@@ -45,7 +61,9 @@ class Delivery:
         """Whether the latest element is one that `remainder="pad"` has repeated."""
         self._open = open_feed
         self._counters = counters
-        self._feed = open_feed(position)
+        self._feed = open_feed(position) if starts else None
+        self._fetched = 0
+        """The elements that have come from that feed."""
         self._position: LazyPosition = positions.lazy(position)
         self._after_failure: LazyPosition | None = None
         self._ending: Callable[[], BaseException] | None = None
@@ -90,6 +108,82 @@ class Delivery:
             self._position, self._offered = positions.lazy(position), self._offered + count
             return count
 
+    def skip(self, skip: Skip) -> None:
+        """Passes over elements of a stream: all that are asked for, or none if anything is raised."""
+        with self._lock:
+            if self._has_ended():
+                return
+            self._pass_failure()
+            start, offered = self.position(), self._offered - len(self.rows)
+            try:
+                self._skip_rows_at_hand(skip)
+                while skip.left and not self._has_ended():
+                    began = self._counters.start_waiting()  # So that "auto" adds workers.
+                    try:
+                        self._skip_chunk(skip)
+                    finally:
+                        self._counters.waited(began, perf_counter())
+                if self._feed is not None and self._feed.handover.is_bare:
+                    self._withdraw()
+            except BaseException:
+                self._withdraw()
+                self._position, self._offered = positions.lazy(start), offered
+                if self.finished:
+                    self.finished, self._ending = False, None
+                raise
+
+    def _has_ended(self) -> bool:
+        """Raises if that was by an error."""
+        if self._ending is not None and self._ending is not StopIteration:
+            raise self._ending()
+        return self._ending is not None
+
+    def _skip_rows_at_hand(self, skip: Skip) -> None:
+        with suppress(IndexError):
+            while skip.left:
+                self.rows.popleft()
+                self._counters.passed_over()
+                skip.advance(1)
+
+    def _skip_chunk(self, skip: Skip) -> None:
+        feed = self._feed
+        if feed is not None and not feed.handover.is_bare and skip.is_worth_reopening():
+            self._withdraw()
+        if (feed := self._feed) is None:
+            feed = self._reopen(Skipping(skip.left, skip.has_bare))
+        feed.handover.first_wanted = self._fetched + skip.left
+        try:
+            ready = feed.get()
+        except Reopen:
+            self._feed = None
+            return None
+        if ready is None:
+            return self._finish()
+        if ready.failure is not None:
+            if feed.handover.is_bare or not skip.has_bare:
+                raise ready.failure.exception()
+            # It may be that of a map which need not run, and the result must not depend on that.
+            return self._withdraw()
+        count = min(skip.left, len(ready.rows))
+        if count:
+            self._position = partial(ready.positions, count - 1, True)
+            self._offered, self._fetched = self._offered + count, self._fetched + count
+            self.is_filler = ready.is_filler
+        rest = deque(() if feed.handover.is_bare else islice(ready.rows, count, None))
+        located = positions.shifted(ready.positions, count) if rest else ready.positions
+        self._accept(ready._replace(rows=rest, positions=located))
+        return skip.advance(count)
+
+    def _reopen(self, skipping: Skipping = NO_SKIPPING) -> Feed:
+        feed = self._feed = self._open(self.position(), skipping=skipping)
+        self._fetched = 0
+        return feed
+
+    def _finish(self) -> None:
+        self.finished, self._ending = True, StopIteration
+        if self._skips > _SKIPS_LOGGED:
+            log.warning("ignore_errors skipped %d elements in this epoch", self._skips)
+
     def _pass_failure(self) -> None:
         """The consumer has caught the error and reads on."""
         if self._after_failure is not None:
@@ -97,31 +191,29 @@ class Delivery:
 
     def _fetch(self) -> None:
         self._pass_failure()
+        feed = self._feed or self._reopen()
         try:
             if self._before_fetch is not None:
                 self._before_fetch()
-            ready = self._feed.get()
+            ready = feed.get()
             if ready is None:
-                self.finished, self._ending = True, StopIteration
-                if self._skips > _SKIPS_LOGGED:
-                    log.warning("ignore_errors skipped %d elements in this epoch", self._skips)
+                self._finish()
                 return
             if self._ending is None:
                 self._accept(ready)
         except Reopen:
-            if self._ending is None:
-                self._feed = self._open(self.position())
+            self._feed = None
             return
         except BaseException:
             # Ctrl-C may have struck with a chunk in hand. The next call starts from our position.
-            self._feed.close()
+            self._close_feed()
             raise
         if (failure := ready.failure) is not None:
             if failure.severity is Severity.TRANSIENT:
-                self._feed.close()  # So the next call opens another, at the same element.
+                self._close_feed()  # So the next call opens another, at the same element.
             elif failure.fatal:
                 self._ending = failure.exception
-                self._feed.close()
+                self._close_feed()
             else:
                 self._after_failure = partial(ready.positions, 0, True)
             raise failure.exception()
@@ -138,7 +230,7 @@ class Delivery:
             before = before.frozen() if isinstance(before, _Progress) else before
             self._position = _Progress(ready.positions, before, rows)
             self._counters.offered(rows, ready.nbytes)
-            self._offered += len(rows)
+            self._offered, self._fetched = self._offered + len(rows), self._fetched + len(rows)
             self.rows, self.is_filler = rows, ready.is_filler
 
     def _tell(self, notice: Notice) -> None:
@@ -171,7 +263,12 @@ class Delivery:
         self._position = positions.lazy(self.position())
         self._offered -= len(rows)
         self._counters.withdrawn(rows)
-        self._feed.close()
+        self._close_feed()
+
+    def _close_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            feed.close()
 
 
 class _Progress:
@@ -243,6 +340,10 @@ class ConsumerCounters:
         self._brought = len(rows)
         self._rows = rows
         self.nbytes += nbytes
+
+    def passed_over(self) -> None:
+        """One that had been offered."""
+        self._offered -= 1
 
     def withdrawn(self, rows: deque[Any]) -> None:
         if rows is self._rows:

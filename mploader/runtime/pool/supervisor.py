@@ -8,8 +8,9 @@ from mploader.errors import PicklingError
 from mploader.graph import Chunk, Failure
 from mploader.graph.failure import Severity
 from mploader.graph.measuring.heartbeat import Heartbeat
-from mploader.graph.node import Node, walk
+from mploader.graph.node import Node
 from mploader.graph.origins import remember_locations
+from mploader.plan.skipping import nodes_to_run
 from mploader.runtime.counters import Counters
 from mploader.runtime.pool import faults
 from mploader.runtime.pool.watchdog import WATCH_SECONDS, Watchdog
@@ -168,7 +169,7 @@ class Supervisor:
         )
 
     def _abort_in_transit(self, task: Task, reason: Exception | str, is_input: bool) -> None:
-        nodes = list(walk(self._root))
+        nodes = nodes_to_run(self._root)
         ops = [nodes[number] for number in task.split.kernels or (task.split.base or 0,)]
         what = (
             f"for the op {ops[0].label} could not be sent to"
