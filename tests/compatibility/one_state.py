@@ -70,14 +70,17 @@ def check_resumes(case, entry, folder, workers):
 
 
 def check_goes_on(case, entry, folder):
-    """Through a save at once, one after a step and one after the epoch, and then in a whole epoch."""
+    """Through a save at once, one after a step and one after the epoch; a skip; and a whole epoch."""
     state, rows = entry["state"], []
     with loader_of(case, folder) as loader:
         for steps in (0, 1, None):
             loader.load_state_dict(through_json(state))
             rows += islice(rows_of(case, loader), steps)
             state = loader.state_dict()
-    assert summary(rows) == entry["rest"]
+        assert summary(rows) == entry["rest"]
+        loader.load_state_dict(through_json(entry["state"]))
+        loader.skip(steps := (len(rows) + 1) // 2)
+        assert summary(rows_of(case, loader)) == summary(rows[steps:])
     with loader_of(case, folder) as loader:
         loader.load_state_dict(through_json(state))
         if "next epoch" in entry:
