@@ -183,8 +183,8 @@ def _rows(origin: int, count: int, untouched: set[Identity]) -> Sequence[int]:
 def of_inner(node: Node, context: Context, made: Chunk, inner: Chunk, outer: int) -> Chunk:
     """For the elements of a dataset that a function has made of an element with the origin `outer`.
 
-    A record of a file stands for itself. Data in memory was made of the outer element, which stands
-    for it. What the user's own code reads can be found again only by both.
+    A record of a file stands for itself. Data in memory is taken to be made of the outer element, which
+    stands for it. What the user's own code reads, or the user has named, can be found only by both.
     """
     if not context.execution.has_lineage:
         return made
@@ -193,10 +193,11 @@ def of_inner(node: Node, context: Context, made: Chunk, inner: Chunk, outer: int
         source = record.node
         if record.find is not None:
             return [record]
-        if isinstance(source, GroupSource) and type(outer) is _Joined and outer.how is Join.GROUP:
-            return [outer.parts[record.number] if source.cardinality == len(outer.parts) else outer]
+        if isinstance(source, GroupSource):
+            rows = outer.parts if type(outer) is _Joined and outer.how is Join.GROUP else ()
+            return [rows[record.number] if len(rows) == source.cardinality else outer]
         is_in_memory = source.fn is None or type(source.fn) in (list, tuple, range, np.ndarray)
-        return [outer] if is_in_memory else [outer, record]
+        return [outer] if is_in_memory and source.name is None else [outer, record]
 
     def joined(number: int, origin: int) -> int:
         parts = [part for record in _records_in(origin) for part in parts_of(record)]

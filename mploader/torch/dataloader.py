@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import sys
 import warnings
 import weakref
@@ -13,8 +14,9 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.utils import data
 
-from mploader import versions
+from mploader import arguments, versions
 from mploader.errors import CheckpointError, Error
+from mploader.graph.lineage import Origin
 from mploader.runtime.delivery.epochs import Moment
 from mploader.runtime.delivery.iterator import Delivery, Elements
 from mploader.runtime.delivery.output import Output
@@ -26,9 +28,10 @@ from mploader.torch import datapipes, internals
 from mploader.torch.generators import Generators
 from mploader.torch.group import rank_and_size
 from mploader.torch.output import PinnedOutput
-from mploader.torch.pipeline import SamplerHolder, WorkerStart, pipeline
+from mploader.torch.pipeline import Draws, SamplerHolder, WorkerStart, pipeline
 from mploader.torch.progress import Progress
 from mploader.torch.states import fields_of, named_state, plain_state
+from mploader.torch.tracing import origins_of, sampling_from, uncollated
 
 _Batch = TypeVar("_Batch", covariant=True)
 
@@ -36,7 +39,7 @@ _Batch = TypeVar("_Batch", covariant=True)
 class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
     """Takes the arguments of `torch.utils.data.DataLoader`, and runs on mploader's engine.
 
-    It adds `state_dict` and `load_state_dict`. docs/pytorch.md lists every difference.
+    It adds `state_dict`, `load_state_dict` and `trace`. docs/pytorch.md lists every difference.
     """
 
     _running: _Running | None = None
@@ -49,17 +52,10 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
         versions.require("torch", "mploader.torch.DataLoader")
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
-        generators = Generators(self)
         # A trainer may make an iterator, drop it unread, and make another.
         unspent = None if self._progress is None else self._progress.unspent
         loaded, self._loaded = self._loaded or unspent, None
-        if loaded is not None and loaded["epoch"] is not None:
-            progress = Progress.resumed(self, generators, loaded["epoch"])
-            generators.write(loaded["generators"])
-            progress.sampling.fill()
-        else:
-            generators.write(loaded["generators"] if loaded else {})
-            progress = Progress(self, generators)
+        progress = Progress.starting(self, Generators(self), loaded)
         progress.unspent = loaded and loaded | (
             {"epoch": None} if progress.sampling.is_spent else {}
         )
@@ -113,6 +109,43 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
             self._progress.stale = True
         self._loaded = fields
 
+    def trace(self, steps: int = 1) -> list[list[Origin]]:
+        """For each of the next batches, an origin for each sample, whose `record` is the sampler's index.
+
+        It starts where `state_dict` stands, stops at the end of that epoch, and moves nothing.
+
+        Args:
+            steps: How many batches to trace.
+        """
+        return self._trace(arguments.integer("steps", steps, least=0))
+
+    def _trace(self, steps: int, skip: int = 0) -> list[list[Origin]]:
+        if isinstance(self.dataset, data.IterableDataset):
+            raise TypeError(
+                "trace names a sample by its sampler's index, and an iterable dataset has none. Read "
+                "its files with a source of mploader.Dataset, whose Loader traces files and records"
+            )
+        progress, count = self._progress, skip + steps
+        is_open = self._loaded is None and progress is not None and not progress.finished
+        if progress is not None and is_open and progress.sampling.has_drawn(count):
+            sampling = progress.sampling
+        else:
+            sampling = sampling_from(self, self._state_at(Moment.NOW), count)
+        numbers = range(sampling.delivered + skip, sampling.delivered + count)
+        if sampling.error is not None and sampling.draws.count < numbers.stop:
+            raise sampling.error
+        items = {
+            n: sampling.draws.items[n]
+            for n in numbers[: max(0, sampling.draws.count - numbers.start)]
+        }
+        if not items:
+            return []
+        draws = dataclasses.replace(
+            sampling.draws, items=items, count=max(items) + 1, complete=True
+        )
+        pairs = zip(items.values(), _samples(self, draws), strict=True)
+        return [origins_of(self, draw, samples) for draw, samples in pairs]
+
     def _outline(self) -> str:
         text = f"batch_size={self.batch_size}, drop_last={self.drop_last}"
         if isinstance(self.dataset, data.IterableDataset):
@@ -134,6 +167,17 @@ def started_copy(loader: DataLoader[Any], workers: int) -> tuple[Engine, DataLoa
     return iter(other)._engine, other
 
 
+def _samples(loader: DataLoader[Any], draws: Draws) -> list[Any]:
+    """For each draw, under its batch's seed. A worker reads them if any would, after `worker_init_fn`."""
+    other = copy.copy(loader)
+    vars(other).update(collate_fn=uncollated, pin_memory=False)
+    running = _start(other, min(1, loader.num_workers), draws.seed)
+    try:
+        return list(Elements(running.deliver(draws, min(draws.items)), running))
+    finally:
+        running.engine.close()
+
+
 def _length(sized: Any) -> int | str:
     try:
         return len(sized)
@@ -149,12 +193,11 @@ class _Running:
         self._delivery: Delivery | None = None
         weakref.finalize(self, engine.close)
 
-    def start_epoch(self, progress: Progress) -> Delivery:
+    def deliver(self, draws: Draws, position: Any) -> Delivery:
         if self._delivery is not None:
             self._delivery.end(None)
-        self._holder.draws = progress.sampling.draws
-        self._delivery = self.engine.deliver(0, progress.position)
-        control.announce(self.engine)
+        self._holder.draws = draws
+        self._delivery = self.engine.deliver(0, position)
         return self._delivery
 
 
@@ -188,7 +231,8 @@ def _output(loader: DataLoader[Any]) -> Output | None:
 class _Batches:
     def __init__(self, loader: DataLoader[Any], running: _Running, progress: Progress) -> None:
         self._loader, self._engine, self._progress = loader, running.engine, progress
-        self._delivery = running.start_epoch(progress)
+        self._delivery = running.deliver(progress.sampling.draws, progress.position)
+        control.announce(self._engine)
         progress.locate = self._delivery.position
         self._elements = Elements(self._delivery, running)
         self._given, self._promised = 0, internals.promised_length(loader)

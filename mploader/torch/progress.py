@@ -112,7 +112,18 @@ class Progress:
         return all(key in saved and fits(saved[key], shape) for key, shape in shapes.items())
 
     @classmethod
-    def resumed(cls, loader: Any, generators: Generators, saved: dict[str, Any]) -> Progress:
+    def starting(cls, loader: Any, generators: Generators, state: Any) -> Progress:
+        """That of a new iterator, which goes on from `state` if there is one."""
+        if state is None or state["epoch"] is None:
+            generators.write(state["generators"] if state else {})
+            return cls(loader, generators)
+        progress = cls._resumed(loader, generators, state["epoch"])
+        generators.write(state["generators"])
+        progress.sampling.fill()
+        return progress
+
+    @classmethod
+    def _resumed(cls, loader: Any, generators: Generators, saved: dict[str, Any]) -> Progress:
         _set_epochs(loader, saved["sampler epochs"])
         generators.write(saved["start"])
         progress = cls(loader, generators, saved)

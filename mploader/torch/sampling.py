@@ -57,6 +57,10 @@ class Sampling:
     def is_spent(self) -> bool:
         return self.draws.complete and 0 < self.delivered >= self.draws.count
 
+    def has_drawn(self, count: int) -> bool:
+        """For so many more batches, or for all that are left."""
+        return self.draws.complete or self.draws.count >= self.delivered + count
+
     def fill(self) -> None:
         if self._ahead is None:
             if not self.pulls:
