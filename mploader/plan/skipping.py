@@ -23,7 +23,7 @@ from mploader.plan.nodes.remainder import Fillers
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.range import Range
 
-_NEVER_READ_VALUES = (Slice, Repeat, Concatenate, Zip, RankShare, Fillers, LaneSteps, AgreedSteps)
+NEVER_READ_VALUES = (Slice, Repeat, Concatenate, Zip, RankShare, Fillers, LaneSteps, AgreedSteps)
 
 
 def blanked(chunk: Chunk) -> Chunk:
@@ -89,7 +89,7 @@ class _Stripping:
             )
         if isinstance(node, Lanes):
             return node.with_body(self(node.input))
-        if isinstance(node, _NEVER_READ_VALUES):
+        if isinstance(node, NEVER_READ_VALUES):
             return with_inputs(node, map(self, node.inputs))
         return Blank(inputs=(node,), identity=own)
 

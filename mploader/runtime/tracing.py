@@ -14,6 +14,7 @@ from mploader.graph.context import Execution
 from mploader.graph.kernel import Elementwise
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.lineage import Origin, named
+from mploader.graph.measuring.chunk_sizing import CHUNK_BYTES, Limits
 from mploader.graph.node import Node, walk, with_inputs
 from mploader.graph.numbering import number_ops
 from mploader.io.remote.access import Access
@@ -24,10 +25,11 @@ from mploader.plan.nodes.lanes import IndexedLanes, Lanes
 from mploader.plan.nodes.rank_share import RankShare
 from mploader.plan.nodes.remainder import Fillers
 from mploader.plan.rank_sharding import lanes_of
+from mploader.plan.skipping import NEVER_READ_VALUES
 from mploader.runtime.pool.starting import Settings
 
-_BLIND = (Fillers, IndexedLanes, LaneSteps, RankShare)
-"""The nodes of a plan that pass elements on without a look at them."""
+_CHUNK_BYTES = 1 << 18
+"""Where few steps are wanted, since each record that is read ahead is given its lineage."""
 
 
 def trace(
@@ -55,7 +57,7 @@ def _without_last_work(node: Node) -> Node:
     if isinstance(node, Batch):
         inputs, drops = (_without_last_work(node.input),), node.drop_remainder
         return Bundle(inputs=inputs, size=node.size, drop_remainder=drops, identity=node.identity)
-    if node.one_to_one or node.only_counts or isinstance(node, _BLIND):
+    if isinstance(node, (*NEVER_READ_VALUES, IndexedLanes)):
         return with_inputs(node, map(_without_last_work, node.inputs))
     return node
 
@@ -65,12 +67,13 @@ def _origins(node: Node, context: Context, position: Position, steps: range) -> 
     first = steps.start
     if first and not _replays_functions(node):
         # Lineage costs more than all else in such a pipeline, and to open it again costs little.
-        execution = Execution(limits=context.execution.limits, is_trace=True)
+        execution = Execution(limits=Limits(budget=context.execution.limits.budget), is_trace=True)
         with context._replace(execution=execution).read(node, position) as reader:
             if sum(map(len, _chunks(reader, first, execution))) < first:
                 return []
             position, first = reader.position(), 0
     origins, stop = list[int](), first + len(steps)
+    context.execution.limits.chunk_bytes = CHUNK_BYTES if first else _CHUNK_BYTES
     with context.read(node, position) as reader:
         for chunk in _chunks(reader, stop, context.execution):
             origins += chunk.origins[max(0, first) :].tolist()

@@ -66,11 +66,13 @@ def test_orders_and_states_are_as_recorded(name):
     golden = json.loads(PATH.read_text())[name]
     with Loader(PIPELINES[name], 0, seed=SEED) as loader:
         loader.load_state_dict(golden["state"])
+        traced = loader.trace(2)
         loader.load_state_dict(loader.state_dict())
         assert plain(list(islice(loader, LENGTH - STEP))) == golden["elements"][STEP:]
         # The whole order is pinned by the state's rules, which last into other epochs.
         loader.set_epoch(0)
         loader.set_epoch(EPOCH)
+        assert traced == loader.trace(STEP + 2)[STEP:]
         assert plain(list(islice(loader, LENGTH))) == golden["elements"]
 
 
