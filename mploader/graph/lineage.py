@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -55,7 +56,8 @@ class IndexedFiles(Node):
         raise NotImplementedError
 
 
-class InFile(NamedTuple):
+@dataclass(frozen=True)
+class InFile:
     """Implements `Find`, for numbers that are indices in one file already."""
 
     file: str

@@ -72,8 +72,9 @@ def test_orders_and_states_are_as_recorded(name):
         # The whole order is pinned by the state's rules, which last into other epochs.
         loader.set_epoch(0)
         loader.set_epoch(EPOCH)
+        elements = iter(loader)
         assert traced == loader.trace(STEP + 2)[STEP:]
-        assert plain(list(islice(loader, LENGTH))) == golden["elements"]
+        assert plain(list(islice(elements, LENGTH))) == golden["elements"]
 
 
 if __name__ == "__main__":

@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
+from mploader.data.columns.types import Indices
 from mploader.graph import Context
 from mploader.graph.node import Identity
 from mploader.io.damage import source_error
@@ -33,7 +34,8 @@ def counted(reader: FileReader, start: int, stop: int, context: Context) -> Iter
         yield raw if is_broken else raw.select(slice(int(np.searchsorted(raw.starts, start)), None))
 
 
-class ByOffset(NamedTuple):
+@dataclass(frozen=True)
+class ByOffset:
     """Implements `Find`, for the offsets of records in a file that was entered in the middle."""
 
     source: Identity
@@ -51,7 +53,7 @@ class ByOffset(NamedTuple):
             for index in self._indices(landmark, np.array(list(group)), known):
                 yield str(self.file), index
 
-    def _indices(self, landmark: Landmark, offsets: np.ndarray, known: list[Landmark]) -> list[int]:
+    def _indices(self, landmark: Landmark, offsets: Indices, known: list[Landmark]) -> list[int]:
         (start, count), stop, file = landmark, int(offsets[-1]), self.file
         indices = np.full(len(offsets), count)
         end = min(file.size, stop + OVERSHOOT_BYTES)
