@@ -154,7 +154,7 @@ class _Buffer:
     one gather then takes out the elements that leave, whose slots become spare.
     """
 
-    def __init__(self, size: int, seed: int, read: int, has_lineage: bool) -> None:
+    def __init__(self, size: int, seed: int, read: int, has_lineage: bool = False) -> None:
         self.read, self.records = read, 0
         self._size, self._seed = size, seed
         self._slots: Indices = np.full(min(read, size), _NO_SLOT)
