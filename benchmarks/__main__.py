@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import report, steps, workloads
+from benchmarks import report, steps, trace, workloads
 from benchmarks.jobs import JOBS
 from benchmarks.loaders import BASIC, LOADERS, SHAPES
 from benchmarks.runs import run_module
@@ -70,6 +70,7 @@ def main():
     add("--workloads", type=names([*JOBS, *workloads.WORKLOADS]))
     add("--quick", action="store_true", help="one run of the main jobs, in under five minutes")
     add("--steps", action="store_true", help="how much a loader slows a step, in two minutes")
+    add("--trace", action="store_true", help="what tracing a step costs, in a minute or two")
     add("--loaders", type=names(LOADERS), default=list(LOADERS))
     add("--workers", type=int, default=2, help="in the whole jobs, for every loader that has any")
     add("--runs", type=int, help="the median of so many is reported; default 3")
@@ -79,6 +80,9 @@ def main():
     chosen = options.workloads or (QUICK if options.quick else [*JOBS, *BASIC, *SHAPES])
     repeats = options.runs or (1 if options.quick else 3)
     os.environ["BENCH_WORKERS"] = str(options.workers)
+    if options.trace:
+        print(trace.table(repeats))
+        return
     workloads.make_photos()
     if options.steps:
         print(steps.table())

@@ -13,7 +13,9 @@ _LONGEST_PLAIN_VALUE = 15
 
 def printable(text: object) -> str:
     """With control characters spelled out, so that a name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in without_secrets(str(text)))
+    if (masked := without_secrets(str(text))).isprintable():
+        return masked
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in masked)
 
 
 def printable_lines(text: str) -> str:

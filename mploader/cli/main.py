@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import closing, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,10 +18,13 @@ from mploader import __version__, arguments
 from mploader.cli import demo as demo_pipeline
 from mploader.cli import show as shown
 from mploader.cli import target as targets
+from mploader.cli import trace_report
 from mploader.cli.output import json_output, progress_bar, show
 from mploader.cli.profile import profile as run_profile
 from mploader.cli.run import drain
+from mploader.cli.state_files import read_job_state
 from mploader.cli.top import watch
+from mploader.cli.trace import trace as run_trace
 from mploader.dataset.dataset import COMPRESSIONS, ON_CHANGE
 from mploader.errors import Error, FunctionError
 from mploader.graph.node import is_endless
@@ -67,7 +71,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 @click.version_option(__version__)
 @click.pass_context
 def cli(context: click.Context) -> None:
-    """Run, profile and resize mploader pipelines.
+    """Run, profile, trace and resize mploader pipelines.
 
     TARGET is file.py:name or module:name, naming a Dataset, a Loader or a function that returns
     one; or the path of data that a file source reads.
@@ -154,6 +158,48 @@ def show_elements(target: str, count: int, html: Path | None) -> None:
         show("The dataset is empty.")
     if html is not None:
         html.write_text(shown.page(target, elements), encoding="utf-8")
+
+
+@cli.command("trace")
+@click.argument("target")
+@click.option(
+    "--state",
+    metavar="PATH",
+    help="A JSON file, or a folder of torch.distributed.checkpoint. PATH:KEY picks one of several.",
+)
+@click.option(
+    "--skip", type=click.IntRange(0), default=0, metavar="N", help="Steps to pass over first."
+)
+@click.option("--steps", type=click.IntRange(1), default=1, metavar="N", help="Default: 1.")
+@click.option(
+    "--world-size", type=click.IntRange(1), metavar="N", help="Default: that of the state."
+)
+@json_option
+@click.option("--html", type=new_file, metavar="FILE", help="Also write a page of whole documents.")
+def trace_steps(
+    target: str,
+    state: str | None,
+    skip: int,
+    steps: int,
+    world_size: int | None,
+    as_json: bool,
+    html: Path | None,
+) -> None:
+    """List the records that every rank of a job read in a step."""
+    with json_output(as_json) as emit:
+        saved = None if state is None else read_job_state(state)
+        session, is_dataset = targets.load_to_trace(target)
+        render = partial(trace_report.entry_of, as_json, html is not None)
+        with closing(session):
+            wanted = range(skip, skip + steps)
+            result = run_trace(session, is_dataset, saved, world_size, wanted, render)
+        if html is not None:
+            title = target if state is None else f"{target}, from {state}"
+            html.write_text(trace_report.page(title, result), encoding="utf-8")
+        if as_json:
+            emit(trace_report.data(result))
+        else:
+            click.echo("\n".join(trace_report.lines(result)))
 
 
 @cli.command()

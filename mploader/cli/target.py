@@ -14,6 +14,7 @@ import click
 import cloudpickle
 
 from mploader.dataset.dataset import Dataset
+from mploader.distributed.group import away_from_job
 from mploader.io.damage import reaching
 from mploader.io.globbing import files_under
 from mploader.loader import Loader
@@ -44,6 +45,16 @@ def load_to_profile(target: str, world_size: int | None) -> Any:
     if world_size is not None:
         raise click.UsageError("a DataLoader's sampler decides its ranks; leave out --world-size")
     return found
+
+
+def load_to_trace(target: str) -> tuple[Session, bool]:
+    """As `load`, for a job's code on a machine that cannot run the job; and whether it is a `Dataset`."""
+    token = away_from_job.set(True)
+    try:
+        found = _called(target)
+    finally:
+        away_from_job.reset(token)
+    return _session(target, found, None, None), isinstance(found, Dataset)
 
 
 def _called(target: str) -> Any:

@@ -75,7 +75,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             world_size=dp_world_size,
             **config.loader_options,
         )
-        """The `Loader`, for its `stats` and `skip`."""
+        """The `Loader`, for its `stats`, `skip` and `trace`, and as the target of `mploader trace`."""
         self._batches: Iterator[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:

@@ -74,6 +74,22 @@ def test_a_stored_folder_goes_on_through_further_folders(name, folder, tmp_path)
     assert summary(rows) == json.loads((CHECKPOINTS / name / "rest.json").read_text())["together"]
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("name", CASES)
+def test_a_stored_folder_is_traced_as_its_ranks_resume(name, folder):
+    # Late, since this file also records under releases that lack them.
+    from mploader.cli.state_files import read_job_state
+    from mploader.cli.trace import trace
+    from mploader.runtime.session import Session
+
+    saved, target = read_job_state(str(CHECKPOINTS / name)), Session.of(loader_of(name, folder))
+    traced = trace(target, False, saved, RANKS, range(1, 2), lambda origin: origin[:3]).elements
+    for rank in range(RANKS):
+        with loader_of(name, folder, rank=rank, world_size=RANKS) as loader:
+            checkpoint.load({"loader": loader}, checkpoint_id=CHECKPOINTS / name)
+            assert traced[rank].origins == [origin[:3] for origin in loader.trace(2)[1]]
+
+
 def test_no_folder_has_lost_its_case():
     assert {path.name for path in CHECKPOINTS.iterdir()} == CASES.keys()
 

@@ -10,6 +10,9 @@ import torch
 from torch.distributed import checkpoint as dcp
 
 from mploader import Dataset, text
+from mploader.cli.state_files import read_job_state
+from mploader.cli.trace import trace
+from mploader.runtime.session import Session
 from support.ranks import torchrun
 from support.titan import (
     BaseDataLoader,
@@ -99,6 +102,18 @@ def test_it_resumes_on_other_numbers_of_ranks(saved_by_two_ranks):
                     {"dataloader": loader}, checkpoint_id=saved_by_two_ranks / f"lanes-{lanes}"
                 )
                 assert inputs(loader, 60 // size) == rest[rank::size], (lanes, size, rank)
+
+
+@pytest.mark.timeout(330)
+def test_its_checkpoint_is_traced(saved_by_two_ranks):
+    for lanes in LANES:
+        saved = read_job_state(str(saved_by_two_ranks / f"lanes-{lanes}"))
+        target = Session.of(build(lanes=lanes).loader)
+        traced = trace(target, False, saved, None, range(3, 4), lambda origin: origin.value)
+        expected = inputs(build(lanes=lanes), 2 * (STEPS + 4))[-2:]
+        assert [set(each.origins) for each in traced.elements] == [
+            {token % 1000 for token in tokens} - {0} for tokens in expected
+        ]
 
 
 def test_torchtitans_tokenizer_with_a_chat_template_works_in_workers(tmp_path):
