@@ -70,7 +70,7 @@ def main():
     add("--workloads", type=names([*JOBS, *workloads.WORKLOADS]))
     add("--quick", action="store_true", help="one run of the main jobs, in under five minutes")
     add("--steps", action="store_true", help="how much a loader slows a step, in two minutes")
-    add("--trace", action="store_true", help="what tracing a step costs, in a minute or two")
+    add("--trace", action="store_true", help="what tracing a step costs, in about a minute")
     add("--loaders", type=names(LOADERS), default=list(LOADERS))
     add("--workers", type=int, default=2, help="in the whole jobs, for every loader that has any")
     add("--runs", type=int, help="the median of so many is reported; default 3")
