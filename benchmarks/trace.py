@@ -1,6 +1,7 @@
 """What it costs to trace a step 1,000 steps after a checkpoint, beside loading those steps once.
 
-The pipeline is that of the job llm, with longer rows. Each figure is of a whole process, with its start and its workers.
+The pipeline is that of the job llm, with longer rows. Each figure is of a whole process, with its start
+and its workers.
 """
 
 import json
