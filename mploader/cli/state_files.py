@@ -36,7 +36,7 @@ def read_job_state(path: str) -> JobState:
     if _has(states[0], _OF_A_DROPIN):
         raise click.UsageError(
             f"{key} is the state of an mploader.torch.DataLoader, whose sampler decides its ranks; "
-            "load it into that loader, and call its skip and trace"
+            "load it into that loader, and call its trace(steps)"
         )
     parts = list(map(read_state, states))
     state = read_state(merge_states(states)) if len(states) > 1 else parts[0]

@@ -246,7 +246,8 @@ class _Run:
         job, workers = self.job, math.ceil(self.cores) if self.workers is None else self.workers
         if len(self.groups) == 1 or not workers or (not skip and len(self.groups) <= workers):
             return [job.part(epoch, skip, count, self.workers, group) for group in self.groups]
-        each = Dataset.from_source(self.groups).map(partial(job.part, epoch, skip, count, 0))
+        part_of = partial(job.part, epoch, skip, count, 0)
+        each = Dataset.from_source(self.groups).map(part_of, name="mploader trace")
         pipeline, parts = RankPipeline(each._node, 0, Share(), None), []
         settings = dataclasses.replace(job.settings, timeout=None)
         session = Session(pipeline, min(workers, len(self.groups)), settings)

@@ -215,7 +215,7 @@ def test_what_would_be_a_guess_is_refused(trace):
         (finite, ["--skip=99"], own, "depends on all ranks"),
         (finite, ["--world-size=1"], own, "only 2 of the 4 lanes"),
         (indexed, [], early | {"epoch": 1}, "damaged"),
-        (indexed, [], DataLoader(range(3)).state_dict(), "its skip and trace"),
+        (indexed, [], DataLoader(range(3)).state_dict(), "call its trace"),
         (indexed, [], "model.pt", "as JSON"),
         (indexed, [], ".", "no .metadata"),
         (indexed, [], "nowhere", "no file or folder"),
