@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mploader.dataset.dataset import Dataset, sleep
     from mploader.dataset.transformations import AUTOTUNE
     from mploader.graph.lineage import Origin
+    from mploader.io.opening import open_file
     from mploader.loader import Loader
     from mploader.sources.formats.example.parse import Feature, parse_example
     from mploader.tools.sharing.shared_loader import connect
@@ -49,6 +50,7 @@ __all__ = [
     "WriteError",
     "connect",
     "merge_states",
+    "open_file",
     "parse_example",
     "sleep",
 ]
@@ -62,6 +64,7 @@ _HOMES = {
     "Ragged": "data.elements.ragged",
     "connect": "tools.sharing.shared_loader",
     "merge_states": "checkpoint.lane_states",
+    "open_file": "io.opening",
     "parse_example": "sources.formats.example.parse",
     "sleep": "dataset.dataset",
 }

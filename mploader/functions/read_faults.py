@@ -1,0 +1,56 @@
+"""Failed reads of open files, kept so that a library cannot hide them.
+
+A decoder in C reads a file through a callback. If that raises, the decoder may report damage, or take
+it for the end of the file and return what it has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+
+class ReadFaults:
+    """Collects those of the calls inside its `with` block, each under the number that `row` gives."""
+
+    __slots__ = ("_noted", "_row", "_token")
+
+    def __init__(self, row: Callable[[], int] = int) -> None:
+        self._row, self._noted = row, list[tuple[int, BaseException, object]]()
+
+    def __enter__(self) -> ReadFaults:
+        self._token = _innermost.set(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        _innermost.reset(self._token)
+        self._row = int  # A file that is kept open must not keep a chunk's results.
+
+    def note(self, error: BaseException, file: object) -> None:
+        self._noted.append((self._row(), error, file))
+
+    def forget(self, file: object) -> None:
+        self._noted = [each for each in self._noted if each[2] is not file]
+
+    def by_row(self) -> dict[int, BaseException]:
+        """The first of each row."""
+        return {row: error for row, error, _ in reversed(self._noted)}
+
+
+class RaisingReadFaults(ReadFaults):
+    """Raises the first at the end of its block, in place of a result or another error."""
+
+    __slots__ = ()
+
+    def __exit__(self, *exc_info: object) -> None:
+        super().__exit__()
+        if self._noted and not isinstance(exc_info[1], KeyboardInterrupt):
+            raise self._noted[0][1]
+
+
+_innermost: ContextVar[ReadFaults] = ContextVar("mploader read faults")
+
+
+def collecting() -> ReadFaults | None:
+    """That of the block which this thread or task is in."""
+    return _innermost.get(None)

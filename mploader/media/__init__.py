@@ -1,0 +1,1 @@
+"""What video and audio have in common."""
