@@ -427,6 +427,7 @@ class Constructors(Transformations):
         cls,
         paths: Any,
         *,
+        decode: bool = False,
         compression: str | None = "infer",
         max_record_bytes: int | str | None = None,
         key_dot: str | None = None,
@@ -446,9 +447,13 @@ class Constructors(Transformations):
         ...     archive.add("cat.txt")
         >>> list(Dataset.from_tar("shard.tar"))
         [{'__key__': 'cat', 'txt': b'meow'}]
+        >>> list(Dataset.from_tar("shard.tar", decode=True))
+        [{'__key__': 'cat', 'txt': 'meow'}]
 
         Args:
             paths: A path, a URL or a glob, or a list of them.
+            decode: Whether `txt`, `json`, `cls` and `npy` members become a `str`, the JSON's value,
+                an `int` and an array. Images, video, audio and all others stay `bytes`.
             compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
             max_record_bytes: A larger sample is an error. In bytes, or as text. None means "2GB".
             key_dot: Whether a key ends at the "first" or the "last" dot of a name. None takes the
@@ -473,6 +478,7 @@ class Constructors(Transformations):
             if max_record_bytes is None
             else _limit(max_record_bytes),
             has_default_limit=max_record_bytes is None,
+            decode=bool(decode),
         )
         return cls(from_records(find(paths, storage_options, compression), samples, name))
 

@@ -96,6 +96,7 @@ FILE_ARGUMENTS = {
     "from_parquet(partitioning, filters)": lambda f: Dataset.from_parquet(
         f / "hive/*/*.parquet", partitioning="hive", filters=[("part", "!=", "b")]
     ),
+    "from_tar(decode)": lambda f: Dataset.from_tar(files(f, "tar"), decode=True),
     "from_tokens(stride)": lambda f: tokens(f, dtype="uint16", stride=5),
     "from_tokens(dtype)": lambda f: tokens(f, dtype="uint8", length=20),
     "from_tokens(npy)": lambda f: tokens(f, "tokens.npy"),

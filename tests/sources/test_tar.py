@@ -1,10 +1,13 @@
 """Archives whose names or order leave their samples in doubt, huge members, and hidden folders."""
 
+import codecs
 import io
+import pickle
 import random
 import tarfile
 import zipfile
 
+import numpy as np
 import pytest
 import zstandard
 
@@ -183,3 +186,83 @@ def test_a_skipped_compressed_sample_counts_once_and_a_resume_passes_it(archive)
         for done, (_, state) in enumerate(steps[:2], 1):
             loader.load_state_dict(state)
             assert [row["__key__"] for row in iter(loader)] == list("ace"[done:])
+
+
+def archive_of(path, members):
+    with tarfile.open(path, "w") as file:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            file.addfile(member, io.BytesIO(data))
+    return path
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def test_decode_gives_values_and_leaves_the_rest_encoded(tmp_path):
+    values = {
+        "TXT": ("é\r\n".encode(), "é\r\n"),
+        "empty.txt": (b"", ""),
+        "marked.txt": ("é".encode("utf-8-sig"), "é"),
+        "wide.txt": ("é".encode("utf-16"), "é"),
+        "wider.txt": ("é".encode("utf-32"), "é"),
+        "Meta.Json": (codecs.BOM_UTF8 + b'{"a": [1, null]}', {"a": [1, None]}),
+        "cls": (codecs.BOM_UTF8 + b"-07\n", -7),
+    }
+    kept = dict.fromkeys(["jpg", "mp4", "pkl", "pt", "json.gz", "txt.wav"], pickle.dumps(1))
+    arrays = [np.arange(6).reshape(2, 3).T, np.array(1.5), np.zeros((0, 2), ">i2"), np.array(["é"])]
+    members = {field: data for field, (data, _) in values.items()} | kept
+    members |= {f"{number}.npy": npy(array) for number, array in enumerate(arrays)}
+    path = archive_of(tmp_path / "a.tar", {f"a.{field}": data for field, data in members.items()})
+    dataset = Dataset.from_tar(path, decode=True)
+    for row in (*read(dataset, 0), *read(dataset, 1), dataset[0]):
+        for number, array in enumerate(arrays):
+            assert row[f"{number}.npy"].flags.writeable
+            np.testing.assert_array_equal(row.pop(f"{number}.npy"), array, strict=True)
+        assert row == {"__key__": "a", **kept, **{f.lower(): v for f, (_, v) in values.items()}}
+
+
+@pytest.mark.parametrize(
+    ("field", "data", "reason"),
+    [
+        ("txt", "é".encode("latin-1"), "utf-8"),
+        ("json", b"", "Expecting value"),
+        ("json", b"[" * 200_000, "nested too deeply"),
+        ("cls", b"3_1", "not one integer"),
+        ("cls", b"", "not one integer"),
+        ("npy", npy(np.array([{}])), "pickled"),
+        ("npy", pickle.dumps(np.ones(3)), "not an .npy"),
+        ("npy", npy(np.ones(3))[:-1], "cut off"),
+        ("npy", npy(np.ones(3)).replace(b"(3,), }" + b" " * 12, b"(3000000000000,), }"), "cut off"),
+        ("npy", npy(np.ones(3)).replace(b"}", b"("), ""),
+        ("npy", npy(np.ones(3)) * 2, "several times"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_member_that_cannot_be_decoded_is_named_and_can_be_skipped(tmp_path, field, data, reason):
+    members = {"a.n.cls": b"1", "b.n.cls": b"2", f"b.{field}": data, "c.n.cls": b"3"}
+    dataset = Dataset.from_tar(archive_of(tmp_path / "x.tar", members), decode=True)
+    for rows in (dataset, dataset.shuffle()):
+        with pytest.raises(SourceError, match=rf"x\.tar, sample 2: .*b\.{field} .*{reason}"):
+            read(rows, 0)
+        assert sorted(row["n.cls"] for row in read(rows.ignore_errors(), 0)) == [1, 3]
+
+
+def test_decoded_samples_resume_are_traced_and_have_their_own_cache(tmp_path):
+    path = archive_of(tmp_path / "a.tar", {f"{n}.cls": b"%d" % n for n in range(20)})
+    dataset = Dataset.from_tar(path, decode=True).shuffle(5)
+    with Loader(dataset, 0) as loader:
+        steps = iter(loader)
+        next(steps)
+        state, rest = loader.state_dict(), list(steps)
+    with Loader(dataset, 0) as loader:
+        loader.load_state_dict(state)
+        [[origin]] = loader.trace()
+        assert (origin.value, origin.record) == (rest[0], rest[0]["cls"])
+        assert list(loader) == rest
+    for decode, first in [(False, b"0"), (True, 0)]:
+        cached = Dataset.from_tar(path, decode=decode).cache(tmp_path / "cache")
+        assert read(cached, 0)[0]["cls"] == first

@@ -58,7 +58,7 @@ class NpyHeader(NamedTuple):
         return self.offset + self.shape[0] * self.row_bytes
 
 
-def read_npy_header(data: ByteStream, mappable: bool) -> NpyHeader:
+def parse_npy_header(data: ByteStream) -> NpyHeader:
     head = data.read(8)
     if len(head) < 8 or not head.startswith(np.lib.format.MAGIC_PREFIX) or head[6] not in (1, 2, 3):
         raise Damage(compression_hint(head) or "it is not an .npy file of version 1, 2 or 3")
@@ -77,13 +77,19 @@ def read_npy_header(data: ByteStream, mappable: bool) -> NpyHeader:
         shape, fortran, dtype = np.lib.format.read_array_header_2_0(
             framed, max_header_size=len(text)
         )
-    if not shape or dtype.hasobject:
-        raise Damage("it holds a scalar or pickled objects, and not rows")
-    if min(shape) < 0 or max(shape) > _MOST_ROWS:
+    if not all(0 <= length <= _MOST_ROWS for length in shape):
         raise Damage(f"its header is damaged: it gives the shape {shape}")
-    if fortran and not mappable:
-        raise Damage("it is in Fortran order, whose rows can be read only from a plain local file")
     return NpyHeader(shape, fortran, dtype, data.offset)
+
+
+def read_npy_header(data: ByteStream, mappable: bool) -> NpyHeader:
+    """That of a file of rows."""
+    header = parse_npy_header(data)
+    if not header.shape or header.dtype.hasobject:
+        raise Damage("it holds a scalar or pickled objects, and not rows")
+    if header.fortran and not mappable:
+        raise Damage("it is in Fortran order, whose rows can be read only from a plain local file")
+    return header
 
 
 def from_npy(

@@ -11,6 +11,7 @@ from mploader.io.files import File
 from mploader.sources.formats.tar.members import ZEROS, Member, members
 from mploader.sources.formats.tar.names import UNDECIDED, Naming
 from mploader.sources.formats.tar.sorting import SortCheck
+from mploader.sources.formats.tar.values import decoded
 from mploader.sources.records.format import (
     NO_STOP,
     Decoder,
@@ -32,6 +33,7 @@ class Tar(Format):
     naming: Naming
     allow_unsorted: bool
     has_default_limit: bool
+    decode: bool
 
     @property
     def settings(self) -> str:
@@ -132,4 +134,4 @@ class Tar(Format):
         return next(self._samples(ByteStream(io.BytesIO(archive), len(archive)), NO_STOP, False))[0]
 
     def decoder(self, file: File) -> Decoder:
-        return Decoder(dict, self.naming.is_sample)
+        return Decoder(decoded if self.decode else dict, self.naming.is_sample)
