@@ -44,7 +44,10 @@ def unseal(state: Any, names: tuple[str, ...]) -> dict[str, Any]:
         or type(state.get("format")) is not int
         or state["format"] < 1
     ):
-        raise CheckpointError("the state is damaged, or did not come from a loader's state_dict()")
+        advice = "; join a list of ranks' states with merge_states" * isinstance(state, list)
+        raise CheckpointError(
+            f"the state is damaged, or did not come from a loader's state_dict(){advice}"
+        )
     if state["format"] > FORMAT:
         raise CheckpointError(
             f"the state has the newer format {state['format']}, and this mploader reads up to "

@@ -8,7 +8,7 @@ group are open in a process at a time.
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -153,7 +153,13 @@ def trace(
     job = _Job(own.given, settings, math.gcd(lanes.count if lanes else 1, size), render, state)
     groups, epoch = list(range(job.groups)), target.epochs.next[0]
     if state is not None:
-        groups, epoch = _checked(job, state, own, size)
+        with _advising():
+            groups, epoch = _checked(job, state, own, size)
+        if settings.on_change == "continue":
+            notes.append(
+                'TARGET has on_change="continue". If it was edited after the state was saved, these '
+                "are the steps of a job that resumes with the edit, and not of the first one."
+            )
     if len(groups) < job.groups:
         notes.append(
             f"The state has the lanes of only {len(groups) * size // job.groups:,} of the {size:,} "
@@ -164,10 +170,22 @@ def trace(
     is_unknown = is_dataset or (saved is not None and saved.is_prepared)
     remainder = own.share.remainder or (None if is_unknown else "drop")
     run = _Run(job, groups, size, remainder, target.engine.size.choice, target.engine.size.cores)
-    elements = list(run.elements(epoch, steps))
+    with _advising():  # An edited function shows only when a buffer is replayed.
+        elements = list(run.elements(epoch, steps))
     if later := [each.epoch for each in elements if each.epoch > epoch]:
         notes.append(f"Epoch {epoch} ends on the way, so the steps go on into epoch {later[-1]}.")
     return Trace(size, settings.seed, notes, elements)
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError as error:
+        raise CheckpointError(
+            f"{error}\nThat advice is for a resume. To see what a job read, TARGET must be its "
+            "pipeline as it was then."
+        ) from None
 
 
 def _checked(job: _Job, state: SavedState, own: RankPipeline, size: int) -> tuple[list[int], int]:
@@ -180,14 +198,9 @@ def _checked(job: _Job, state: SavedState, own: RankPipeline, size: int) -> tupl
             f"all of any rank's at world size {size}; give a list of all ranks' states"
         )
     share, seed = (held or shares)[0], job.settings.seed
-    try:
-        with job.settings.access.in_use():
-            first = RankPipeline(own.given, seed, share, None, content_hashes=own.content_hashes)
-            epoch = first.resumed(state, job.settings.on_change)[1]
-    except CheckpointError as error:
-        raise CheckpointError(
-            f"{error}\nTo see what a job read, TARGET must be its pipeline as it was then."
-        ) from None
+    with job.settings.access.in_use():
+        first = RankPipeline(own.given, seed, share, None, content_hashes=own.content_hashes)
+        epoch = first.resumed(state, job.settings.on_change)[1]
     return [share.rank for share in held], epoch
 
 

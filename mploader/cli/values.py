@@ -124,10 +124,14 @@ def _fields(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield from _fields(child, f"{path}.{key}" if path else str(key))
 
 
+def _prose(leaf: Any) -> tuple[int, int]:
+    return (leaf.count(" "), len(leaf)) if type(leaf) is str else (0, 0)
+
+
 def start_of(value: Any) -> str:
-    """For one line. The longest text comes first, since that is mostly the document."""
+    """For one line. The text with the most words comes first, since that is mostly the document."""
     fields = [(name, _plain(leaf)) for name, leaf in _fields(value)]
-    fields.sort(key=lambda field: -len(field[1]) if type(field[1]) is str else 0)
+    fields.sort(key=lambda field: _prose(field[1]), reverse=True)
     texts = (
         f"{name}: " * bool(name) + (leaf[:_MASKED_AHEAD] if isinstance(leaf, str) else short(leaf))
         for name, leaf in fields
