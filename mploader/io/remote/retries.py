@@ -3,6 +3,7 @@
 import copy
 import email.utils
 import errno
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -143,10 +144,12 @@ def persisting(
     """
     import tenacity
 
-    backing_off = tenacity.wait_random_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
+    backing_off = tenacity.wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
 
     def wait(state: Any) -> float:
-        return float(backing_off(state)) + _asked_wait(state.outcome.exception())
+        # Not from the global generator, or a fault would change what a user's function draws next.
+        jitter = random.SystemRandom().random()
+        return jitter * float(backing_off(state)) + _asked_wait(state.outcome.exception())
 
     retrying = tenacity.Retrying(
         stop=tenacity.stop_after_attempt(access.retries + 1),
