@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from mploader.data.columns.types import Indices, Rows
+from mploader.functions.read_faults import ReadFaults
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.failure import Failure, Severity, preview
@@ -60,12 +61,19 @@ def call_each(
     results: list[Any] = []
     failed, began = chunk.failed, perf_counter()
     calls = timer.timed(zip(rows, tags(good.origins), strict=True), good.origins)
-    for row, words[word] in calls:
-        try:
-            results.append(fn(*row) if unpack and type(row) is tuple else fn(row))
-        except BaseException as error:
-            results.append(failure_at(node, context, error, good.origins[len(results)], row))
-            failed = True
+    with ReadFaults(results.__len__) as faults:
+        for row, words[word] in calls:
+            try:
+                results.append(fn(*row) if unpack and type(row) is tuple else fn(row))
+            except BaseException as error:
+                results.append(failure_at(node, context, error, good.origins[len(results)], row))
+                failed = True
+                if results[-1].fatal:  # In an outage, each further call would use up its retries.
+                    results += results[-1:] * (len(rows) - len(results))
+                    break
+    for index, fault in faults.by_row().items():
+        results[index] = failure_at(node, context, fault, good.origins[index], rows[index])
+        failed = True
     words[ELEMENT] = NO_ELEMENT
     timer.seconds_per_call = (perf_counter() - began) / max(1, len(rows))
     return with_results(chunk, results, failed)

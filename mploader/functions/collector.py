@@ -19,6 +19,7 @@ from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import IMMUTABLE, own, own_rows
 from mploader.data.elements.sizes import size_of
 from mploader.errors import ElementTypeError
+from mploader.functions.read_faults import ReadFaults
 from mploader.graph import lineage
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
@@ -101,6 +102,8 @@ class Collector:
             tags(source.origins),
             partial(lineage.of_source, node, context),
         )
+        self.faults, self._is_collecting = ReadFaults(), False
+        """Those of the user's code since the last `flush`, by the item that it was making."""
         self._restart()
 
     def _restart(self) -> None:
@@ -119,14 +122,24 @@ class Collector:
         if not self._seeds.is_entered:
             self.undelivered = self._runs[0][:2] if self._runs else (row, inner)
         self._seeds.enter(row)
+        if not self._is_collecting:
+            self.faults, self._is_collecting = ReadFaults(self._items.__len__).__enter__(), True
         self._words[ELEMENT] = item * NEXT_ORIGIN if self._numbers_items else self._tags[row]
 
     def due(self) -> bool:
         return len(self._items) >= self._room or perf_counter() > self._deadline
 
+    def leave(self) -> bool:
+        """Before other code than the user's runs. Returns as `Seeds.leave` does."""
+        if self._is_collecting:
+            self._is_collecting = False
+            self.faults.__exit__()
+        return self._seeds.leave()
+
     def flush(self) -> Chunks:
+        self.faults.check()
         self.suspended = True
-        if self._seeds.leave() and self._can_repeat:
+        if self.leave() and self._can_repeat:
             raise DrewUnseeded
         if self._items:
             yield self._take()
@@ -168,6 +181,7 @@ class Collector:
             latest = list(result[start - 1 : start]) if start else []
         else:
             latest = yield from self._skip(row, iterator, inner, start)
+        self.faults.check()
         if length not in (None, total) or (check and start and not latest):
             return False
         if sketch is not None and sketches_of(latest).tolist() != [sketch]:
@@ -221,8 +235,11 @@ class Collector:
                     if len(items) >= self._room or perf_counter() > deadline:
                         break
                 else:
+                    self.faults.check()
                     return
             finally:
+                if self.faults.noted:  # What was made after a failed read may be cut short.
+                    del items[min(self.faults.by_row()) :]
                 self._runs.append((row, start, len(items) - before, total))
             start += len(items) - before
             del items, item  # An idle lane would keep them.

@@ -73,7 +73,7 @@ class Expansion(Kernel):
                     assert again is not None
                     chunk, (first, inner) = again(), output.undelivered
                 finally:
-                    seeds.leave()
+                    output.leave()
             inner = None
             yield Pause.BUSY  # However many elements expand to nothing, the reader gets a say.
         return None
@@ -105,6 +105,8 @@ class Expansion(Kernel):
         try:
             output.begin(row, inner)
             result = self.call(element)
+            if output.faults.noted:
+                output.faults.check()
             is_dataset = isinstance(result, Pipeline)
             if not is_dataset and inner is None:
                 yield from output.add(row, result)
@@ -115,11 +117,12 @@ class Expansion(Kernel):
         except BaseException as error:
             if output.suspended:  # We are being closed; anything else came from the user's code.
                 raise
+            cause = output.faults.take() or error
             if self.numbers_items:
                 return failure_at(
-                    self, context, error, context.execution.clock.heartbeat.read().element
+                    self, context, cause, context.execution.clock.heartbeat.read().element
                 )
-            return failure_at(self, context, error, output.source.origins[row], element)
+            return failure_at(self, context, cause, output.source.origins[row], element)
         if is_dataset:
             yield from output.flush()
             return (yield from self._dataset(output, row, result._node, context, unwrapped(inner)))

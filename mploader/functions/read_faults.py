@@ -13,10 +13,10 @@ from contextvars import ContextVar
 class ReadFaults:
     """Collects those of the calls inside its `with` block, each under the number that `row` gives."""
 
-    __slots__ = ("_noted", "_row", "_token")
+    __slots__ = ("_row", "_token", "noted")
 
     def __init__(self, row: Callable[[], int] = int) -> None:
-        self._row, self._noted = row, list[tuple[int, BaseException, object]]()
+        self._row, self.noted = row, list[tuple[int, BaseException, object]]()
 
     def __enter__(self) -> ReadFaults:
         self._token = _innermost.set(self)
@@ -27,14 +27,23 @@ class ReadFaults:
         self._row = int  # A file that is kept open must not keep a chunk's results.
 
     def note(self, error: BaseException, file: object) -> None:
-        self._noted.append((self._row(), error, file))
+        self.noted.append((self._row(), error, file))
 
     def forget(self, file: object) -> None:
-        self._noted = [each for each in self._noted if each[2] is not file]
+        self.noted = [each for each in self.noted if each[2] is not file]
 
     def by_row(self) -> dict[int, BaseException]:
         """The first of each row."""
-        return {row: error for row, error, _ in reversed(self._noted)}
+        return {row: error for row, error, _ in reversed(self.noted)}
+
+    def take(self) -> BaseException | None:
+        """The first, and it forgets them all."""
+        noted, self.noted = self.noted, []
+        return noted[0][1] if noted else None
+
+    def check(self) -> None:
+        if self.noted:
+            raise self.noted[0][1]
 
 
 class RaisingReadFaults(ReadFaults):
@@ -44,8 +53,8 @@ class RaisingReadFaults(ReadFaults):
 
     def __exit__(self, *exc_info: object) -> None:
         super().__exit__()
-        if self._noted and not isinstance(exc_info[1], KeyboardInterrupt):
-            raise self._noted[0][1]
+        if not isinstance(exc_info[1], KeyboardInterrupt):
+            self.check()
 
 
 _innermost: ContextVar[ReadFaults] = ContextVar("mploader read faults")

@@ -86,7 +86,7 @@ def locate(path: str | bytes | os.PathLike[Any], options: Options = None) -> Loc
     url = os.fsdecode(path)
     name, head = printable(url), b""
     try:
-        system, inner = FileSystem.of(url if "://" in url else os.path.expanduser(url), options)
+        system, inner = _system_of(url, options)
         if system.is_local:
             status = os.stat(inner)
             entry = local_entry(status) if stat.S_ISREG(status.st_mode) else Entry(None, None, True)
@@ -99,6 +99,13 @@ def locate(path: str | bytes | os.PathLike[Any], options: Options = None) -> Loc
     if entry.is_folder:
         raise MissingFile(f"{name}: it is a folder, a pipe or a device, and not a file")
     return Located(name, File(system, inner, entry.size or 0, version=entry.version), head)
+
+
+def _system_of(url: str, options: Options) -> tuple[FileSystem, str]:
+    try:
+        return FileSystem.of(url if "://" in url else os.path.expanduser(url), options)
+    except SourceError as error:  # As for a library that is missing, which would lose every file.
+        raise transport_error(str(error)) from None
 
 
 def _named(name: str, error: Exception, is_local: bool) -> SourceError:

@@ -16,6 +16,7 @@ from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError, ElementTypeError
 from mploader.functions.calls import begin_call, failure_at, show_element
 from mploader.functions.draws import watched
+from mploader.functions.read_faults import RaisingReadFaults
 from mploader.functions.seeded_calls import detached, reachable_from, refused_for_draws
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.failure import Severity, preview
@@ -162,7 +163,8 @@ class _Calls:
             own = own_arrays(column) if len(indices) == len(column) else column.take(indices)
             run = ragged_batch_of(own, self._form)
             del own  # It would count as a holder of the function's results.
-            result = [self._node.fn(*run) if type(run) is tuple else self._node.fn(run)]
+            with RaisingReadFaults():
+                result = [self._node.fn(*run) if type(run) is tuple else self._node.fn(run)]
         except BaseException as error:
             failure = self._failure(error, rows[0])
         else:

@@ -14,6 +14,7 @@ from mploader.arguments import is_async
 from mploader.data.elements.copying import own
 from mploader.functions.calls import failure_at, show_element, with_results
 from mploader.functions.draws import DrawWatch
+from mploader.functions.read_faults import RaisingReadFaults
 from mploader.functions.seeded_calls import (
     call_and_detach,
     detached,
@@ -56,7 +57,8 @@ class _Call:
     def run(self, fn: Callable[..., Any]) -> tuple[Any, BaseException | None]:
         self.began = perf_counter()
         try:
-            return call_and_detach(fn, *self.arguments), None
+            with RaisingReadFaults():
+                return call_and_detach(fn, *self.arguments), None
         except BaseException as error:
             return None, error
         finally:
@@ -68,7 +70,8 @@ class _Call:
         async with room:
             self.began = perf_counter()
             try:
-                return detached([await fn(*self.arguments)], self.arguments), None
+                with RaisingReadFaults():
+                    return detached([await fn(*self.arguments)], self.arguments), None
             except BaseException as error:
                 return None, error
             finally:

@@ -21,6 +21,7 @@ from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.captured_generators import Captured
 from mploader.functions.collector import only_next
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
+from mploader.functions.read_faults import RaisingReadFaults
 from mploader.functions.seeded_calls import call_and_copy, detached, learn, reachable_from
 from mploader.graph import Chunk, Chunks, Context, Failure, Position, positions
 from mploader.graph.cursor import Pause
@@ -120,19 +121,20 @@ class Fetch(Elementwise):
         # Ranks often share a seed, but they do not share indices.
         words = hashing.digest(seed, number, first, np.arange(3)).tolist()
         try:
-            seed_all(words)
-            if self.batched and getattr(self.fn, "__getitems__", None):
-                return self._collated(self.fn.__getitems__(draw), context)
-            read = self.fn.__getitem__
-            if habits.returns_held and self.batched:
-                read = partial(call_and_copy, read)
-            samples = call_each(self, context, wanted, read, unpack=False)
-            for failure in samples.failures().values():
-                return Rows([failure])
-            if habits.returns_held or not repeats_memory(samples.column.rows()):
-                return self._collated(samples.column.rows(), context)
-            habits.returns_held = True
-            return self._batch(number, draw, seed, seed_all, context)
+            with RaisingReadFaults():
+                seed_all(words)
+                if self.batched and getattr(self.fn, "__getitems__", None):
+                    return self._collated(self.fn.__getitems__(draw), context)
+                read = self.fn.__getitem__
+                if habits.returns_held and self.batched:
+                    read = partial(call_and_copy, read)
+                samples = call_each(self, context, wanted, read, unpack=False)
+                for failure in samples.failures().values():
+                    return Rows([failure])
+                if habits.returns_held or not repeats_memory(samples.column.rows()):
+                    return self._collated(samples.column.rows(), context)
+                habits.returns_held = True
+                return self._batch(number, draw, seed, seed_all, context)
         except BaseException as error:
             return Rows([failure_at(self, context, error, first).noting("which starts the batch")])
 

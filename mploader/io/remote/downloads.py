@@ -108,11 +108,16 @@ class Download:
 
     def close(self) -> None:
         if self.process != os.getpid():
+            _inherited.append(self)
             return
         with self._changed:
             self._fetcher.is_wanted = False
             if not self._running:
                 self._fetcher.close()
+
+
+_inherited: list[Download] = []
+"""Those of a fork's parent, whose connections would be closed if they were collected."""
 
 
 def _parked(access: Access, file: Remote, offset: int) -> Download | None:

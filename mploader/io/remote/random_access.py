@@ -20,6 +20,8 @@ HEAD_BYTES = 1 << 16
 _LEAST_BYTES, _AHEAD_BYTES, _KEPT_BYTES = 1 << 18, 1 << 22, 1 << 20
 _LONG_RUN_GROWTH = 4
 _MOST_RUNS = 4
+_INDEX_SHARE = 128
+"""A run that starts in the last such part of a file is likely to be its index, and to go to the end."""
 
 
 def first_bytes(system: FileSystem, path: str) -> tuple[Entry, bytes] | None:
@@ -87,7 +89,7 @@ class RandomAccessFile(io.RawIOBase):
     def _run_for(self, offset: int, count: int) -> _Run:
         if run := self._covering(offset):
             return run
-        start = offset
+        start, size = offset if offset > len(self._head) else 0, self._file.size
         for run in self._runs:
             if 0 <= offset - run.download.span.end < _LEAST_BYTES:
                 start = run.start
@@ -96,7 +98,9 @@ class RandomAccessFile(io.RawIOBase):
                 break
         length = offset - start
         length *= _LONG_RUN_GROWTH if length >= _AHEAD_BYTES else 1
-        return self._start_run(start, offset, offset + max(count, length, _LEAST_BYTES))
+        length = max(count, length, _LEAST_BYTES)
+        is_near_end = size - offset <= max(length + _LEAST_BYTES, size // _INDEX_SHARE)
+        return self._start_run(start, offset, size if is_near_end else offset + length)
 
     def expect(self, start: int, end: int) -> None:
         """Starts to fetch what it lacks of a range."""
@@ -105,7 +109,7 @@ class RandomAccessFile(io.RawIOBase):
         while start < end and (run := self._covering(start)):
             start = run.download.span.end
         if start < end:
-            self._start_run(start, start, end)
+            self._start_run(end, start, end)  # Little is wanted past its end.
 
     def readinto(self, buffer: Any) -> int:
         offset, count = self._offset, min(len(buffer), self._file.size - self._offset)

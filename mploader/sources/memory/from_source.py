@@ -13,6 +13,7 @@ from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import PYTHON, Dense, Rows
 from mploader.functions.calls import call_each
 from mploader.functions.draws import DrawWatch
+from mploader.functions.read_faults import RaisingReadFaults
 from mploader.functions.seeded_calls import Calls, detached, learn, reachable_from
 from mploader.graph import Chunk, Context, Request
 from mploader.graph.failure import preview
@@ -83,7 +84,8 @@ class FromSource(IndexedSource, HasContentHash):
         reachable, trouble = reachable_from(self, context), None
         watch = DrawWatch(reachable)
         try:
-            items = [many(indices.column.rows())]
+            with RaisingReadFaults():
+                items = [many(indices.column.rows())]
         except (Exception, SystemExit) as error:
             trouble = f"raised {type(error).__name__}: {error}"
         finally:
