@@ -97,7 +97,7 @@ def check_ogg(file: BinaryIO, start: int, size: int) -> int | None:
 def check_container(file: BinaryIO, size: int) -> None:
     """For MP4 and Matroska."""
     head = read_at(file, 0, 128)
-    if head.startswith(b"\x1a\x45\xdf\xa3") and 0 < (at := head.find(b"\x18\x53\x80\x67")):
+    if head.startswith(b"\x1a\x45\xdf\xa3") and (at := head.find(b"\x18\x53\x80\x67")) > 0:
         at += 4
         width = 9 - int.from_bytes(head[at : at + 1], "big").bit_length()
         unknown = (1 << 7 * width) - 1

@@ -16,8 +16,6 @@ SECONDS = 5
 ROUNDING, OPUS = 1e-5, 1e-4
 DITHER = 0.02
 """The decoder of AC-3 adds noise of its own. A shift of one sample would differ by more."""
-LOW_RATE_OPUS = 5e-3
-"""Its predictor works in integers, and can keep a difference for good."""
 
 # The rate, the channels, how the file is written, and how far a slice may be from the whole.
 KINDS = {
@@ -33,14 +31,6 @@ KINDS = {
     "mp3, 32 kbit/s": (48_000, 2, by_ffmpeg, ("mp3", "libmp3lame"), {"bit_rate": 32_000}, 0),
     "mp3, 8 kbit/s": (24_000, 1, by_ffmpeg, ("mp3", "libmp3lame"), {"bit_rate": 8000}, 0),
     "opus": (48_000, 2, by_ffmpeg, ("ogg", "libopus"), {}, OPUS),
-    "opus, for speech": (
-        48_000,
-        1,
-        by_ffmpeg,
-        ("ogg", "libopus"),
-        {"bit_rate": 8000},
-        LOW_RATE_OPUS,
-    ),
     "opus in webm": (48_000, 1, by_ffmpeg, ("webm", "libopus"), {"picture": 0}, OPUS),
     "opus in mp4": (48_000, 1, by_ffmpeg, ("mp4", "libopus"), {}, OPUS),
     "vorbis in webm": (44_100, 2, vorbis_in_webm, (), {}, 0),
@@ -94,7 +84,8 @@ def test_a_part_is_that_slice_of_the_sound(kind):
     (original, data), rate = made(kind), KINDS[kind][0]
     whole = check_slices(data, KINDS[kind][-1])
     assert whole.dtype == np.float32 and whole.flags.c_contiguous
-    is_padded = kind in ("aac in mkv", "vorbis in webm", "wav, gsm")  # And does not say how far.
+    # These do not record the padding of their last frame.
+    is_padded = kind in ("aac in mkv", "ac3 in mkv", "vorbis in webm", "wav, gsm")
     assert 0 <= whole.shape[1] - original.shape[1] <= 1024 * is_padded
     for channel, expected in zip(whole, original, strict=True):
         assert lag(channel, expected) == 0
@@ -124,6 +115,19 @@ def test_a_videos_sound_is_timed_from_its_first_picture(format, codec, picture, 
     # These files give the start of a track in milliseconds.
     assert abs(lag(whole, original[0]) - (begins - picture) * 48_000) <= 48
     assert abs(probe(data).samples - len(whole)) <= 960
+
+
+def test_opus_in_its_mode_for_speech():
+    """Its predictor forgets slowly in a held tone, so a part is only close to the whole."""
+    original = sound(SECONDS, 48_000)
+    data = by_ffmpeg(original, 48_000, "ogg", "libopus", bit_rate=8000)
+    whole = decode_audio(data)
+    assert len(whole) == original.shape[1]
+    for first in np.random.default_rng(0).integers(len(whole) - 9600, size=10):
+        part = decode_audio(data, offset=first / 48_000, duration=0.2)
+        expected = whole[first : first + 9600]
+        assert lag(part, expected) == 0
+        assert np.std(part - expected) < 0.1 * np.std(whole - original[0])
 
 
 def test_an_edit_list_cuts_at_the_sample():
