@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from mploader.errors import is_transport_error
+
 
 class ReadFaults:
     """Collects those of the calls inside its `with` block, each under the number that `row` gives."""
@@ -40,6 +42,12 @@ class ReadFaults:
         """The first, and it forgets them all."""
         noted, self.noted = self.noted, []
         return noted[0][1] if noted else None
+
+    def raise_outage_of(self, file: object) -> None:
+        """FFmpeg reads on after an error, and each read would use up its retries in vain."""
+        for _, error, where in self.noted:
+            if where is file and is_transport_error(error):
+                raise error
 
     def check(self) -> None:
         if self.noted:

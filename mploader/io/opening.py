@@ -132,7 +132,9 @@ class _Noting(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         # A library's own threads read for the call that has used the file last.
-        self.collector = collecting() or self.collector
+        self.collector = (own := collecting()) or self.collector
+        if own is not None and own.noted:
+            own.raise_outage_of(self)
         try:
             return int(self.inner.readinto(buffer))
         except BaseException as error:
