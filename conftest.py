@@ -118,6 +118,10 @@ def names_for_doctests(doctest_namespace):
 
 @pytest.fixture(autouse=True)
 def folder_for_doctests(request):
-    """Their examples write files where they run."""
+    """Their examples write files where they run, and those of video read one there."""
     if isinstance(request.node, pytest.DoctestItem):
-        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+        request.getfixturevalue("monkeypatch").chdir(folder := request.getfixturevalue("tmp_path"))
+        if request.node.name.startswith("mploader.video."):
+            from support.media import make_video
+
+            (folder / "clip.mp4").write_bytes(make_video(60))

@@ -72,7 +72,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, since a worker needs few of these and must start quickly."""
-    if name in ("hf", "text", "vision"):
+    if name in ("audio", "hf", "text", "video", "vision"):
         return import_module(f"mploader.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'mploader' has no attribute {name!r}")
