@@ -12,6 +12,8 @@ from mploader.io.damage import Damage, require
 soundfile = require("soundfile", "soundfile", "mploader.audio")
 
 _UNKNOWN_LENGTH = (1 << 63) - 1
+_READ_BYTES = 1 << 18
+"""libsndfile asks for 8 kB at a time, and each read of a file is checked for a change."""
 _BLOCK = 1 << 22
 """The most values that are allocated on a header's word alone."""
 
@@ -23,13 +25,13 @@ class _Callbacks:
     the end of the file.
     """
 
-    def __init__(self, file: Any, start: int) -> None:
+    def __init__(self, file: BinaryIO, start: int) -> None:
         self._file, self._start, self._size = file, start, file.seek(0, os.SEEK_END) - start
-        self._offset = 0
+        self._offset, self._held, self._held_at = 0, memoryview(b""), 0
         self.error: BaseException | None = None
 
     def get_filelen(self, _: Any) -> int:
-        return int(self._size)
+        return self._size
 
     def tell(self, _: Any) -> int:
         return self._offset
@@ -41,8 +43,12 @@ class _Callbacks:
     def read(self, pointer: Any, count: int, _: Any) -> int:
         if self.error is not None or not 0 <= self._offset < self._size:
             return 0
-        self._file.seek(self._start + self._offset)
-        count = self._file.readinto(soundfile._ffi.buffer(pointer, count))
+        at, count = self._offset - self._held_at, min(count, self._size - self._offset)
+        if not 0 <= at <= len(self._held) - count:
+            size = min(max(count, _READ_BYTES), self._size - self._offset)
+            self._held = memoryview(headers.read_at(self._file, self._start + self._offset, size))
+            self._held_at, at, count = self._offset, 0, min(count, len(self._held))
+        soundfile._ffi.memmove(pointer, self._held[at:], count)
         self._offset += count
         return count
 

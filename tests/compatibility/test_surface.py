@@ -20,6 +20,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 import mploader
+import mploader.audio
 import mploader.hf
 import mploader.torch
 from compatibility.recording import output_folder, record_missing, recorded
@@ -94,7 +95,7 @@ def module_entries():
             is_made = value is mploader.Dataset
             yield from [(name, "class")] if is_made else callable_entries(name, value, "class")
             yield from member_entries(name, value)
-    for module in (mploader.text, mploader.vision):
+    for module in (mploader.audio, mploader.text, mploader.vision):
         for short in module.__all__:
             value = getattr(module, short)
             yield from callable_entries(f"{module.__name__}.{short}", value, "callable")
