@@ -30,7 +30,9 @@ class _LostKeyframe(Damage):
 
 def decode(video: Video, file: BinaryIO, indices: Array) -> Iterator[Any]:
     """A PyAV frame for each of `indices`, which ascend. Damage to one may show after it was yielded."""
-    for key, wanted in _runs(video, video.packets[indices]):
+    runs = list(_runs(video, video.packets[indices]))
+    for (key, wanted), span in zip(runs, _spans(video, runs), strict=True):
+        expect(file, *span)
         first = int(video.keys[key])
         since = int(video.track.timestamps[[first, wanted[0]]].min())
         try:
@@ -64,6 +66,16 @@ def _runs(video: Video, packets: Array) -> Iterator[tuple[int, list[int]]]:
         furthest, latest = max(furthest, packet), (stamp, packet)
     if run:
         yield run_key, run
+
+
+def _spans(video: Video, runs: list[tuple[int, list[int]]]) -> list[tuple[int, int]]:
+    """The bytes to fetch as each run begins: its own, and those of runs that follow it closely."""
+    offsets, sizes, spans = video.track.offsets, video.track.sizes, [(0, 0)]
+    for key, wanted in reversed(runs):
+        start, end = int(offsets[video.keys[key]]), int(offsets[max(wanted)] + sizes[max(wanted)])
+        is_close = 0 <= spans[-1][0] - end <= end - start
+        spans.append((start, min(spans[-1][1] if is_close else end, start + _MOST_FETCHED_BYTES)))
+    return spans[:0:-1]
 
 
 def _setup(track: Track, packet: int) -> bytes:
