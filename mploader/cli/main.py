@@ -146,7 +146,7 @@ def explain(target: str, world_size: int | None) -> None:
 @cli.command("show")
 @click.argument("target")
 @click.option("--count", type=click.IntRange(1, 1000), default=3, metavar="N", help="Default: 3.")
-@click.option("--html", type=new_file, metavar="FILE", help="Also write a page, with the images.")
+@click.option("--html", type=new_file, metavar="FILE", help="Also write a page, with the media.")
 def show_elements(target: str, count: int, html: Path | None) -> None:
     """Print the fields, shapes and values of the first elements."""
     with closing(targets.load(target, 0)) as session:
@@ -157,7 +157,7 @@ def show_elements(target: str, count: int, html: Path | None) -> None:
     if not elements:
         show("The dataset is empty.")
     if html is not None:
-        html.write_text(shown.page(target, elements), encoding="utf-8")
+        html.write_text(shown.page(target, elements, session.pipeline.given), encoding="utf-8")
 
 
 @cli.command("trace")

@@ -13,14 +13,17 @@ from typing import Any
 import click
 import cloudpickle
 
+from mploader.cli.media import SOUND_EXTENSIONS, VIDEO_EXTENSIONS
 from mploader.dataset.dataset import Dataset
 from mploader.distributed.group import away_from_job
 from mploader.io.damage import reaching
 from mploader.io.globbing import files_under
 from mploader.loader import Loader
 from mploader.runtime.session import Session
+from mploader.sources.formats.images import kinds
 from mploader.store.format.folder import MANIFEST, Folder, part_name
 
+_MEDIA = VIDEO_EXTENSIONS + SOUND_EXTENSIONS
 _SOURCES: dict[str, Callable[[str], Dataset]] = {
     ".txt": Dataset.from_text,
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], Dataset.from_jsonl),
@@ -29,6 +32,7 @@ _SOURCES: dict[str, Callable[[str], Dataset]] = {
     **dict.fromkeys([".tfrecord", ".tfrecords"], Dataset.from_tfrecord),
     **dict.fromkeys([".tar", ".tgz"], Dataset.from_tar),
     ".npy": Dataset.from_npy,
+    **dict.fromkeys(_MEDIA, Dataset.list_files),
 }
 
 
@@ -124,7 +128,7 @@ def _data(path: str) -> Dataset:
             return source(path)
     raise click.UsageError(
         f"cannot tell what {path} is; give file.py:name, module:name, a store, a folder of images, "
-        f"or a file ending in {' '.join(_SOURCES)}"
+        f"videos or sounds, or a file ending in {' '.join(_SOURCES)}"
     )
 
 
@@ -134,11 +138,16 @@ def _source_of_folder(path: str) -> Callable[[str], Dataset]:
             return partial(Dataset.load, stand_ins=True)  # No code of the user's has run.
     if ".parquet" in Path(path.lower()).suffixes:
         return Dataset.from_parquet
-    files = [found.path for found in files_under(path, None) or ()]
+    urls = {found.path: found.url for found in files_under(path, None) or ()}
+    files = list(urls)
     if f"{folder.path}/{part_name(0)}" in files:
         return Dataset.load  # Which says that the store is unfinished.
     if any(file.endswith(".parquet") for file in files):
         return Dataset.from_parquet
+    # Each video may have a thumbnail, and a few among photographs do not count.
+    media = [url for file, url in urls.items() if file.lower().endswith(_MEDIA)]
+    if len(media) >= max(1, sum(Path(file).suffix.lower() in kinds.EXTENSIONS for file in files)):
+        return lambda _: Dataset.from_source(media)
     return Dataset.from_image_folder
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 
+from mploader.cli import media
 from mploader.cli.trace import Element, Trace
 from mploader.cli.values import as_data, start_of, value_html
 from mploader.graph.lineage import Origin
@@ -37,7 +38,6 @@ dt { grid-column: 1; overflow-wrap: anywhere }
 dd { margin: 0; font-family: ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere;
      max-height: 24em; overflow-y: auto; tab-size: 4 }
 dd:first-child, dd.media { grid-column: 1 / -1 } dd.media { max-height: none }
-img { display: block; width: 100%; aspect-ratio: 1; object-fit: contain; background: #f3f5f7 }
 """
 
 
@@ -58,7 +58,8 @@ def entry_of(with_data: bool, with_html: bool, origin: Origin) -> Entry:
         fields, has_media = value_html(origin.value, _SIDE)
         place = f"<b>{html_text(_brief(file))}</b> " * bool(file) + f"<b>record {record}</b>"
         header = f"<header>{place} <span>{html_text(source)}</span></header>"
-        html = f'<article class="{"tile" * has_media}">{header}{fields}</article>'
+        is_tile = has_media and not media.is_wide(fields)
+        html = f'<article class="{"tile" * is_tile}">{header}{fields}</article>'
     data = as_data(origin.value) if with_data else None
     return Entry(source, file, record, start_of(origin.value), data, html)
 
@@ -123,6 +124,14 @@ def data(trace: Trace) -> dict[str, Any]:
 
 
 def page(title: str, trace: Trace) -> str:
+    room = media.MOST_BYTES
+
+    def article(origin: Entry) -> str:
+        nonlocal room
+        bare = media.without_media(origin.html)
+        room -= len(origin.html) - len(bare)
+        return origin.html if room >= 0 else bare
+
     parts = [f'<p class="about">{_about(trace)}</p>']
     parts += [f'<div class="verdict"><p>{html_text(note)}</p></div>' for note in trace.notes]
     for heading, detail, elements in _steps(trace):
@@ -132,6 +141,6 @@ def page(title: str, trace: Trace) -> str:
             parts.append(
                 f"<details{' open' * (number < _MOST_OPEN)}>"
                 f"<summary>Rank {each.rank} <span>{count}</span></summary>"
-                f"<section>{''.join(origin.html for origin in each.origins)}</section></details>"
+                f"<section>{''.join(map(article, each.origins))}</section></details>"
             )
-    return document(title, "\n".join(parts), _STYLE)
+    return document(title, "\n".join(parts), media.STYLE + _STYLE)
