@@ -82,7 +82,7 @@ class FfmpegTrack:
         stream = self._stream
         begins = stream.start_time or 0
         if self._has_length and stream.duration:
-            return self._lead(begins) + round(stream.duration * self._tick)
+            return self._lead(begins) + round(float(stream.duration) * self._tick)
         if self._format in ("matroska", "ogg") and self._container.duration:
             self._seek(begins + int(self._container.duration / av.time_base / stream.time_base))
         if (end := self._last_packets_end()) is None:
@@ -147,21 +147,21 @@ class FfmpegTrack:
         """None if no frame from `target` to `settling` is on the grid."""
         pts = int(self._origin_pts + (target - self._origin) / self._tick)
         self._seek(pts)
-        packets, earlier = self._packets(), None
+        packets, earlier, later = self._packets(), None, None
         for packet in packets:
             if earlier is not None and packet.pts is not None and packet.pts > pts:
-                packets = chain([earlier, packet], packets)
+                later = packet
                 break
             earlier = packet
-        else:
-            return None if earlier is None else iter(())
-        frames = self._decoded(packets)
+        if earlier is None:
+            return None
+        frames = self._decoded(chain([earlier], [] if later is None else [later], packets))
         for frame in frames:
             if frame.pts is None or self._by_timestamp(frame) > settling:
                 break
             if (at := self._on_grid(frame)) is not None:
                 return self._placed(chain([frame], frames), at)
-        return None
+        return iter(()) if later is None else None  # Without a later packet, the sound is over.
 
     def _placed(self, frames: Iterable[Any], at: int) -> Placed:
         for frame in frames:
