@@ -84,9 +84,9 @@ def test_a_part_is_that_slice_of_the_sound(kind):
     (original, data), rate = made(kind), KINDS[kind][0]
     whole = check_slices(data, KINDS[kind][-1])
     assert whole.dtype == np.float32 and whole.flags.c_contiguous
-    # These do not record the padding of their last frame.
+    # These do not record the padding of their last frame, which in AC-3 has 1,536 samples.
     is_padded = kind in ("aac in mkv", "ac3 in mkv", "vorbis in webm", "wav, gsm")
-    assert 0 <= whole.shape[1] - original.shape[1] <= 1024 * is_padded
+    assert 0 <= whole.shape[1] - original.shape[1] <= 1536 * is_padded
     for channel, expected in zip(whole, original, strict=True):
         assert lag(channel, expected) == 0
         assert np.std(channel[: len(expected)] - expected) < 0.4 * np.std(expected)
