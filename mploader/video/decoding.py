@@ -16,6 +16,7 @@ from mploader.data.columns.types import Array
 from mploader.io.damage import Damage
 from mploader.media.containers import MOST_PIXELS, av
 from mploader.media.sources import expect
+from mploader.video.holes import check_for_holes
 from mploader.video.index import Video
 from mploader.video.nal_units import NalUnits
 from mploader.video.track import Track
@@ -90,7 +91,8 @@ def _decoder(video: Video, extradata: bytes) -> Any:
     decoder.extradata, decoder.thread_count = extradata or None, 1
     # H.264's decoder flags what it conceals, and would also explode on sound open groups. If it is
     # not strict, it guesses how far frames are reordered, and drops those that prove it wrong.
-    checks = {"strict": "strict"} if video.codec.name == "h264" else {"err_detect": "explode"}
+    is_h264 = video.codec.name == "h264"
+    checks = {"strict": "strict"} if is_h264 else {"err_detect": "explode+crccheck"}
     decoder.options = {"max_pixels": str(MOST_PIXELS), **checks}
     return decoder
 
@@ -114,8 +116,7 @@ def _run(video: Video, file: BinaryIO, first: int, since: int, wanted: list[int]
             if stamps[number - first] >= since and number not in track.frameless:
                 heapq.heappush(awaited, (stamps[number - first], number))
         try:
-            if units and data:
-                units.check(data)
+            check_for_holes(video.codec.name, units, data or b"")
             frames = decoder.decode(data and _packet(data, number))
         except (Damage, av.FFmpegError) as error:
             if isinstance(error, MemoryError):
@@ -135,8 +136,8 @@ def _run(video: Video, file: BinaryIO, first: int, since: int, wanted: list[int]
             if expected in chosen:
                 chosen.remove(expected)
                 yield frame
-    if awaited:
-        raise _lost(video, awaited[0][1], has_begun)
+    if awaited or chosen:
+        raise _lost(video, awaited[0][1] if awaited else min(chosen), has_begun)
 
 
 def _packet(data: bytes, number: int) -> Any:

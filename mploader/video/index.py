@@ -19,6 +19,7 @@ from mploader.video.nal_units import NalUnits
 from mploader.video.track import Edit, Track, check_count, check_size, cut_off, no_video
 
 _MOST_KEPT, _MOST_KEPT_BYTES = 128, 32 << 20
+_MOST_STRETCH = 16
 _ROUNDING_SECONDS = 1e-3
 """WebM holds times in milliseconds, and tables of timestamps often hold `float32`."""
 # FFmpeg decodes a frame while it opens a file, and would read the header of every fragment again.
@@ -138,7 +139,12 @@ def _codec(file: BinaryIO, track: Track) -> tuple[Codec, int, int]:
         if context.name not in ("h264", "hevc", "vp8", "vp9", "libdav1d"):
             settings |= _what_older_codecs_need(context)
         codec = Codec(context.name, context.extradata or b"", settings)
-        height, width = context.height, round(context.width * (stream.sample_aspect_ratio or 1))
+        stretch = stream.sample_aspect_ratio or 1
+        height, width = context.height, round(context.width * stretch)
+    if not 1 / _MOST_STRETCH <= stretch <= _MOST_STRETCH:
+        raise Damage(
+            f"its header declares pixels that are {float(stretch):g} times as wide as high"
+        )
     if min(height, width) < 1:
         raise Damage("the size of its frames is missing or absurd")
     check_size(height, width)

@@ -6,6 +6,7 @@ every later frame would have another number.
 
 import math
 import struct
+import zlib
 from array import array
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -46,6 +47,7 @@ _COLOUR, _MATRIX, _RANGE = 0x55B0, 0x55B1, 0x55B9
 _PROJECTION, _SHAPE, _YAW, _ROLL = 0x7670, 0x7671, 0x7673, 0x7675
 _ENCODINGS, _ENCODING, _COMPRESSION, _ALGORITHM, _SETTINGS = 0x6D80, 0x6240, 0x5034, 0x4254, 0x4255
 _UNKNOWN_LENGTH = -1
+_CHECKSUM = b"\xbf\x84"
 _WINDOW_BYTES, _HEAD_BYTES, _MOST_HEADER_BYTES = 1 << 18, 32, 1 << 24
 
 
@@ -102,9 +104,20 @@ def _elements(file: BinaryIO, size: int) -> Iterator[tuple[int, int, int, bytes]
             raise track.cut_off(start + length, size)
         if kind == _SEGMENT and length >= 0:
             end = start + length
+        if kind == _CLUSTER and length > 6 and window.startswith(_CHECKSUM, inner):
+            _check_cluster(file, start, start + length)
         if kind in _READ:
             yield kind, start, length, window[inner : inner + min(length, 16)]
         at = start if is_entered else start + length
+
+
+def _check_cluster(file: BinaryIO, start: int, end: int) -> None:
+    file.seek(start + len(_CHECKSUM))
+    declared, found = int.from_bytes(file.read(4), "little"), 0
+    for at in range(file.tell(), end, _WINDOW_BYTES):
+        found = zlib.crc32(file.read(min(_WINDOW_BYTES, end - at)), found)
+    if found != declared:
+        raise Damage(f"it is damaged between bytes {start:,} and {end:,}: their checksum is wrong")
 
 
 def _headers(file: BinaryIO, size: int) -> tuple[bytes, bytes]:

@@ -6,9 +6,6 @@ FFmpeg can skip frames too, but then a frame that was lost could not be told fro
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mploader.io.damage import Damage
-
-_HOLE = bytes(16)
 _H264_IDR, _H264_PARAMETERS = 5, (7, 8)
 _HEVC_CLOSED, _HEVC_PARAMETERS = (17, 18, 19, 20), (32, 33, 34)
 
@@ -55,10 +52,5 @@ class NalUnits(NamedTuple):
         closed = _HEVC_CLOSED if self.is_hevc else (_H264_IDR,)
         return any(kind in closed for kind, *_ in self._units(packet))
 
-    def check(self, packet: bytes) -> None:
-        """A broken download leaves zeros, which no slice may hold and which often decode all the same."""
-        for _, is_slice, start, end in self._units(packet):
-            hole = packet.find(_HOLE, start, end) if is_slice else -1
-            # Some encoders of H.264 pad with zeros, and its decoder sees a slice that ends early.
-            if hole >= 0 and (self.is_hevc or any(packet[hole:end])):
-                raise Damage("a part of it is all zeros")
+    def slices(self, packet: bytes) -> Iterator[tuple[int, int]]:
+        return ((start, end) for _, is_slice, start, end in self._units(packet) if is_slice)

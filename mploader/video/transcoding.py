@@ -13,6 +13,9 @@ from mploader.video.index import opened
 from mploader.video.scaling import checked_size, shape_of, to_rgb
 
 _BT709, _LIMITED_RANGE = 1, 1
+# The scaler's quick conversions round down, which would darken a video that goes through two more.
+# These are its flags BILINEAR, FULL_CHR_H_INT, ACCURATE_RND and BITEXACT, which PyAV 17 does not name.
+_EXACT = 0x2 | 0x2000 | 0x40000 | 0x80000
 _TICKS_A_SECOND = 120_000
 """Holds milliseconds and the usual rates exactly, 29.97 among them."""
 # Without a pyramid, nothing refers to a B-frame, so a stride can skip all that it does not take.
@@ -35,9 +38,6 @@ def transcode(source: Any, *, size: Any, gop: int = 15) -> bytes:
     VideoInfo(duration=2.0, fps=30.0, frames=60, height=24, width=32)
     """
     size, gop = checked_size(size), arguments.integer("gop", gop, least=1, most=1 << 30)
-    flags = av.video.reformatter.Interpolation
-    # The quick conversions round down, which would darken a video that goes through two more.
-    exact = flags.BILINEAR | flags.ACCURATE_RND | flags.BITEXACT | flags.FULL_CHR_H_INT
     result, converter = io.BytesIO(), av.video.reformatter.VideoReformatter()
     with opened(source) as (video, file), av.open(result, "w", format="mp4") as container:
         shape = shape_of(video, size)
@@ -54,11 +54,11 @@ def transcode(source: Any, *, size: Any, gop: int = 15) -> bytes:
 
         for decoded, tick in zip(decode(video, file, steps[:-1]), ticks[:-1], strict=True):
             frame = converter.reformat(
-                av.VideoFrame.from_ndarray(to_rgb(video, decoded, shape, exact), "rgb24"),
+                av.VideoFrame.from_ndarray(to_rgb(video, decoded, shape, _EXACT), "rgb24"),
                 format=stream.pix_fmt,
                 dst_colorspace="ITU709",
                 dst_color_range=_LIMITED_RANGE,
-                interpolation=exact,
+                interpolation=_EXACT,
                 threads=1,
             )
             frame.pts, frame.time_base = tick, stream.codec_context.time_base

@@ -93,20 +93,52 @@ def remuxed(data, format="mp4", edit=lambda packets: packets, **attributes):
     return result.getvalue()
 
 
-def with_edits(data, edits):
-    """Replaces the edit list of an MP4 whose index is last. Each is milliseconds, and a media time."""
-    data, rows = bytearray(data), b"".join(struct.pack(">Iii", *edit, 1 << 16) for edit in edits)
-    at = data.rindex(b"elst") - 4
-    old, box = (
-        struct.unpack_from(">I", data, at)[0],
-        struct.pack(">I4sII", 0, b"elst", 0, len(edits)),
-    )
-    data[at : at + old] = struct.pack(">I", len(box + rows)) + box[4:] + rows
-    for parent in (b"edts", b"trak", b"moov"):
+def with_box(data, path, content):
+    """Replaces a box in the last track of an MP4 whose index is at the end."""
+    *parents, kind = f"moov/trak/{path}".encode().split(b"/")
+    data, at = bytearray(data), data.rindex(kind) - 4
+    old = struct.unpack_from(">I", data, at)[0]
+    data[at : at + old] = struct.pack(">I4s", 8 + len(content), kind) + content
+    for parent in parents:
         start = data.rindex(parent, 0, at) - 4
         length = struct.unpack_from(">I", data, start)[0]
-        struct.pack_into(">I", data, start, length + len(box + rows) - old)
+        struct.pack_into(">I", data, start, length + 8 + len(content) - old)
     return bytes(data)
+
+
+def with_edits(data, edits):
+    """Each edit is its milliseconds, and the media time that it starts at."""
+    rows = b"".join(struct.pack(">Iii", *edit, 1 << 16) for edit in edits)
+    return with_box(data, "edts/elst", struct.pack(">II", 0, len(edits)) + rows)
+
+
+def stripped_matroska(data):
+    """H.264 at 25 frames a second, in ways of other muxers: a stripped byte, groups, open lengths."""
+
+    def element(kind, *parts):
+        content = b"".join(
+            each if isinstance(each, bytes) else each.to_bytes(4, "big") for each in parts
+        )
+        return bytes.fromhex(kind) + (1 << 28 | len(content)).to_bytes(4, "big") + content
+
+    with av.open(io.BytesIO(data)) as container:
+        stripping = element("5034", element("4254", 3), element("4255", b"\0"))
+        entry = [element("d7", 1), element("83", 1), element("86", b"V_MPEG4/ISO/AVC")]
+        entry += [element("63a2", container.streams.video[0].codec_context.extradata)]
+        entry += [element("e0", element("b0", 64), element("ba", 48))]
+        entry += [element("6d80", element("6240", stripping))]
+        parts = [element("1a45dfa3", element("4282", b"matroska")), bytes.fromhex("18538067ff")]
+        parts += [
+            element("1549a966", element("2ad7b1", 10**6)),
+            element("1654ae6b", element("ae", *entry)),
+        ]
+        for packet in [each for each in container.demux(video=0) if each.size]:
+            if packet.is_keyframe:
+                parts += [bytes.fromhex("1f43b675ff"), element("e7", 0)]
+            block = struct.pack(">BhB", 0x81, packet.pts // 512 * 40, 0) + bytes(packet)[1:]
+            reference = b"" if packet.is_keyframe else element("fb", 0)
+            parts.append(element("a0", element("a1", block), reference))
+    return b"".join(parts)
 
 
 def whole_decode(data):

@@ -11,7 +11,7 @@ import pytest
 
 from mploader import Dataset, Loader, SourceError
 from mploader.video import RandomClip, probe, read_frames, transcode
-from support.media import make_video, pictures, remuxed, whole_decode, with_edits
+from support.media import make_video, pictures, remuxed, stripped_matroska, whole_decode, with_edits
 
 UNEVEN = np.cumsum(np.random.default_rng(0).choice([10, 33, 34, 120], 40))
 OPEN = "open-gop=1"
@@ -71,6 +71,7 @@ KINDS = {
     "fragments without offsets": lambda: fragmented("frag_keyframe+empty_moov+omit_tfhd_offset"),
     "live webm": lambda: make_video(40, "vp9", "webm", muxing={"live": "1"}),
     "mov": lambda: make_video(format="mov", rate=Fraction(30_000, 1001)),
+    "stripped headers": lambda: stripped_matroska(make_video()),
     "two setups": joined,
     "10 bits of hevc": lambda: make_video(codec="hevc", pix_fmt="yuv420p10le"),
     "10 bits of av1": lambda: make_video(40, "av1", "webm", pix_fmt="yuv420p10le"),
