@@ -1,5 +1,6 @@
 """Opening a file with FFmpeg, which must open nothing else."""
 
+import mmap
 import os
 from typing import Any, BinaryIO
 
@@ -9,6 +10,8 @@ from mploader.io.placeholders import HEAD_BYTES, refuse_placeholder
 av = require("av", "av", "Decoding with FFmpeg")
 
 MOST_PIXELS = 8192 * 8192
+_AMPLE_BYTES = 256 << 20
+"""More than opening an undamaged file takes."""
 _FORMATS = "mov,matroska,avi,flv,mpegts,asf,ogg,wav,w64,aiff,caf,au,flac,mp3,aac,ac3,eac3,amr,wv,nistsphere"
 """Those that hold their own data. Playlists, concat lists and manifests are not among them."""
 _ONLY_THIS_FILE = {"format_whitelist": _FORMATS, "protocol_whitelist": "none", "enable_drefs": "0"}
@@ -55,6 +58,10 @@ def open_container(file: BinaryIO, **options: str) -> Any:
             container_options=_ONLY_THIS_FILE,
             metadata_errors="replace",
         )
+    except av.error.MemoryError as error:
+        # FFmpeg says this of a length that it refuses too. In a real shortage, this line raises.
+        mmap.mmap(-1, _AMPLE_BYTES, mmap.MAP_PRIVATE).close()
+        raise Damage("its header declares an absurd size") from error
     except (av.error.InvalidDataError, av.error.ArgumentError, av.error.EOFError) as error:
         raise Damage(
             f"it is cut off, damaged, or in no known format of video or audio ({error.strerror}). "

@@ -166,7 +166,6 @@ class RandomClip:
                 f"it is too short: it has {total:,} frames in {video.duration:.3f} s, and a clip needs "
                 f"{need}. Ask for a shorter clip, or leave such videos out with ignore_errors()"
             )
-        starts = np.arange(fitting)
         if self._keyframes:
-            return starts[video.track.is_key[video.packets[:fitting]] | (starts == 0)]
-        return starts
+            return np.union1d(0, np.flatnonzero(video.track.is_key[video.packets[:fitting]]))
+        return np.arange(fitting)

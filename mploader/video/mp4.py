@@ -132,7 +132,9 @@ def _track(file: BinaryIO, size: int) -> Track:
     _, movie = next(_top_boxes(file, size, b"moov"), (0, None))
     if movie is None:
         raise Damage("it has no index (the moov box), so it is cut off or was never finished")
-    videos = [trak for trak in _all(movie, b"trak") if _find(trak, b"mdia/hdlr")[8:12] == b"vide"]
+    videos = [
+        trak for trak in _all(movie, b"trak") if bytes(_find(trak, b"mdia/hdlr")[8:12]) == b"vide"
+    ]
     if not videos:
         raise track.no_video()
     enabled = [_number(_need(trak, b"tkhd"), 0) & 1 for trak in videos]
@@ -159,6 +161,7 @@ def _track(file: BinaryIO, size: int) -> Track:
     turn = _matrix(header, 52 if header[0] else 40)
     turn = turn @ _matrix(movie_header, 48 if movie_header[0] else 36)
     colour = _find(entries[0][_VISUAL_ENTRY_BYTES:], b"colr")
+    colour_kind = bytes(colour[:4])
     return Track(
         stream,
         samples.offsets,
@@ -168,8 +171,8 @@ def _track(file: BinaryIO, size: int) -> Track:
         rate,
         float(samples.durations[-1:].sum()),
         track.orientation_of(turn),
-        _number(colour, 8, ">H") if colour[:4] in (b"nclx", b"nclc") else track.UNSPECIFIED,
-        colour[:4] == b"nclx" and _number(colour, 10, "B") >= 0x80,
+        _number(colour, 8, ">H") if colour_kind in (b"nclx", b"nclc") else track.UNSPECIFIED,
+        colour_kind == b"nclx" and _number(colour, 10, "B") >= 0x80,
         tuple(_edits(_find(trak, b"edts/elst"), rate / movie_rate, bool(extends))),
         _setups(entries, samples.descriptions),
     )

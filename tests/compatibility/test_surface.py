@@ -23,6 +23,7 @@ import mploader
 import mploader.audio
 import mploader.hf
 import mploader.torch
+import mploader.video
 from compatibility.recording import output_folder, record_missing, recorded
 from mploader.cli.main import cli
 from support.accelerators import accelerator
@@ -95,7 +96,7 @@ def module_entries():
             is_made = value is mploader.Dataset
             yield from [(name, "class")] if is_made else callable_entries(name, value, "class")
             yield from member_entries(name, value)
-    for module in (mploader.audio, mploader.text, mploader.vision):
+    for module in (mploader.audio, mploader.text, mploader.video, mploader.vision):
         for short in module.__all__:
             value = getattr(module, short)
             yield from callable_entries(f"{module.__name__}.{short}", value, "callable")

@@ -16,7 +16,7 @@ from support.server import Server
 
 
 @functools.cache
-def sound_video(codec="h264", format="mp4", flags=""):
+def intact(codec="h264", format="mp4", flags=""):
     """Noise makes its frames large enough to damage."""
     rng = np.random.default_rng(0)
     frames = [
@@ -30,7 +30,7 @@ def patched(data, at, replacement):
 
 
 def with_field(box, at, layout, *values):
-    data = sound_video()
+    data = intact()
     return patched(data, data.rindex(box) + 4 + at, struct.pack(layout, *values))
 
 
@@ -48,13 +48,18 @@ def in_order_of_decoding(packets):
 
 
 def lost_block():
-    data = sound_video("vp9", "webm")
+    data = intact("vp9", "webm")
     return patched(data, packet_ranges(data)[10][0] - 8, bytes(16))
 
 
 def referring():
     entry = struct.pack(">I4sI", 21, b"url ", 0) + b"good.mp4\0"
-    return with_box(sound_video(), "mdia/minf/dinf/dref", struct.pack(">II", 0, 1) + entry)
+    return with_box(intact(), "mdia/minf/dinf/dref", struct.pack(">II", 0, 1) + entry)
+
+
+def absurd_sound_track():
+    data = make_video(3, sound=True)
+    return patched(data, data.index(b"stts") + 8, b"\x7f\xff\xff\xff")
 
 
 BAD = {
@@ -62,18 +67,19 @@ BAD = {
     "text": (lambda: b"not a video\n" * 50, "no known format"),
     "page": (lambda: b"<html><body>Sign in</body></html>", "HTML page"),
     "sound": (only_sound, "no video stream"),
-    "sound in mp4": (lambda: sound_video().replace(b"vide", b"soun"), "no video stream"),
+    "sound in mp4": (lambda: intact().replace(b"vide", b"soun"), "no video stream"),
     "avi": (lambda: make_video(3, "mpeg4", "avi"), "format is avi.*Convert it"),
-    "no index": (lambda: sound_video()[: sound_video().rindex(b"moov") - 4], "no index"),
-    "cut mp4": (lambda: sound_video()[:-3000], "cut off"),
-    "cut fragment": (lambda: sound_video(flags="frag_keyframe")[:-500], "cut off"),
-    "cut webm": (lambda: sound_video("vp9", "webm")[:-500], "cut off"),
+    "no index": (lambda: intact()[: intact().rindex(b"moov") - 4], "no index"),
+    "cut mp4": (lambda: intact()[:-3000], "cut off"),
+    "cut fragment": (lambda: intact(flags="frag_keyframe")[:-500], "cut off"),
+    "cut webm": (lambda: intact("vp9", "webm")[:-500], "cut off"),
     "frames past the end": (lambda: with_field(b"stco", 8, ">I", 1 << 30), "cut off"),
     "lost block": (lost_block, "damaged"),
-    "wrong checksum": (lambda: patched(sound_video("h264", "matroska"), 9000, b"junk"), "checksum"),
+    "wrong checksum": (lambda: patched(intact("h264", "matroska"), 9000, b"junk"), "checksum"),
     "absurd size": (lambda: with_field(b"avc1", 24, ">HH", 60_000, 60_000), "60,000 x 60,000"),
     "absurd count": (lambda: with_field(b"stsz", 4, ">II", 1, 1 << 31), "2,147,483,648 frames"),
     "absurd table": (lambda: with_field(b"stts", 4, ">I", 1 << 30), "index is damaged"),
+    "absurd sound": (absurd_sound_track, "absurd size"),
     "data reference": (referring, "another file"),
 }
 
@@ -82,7 +88,7 @@ BAD = {
 def test_a_bad_file_is_named_and_can_be_skipped(kind, tmp_path):
     make, reason = BAD[kind]
     (bad := tmp_path / "bad.mp4").write_bytes(make())
-    (good := tmp_path / "good.mp4").write_bytes(sound_video())
+    (good := tmp_path / "good.mp4").write_bytes(intact())
     for call in [probe, read_frames, functools.partial(transcode, size=8)]:
         with pytest.raises(SourceError, match=f"{re.escape(str(bad))}: .*{reason}"):
             call(bad)
@@ -92,7 +98,7 @@ def test_a_bad_file_is_named_and_can_be_skipped(kind, tmp_path):
 
 @pytest.mark.parametrize("codec", ["h264", "hevc", "vp9", "av1"])
 def test_damage_fails_the_frames_that_need_it_and_changes_no_other(codec):
-    data = sound_video(codec)
+    data = intact(codec)
     frames, ranges = read_frames(data), packet_ranges(data)
     (key, key_size), (later, later_size) = ranges[12], ranges[13]
     for at, count in [(key + key_size // 3, 600), (later, later_size)]:
@@ -107,7 +113,7 @@ def test_damage_fails_the_frames_that_need_it_and_changes_no_other(codec):
 
 
 def test_a_frame_that_the_decoder_conceals_is_refused():
-    data = sound_video()
+    data = intact()
     at, size = packet_ranges(data)[1]
     # The slice ends early, and a unit of filler takes the rest of its place.
     half = size // 2
@@ -119,13 +125,13 @@ def test_a_frame_that_the_decoder_conceals_is_refused():
 
 def test_timestamps_in_the_order_of_decoding_give_no_other_frame():
     with pytest.raises(SourceError, match="not in the order of the pictures"):
-        read_frames(remuxed(sound_video(), edit=in_order_of_decoding), indices=[1])
+        read_frames(remuxed(intact(), edit=in_order_of_decoding), indices=[1])
 
 
 @pytest.mark.seeds(1)
 @pytest.mark.parametrize("kind", [(), ("h264", "mp4", "frag_keyframe+empty_moov"), ("vp9", "webm")])
 def test_a_damaged_header_raises_nothing_else(kind, seed):
-    data, rng = sound_video(*kind), np.random.default_rng(seed)
+    data, rng = intact(*kind), np.random.default_rng(seed)
     start, end = (0, packet_ranges(data)[0][0]) if kind else (data.rindex(b"moov"), len(data) - 4)
     for at in rng.integers(start, end, 60):
         word = [b"\xff" * 4, bytes(4), rng.bytes(4)][at % 3]
