@@ -58,10 +58,10 @@ def open_container(file: BinaryIO, **options: str) -> Any:
             container_options=_ONLY_THIS_FILE,
             metadata_errors="replace",
         )
-    except av.error.MemoryError as error:
+    except av.error.MemoryError:
         # FFmpeg says this of a length that it refuses too. In a real shortage, this line raises.
         mmap.mmap(-1, _AMPLE_BYTES, mmap.MAP_PRIVATE).close()
-        raise Damage("its header declares an absurd size") from error
+        raise Damage("its header declares an absurd size") from None
     except (av.error.InvalidDataError, av.error.ArgumentError, av.error.EOFError) as error:
         raise Damage(
             f"it is cut off, damaged, or in no known format of video or audio ({error.strerror}). "
