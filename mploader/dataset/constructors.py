@@ -21,6 +21,7 @@ from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import mix_of
 from mploader.ops.mix.weights import scheduled
 from mploader.ops.zip import Zip
+from mploader.sources.formats.arrow.source import from_arrow
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
 from mploader.sources.formats.images.listing import Wanted as WantedImages
@@ -393,6 +394,33 @@ class Constructors(Transformations):
             wanted, filters, dict(fill_nulls or {}), bool(arrays), bool(unify), int96_unit
         )
         return cls(from_parquet(where, options, _limit(max_record_bytes), name))
+
+    @classmethod
+    def from_arrow(
+        cls,
+        paths: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> Self:
+        """A dict for each row of Arrow or Feather files, as `from_parquet` gives it. It is indexed.
+
+        >>> import pandas as pd
+        >>> pd.DataFrame({"word": ["a", "b"], "n": [1, 2]}).to_feather("words.feather")
+        >>> Dataset.from_arrow("words.feather", ["word"])[1]
+        {'word': 'b'}
+
+        Args:
+            paths: A path, a URL or a glob, or a list of them. A folder stands for its data files,
+                and one of Hugging Face's `save_to_disk` for those that it lists.
+            columns: The names to keep, whatever their letter case. None keeps all, or those that
+                `set_format` had chosen before `save_to_disk`.
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
+        wanted = None if columns is None else _names("columns", columns)
+        return cls(from_arrow(paths, wanted, storage_options, name))
 
     @classmethod
     def from_tfrecord(

@@ -198,6 +198,7 @@ class ExchangeCursor:
             ),
             # A block that is slow enough to go alone has no use for a long turn.
             max(scheduler.turn_seconds, node.least_turn_seconds if rows > 1 else 0),
+            scheduler.budget,
             room=context.room and context.room.unused(),
         )
         self._inners = [None] * len(node.kernels)

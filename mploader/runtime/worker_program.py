@@ -72,6 +72,7 @@ class Split(NamedTuple):
     wanted_bytes: int
     """How much a split should make. Outside lanes, one reply may have a chunk more."""
     turn_seconds: float
+    budget: int
     single_turns: int = 0
     """For how many turns to reply after every element."""
     locations: Locations | None = None
@@ -200,7 +201,7 @@ class OpenSplit:
 
     def _open(self, split: Split) -> Cursor:
         program = self._program
-        self._execution.limits = Limits(split.chunk_bytes, split.turn_seconds)
+        self._execution.limits = Limits(split.chunk_bytes, split.turn_seconds, budget=split.budget)
         self._single_turns = split.single_turns
         remember_locations(split.locations or {})
         context = Context(

@@ -13,6 +13,7 @@ from mploader.io.globbing import new_listing
 from mploader.io.placeholders import explained
 from mploader.io.remote.retries import Changed
 from mploader.sources.file_source import RowFiles
+from mploader.sources.formats.arrow.folders import SPLITS, STATE
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part
 from mploader.store.format.manifest import read_manifest
@@ -72,6 +73,11 @@ def _no_store(folder: Folder) -> SourceError:
     if "http" not in folder.system.protocols and any(map(is_part, folder.files())):
         return SourceError(
             f"the store in {folder} is unfinished; run its save again, which goes on"
+        )
+    if folder.file(STATE) or folder.file(SPLITS):
+        return SourceError(
+            f"there is no store in {folder}, but what Hugging Face's save_to_disk writes; read that "
+            "with Dataset.from_arrow"
         )
     return SourceError(f"there is no store in {folder}: it has no {MANIFEST}")
 

@@ -124,7 +124,7 @@ class RandomResizedCrop:
         self._scale, self._ratio = _bounds("scale", scale), _bounds("ratio", ratio)
 
     def __call__(self, image: Any, rng: np.random.Generator) -> Array:
-        """`image` is encoded bytes, or a `uint8` array of height x width x channels."""
+        """`image` is what `decode_image` takes, or a `uint8` array of height x width x channels."""
         picture = _Picture(image)
         box = self._box(picture.width, picture.height, rng)
         return picture.resized(
@@ -164,7 +164,7 @@ class CenterCrop:
         self._size, self._resize = _size(size), None if resize is None else _side("resize", resize)
 
     def __call__(self, image: Any) -> Array:
-        """`image` is encoded bytes, or a `uint8` array of height x width x channels."""
+        """`image` is what `decode_image` takes, or a `uint8` array of height x width x channels."""
         picture = _Picture(image)
         shorter = min(picture.width, picture.height)
         height, width = (

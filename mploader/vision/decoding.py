@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from mploader import arguments
 from mploader.data.columns.types import Array
 from mploader.io.damage import Damage, require, source_error
+from mploader.media.sources import Source
 from mploader.sources.formats.images.pixels import (
     UPRIGHT,
     Orientation,
@@ -37,8 +38,8 @@ _MOST_PIXELS_A_BYTE = 8 * 64
 def decode_image(data: Any, *, mode: str = "RGB", upright: bool = True) -> Array:
     """Encoded bytes as a `uint8` array of height x width x channels.
 
-    `mode` is "RGB", "RGBA" or "L". Without "RGBA", what is transparent is laid on white. With
-    `upright`, an EXIF rotation is applied.
+    `data` may also be Hugging Face's dict of "bytes" and "path". `mode` is "RGB", "RGBA" or "L".
+    Without "RGBA", what is transparent is laid on white. With `upright`, an EXIF rotation is applied.
 
     >>> decode_image(b"P5 2 1 255 \\x00\\xff", mode="L").tolist()
     [[[0], [255]]]
@@ -53,6 +54,9 @@ def decode_image(data: Any, *, mode: str = "RGB", upright: bool = True) -> Array
 
 
 def as_bytes(data: Any) -> bytes:
+    if isinstance(data, Mapping) and ("bytes" in data or "path" in data):
+        with Source.of(data).open() as file:
+            return file.read()
     is_flat = isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype == np.uint8
     if not (is_flat or isinstance(data, (bytes, bytearray, memoryview))):
         advice = (

@@ -11,7 +11,7 @@ from PIL import Image
 from mploader import CheckpointError, Dataset, Loader, SourceError
 from mploader.checkpoint import file_hashes
 from support import through_json
-from support.shards import FORMATS, number, source, write_shard, write_shards
+from support.shards import FORMATS, INDEXED, number, source, write_shard, write_shards
 
 WAYS = {
     "in order": lambda d: d,
@@ -50,7 +50,7 @@ def test_any_edit_of_a_small_file_is_refused_and_a_copy_is_not(suffix, tmp_path)
             first_after(way(source(suffix)(path)), states[name])
 
 
-@pytest.mark.parametrize("suffix", sorted(FORMATS.keys() - {"npy", "txt.gz"}))
+@pytest.mark.parametrize("suffix", sorted(FORMATS.keys() - INDEXED - {"txt.gz"}))
 def test_an_edit_near_the_position_in_a_large_file_is_refused(suffix, tmp_path, monkeypatch):
     monkeypatch.setattr(file_hashes, "_LOCAL_BYTES", 8192)
     monkeypatch.setattr(file_hashes, "_BRIEF_BYTES", 8192)

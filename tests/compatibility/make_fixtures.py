@@ -6,6 +6,7 @@ Other versions of these libraries write other bytes, so a file that exists is ne
 import bz2
 import gzip
 import io
+import json
 import lzma
 import sys
 import zipfile
@@ -57,6 +58,14 @@ def scores():
     return result.getvalue()
 
 
+def arrow(numbers, new_writer, **options):
+    table = pa.Table.from_pylist([{"n": n, "text": inputs.filler(n, 1)} for n in numbers])
+    options = pa.ipc.IpcWriteOptions(**options)
+    with new_writer(result := io.BytesIO(), table.schema, options=options) as writer:
+        writer.write_table(table, 50)
+    return result.getvalue()
+
+
 def png(number):
     Image.new("RGB", (3, 2), (number, 2 * number, 7)).save(result := io.BytesIO(), "png")
     return result.getvalue()
@@ -75,6 +84,13 @@ def fixtures():
         yield f"{stem}.parquet", parquet(numbers, 70)
     yield "large-0.parquet", parquet(range(30_000, 32_000), 1200)
     yield "scores.parquet", scores()
+    names = [f"data-0000{number}-of-00002.arrow" for number in range(2)]
+    for name, numbers in zip(names, [range(130), range(500, 610)]):
+        yield f"saved-arrow/{name}", arrow(numbers, pa.ipc.new_stream)
+    state = {"_data_files": [{"filename": name} for name in names]}
+    yield "saved-arrow/state.json", json.dumps(state).encode()
+    yield "saved-arrow/dataset_info.json", b"{}"
+    yield "packed.feather", arrow(range(120), pa.ipc.new_file, compression="zstd")
     for number in range(8):
         yield f"few-images/{['Zebra', 'ant', 'bee'][number % 3]}/{number}.png", png(number)
 

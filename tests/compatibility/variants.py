@@ -53,6 +53,7 @@ FILES = {
     "from_jsonl": lambda f: Dataset.from_jsonl(files(f, "jsonl")),
     "from_csv": lambda f: Dataset.from_csv(files(f, "csv")),
     "from_parquet": lambda f: Dataset.from_parquet(files(f, "parquet")),
+    "from_arrow": lambda f: Dataset.from_arrow(f / "saved-arrow"),
     "from_tfrecord": lambda f: Dataset.from_tfrecord(files(f, "tfrecord")),
     "from_tar": lambda f: Dataset.from_tar(files(f, "tar")),
     "from_npy": lambda f: Dataset.from_npy(files(f, "npy")),
@@ -96,6 +97,10 @@ FILE_ARGUMENTS = {
     "from_parquet(partitioning, filters)": lambda f: Dataset.from_parquet(
         f / "hive/*/*.parquet", partitioning="hive", filters=[("part", "!=", "b")]
     ),
+    "from_arrow(columns)": lambda f: Dataset.from_arrow(f / "saved-arrow/*.arrow", ["text"]),
+    "from_arrow(compressed), in blocks": lambda f: Dataset.from_arrow(
+        [f / "packed.feather"] * 9
+    ).shuffle_blocks(2),
     "from_tar(decode)": lambda f: Dataset.from_tar(files(f, "tar"), decode=True),
     "from_tokens(stride)": lambda f: tokens(f, dtype="uint16", stride=5),
     "from_tokens(dtype)": lambda f: tokens(f, dtype="uint8", length=20),

@@ -20,9 +20,9 @@ from mploader.sources.records import stream
 from mploader.sources.records.shares import Blocks, Group, RowSharder, Shares
 from support import read, through_json
 from support.server import Server
-from support.shards import FORMATS, number, source, write_shard
+from support.shards import FORMATS, INDEXED, number, source, write_shard
 
-STREAMS = [suffix for suffix in FORMATS if suffix != "npy"]
+STREAMS = [suffix for suffix in FORMATS if suffix not in INDEXED]
 LAYOUTS = {
     "few large": [700, 90, 210],
     "many small": [random.Random(index).randint(1, 40) for index in range(50)],

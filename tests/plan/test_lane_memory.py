@@ -18,10 +18,10 @@ from mploader import Dataset, Loader
 from mploader.sources.records import reopening
 from support import exact, read
 from support.server import Server
-from support.shards import FORMATS, number, source, write_shard, write_shards
+from support.shards import FORMATS, INDEXED, number, source, write_shard, write_shards
 
 MIB = 1 << 20
-STREAMS = [suffix for suffix in FORMATS if suffix != "npy"]
+STREAMS = [suffix for suffix in FORMATS if suffix not in INDEXED]
 
 
 def held_here():

@@ -255,6 +255,7 @@ PLACES = {
     "tar": "sample 8",
     "npy": "row 8",
     "parquet": "row 8",
+    "arrow": "row 8",
 }
 
 

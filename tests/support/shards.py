@@ -45,6 +45,15 @@ def _parquet(texts):
     return file.getvalue()
 
 
+def _arrow(texts):
+    import pyarrow as pa
+
+    table = pa.table({"n": texts})
+    with pa.ipc.new_stream(file := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, 1000)
+    return file.getvalue()
+
+
 def _lines(texts):
     return b"".join(text + b"\n" for text in texts)
 
@@ -58,7 +67,10 @@ FORMATS = {
     "tar": (_tar, Dataset.from_tar),
     "npy": (_npy, Dataset.from_npy),
     "parquet": (_parquet, Dataset.from_parquet),
+    "arrow": (_arrow, Dataset.from_arrow),
 }
+INDEXED = {"npy", "arrow"}
+"""Those that are never streams."""
 
 
 def write_shard(path, numbers, width=8):

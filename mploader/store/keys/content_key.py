@@ -26,7 +26,7 @@ _NO_BEARING_ON_VALUES = {
     *("inputs", "fn", "name", "identity", "exchange", "listing", "opener"),
     *("prefixes", "folder", "earlier_keys", "peers", "titles"),
 }
-_COVERED_BY_STAMPS = {"file_list", "systems", "folders", "options", "versions"}
+_COVERED_BY_STAMPS = {"file_list", "record_batches", "systems", "folders", "options", "versions"}
 _WORTH_MAPPING_BYTES = 1 << 20
 
 

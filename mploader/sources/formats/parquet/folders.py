@@ -7,7 +7,7 @@ column of nothing but nulls. It also imports pandas, which costs 50 MB.
 import datetime
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -73,14 +73,17 @@ class _Match(NamedTuple):
     """The roots of the Delta tables that its files are in."""
 
 
-def find_parquet(given: Paths) -> Listing:
+def find_parquet(
+    given: Paths, pick: Callable[[str, str | None, list[Found]], list[Found]] | None = None
+) -> Listing:
+    """`pick` chooses the data files, given a pattern, its path if it is a folder, and its files."""
     patterns, tables = given.patterns, dict[tuple[str, str], DeltaTable]()
     found, partitions, declared = list[Found](), list[Partition](), list[Any]()
     follows_log = False
     matches = side_by_side(_match, patterns, [given] * len(patterns))
     for pattern, (there, folder, roots) in zip(patterns, matches, strict=True):
         system = there[0].system
-        there = there if folder is None else _data_files(folder, there)
+        there = pick(pattern, folder, there) if pick else data_files(folder, there)
         current: dict[str, tuple[Found, Partition, Any]] = {}
         for root in roots:
             if (key := (repr(system), root)) not in tables:
@@ -128,8 +131,10 @@ def _match(pattern: str, given: Paths) -> _Match:
     return _Match(found, path, [] if given.all_files else delta_roots(found, path))
 
 
-def _data_files(root: str, found: list[Found]) -> list[Found]:
+def data_files(root: str | None, found: list[Found]) -> list[Found]:
     """Spark, Hive and pyarrow all keep their own notes under names that start with `_`."""
+    if root is None:
+        return found
 
     def is_data(path: str) -> bool:
         parts = plain_path(path).removeprefix(plain_path(root)).split("/")

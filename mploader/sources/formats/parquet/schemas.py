@@ -1,4 +1,4 @@
-"""One schema for Parquet files whose columns differ, and their arrays in its types."""
+"""One schema for Parquet or Arrow files whose columns differ, and their arrays in its types."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from mploader.data.columns.types import offsets_of
 from mploader.io.damage import Refusal
 from mploader.sources.formats.column_names import normal
 
-UNIFY_ADVICE = "Leave it out with columns=, or pass unify=False to keep each file's own types"
+UNIFY_ADVICE = "Leave it out with columns=. For Parquet, unify=False keeps each file's own types"
 
 
 class Unified:

@@ -1,12 +1,14 @@
-"""What `from_parquet` was asked for, applied to the arrays that pyarrow reads."""
+"""What `from_parquet` or `from_arrow` was asked for, applied to the arrays that pyarrow reads."""
 
 import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mploader.data.columns.arrow import is_text
+import numpy as np
+
+from mploader.data.columns.arrow import arrow_of, is_text
 from mploader.data.columns.from_arrow import arrow_spec, from_arrow, is_list, is_number
-from mploader.data.columns.types import Array, Column, Record
+from mploader.data.columns.types import Array, Column, Indices, Record
 from mploader.data.elements.structure import Layout
 from mploader.errors import SourceError
 from mploader.io.damage import Damage
@@ -131,9 +133,12 @@ class Selection:
         return self.query.wanted, [str(field) for field in self._needed], partitions
 
     def arrays_of(
-        self, stored: Mapping[str, Any], count: int, file: int, coded: Container[str] = ()
+        self, stored: Mapping[str, Any], count: int, file: int | Indices, coded: Container[str] = ()
     ) -> dict[str, Any]:
-        """The columns that are kept or tested, in their unified types unless they are `coded`."""
+        """The columns that are kept or tested, in their unified types unless they are `coded`.
+
+        `file` is that of all rows, or of each.
+        """
         import pyarrow
 
         arrays = {}
@@ -143,7 +148,8 @@ class Selection:
             elif (own := self._stored.get(name)) is not None:
                 arrays[name] = stored[own] if own in coded else in_type(stored[own], field)
             elif name in self._partitions:
-                arrays[name] = in_type(pyarrow.repeat(self._partitions[name][file], count), field)
+                files = arrow_of(np.broadcast_to(file, count))
+                arrays[name] = in_type(self._partitions[name].take(files), field)
             else:
                 arrays[name] = in_type(pyarrow.nulls(count), field)
         return arrays
