@@ -26,6 +26,7 @@ from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
 from mploader.sources.formats.images.listing import Wanted as WantedImages
 from mploader.sources.formats.jsonl import JsonLines
+from mploader.sources.formats.mds.source import from_mds
 from mploader.sources.formats.npy import from_npy
 from mploader.sources.formats.parquet.folders import Paths
 from mploader.sources.formats.parquet.row_sizes import DEFAULT_ROW_BYTES
@@ -509,6 +510,36 @@ class Constructors(Transformations):
             decode=bool(decode),
         )
         return cls(from_records(find(paths, storage_options, compression), samples, name))
+
+    @classmethod
+    def from_mds(
+        cls,
+        path: Any,
+        columns: Sequence[str] | None = None,
+        *,
+        storage_options: Options = None,
+        name: str | None = None,
+    ) -> Self:
+        """A dict for each sample of MosaicML's MDS shards. Unless they are compressed, it is indexed.
+
+        JPEG and PNG images stay `bytes`. A pickled column is refused, unless `columns` leaves it out.
+
+        >>> import json, pathlib, struct
+        >>> size = pathlib.Path("0.mds").write_bytes(struct.pack("<3Iq", 1, 12, 20, 7))
+        >>> shard = dict(format="mds", samples=1, raw_data=dict(basename="0.mds", bytes=size))
+        >>> shard |= dict(column_names=["n"], column_encodings=["int"], column_sizes=[8])
+        >>> _ = pathlib.Path("index.json").write_text(json.dumps(dict(version=2, shards=[shard])))
+        >>> Dataset.from_mds(".")[0]
+        {'n': 7}
+
+        Args:
+            path: The folder that holds `index.json`, as a path or a URL; or a glob or list of them.
+            columns: The names to keep, whatever their letter case. None keeps all.
+            storage_options: Passed to fsspec, for URLs.
+            name: Shown in errors and profiles.
+        """
+        wanted = None if columns is None else _names("columns", columns)
+        return cls(from_mds(path, storage_options, wanted, name))
 
     @classmethod
     def from_npy(

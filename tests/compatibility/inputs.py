@@ -8,6 +8,7 @@ import json
 import shutil
 import struct
 import zlib
+from itertools import accumulate
 from pathlib import Path
 
 import google_crc32c
@@ -126,6 +127,27 @@ def stored_gzip(data):
     return b"".join(parts) + struct.pack("<II", zlib.crc32(data), len(data))
 
 
+def mds_files(is_packed):
+    """By name: a shard for each of the medium files, and their index."""
+    columns = {"column_names": ["n", "text"], "column_encodings": ["int", "str"]}
+    columns |= {"column_sizes": [8, None], "format": "mds", "version": 2}
+    files, shards, settings = {}, [], json.dumps(columns).encode()
+    for stem, (numbers, width) in MEDIUM.items():
+        texts = [filler(n, width).encode() for n in numbers]
+        samples = [struct.pack("<Iq", len(text), n) + text for n, text in zip(numbers, texts)]
+        offsets = accumulate(map(len, samples), initial=8 + 4 * len(samples) + len(settings))
+        data = struct.pack(f"<{len(samples) + 2}I", len(samples), *offsets)
+        data += settings + b"".join(samples)
+        name = f"{stem}.mds"
+        shard = {"samples": len(samples), "raw_data": {"basename": name, "bytes": len(data)}}
+        if is_packed:
+            name, data = f"{name}.gz", stored_gzip(data)
+            shard |= {"compression": "gz", "zip_data": {"basename": name, "bytes": len(data)}}
+        files[name] = data
+        shards.append(columns | shard)
+    return files | {"index.json": json.dumps({"version": 2, "shards": shards}).encode()}
+
+
 def utf16(data):
     return ("\ufeff" + data.decode()).encode("utf-16-le")
 
@@ -180,6 +202,9 @@ def write_all(folder):
         write(f"delta/{name}", data)
     for version, data in enumerate(delta_log({name: len(data) for name, data in in_table.items()})):
         write(f"delta/_delta_log/{version:020}.json", data)
+    for stem in ["mds", "mds-gz"]:
+        for name, data in mds_files(is_packed=stem != "mds").items():
+            write(f"{stem}/{name}", data)
     write("tokens.npy", flat_npy(range(1500)))
     lengths = [n % 11 + 1 for n in range(200)]
     write("megatron.bin", token_run(range(sum(lengths))))

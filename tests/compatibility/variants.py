@@ -56,6 +56,7 @@ FILES = {
     "from_arrow": lambda f: Dataset.from_arrow(f / "saved-arrow"),
     "from_tfrecord": lambda f: Dataset.from_tfrecord(files(f, "tfrecord")),
     "from_tar": lambda f: Dataset.from_tar(files(f, "tar")),
+    "from_mds": lambda f: Dataset.from_mds(f / "mds"),
     "from_npy": lambda f: Dataset.from_npy(files(f, "npy")),
     "from_tokens": lambda f: tokens(f, dtype="uint16"),
     "from_tokens(megatron's documents)": lambda f: tokens(f, "megatron", None),
@@ -101,6 +102,11 @@ FILE_ARGUMENTS = {
     "from_arrow(compressed), in blocks": lambda f: Dataset.from_arrow(
         [f / "packed.feather"] * 9
     ).shuffle_blocks(2),
+    "from_mds(columns)": lambda f: Dataset.from_mds(f / "mds", ["text"]),
+    "from_mds(compressed)": lambda f: Dataset.from_mds(f / "mds-gz"),
+    "from_mds(compressed), blocks in lanes": lambda f: (
+        Dataset.from_mds(f / "mds-gz").shuffle_blocks(2).repeat(2).lanes(2)
+    ),
     "from_tar(decode)": lambda f: Dataset.from_tar(files(f, "tar"), decode=True),
     "from_tokens(stride)": lambda f: tokens(f, dtype="uint16", stride=5),
     "from_tokens(dtype)": lambda f: tokens(f, dtype="uint8", length=20),

@@ -1,0 +1,1 @@
+"""MosaicML's MDS format: an `index.json`, and the shards that it lists."""
