@@ -21,6 +21,7 @@ from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import mix_of
 from mploader.ops.mix.weights import scheduled
 from mploader.ops.zip import Zip
+from mploader.sources.arrays.source import from_source, from_tensor_slices
 from mploader.sources.formats.arrow.source import from_arrow
 from mploader.sources.formats.csv.format import Csv, arrow_reader
 from mploader.sources.formats.images.folder import from_image_folder
@@ -40,8 +41,7 @@ from mploader.sources.formats.tokens.files import token_files
 from mploader.sources.formats.tokens.source import from_tokens
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
-from mploader.sources.memory.from_source import FromSource
-from mploader.sources.memory.from_tensors import FromTensors, FromTensorSlices
+from mploader.sources.memory.from_tensors import FromTensors
 from mploader.sources.memory.range import Range
 from mploader.sources.records.format import DEFAULT_RECORD_BYTES
 from mploader.sources.records.stream import from_records
@@ -90,10 +90,11 @@ class Constructors(Transformations):
 
         Args:
             tensors: One of those, or a tuple, dict or dataclass of them, all equally long. Arrays are
-                not copied. A table of pandas or Arrow gives a dict for each row.
+                not copied. A table of pandas or Arrow gives a dict for each row. Arrays and groups
+                of HDF5 and Zarr stay where they are, and are read a run of rows at a time.
             name: Shown in errors and profiles.
         """
-        return cls(FromTensorSlices.of(tensors, name))
+        return cls(from_tensor_slices(tensors, name))
 
     @classmethod
     def from_source(cls, obj: Any, *, seed_globals: bool = False, name: str | None = None) -> Self:
@@ -106,11 +107,13 @@ class Constructors(Transformations):
 
         Args:
             obj: The items. Its `__getitems__` is used if it has one that draws from no generator.
+                A `shape` may stand in for `__len__`. An HDF5 or Zarr array, or a group or dict of
+                them, is read as by `from_tensor_slices`.
             seed_globals: Seeds the global generators before every read, and so reads one item at a
                 time. Without it, a read may be made again when it is the first to draw.
             name: Shown in errors and profiles.
         """
-        return cls(FromSource.of(obj, bool(seed_globals), name))
+        return cls(from_source(obj, bool(seed_globals), name))
 
     @classmethod
     def from_generator(

@@ -3,8 +3,10 @@
 import os
 import time
 import zlib
+from typing import Any
 
 from mploader.errors import SourceError, transport_error
+from mploader.graph.measuring.heartbeat import beat
 from mploader.io.remote.services import Entry
 from mploader.terminal import printable
 
@@ -25,6 +27,16 @@ def version_of(status: os.stat_result) -> str:
 
 def local_entry(status: os.stat_result) -> Entry:
     return Entry(status.st_size, version_of(settled(status)))
+
+
+def local_stamp(path: Any) -> tuple[Any, ...]:
+    """For a content key. Copying a file may keep the time of modification, but not that of change."""
+    beat()
+    try:
+        status = settled(os.stat(path))
+    except (OSError, ValueError):
+        return (os.fspath(path),)
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_other_version(then: str, now: str) -> bool:

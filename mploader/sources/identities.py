@@ -15,6 +15,7 @@ from mploader.graph.node import Node
 from mploader.graph.numbering import number_ops
 from mploader.io.web_paths import plain_path
 from mploader.order.splits import FILE_NAME, Texts
+from mploader.sources.arrays.stored import StoredArray, raise_unless_damage
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.list_files import FileList
@@ -75,7 +76,7 @@ def _has_other_fields(source: Node) -> bool:
 
 
 def _is_list(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, (np.ndarray, StoredArray)):
         return value.dtype.kind in "OUT"
     return isinstance(value, (list, tuple, PackedText))
 
@@ -96,9 +97,14 @@ def _tables_of(source: Node) -> list[Table]:
 def _picked(rows: Any, indices: Indices) -> Iterator[list[Any]]:
     for start in range(0, len(indices), _ROWS_AT_ONCE):
         run = indices[start : start + _ROWS_AT_ONCE]
-        yield (
-            rows[run].tolist() if isinstance(rows, np.ndarray) else [rows[i] for i in run.tolist()]
-        )
+        if isinstance(rows, StoredArray):
+            values, failures = rows.read(run)
+            raise_unless_damage(failures)
+            yield [None if at in failures else row for at, row in enumerate(values.tolist())]
+        elif isinstance(rows, np.ndarray):
+            yield rows[run].tolist()
+        else:
+            yield [rows[i] for i in run.tolist()]
 
 
 def _read(source: Node, indices: Indices) -> Iterator[list[Any]]:

@@ -10,6 +10,7 @@ import time
 from itertools import islice
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import ray
@@ -68,6 +69,16 @@ def saving():
             Dataset.load(f"{folder}/store").cache(f"{folder}/cache"), 1, backend="ray"
         ) as loader:
             assert exact(list(loader)) == exact(SERIAL) == exact(list(loader))
+
+
+def an_hdf5_array():
+    with tempfile.TemporaryDirectory() as folder:
+        with h5py.File(f"{folder}/rows.h5", "w") as file:
+            file["x"] = np.arange(50)
+        with h5py.File(f"{folder}/rows.h5") as file:
+            rows = Dataset.from_source(file["x"]).shuffle()
+        with Loader(rows, 1, backend="ray") as loader:
+            assert list(loader) == list(Dataset.range(50).shuffle())
 
 
 def a_value_that_changes():

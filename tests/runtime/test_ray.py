@@ -12,6 +12,7 @@ CHECKS = [
     "same_bytes_and_checkpoints",
     "lanes",
     "saving",
+    "an_hdf5_array",
     "a_value_that_changes",
     "resizing_and_losing_a_node",
     "errors_and_timeouts",

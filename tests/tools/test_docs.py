@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 
@@ -17,6 +18,8 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_runs_and_prints_what_it_says(name, tmp_path):
+    if sys.version_info < (3, 11) and re.search(r"\b(zarr|array_record)\.", EXAMPLES[name]):
+        pytest.skip("its library needs Python 3.11")
     output = python(script(tmp_path, EXAMPLES[name]), cwd=tmp_path).stdout
     for promised in re.findall(r"(?m)^(?:\s*print\(.*\)  )?# (.*)$", EXAMPLES[name]):
         assert promised in output

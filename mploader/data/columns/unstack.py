@@ -80,6 +80,11 @@ def _sizes(value: Any, path: str) -> Iterator[tuple[str, int | None]]:
         isinstance(value, np.ndarray) or tensors.is_tensor(value) or sparse.is_sparse(value)
     ) and value.shape:
         yield path, value.shape[0]
+    elif isinstance(shape := getattr(value, "shape", None), tuple) and shape:
+        raise ElementError(
+            f"cannot slice {path}: it is a {type(value).__name__}, and not an array of NumPy or torch. "
+            "Convert it with numpy.asarray, or read its rows one by one with Dataset.from_source"
+        )
     else:
         raise _scalar(path)
 

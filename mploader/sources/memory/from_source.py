@@ -38,14 +38,9 @@ class FromSource(IndexedSource, HasContentHash):
 
     @classmethod
     def of(cls, source: Any, seed_globals: bool, name: str | None) -> FromSource:
-        if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
-            raise TypeError(
-                f"from_source needs __len__ and __getitem__, which {type(source).__name__} lacks; "
-                "use from_generator for an iterable"
-            )
         return cls(
             fn=source,
-            count=len(source),
+            count=_length_of(source),
             seed_globals=seed_globals,
             is_container=isinstance(source, _CONTAINERS),
             name=name,
@@ -103,6 +98,26 @@ class FromSource(IndexedSource, HasContentHash):
 
 class FromGroup(FromSource, GroupSource):
     """What `window` and `group_by_window` give to the user's function."""
+
+
+def _length_of(source: Any) -> int:
+    """An array of another library may have a shape in place of `__len__`."""
+    kind, has_length = type(source).__name__, hasattr(source, "__len__")
+    if not hasattr(source, "__getitem__"):
+        lacking = "__getitem__" if has_length else "__len__ and __getitem__"
+        raise TypeError(
+            f"from_source needs {lacking}, which {kind} lacks; wrap it in a class that has both "
+            "methods, or use from_generator for an iterable"
+        )
+    if has_length:
+        return len(source)
+    match getattr(source, "shape", None):
+        case (int() | np.integer() as count, *_):
+            return int(count)
+    raise TypeError(
+        f"from_source needs __len__, which {kind} lacks; add that method, or read it with "
+        "Dataset.range(count).map(obj.__getitem__)"
+    )
 
 
 def _read_one(source: Any, index: int) -> Any:

@@ -82,7 +82,7 @@ class FromTensorSlices(IndexedSource, HasContentHash):
         return [memory_hash(self.tensors, self.label, brief)]
 
     def get(self, request: Request, context: Context) -> Chunk:
-        column = own_objects(_gather(self.tensors, request.indices))
+        column = own_objects(gather(self.tensors, request.indices))
         return Chunk.of(column, request.labels(context))
 
 
@@ -111,10 +111,10 @@ def _row_spec(leaf: Any) -> Any:
     return unstack.sliced_spec(spec_of(leaf))
 
 
-def _gather(tensors: Any, indices: Indices) -> Column:
+def gather(tensors: Any, indices: Indices) -> Column:
     layout = layout_of(tensors)
     if layout is not None:
-        fields = [_gather(child, indices) for child in layout.children(tensors)]
+        fields = [gather(child, indices) for child in layout.children(tensors)]
         return Record(layout, fields, len(indices))
     dense = unstack.as_dense(tensors)
     return Rows([tensors[i] for i in indices.tolist()]) if dense is None else dense.take(indices)

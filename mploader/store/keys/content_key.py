@@ -14,11 +14,13 @@ from mploader.errors import PicklingError
 from mploader.graph.node import Node, children, walk
 from mploader.graph.numbering import Ops, number_ops
 from mploader.io.files import File
+from mploader.io.local_versions import local_stamp
+from mploader.sources.arrays.stored import StoredArray
 from mploader.sources.formats.parquet.selection import Selection
 from mploader.sources.memory.from_source import FromSource
 from mploader.store.keys.code_hash import Hasher
 from mploader.store.keys.data_hash import Parts, Unhashable
-from mploader.store.keys.file_stamps import local_stamp, stamp, stamps_of
+from mploader.store.keys.file_stamps import stamp, stamps_of
 from mploader.store.memory_cache import Caching
 from mploader_workers.serialization.mapped_files import MappedFiles
 
@@ -28,6 +30,7 @@ _NO_BEARING_ON_VALUES = {
 }
 _COVERED_BY_STAMPS = {"file_list", "record_batches", "systems", "folders", "options", "versions"}
 _WORTH_MAPPING_BYTES = 1 << 20
+_ZARR_2 = {("zarr.core", "Array"), ("zarr.hierarchy", "Group")}
 
 
 class OpKey(NamedTuple):
@@ -82,12 +85,25 @@ class _ContentHasher(Hasher):
             return ("keyed",)
         if isinstance(value, File):
             return "file", stamp(value)
+        if isinstance(value, StoredArray):  # It is among the stamps of its node.
+            return ("stored array",)
+        if (type(value).__module__, type(value).__name__) in _ZARR_2:
+            return self.unhashable(value)
+        if str(type(value).__module__).startswith("zarr.") and type(value).__name__ == "StorePath":
+            return self._zarr_parts(value)
         if isinstance(value, Selection):
             return "selection", *value.settings
         if isinstance(value, Node):  # Of a dataset that a function holds.
             own = value.fn, arguments_of(value), stamps_of(value)
             return "op", type(value), children(value), *own
         return super().object_parts(value)
+
+    def _zarr_parts(self, place: Any) -> Parts:
+        """Of an array or group that a function holds. Its pickle would say only where it is."""
+        from mploader.sources.arrays.zarr3 import store_stamps
+
+        stamps = store_stamps(place.store, place.path)
+        return self.unhashable(place) if stamps is None else ("zarr", place.path, stamps)
 
     def unhashable(self, value: Any) -> Parts:
         return ("keyed",) if self.is_keyed else super().unhashable(value)

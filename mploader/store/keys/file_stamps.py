@@ -6,26 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from mploader.graph.measuring.heartbeat import beat
 from mploader.graph.node import Node
 from mploader.io.files import File
-from mploader.io.local_versions import settled
+from mploader.io.local_versions import local_stamp
+from mploader.sources.arrays.source import ReadsStoredArrays
 from mploader.sources.file_source import FileSource
 from mploader.sources.formats.images.folder import ImageFolder
 from mploader.sources.list_files import FileList
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensorSlices
 from mploader.sources.memory.packed_text import PackedText
-
-
-def local_stamp(path: Any) -> tuple[Any, ...]:
-    """The time of the last change is there because copying a file may keep that of modification."""
-    beat()
-    try:
-        status = settled(os.stat(path))
-    except (OSError, ValueError):
-        return (os.fspath(path),)
-    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+from mploader.store.keys.code_hash import Hasher
 
 
 def stamp(file: File) -> tuple[Any, ...]:
@@ -41,9 +32,13 @@ def stamps_of(node: Node) -> list[Any]:
         return [stamp(node.file(index)) for index in range(node.count)]
     if isinstance(node, FromSource) and (node.is_container or isinstance(node.fn, PackedText)):
         return list(map(local_stamp, _paths_in(node.fn)))
+    stamps: list[Any] = []
     if isinstance(node, FromTensorSlices):
-        return [local_stamp(path) for rows in _columns(node.tensors) for path in _paths_in(rows)]
-    return []
+        stamps += [local_stamp(path) for rows in _columns(node.tensors) for path in _paths_in(rows)]
+    if isinstance(node, ReadsStoredArrays):
+        # A hasher keeps what it has seen, and the pieces may add up to a whole array.
+        stamps += [Hasher().digest(piece) for array in node.arrays for piece in array.stamp()]
+    return stamps
 
 
 def _columns(tensors: Any) -> Iterator[Any]:
