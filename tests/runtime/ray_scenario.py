@@ -187,6 +187,7 @@ if __name__ == "__main__":
             same_bytes_and_checkpoints,
             lanes,
             saving,
+            an_hdf5_array,
             a_value_that_changes,
             resizing_and_losing_a_node,
             errors_and_timeouts,
