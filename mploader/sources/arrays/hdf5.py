@@ -1,6 +1,8 @@
 """A dataset of h5py. Its handle does not pickle, so a clean worker opens the file again by its path."""
 
+import functools
 import importlib
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -42,10 +44,7 @@ class Hdf5Array(StoredArray):
             )
         file = dataset.file
         self._dataset, self._name, self._pid = dataset, dataset.name, os.getpid()
-        if given is dataset and _native_runs(dtype := dataset.dtype) is not dtype:
-            given = dataset.astype(dtype)
-        settings = {k: _native_runs(v) for k, v in vars(given).items() if k != "_dset"}
-        self._view = None if given is dataset else (type(given), settings)
+        self._view = None if given is dataset else (type(given), vars(given) | {"_dset": None})
         self._chunk_rows, self._driver = dataset.chunks and dataset.chunks[0], file.driver
         self._is_written = file.mode != "r" and file.driver != "core"
         self._path = _path_of(dataset)
@@ -55,7 +54,7 @@ class Hdf5Array(StoredArray):
             self._options = _options_of(file)
         self._plugins = [name for name in ("hdf5plugin",) if name in sys.modules]
         self._parts = _other_files(dataset)
-        dtype = _native_runs(np.dtype(given.dtype))
+        dtype = np.dtype(given.dtype)
         # Values of variable length lie outside the chunks, and are damaged one by one.
         together = 1 if dtype.hasobject or dataset.dtype.hasobject else self._chunk_rows or 1
         location = printable(f"{self._path or file.filename}:{dataset.name}")
@@ -93,7 +92,9 @@ class Hdf5Array(StoredArray):
                 if getattr(error, "errno", None) or not is_direct:
                     raise self._unreadable(f"{type(error).__name__}: {error}") from None
                 raise
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=self.dtype)
+        values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=self.dtype)
+        _mend_runs(values, self.dtype)
+        return values
 
     def _groups(self, rows: Indices) -> list[Indices]:
         """A call for each. One selection of scattered rows would visit every chunk between them."""
@@ -173,16 +174,23 @@ class Hdf5Array(StoredArray):
         return transport_error(printable(f"{self.location}: {reason}"))
 
 
-def _native_runs(value: Any) -> Any:
-    """A dtype with its arrays of variable length in native order. h5py swaps the bytes of others."""
-    if not (isinstance(value, np.dtype) and value.hasobject):
-        return value
-    if value.names:
-        fields = [(name, _native_runs(value[name])) for name in value.names]
-        return value if all(each is value[name] for name, each in fields) else np.dtype(fields)
-    base = h5py.check_vlen_dtype(value)
-    is_swapped = isinstance(base, np.dtype) and not base.isnative
-    return h5py.vlen_dtype(base.newbyteorder("=")) if is_swapped else value
+@functools.cache
+def _swaps_runs() -> bool:
+    """Whether this h5py calls an array of variable length native, whatever the order of its bytes."""
+    dtype = np.dtype("i2").newbyteorder()
+    with h5py.File(io.BytesIO(), "w") as file:
+        runs = file.create_dataset("runs", (1,), h5py.vlen_dtype(dtype))
+        runs[0] = np.ones(2, dtype)
+        return bool(runs[0][0] != 1)
+
+
+def _mend_runs(values: Array, dtype: np.dtype[Any]) -> None:
+    for name in dtype.names or ():
+        _mend_runs(values[name], dtype[name].base)
+    base = h5py.check_vlen_dtype(dtype)
+    if isinstance(base, np.dtype) and not (base.isnative or base.names) and _swaps_runs():
+        for run in values.flat:
+            run.byteswap(inplace=True)
 
 
 def _status_of(dataset: Any) -> os.stat_result:
