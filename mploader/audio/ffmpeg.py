@@ -49,17 +49,32 @@ def _decoder_of(stream: Any) -> Any:
     return decoder
 
 
+def _one_after_another(frames: Iterable[Any], at: int) -> Placed:
+    for frame in frames:
+        yield at, frame
+        at += frame.samples
+
+
 class FfmpegTrack:
     def __init__(self, file: BinaryIO, start: int, size: int) -> None:
         self._file = file
         headers.check_container(file, size)
         has_xing = headers.check_xing(file, start, size)
+        trimmed = headers.trimmed_vorbis(file, start)
         self._open()
         self._format = self._container.format.name.split(",")[0]
         self._has_length = self._format == "mov" or (self._format == "mp3" and has_xing)
         self.rate, self.channels = int(self._stream.rate or 0), int(self._stream.channels)
         self._tick = float(self._stream.time_base * self.rate)
         """In samples."""
+        self._hidden = 0
+        """So many of the first samples are not to be heard. FFmpeg's timestamps then go back."""
+        if trimmed is not None:
+            packets = islice(self._packets(), trimmed.packets)
+            self._hidden = max(
+                0, sum(each.samples for each in self._decoded(packets)) - trimmed.samples
+            )
+            self._reopen()
 
     def _open(self) -> None:
         self._container = open_container(self._file)
@@ -120,6 +135,8 @@ class FfmpegTrack:
         head = list(islice(frames, 2))
         if not head:
             return iter(())
+        if self._hidden:
+            return _one_after_another(chain(head, frames), -self._hidden)
         # The first frame has lost the encoder's delay, so the second sets the grid.
         first = head[0].samples
         pts = head[1].pts if len(head) > 1 else None
@@ -221,10 +238,13 @@ class FfmpegTrack:
         for packet in packets:
             try:
                 yield from self._decoder.decode(packet)
-            except av.InvalidDataError:
+            except av.InvalidDataError as error:
                 # In a bare stream, tags at the end arrive as a last packet.
                 if self._format not in ("mp3", "aac") or next(packets, None) is not None:
-                    raise
+                    raise Damage(
+                        "a frame of its sound is damaged. If it was joined from several files, "
+                        f"{headers.ENCODE_AGAIN}"
+                    ) from error
         yield from self._decoder.decode(None)
 
     def _size_of(self, frame: Any) -> int:

@@ -1,7 +1,8 @@
 """What a file's header promises. The decoders do not check it, and pass a cut file as a short one."""
 
 import re
-from typing import BinaryIO, Literal
+from itertools import accumulate, pairwise
+from typing import BinaryIO, Literal, NamedTuple
 
 from mploader.io.damage import Damage
 
@@ -9,6 +10,7 @@ _LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 1000, 1_536_000, 256
 _LONGEST_OGG_PAGE = 27 + 255 + 255 * 255
 _SHORTEST_MP3_FRAME = 24
 _MOST_CHUNKS = 1000
+ENCODE_AGAIN = "encode it again, as with `ffmpeg -i FILE NEW.flac`"
 _XING = re.compile(rb"(?s)\xff[\xe0-\xff](?:.{11}|.{19}|.{34})(?:Xing|Info)...(.)(.{4})(.{4})")
 
 
@@ -92,6 +94,57 @@ def check_ogg(file: BinaryIO, start: int, size: int) -> int | None:
         return None
     *earlier, last = (int.from_bytes(each[6:14], "little", signed=True) for each in pages)
     return last - max([0, *earlier])
+
+
+class FirstPage(NamedTuple):
+    packets: int
+    samples: int
+    """Those of them that are to be heard: the last ones."""
+
+
+def trimmed_vorbis(file: BinaryIO, start: int) -> FirstPage | None:
+    """The first page of sound, if it seems to hold more samples than it counts.
+
+    That is how a stream is cut without encoding it again. Block sizes are taken to go by the lowest
+    bit of a packet's mode, as libvorbis has them.
+    """
+    first = read_at(file, start, 58)
+    if len(first) < 58 or first[28:35] != b"\x01vorbis":
+        return None
+    sizes, heads, begins = (1 << (first[56] & 15), 1 << (first[56] >> 4)), list[bytes](), True
+    ended = 0
+    while len(page := read_at(file, start, 27 + 255)) >= 27 and page.startswith(b"OggS"):
+        lacing = page[27 : 27 + page[26]]
+        *offsets, start = accumulate(lacing, initial=start + 27 + len(lacing))
+        for offset, length in zip(offsets, lacing, strict=True):
+            heads += [read_at(file, offset, 1)] if begins else []
+            begins = length < 255
+            ended += begins
+        if ended > 3:  # The first three packets are headers.
+            blocks = [sizes[int.from_bytes(head, "big") >> 1 & 1] for head in heads[3:ended]]
+            held = sum((before + after) // 4 for before, after in pairwise(blocks))
+            counted = int.from_bytes(page[6:14], "little", signed=True)
+            is_last = page[5] & 4  # There, the count cuts the end.
+            return None if is_last or counted >= held else FirstPage(len(blocks), counted)
+    return None
+
+
+def first_flac_sample(file: BinaryIO, start: int) -> int:
+    """Its number. In a part that was cut out without encoding it again, frames keep their numbers."""
+    block, at = int.from_bytes(read_at(file, start + 10, 2), "big"), start + 4
+    for _ in range(_MOST_CHUNKS):
+        head = read_at(file, at, 4)
+        at += 4 + int.from_bytes(head[1:], "big")
+        if not head or head[0] & 0x80:
+            break
+    frame = read_at(file, at, 11)
+    if len(frame) < 11 or frame[:2] not in (b"\xff\xf8", b"\xff\xf9"):
+        return 0
+    ones = 8 - (frame[4] ^ 0xFF).bit_length()  # As in UTF-8, they count the number's bytes.
+    number = frame[4] & 0x7F >> ones
+    for byte in frame[5 : 4 + ones]:
+        number = number << 6 | byte & 0x3F
+    return number if frame[1] & 1 else number * block
 
 
 def check_container(file: BinaryIO, size: int) -> None:

@@ -18,6 +18,10 @@ _BLOCK = 1 << 22
 """The most values that are allocated on a header's word alone."""
 
 
+_FLAC_LENGTH = {21: 0xF0, 22: 0, 23: 0, 24: 0, 25: 0}
+"""For each byte of a FLAC file that has some of its length, the other bits."""
+
+
 class _Callbacks:
     """What libsndfile reads a file through, from `start` on.
 
@@ -25,7 +29,8 @@ class _Callbacks:
     the end of the file.
     """
 
-    def __init__(self, file: BinaryIO, start: int) -> None:
+    def __init__(self, file: BinaryIO, start: int, masks: dict[int, int]) -> None:
+        self._masks = masks
         self._file, self._start, self._size = file, start, file.seek(0, os.SEEK_END) - start
         self._offset, self._held, self._held_at = 0, memoryview(b""), 0
         self.error: BaseException | None = None
@@ -46,11 +51,18 @@ class _Callbacks:
         at, count = self._offset - self._held_at, min(count, self._size - self._offset)
         if not 0 <= at <= len(self._held) - count:
             size = min(max(count, _READ_BYTES), self._size - self._offset)
-            self._held = memoryview(headers.read_at(self._file, self._start + self._offset, size))
+            self._held = self._masked(headers.read_at(self._file, self._start + self._offset, size))
             self._held_at, at, count = self._offset, 0, min(count, len(self._held))
         soundfile._ffi.memmove(pointer, self._held[at:], count)
         self._offset += count
         return count
+
+    def _masked(self, data: bytes) -> memoryview:
+        held = memoryview(bytearray(data) if self._masks else data)
+        for offset, mask in self._masks.items():
+            if 0 <= (at := offset - self._offset) < len(held):
+                held[at] &= mask
+        return held
 
     def failed(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
         self.error = self.error or error
@@ -61,8 +73,8 @@ class _Callbacks:
 
 
 class _SoundFile(soundfile.SoundFile):  # type: ignore[misc,name-defined]
-    def __init__(self, file: BinaryIO, start: int, **raw: Any) -> None:
-        self._callbacks = _Callbacks(file, start)
+    def __init__(self, file: BinaryIO, start: int, masks: dict[int, int], **raw: Any) -> None:
+        self._callbacks = _Callbacks(file, start, masks)
         try:
             super().__init__(self._callbacks, "r", **raw)
         finally:
@@ -87,20 +99,28 @@ class _SoundFile(soundfile.SoundFile):  # type: ignore[misc,name-defined]
 
 class SndfileTrack:
     def __init__(
-        self, file: BinaryIO, start: int, *, unsized_from: int | None = None, last_page: int = 0
+        self,
+        file: BinaryIO,
+        start: int,
+        *,
+        unsized_from: int | None = None,
+        last_page: int = 0,
+        first: int = 0,
     ) -> None:
         """`unsized_from` is where the samples begin, in a WAV file that does not give its length.
 
         `last_page` counts the samples of Vorbis's last page, in which a seek goes to a wrong one.
+        `first` is the number of a FLAC file's first sample. If that is not 0, the length in its header
+        may be that of the file it was cut from, and a seek past that length would be refused.
         """
-        self._last_page = last_page
-        self._sound = _SoundFile(file, start)
+        self._last_page, self._first = last_page, first
+        self._sound = _SoundFile(file, start, _FLAC_LENGTH if first else {})
         self.rate, self.channels = int(self._sound.samplerate), int(self._sound.channels)
         self.subtype = subtype = str(self._sound.subtype)
         if unsized_from and soundfile.check_format("RAW", subtype):
             self._sound.finish()
             shape = {"samplerate": self.rate, "channels": self.channels, "subtype": subtype}
-            self._sound = _SoundFile(file, unsized_from, format="RAW", endian="LITTLE", **shape)
+            self._sound = _SoundFile(file, unsized_from, {}, format="RAW", endian="LITTLE", **shape)
 
     def close(self) -> None:
         self._sound.finish()
@@ -139,7 +159,7 @@ class SndfileTrack:
 
     def _seek(self, sample: int) -> None:
         try:
-            self._sound.seek(sample)
+            self._sound.seek(self._first + sample)
         except soundfile.LibsndfileError:
             raise self._missing(sample) from None
 
@@ -150,7 +170,8 @@ class SndfileTrack:
             )
         return Damage(
             f"the file is cut off or damaged: its header gives {self._sound.frames / self.rate:g} s, "
-            f"and it has no sound at {sample / self.rate:g} s"
+            f"and it has no sound at {sample / self.rate:g} s. If it was shortened on purpose, "
+            f"{headers.ENCODE_AGAIN}"
         )
 
 
@@ -165,7 +186,13 @@ def open_track(file: BinaryIO, start: int, size: int) -> SndfileTrack | None:
         return None
     if head.startswith(b"OggS"):
         last_page = headers.check_ogg(file, start, size)
-        return None if last_page is None else SndfileTrack(file, start, last_page=last_page)
+        # libsndfile would play a trimmed start, and then leave out as much of the end.
+        if last_page is None or headers.trimmed_vorbis(file, start):
+            return None
+        return SndfileTrack(file, start, last_page=last_page)
     if head.startswith(b"NIST_1A"):
         headers.check_sphere(file, start, size)
-    return SndfileTrack(file, start) if head.startswith((b"fLaC", b"NIST_1A")) else None
+        return SndfileTrack(file, start)
+    if head.startswith(b"fLaC"):
+        return SndfileTrack(file, start, first=headers.first_flac_sample(file, start))
+    return None

@@ -10,7 +10,7 @@ import soxr
 
 from mploader import Dataset, Loader
 from mploader.audio import decode_audio, probe
-from support.sounds import by_ffmpeg, by_libsndfile, sound, vorbis_in_webm
+from support.sounds import by_ffmpeg, by_libsndfile, sound, trimmed, vorbis_in_webm
 
 SECONDS = 5
 ROUNDING, OPUS = 1e-5, 1e-4
@@ -134,6 +134,19 @@ def test_an_edit_list_cuts_at_the_sample():
     original = sound(4, 16_000)
     data = by_ffmpeg(original, 16_000, "mp4", "aac", bit_rate=32_000, stamp=lambda _: -0.7)
     assert lag(check_slices(data, 0)[0], original[0]) == -11_200
+
+
+@pytest.mark.parametrize("first", [5000, 70_001])
+@pytest.mark.parametrize(("kind", "format"), [("flac", "flac"), ("vorbis", "ogg")])
+def test_a_file_that_was_trimmed_without_encoding_it_again(kind, format, first):
+    """FLAC begins with a whole frame, which keeps its number. Vorbis hides what comes before the cut."""
+    data, frame_start = trimmed(made(kind)[1], format, first)
+    expected = decode_audio(made(kind)[1], mono=False)[
+        :, first if format == "ogg" else frame_start :
+    ]
+    whole = check_slices(data, 0)
+    assert whole.shape == expected.shape and np.abs(whole - expected).max() < OPUS
+    assert probe(data).samples == expected.shape[1]
 
 
 @pytest.mark.parametrize("gap", [0.02, 0.5, 0.513])

@@ -65,6 +65,23 @@ def vorbis_in_webm(samples, rate):
     return file.getvalue()
 
 
+def trimmed(data, format, first):
+    """From the packet that has sample `first`, with no new encoding, as `ffmpeg -ss -c copy` does it.
+
+    Returns the file, and the number that the packet's first sample had.
+    """
+    file, starts = io.BytesIO(), []
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", format) as container:
+        stream = container.add_stream_from_template(source.streams[0], opaque=True)
+        for packet in source.demux():
+            if packet.size and packet.pts + packet.duration > first - 8192 * (format == "ogg"):
+                starts.append(packet.pts)
+                packet.pts = packet.dts = packet.pts - first
+                packet.stream = stream
+                container.mux(packet)
+    return file.getvalue(), starts[0]
+
+
 def _add_picture(container, begins, seconds):
     codec = "libvpx-vp9" if container.format.name == "webm" else "libx264"
     stream = container.add_stream(codec, 4, {"g": "4"}, width=32, height=32)
