@@ -91,7 +91,7 @@ JOBS = [
             "mploader": ours,
             "datasets": with_datasets,
             "datasets, as Arrow, 32 batches at once": partial(with_datasets_as_arrow, 32, WORKERS),
-            "datasets, as Arrow, no workers": partial(with_datasets_as_arrow, 32, 0),
+            "datasets, as Arrow, no workers": partial(with_datasets_as_arrow, 8, 0),
         },
         tally,
     )

@@ -116,3 +116,15 @@ def test_every_way_to_an_image_turns_it_upright(ramp):
     for data in [*files, encoded(ramp, "jpeg", xmp=b'<x tiff:Orientation="6"/>')]:
         for image in (decode_image(data), crop(data), crop(Image.open(io.BytesIO(data)))):
             assert np.abs(image - expected).mean() < 3
+
+
+@needs_resizer
+def test_the_dicts_of_hugging_faces_image_columns(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(data := DRAWINGS["RGBA"]())
+    for image in [{"bytes": data, "path": "gone.png"}, {"bytes": None, "path": str(path)}]:
+        assert np.array_equal(decode_image(image), decode_image(data))
+        assert np.array_equal(CenterCrop(1)(image), CenterCrop(1)(data))
+    with pytest.raises(TypeError, match='a value for "bytes" or "path"'):
+        decode_image({"bytes": None, "path": None})
+    with pytest.raises(TypeError, match="pass the field that holds them"):
+        decode_image({"jpg": data})

@@ -12,7 +12,7 @@ import numpy as np
 from mploader.data.columns.convert import concat_in_order
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.graph import Context
-from mploader.graph.node import HasSchema
+from mploader.graph.node import HasSchema, Traits
 from mploader.io.damage import Damage, is_transient, reaching, require, source_error, source_failure
 from mploader.io.files import File, are_worth_mapping
 from mploader.io.placeholders import explained
@@ -115,6 +115,11 @@ class Arrow(RowFiles, HasSchema):
     """Those of each selection."""
     faults: dict[int, Damage]
     """By the number of the file."""
+
+    @property
+    def traits(self) -> Traits:
+        """Each column and each file of a step has a fixed cost."""
+        return super().traits._replace(batched=True)
 
     @cached_property
     def _places(self) -> Indices:
