@@ -89,7 +89,7 @@ class BatchReader:
 
         own = np.searchsorted(batches.firsts, rows, "right") - 1
         numbers, places = np.unique(own, return_inverse=True)
-        within, done, picks, parts = rows - batches.firsts[own], 0, [], []
+        within, done, picks, parts = rows - batches.firsts[own], 0, [], list[list[Any]]()
         every = Runs.of_rows(places, within)
         while done < len(numbers) or not parts:
             with self._memory(batches, numbers[done:], every) as memory:

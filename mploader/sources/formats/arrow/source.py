@@ -165,7 +165,7 @@ class Arrow(RowFiles, HasSchema):
         numbers, firsts, counts = self._places[files].T
         if (is_fault := rows >= counts).any():
             raise copy.copy(self.faults[int(files[is_fault][0])])
-        reader, columns, picks = self._reader(context), [], []
+        reader, columns, picks = self._reader(context), list[Column](), []
         for number in np.unique(numbers).tolist():
             here, selection = np.flatnonzero(numbers == number), self.selections[number]
             arrays = reader.take(self.record_batches[number], (firsts + rows)[here])
