@@ -49,7 +49,7 @@ def as_arrays(table):
         is_list = hasattr(column, "values")
         return column.flatten().to_numpy().reshape(-1, LENGTH) if is_list else column.to_numpy()
 
-    return dict(zip(table.column_names, map(array, table.columns)))
+    return dict(zip(table.column_names, map(array, table.columns), strict=True))
 
 
 def with_datasets_as_arrow(at_once, workers):
@@ -71,9 +71,11 @@ def with_datasets_as_arrow(at_once, workers):
         collate_fn=as_arrays,
     )
     return lambda: (
-        dict(zip(block, batch))
+        dict(zip(block, batch, strict=True))
         for block in loader
-        for batch in zip(*(torch.from_numpy(array).split(BATCH) for array in block.values()))
+        for batch in zip(
+            *(torch.from_numpy(array).split(BATCH) for array in block.values()), strict=True
+        )
     )
 
 
