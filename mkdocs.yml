@@ -22,6 +22,7 @@ nav:
       - determinism.md
   - Running a job:
       - loader.md
+      - gpus.md
       - training.md
       - checkpoints.md
       - ray.md

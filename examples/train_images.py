@@ -4,6 +4,7 @@
     torchrun --nproc-per-node 2 examples/train_images.py pictures
 
 The first command draws made-up pictures, few of one class, and corrupts some. Needs torch and `.[images]`.
+The ranks train on the CPU. On GPUs, each must first call `torch.cuda.set_device`; see docs/gpus.md.
 """
 
 import argparse
