@@ -5,6 +5,8 @@ site_dir: build/site
 nav:
   - Start:
       - index.md
+      - tutorial.md
+      - concepts.md
   - Kinds of data:
       - text.md
       - images.md
