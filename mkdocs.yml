@@ -36,6 +36,7 @@ nav:
       - cli.md
   - Other frameworks:
       - pytorch.md
+      - trainers.md
       - torchtitan.md
       - tfdata.md
   - About:
