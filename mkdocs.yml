@@ -13,11 +13,15 @@ nav:
       - video.md
       - speech.md
       - tables.md
+      - parquet.md
+      - csv.md
+      - shards.md
       - array-stores.md
   - Building a pipeline:
       - datasets.md
       - sources.md
       - remote.md
+      - splitting.md
       - mixtures.md
       - batches-by-size.md
       - storing.md
