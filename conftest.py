@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -110,10 +111,18 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def names_for_doctests(doctest_namespace):
-    from mploader import Dataset
+def own_sockets():
+    """Keeps the tests from seeing, or resizing, the user's real jobs."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPLOADER_RUNTIME_DIR", folder)
+        yield
 
-    doctest_namespace["Dataset"] = Dataset
+
+@pytest.fixture(autouse=True, scope="session")
+def names_for_doctests(doctest_namespace):
+    from support.docstrings import GIVEN_NAMES
+
+    doctest_namespace.update(GIVEN_NAMES)
 
 
 @pytest.fixture(autouse=True)
@@ -125,3 +134,7 @@ def folder_for_doctests(request):
             from support.media import make_video
 
             (folder / "clip.mp4").write_bytes(make_video(60))
+        if request.node.name.startswith("mploader.hf."):
+            from support.accelerators import forget_settings
+
+            request.addfinalizer(forget_settings)

@@ -3,7 +3,6 @@ import gc
 import os
 import random
 import signal
-import tempfile
 
 import psutil
 import pytest
@@ -14,14 +13,6 @@ from support import Calls, eventually
 
 # A shell starts background jobs with Ctrl-C ignored, and the scripts under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.fixture(autouse=True, scope="session")
-def own_sockets():
-    """Keeps the tests from seeing, or resizing, the user's real jobs."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MPLOADER_RUNTIME_DIR", folder)
-        yield
 
 
 @pytest.fixture(autouse=True)

@@ -45,12 +45,22 @@ class AudioInfo(NamedTuple):
 
 
 def probe(source: Any) -> AudioInfo:
-    """The `duration` in seconds, the `rate`, and the numbers of `channels` and `samples`.
+    """Reads the length, the sample rate and the number of channels of a recording.
 
-    >>> import io, soundfile
-    >>> soundfile.write(file := io.BytesIO(), np.zeros((4000, 2)), 8000, format="FLAC")
-    >>> probe(file.getvalue())
-    AudioInfo(duration=0.5, rate=8000, channels=2, samples=4000)
+    Args:
+        source: An audio or video file: its bytes, a path, a URL, an open file, or Hugging Face's
+            dict of `bytes` and `path`.
+
+    Returns:
+        A named tuple of the `duration` in seconds, the `rate` in samples a second, the number of
+        `channels`, and the number of `samples` in each channel.
+
+    Examples:
+        >>> import numpy as np, soundfile
+        >>> from mploader import audio
+        >>> soundfile.write("silence.flac", np.zeros((4000, 2)), 8000)
+        >>> audio.probe("silence.flac")
+        AudioInfo(duration=0.5, rate=8000, channels=2, samples=4000)
     """
     with _opened(source) as track:
         if (length := track.length()) <= 0:
@@ -66,17 +76,29 @@ def decode_audio(
     offset: float = 0,
     duration: float | None = None,
 ) -> Array:
-    """The sound of a file or a video as `float32` samples; channels x samples without `mono`.
+    """Decodes a recording, or a part of it, into an array of `float32` samples.
 
-    `source` is bytes, a path, a URL, an open file, or Hugging Face's dict of `bytes` and `path`.
-    `rate` resamples, and `mono` takes the mean of the channels. `offset` and `duration` are
-    seconds: the result is the `round(duration * rate)` samples of a whole decode that begin at
-    `round(offset * rate)`, or as many of them as there are.
+    A part is the `round(duration * rate)` samples of the whole recording that begin at sample
+    `round(offset * rate)`, or fewer if the recording ends first.
 
-    >>> import io, soundfile
-    >>> soundfile.write(file := io.BytesIO(), np.zeros((48_000, 2)), 48_000, format="FLAC")
-    >>> decode_audio(file.getvalue(), rate=16_000, offset=0.25, duration=0.5).shape
-    (8000,)
+    Args:
+        source: An audio or video file: its bytes, a path, a URL, an open file, or Hugging Face's
+            dict of `bytes` and `path`.
+        rate: The number of samples a second to resample to. None keeps the file's rate.
+        mono: Whether to average the channels into a one-dimensional array. With False, the array is
+            channels x samples.
+        offset: Where to start, in seconds.
+        duration: How many seconds to decode. None decodes to the end.
+
+    Raises:
+        SourceError: If the file is damaged, or ends before `offset`.
+
+    Examples:
+        >>> import numpy as np, soundfile
+        >>> from mploader import audio
+        >>> soundfile.write("silence.flac", np.zeros((48_000, 2)), 48_000)
+        >>> audio.decode_audio("silence.flac", rate=16_000, offset=0.25, duration=0.5).shape
+        (8000,)
     """
     rate = None if rate is None else arguments.integer("rate", rate, least=1)
     offset = arguments.amount("offset", offset)

@@ -137,17 +137,26 @@ class LaneCheckpoints(Checkpoints):
 
 
 def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """The whole state, from those that all ranks saved at one step. It resumes at any world size.
+    """Combines the states of all ranks into one, from which any number of ranks can resume.
 
-    >>> from mploader import Dataset, Loader
-    >>> dataset = Dataset.range(9).filter(bool).lanes(2)
-    >>> ranks = [Loader(dataset, 0, rank=rank, world_size=2) for rank in range(2)]
-    >>> print(*(next(iter(loader)) for loader in ranks))
-    2 1
-    >>> alone = Loader(dataset, 0)
-    >>> alone.load_state_dict(merge_states(loader.state_dict() for loader in ranks))
-    >>> print(*alone)
-    4 3 6 5 8 7
+    You need it for a pipeline with `lanes`, where each rank's state covers only its own lanes.
+
+    Args:
+        states: The `state_dict()` of every rank, all saved at the same step, in any order.
+
+    Raises:
+        CheckpointError: If lanes are missing, or the states come from different steps or pipelines.
+
+    Examples:
+        >>> from mploader import merge_states
+        >>> dataset = Dataset.range(9).filter(bool).lanes(2)
+        >>> ranks = [Loader(dataset, workers=0, rank=rank, world_size=2) for rank in range(2)]
+        >>> print(*(next(iter(loader)) for loader in ranks))
+        2 1
+        >>> alone = Loader(dataset, workers=0)
+        >>> alone.load_state_dict(merge_states(loader.state_dict() for loader in ranks))
+        >>> print(*alone)
+        4 3 6 5 8 7
     """
     if isinstance(states, Mapping):
         raise TypeError("merge_states needs a list of states, not one state")

@@ -54,15 +54,16 @@ class Constructors(Transformations):
 
     @classmethod
     def range(cls, *args: int, output_type: Any = np.int64, name: str | None = None) -> Self:
-        """The numbers of Python's `range`, as NumPy scalars. It is indexed.
-
-        >>> print(*Dataset.range(10, 0, -3))
-        10 7 4 1
+        """Gives the numbers of Python's `range`, as NumPy scalars. The dataset is indexed.
 
         Args:
-            args: `stop`, or `start, stop`, or `start, stop, step`: integers of at most 64 bits.
-            output_type: The scalars' NumPy dtype.
-            name: Shown in errors and profiles.
+            *args: `stop`, or `start, stop`, or `start, stop, step`: integers of at most 64 bits.
+            output_type: The NumPy dtype of the numbers.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(10, 0, -3))
+            10 7 4 1
         """
         span = builtins.range(*(arguments.integer("a bound of range", arg) for arg in args))
         dtype = np.dtype(output_type)
@@ -70,48 +71,57 @@ class Constructors(Transformations):
 
     @classmethod
     def from_tensors(cls, tensors: Any, name: str | None = None) -> Self:
-        """One element. Lists of numbers become arrays.
-
-        >>> list(Dataset.from_tensors({"x": [1, 2]}))
-        [{'x': array([1, 2])}]
+        """Makes a dataset whose only element is `tensors`. Lists of numbers become arrays.
 
         Args:
             tensors: An array, a tensor or any other value, or a tuple, dict or dataclass of those.
-            name: Shown in errors and profiles.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_tensors({"x": [1, 2]}))
+            [{'x': array([1, 2])}]
         """
         return cls(FromTensors.of(tensors, name))
 
     @classmethod
     def from_tensor_slices(cls, tensors: Any, name: str | None = None) -> Self:
-        """The slices of arrays, tensors or lists along their first axis. It is indexed.
+        """Gives the rows of arrays, tensors or lists in memory. The dataset is indexed.
 
-        >>> list(Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"])))
-        [(array([1, 2]), 'a'), (array([3, 4]), 'b')]
+        Element i is the slice at index i of the first axis. If you pass several arrays in a tuple,
+        dict or dataclass, each element has that structure, with one row of each array.
 
         Args:
-            tensors: One of those, or a tuple, dict or dataclass of them, all equally long. Arrays are
-                not copied. A table of pandas or Arrow gives a dict for each row. Arrays and groups
-                of HDF5 and Zarr stay where they are, and are read a run of rows at a time.
-            name: Shown in errors and profiles.
+            tensors: An array, a tensor or a list; or a tuple, dict or dataclass of them, all
+                equally long. Arrays are not copied. A pandas or Arrow table gives a dict for each
+                row. HDF5 and Zarr arrays and groups stay in their files, and are read as needed.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_tensor_slices(([[1, 2], [3, 4]], ["a", "b"])))
+            [(array([1, 2]), 'a'), (array([3, 4]), 'b')]
         """
         return cls(from_tensor_slices(tensors, name))
 
     @classmethod
     def from_source(cls, obj: Any, *, seed_globals: bool = False, name: str | None = None) -> Self:
-        """The items of anything with `__len__` and `__getitem__`, such as a torch dataset. It is indexed.
+        """Gives `obj[0]`, `obj[1]` and so on, as for a PyTorch dataset. The dataset is indexed.
 
-        Its reads are seeded and copied as the calls of `map` are.
-
-        >>> list(Dataset.from_source("abc"))
-        ['a', 'b', 'c']
+        Each read is treated like a call of `map`: the random numbers that it draws are seeded for
+        its element, and an array that `obj` still holds is copied.
 
         Args:
-            obj: The items. Its `__getitems__` is used if it has one that draws from no generator.
-                A `shape` may stand in for `__len__`. An HDF5 or Zarr array, or a group or dict of
-                them, is read as by `from_tensor_slices`.
-            seed_globals: Seeds the global generators before every read, and so reads one item at a
-                time. Without it, a read may be made again when it is the first to draw.
-            name: Shown in errors and profiles.
+            obj: Any object with `__getitem__`, and with `__len__` or a `shape`. If it has PyTorch's
+                `__getitems__`, and that method draws no random numbers, several items are read in
+                one call. An HDF5 or Zarr array, or a group or dict of them, is read as by
+                `from_tensor_slices`.
+            seed_globals: Whether to seed the global random generators before every read, which also
+                reads one item at a time. Otherwise they are seeded only once a read has drawn from
+                them, and that read may run twice.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source("abc"))
+            ['a', 'b', 'c']
         """
         return cls(from_source(obj, bool(seed_globals), name))
 
@@ -125,22 +135,26 @@ class Constructors(Transformations):
         name: str | None = None,
         allow_changed: bool = False,
     ) -> Self:
-        """The items of the iterable that `factory(*args)` returns, once per epoch, in one worker.
+        """Gives the items of `factory(*args)`, such as those of a generator. The dataset is a stream.
 
-        A resume, or the death of that worker, calls it again and skips what was delivered, so it
-        must give the same items each time. What it draws from `random`, `numpy.random` or torch is
-        seeded for the epoch.
-
-        >>> list(Dataset.from_generator(lambda: (c * 2 for c in "ab")))
-        ['aa', 'bb']
+        `factory` is called once per epoch, in a single worker, so put costly work in a later `map`.
+        After a resume, or the death of that worker, it is called again and the items that were
+        already delivered are skipped. It must therefore give the same items each time. What it
+        draws from `random`, `numpy.random` or torch is seeded for the epoch.
 
         Args:
-            factory: A function, not a generator. One that hands back a spent generator is an error.
-            args: Its arguments.
-            output_signature: Accepted as in tf.data, and not used.
-            name: Shown in errors and profiles.
-            allow_changed: A resume at which it gives other items is refused, unless this lets it
-                skip as many as it had given. That is for generators that are random by nature.
+            factory: A generator function, or any function that returns a new iterable on each call.
+                Pass the function itself, and not the generator that it returns.
+            args: The arguments to call `factory` with.
+            output_signature: Accepted for code written for tf.data, and ignored.
+            name: A label for this op in error messages and profiles.
+            allow_changed: A resume is refused if `factory` then gives other items than before. With
+                True, it skips as many items as were delivered, and goes on. Use this for a
+                generator that cannot repeat itself.
+
+        Examples:
+            >>> list(Dataset.from_generator(lambda: (c * 2 for c in "ab")))
+            ['aa', 'bb']
         """
         if isinstance(factory, Iterator):
             raise TypeError("from_generator needs the function, not the generator that it returned")
@@ -161,19 +175,22 @@ class Constructors(Transformations):
         *,
         storage_options: Options = None,
     ) -> Self:
-        """The sorted paths of the files that match. It is indexed. No match is an error.
-
-        >>> import json, os
-        >>> files = Dataset.list_files(os.path.dirname(json.__file__) + "/*coder.py")
-        >>> list(files.map(os.path.basename))
-        ['decoder.py', 'encoder.py']
+        """Gives the paths of the files that match, sorted. The dataset is indexed.
 
         Args:
-            patterns: A path, a URL or a glob, or a list of them.
-            shuffle: Whether to give them in a new random order in each epoch.
-            seed: That order's, as in `shuffle`.
-            name: Shown in errors and profiles.
-            storage_options: Passed to fsspec, for URLs.
+            patterns: A path, a URL or a glob, or a list of them. One that matches no file is an
+                error.
+            shuffle: Whether to give the paths in a new random order in each epoch.
+            seed: The seed of that order, as in `Dataset.shuffle`.
+            name: A label for this op in error messages and profiles.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+
+        Examples:
+            >>> import json, os
+            >>> files = Dataset.list_files(os.path.dirname(json.__file__) + "/*coder.py")
+            >>> list(files.map(os.path.basename))
+            ['decoder.py', 'encoder.py']
         """
         paths = cls(list_files(patterns, storage_options, name or "list_files"))
         return paths.shuffle(seed=seed) if shuffle else paths
@@ -192,26 +209,31 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        r"""Each line as a `str`, without its ending.
-
-        >>> from pathlib import Path
-        >>> _ = Path("poem.txt").write_bytes(b"one\ntwo\r\n")
-        >>> list(Dataset.from_text("poem.txt"))
-        ['one', 'two']
+        r"""Gives each line of text files as a `str`, without its line ending.
 
         Args:
             paths: A path, a URL or a glob, or a list of them.
             encoding: Any text encoding that Python knows.
-            check_encoding: False takes lines that are not valid in it for damage, however many
-                they are, so that `ignore_errors` skips them.
-            newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
-                by the start of each file.
-            allow_html: Reads an HTML page that a web server sends under a name such as `train.txt`,
-                which is otherwise taken for a sign-in page.
-            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            check_encoding: Whether a file with many lines that are invalid in `encoding` is refused
+                as having another encoding. With False, each such line counts as a damaged record,
+                which `ignore_errors` can skip.
+            newline: With `"\n"`, lines end in LF or CRLF. With `"\r"`, a lone CR ends a line too.
+                None detects this from the start of each file.
+            allow_html: If a web server answers a URL such as `train.txt` with an HTML page, that is
+                taken for a sign-in page, and is an error. True reads the page as text.
+            compression: A name such as "gzip" or "zstd", or None for uncompressed files. "infer"
+                chooses by each file's extension.
+            max_record_bytes: The largest record to accept, as a number of bytes or as text such as
+                "1GiB". A larger record is an error. The default is 64 MiB.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> _ = Path("poem.txt").write_bytes(b"one\ntwo\r\n")
+            >>> list(Dataset.from_text("poem.txt"))
+            ['one', 'two']
         """
         lines = Lines(
             encoding=_encoding(encoding),
@@ -236,25 +258,31 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        r"""The JSON value on each line that is not blank.
-
-        >>> from pathlib import Path
-        >>> _ = Path("rows.jsonl").write_text('{"n": 1}\n\n{"n": 2}\n')
-        >>> list(Dataset.from_jsonl("rows.jsonl"))
-        [{'n': 1}, {'n': 2}]
+        r"""Gives the JSON value on each line of JSON Lines files. Blank lines are skipped.
 
         Args:
             paths: A path, a URL or a glob, or a list of them.
             encoding: Any text encoding that Python knows.
-            check_encoding: False takes lines that are not valid in it for damage, however many
-                they are, so that `ignore_errors` skips them.
-            newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
-                by the start of each file.
-            check_document: False reads a file that looks like one JSON array, and not like lines.
-            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            check_encoding: Whether a file with many lines that are invalid in `encoding` is refused
+                as having another encoding. With False, each such line counts as a damaged record,
+                which `ignore_errors` can skip.
+            newline: With `"\n"`, lines end in LF or CRLF. With `"\r"`, a lone CR ends a line too.
+                None detects this from the start of each file.
+            check_document: Whether to refuse a file that looks like one JSON document, such as a
+                single list, and not like one value a line. False reads it line by line anyway.
+            compression: A name such as "gzip" or "zstd", or None for uncompressed files. "infer"
+                chooses by each file's extension.
+            max_record_bytes: The largest record to accept, as a number of bytes or as text such as
+                "1GiB". A larger record is an error. The default is 64 MiB.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> _ = Path("rows.jsonl").write_text('{"n": 1}\n\n{"n": 2}\n')
+            >>> list(Dataset.from_jsonl("rows.jsonl"))
+            [{'n': 1}, {'n': 2}]
         """
         lines = JsonLines(
             encoding=_encoding(encoding),
@@ -286,34 +314,43 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        r"""A dict for each row. Values stay text unless `columns` converts them.
-
-        >>> from pathlib import Path
-        >>> _ = Path("prices.csv").write_text("Item;Price\ntea;1,5\n")
-        >>> list(Dataset.from_csv("prices.csv", {"item": str, "price": float}, decimal=","))
-        [{'item': 'tea', 'price': 1.5}]
+        r"""Gives each row of CSV files as a dict. Values are text, unless `columns` converts them.
 
         Args:
             paths: A path, a URL or a glob, or a list of them.
-            columns: The names to keep, whatever their letter case and spacing in the file; or a dict
-                from those to functions that convert the text. `bool` reads true/false, yes/no and
-                1/0.
-            delimiter: One ASCII character, other than a quote or a line ending. None finds it.
-            decimal: "." or ",": the decimal mark of floats.
-            quoted: False takes quotes as ordinary characters.
-            skip_rows: How many rows to pass over at the start of each file, before the header.
-            column_names: For files that have no header.
-            check_header: False takes a first row for the header, though it looks like values or a title.
-            check_quotes: False takes quoted lines for one value, though they look like rows.
+            columns: A list of the columns to keep, or a dict from each of them to a function that
+                converts its text, such as `float`. `bool` reads true/false, yes/no and 1/0. Names
+                are matched without regard to letter case and spacing. None keeps all columns.
+            delimiter: The character between values: any ASCII character but a double quote or a
+                line ending. None detects it.
+            decimal: The decimal mark of floats: "." or ",".
+            quoted: Whether double quotes enclose values. With False, they are ordinary characters.
+            skip_rows: How many rows to skip at the start of each file, before the header.
+            column_names: The names of all columns, for files that have no header.
+            check_header: Whether to check that the header looks like one. With False, the first row
+                is the header, even if it looks like values or a title.
+            check_quotes: Whether to refuse a quoted value that spans lines which look like rows,
+                since a stray quote is the likely cause. With False, those lines are read as one
+                value.
             encoding: Any text encoding that Python knows.
-            check_encoding: False takes lines that are not valid in it for damage, however many
-                they are, so that `ignore_errors` skips them.
-            newline: With "\n", lines end in LF or CRLF. With "\r", a lone CR ends one too. None goes
-                by the start of each file.
-            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            check_encoding: Whether a file with many lines that are invalid in `encoding` is refused
+                as having another encoding. With False, each such line counts as a damaged record,
+                which `ignore_errors` can skip.
+            newline: With `"\n"`, lines end in LF or CRLF. With `"\r"`, a lone CR ends a line too.
+                None detects this from the start of each file.
+            compression: A name such as "gzip" or "zstd", or None for uncompressed files. "infer"
+                chooses by each file's extension.
+            max_record_bytes: The largest record to accept, as a number of bytes or as text such as
+                "1GiB". A larger record is an error. The default is 64 MiB.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> _ = Path("prices.csv").write_text("Item;Price\ntea;1,5\n")
+            >>> list(Dataset.from_csv("prices.csv", {"item": str, "price": float}, decimal=","))
+            [{'item': 'tea', 'price': 1.5}]
         """
         if delimiter is not None and not (
             len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n'
@@ -359,34 +396,42 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """A dict for each row. It is a stream of known length, which `shuffle_blocks` can shuffle.
+        """Gives each row of Parquet files as a dict. It needs the extra `parquet`.
 
-        >>> import pyarrow as pa, pyarrow.parquet as pq
-        >>> pq.write_table(pa.table({"word": ["a", "b"], "n": [1, 2]}), "words.parquet")
-        >>> list(Dataset.from_parquet("words.parquet", ["word"], filters=[("n", ">", 1)]))
-        [{'word': 'b'}]
+        The dataset is a stream of known length. Shuffle it with `shuffle_blocks`.
 
         Args:
-            paths: A path, a URL or a glob, or a list of them. A folder stands for its data files,
-                and a Delta table for its current ones. Hive partitions such as `day=2` are columns.
-            columns: The names to keep, whatever their letter case. None keeps all.
-            filters: pyarrow's: a list of `(column, op, value)`, a list of such lists, or an
-                expression.
+            paths: A path, a URL or a glob, or a list of them. A folder stands for the data files in
+                it, and a Delta table for its current files. Hive partition folders, such as
+                `day=2`, become columns.
+            columns: The names of the columns to keep, matched without regard to letter case. None
+                keeps all.
+            filters: Which rows to keep, in pyarrow's form: a list of `(column, op, value)` that
+                must all hold, a list of such lists of which one must hold, or a pyarrow expression.
             fill_nulls: A dict from columns to the values that replace their nulls.
-            partitioning: "hive" makes a column of every such folder in a path, however far above
-                the files. A dict gives partition columns their types, as in `{"month": int}`.
-            arrays: Whether nested lists of numbers are arrays, as tensors and flat lists are.
-            unify: Whether all files give the same columns in the same types. A column that a file
-                lacks is then null there.
-            all_files: Whether to read the files of a Delta, Iceberg or Hudi table as they are,
-                with any that its log has dropped.
-            int96_unit: The unit of INT96 timestamps, as Spark and Impala write them. None gives
-                microseconds, and refuses finer values. "us" cuts those. "ns" keeps them, but is
-                wrong outside the years 1678 to 2261.
-            max_record_bytes: A row that is larger once decoded is an error. In bytes, or as text
-                such as "1GiB".
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            partitioning: With "hive", every `name=value` folder in a file's path becomes a column,
+                however far above the files it is. A dict gives the types of partition columns, as
+                in `{"month": int}`.
+            arrays: Whether nested lists of numbers become NumPy arrays. Flat lists of numbers and
+                tensor columns always do.
+            unify: Whether the rows of all files get the same columns and types. A column that a
+                file lacks is then null in that file's rows.
+            all_files: Whether to read every data file of a Delta, Iceberg or Hudi table, including
+                those that the table's log has removed.
+            int96_unit: The unit for INT96 timestamps, which Spark and Impala write. None gives
+                microseconds, and refuses finer values. "us" truncates finer values. "ns" keeps
+                them, but is wrong outside the years 1678 to 2261.
+            max_record_bytes: The largest decoded row to accept, as a number of bytes or as text
+                such as "1GiB". A larger row is an error. The default is 256 MiB.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import pyarrow as pa, pyarrow.parquet as pq
+            >>> pq.write_table(pa.table({"word": ["a", "b"], "n": [1, 2]}), "words.parquet")
+            >>> list(Dataset.from_parquet("words.parquet", ["word"], filters=[("n", ">", 1)]))
+            [{'word': 'b'}]
         """
         wanted = None if columns is None else _names("columns", columns)
         if fill_nulls is not None and not isinstance(fill_nulls, Mapping):
@@ -408,20 +453,25 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """A dict for each row of Arrow or Feather files, as `from_parquet` gives it. It is indexed.
+        """Gives each row of Arrow or Feather files as a dict. The dataset is indexed.
 
-        >>> import pandas as pd
-        >>> pd.DataFrame({"word": ["a", "b"], "n": [1, 2]}).to_feather("words.feather")
-        >>> Dataset.from_arrow("words.feather", ["word"])[1]
-        {'word': 'b'}
+        The values have the same types as those of `from_parquet`. It needs the extra `parquet`.
 
         Args:
-            paths: A path, a URL or a glob, or a list of them. A folder stands for its data files,
-                and one of Hugging Face's `save_to_disk` for those that it lists.
-            columns: The names to keep, whatever their letter case. None keeps all, or those that
-                `set_format` had chosen before `save_to_disk`.
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            paths: A path, a URL or a glob, or a list of them. A folder stands for the data files in
+                it. A folder written by Hugging Face's `save_to_disk` stands for the files that it
+                lists.
+            columns: The names of the columns to keep, matched without regard to letter case. None
+                keeps all, or those that `set_format` had chosen before `save_to_disk`.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import pandas as pd
+            >>> pd.DataFrame({"word": ["a", "b"], "n": [1, 2]}).to_feather("words.feather")
+            >>> Dataset.from_arrow("words.feather", ["word"])[1]
+            {'word': 'b'}
         """
         wanted = None if columns is None else _names("columns", columns)
         return cls(from_arrow(paths, wanted, storage_options, name))
@@ -436,20 +486,27 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """The `bytes` of each record, with checksums verified. See `mploader.parse_example`.
+        """Gives each record of TFRecord files as `bytes`, and verifies its checksums.
 
-        >>> from pathlib import Path
-        >>> record = bytes.fromhex("020000000000000078270b34686913d60856")
-        >>> _ = Path("one.tfrecord").write_bytes(record)
-        >>> list(Dataset.from_tfrecord("one.tfrecord"))
-        [b'hi']
+        To turn records that hold a `tf.train.Example` into arrays, map `mploader.parse_example`
+        over them.
 
         Args:
             paths: A path, a URL or a glob, or a list of them.
-            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            compression: A name such as "gzip" or "zstd", or None for uncompressed files. "infer"
+                chooses by each file's extension.
+            max_record_bytes: The largest record to accept, as a number of bytes or as text such as
+                "1GiB". A larger record is an error. The default is 64 MiB.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> record = bytes.fromhex("020000000000000078270b34686913d60856")
+            >>> _ = Path("one.tfrecord").write_bytes(record)
+            >>> list(Dataset.from_tfrecord("one.tfrecord"))
+            [b'hi']
         """
         records = TfRecord(max_record_bytes=_limit(max_record_bytes))
         return cls(from_records(find(paths, storage_options, compression), records, name))
@@ -469,35 +526,42 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """WebDataset samples: dicts of `__key__`, and of `bytes` by extension.
+        """Gives the samples of tar shards in the WebDataset format.
 
-        A sample is a run of neighbouring files with the same path up to the first dot of their name.
-
-        >>> import tarfile, pathlib
-        >>> _ = pathlib.Path("cat.txt").write_text("meow")
-        >>> with tarfile.open("shard.tar", "w") as archive:
-        ...     archive.add("cat.txt")
-        >>> list(Dataset.from_tar("shard.tar"))
-        [{'__key__': 'cat', 'txt': b'meow'}]
-        >>> list(Dataset.from_tar("shard.tar", decode=True))
-        [{'__key__': 'cat', 'txt': 'meow'}]
+        A sample is a run of neighbouring files with the same key, which is the path up to the first
+        dot of the file's name. It becomes a dict with the key under `__key__`, and each file's
+        `bytes` under its extension.
 
         Args:
             paths: A path, a URL or a glob, or a list of them.
-            decode: Whether `txt`, `json`, `cls` and `npy` members become a `str`, the JSON's value,
-                an `int` and an array. Images, video, audio and all others stay `bytes`.
-            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A larger sample is an error. In bytes, or as text. None means "2GB".
-            key_dot: Whether a key ends at the "first" or the "last" dot of a name. None takes the
-                first, and refuses names such as `2024.05.11.png` if that would merge them.
-            extensionless: Whether to "keep" files without an extension, in the field "", or to
-                "skip" them. None refuses them. Notes such as `README`, `README.md` and
-                `Thumbs.db` are passed over, unless this is "keep".
-            hidden_folders: Whether the files in hidden folders are samples too.
-            allow_unsorted: Files of one key that lie apart are an error, unless this lets each run
-                of them be a sample.
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            decode: Whether to decode `txt` files to a `str`, `json` to its value, `cls` to an `int`
+                and `npy` to an array. Images, video, audio and all other files stay `bytes`.
+            compression: A name such as "gzip" or "zstd", or None for uncompressed files. "infer"
+                chooses by each file's extension.
+            max_record_bytes: The largest sample to accept, as a number of bytes or as text such as
+                "1GiB". A larger sample is an error. None means "2GB".
+            key_dot: Whether a key ends at the "first" or the "last" dot of a file's name. None
+                takes the first, but refuses names such as `2024.05.11.png` if that would merge
+                different samples.
+            extensionless: What to do with files that have no extension: "keep" puts them in the
+                field `""`, "skip" leaves them out, and None refuses them. Files such as `README`,
+                `README.md` and `Thumbs.db` are left out, unless this is "keep".
+            hidden_folders: Whether to read the files in folders whose names start with a dot.
+            allow_unsorted: It is an error if the files of one key are not neighbours in the
+                archive. With True, each run of them becomes a sample of its own.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import tarfile, pathlib
+            >>> _ = pathlib.Path("cat.txt").write_text("meow")
+            >>> with tarfile.open("shard.tar", "w") as archive:
+            ...     archive.add("cat.txt")
+            >>> list(Dataset.from_tar("shard.tar"))
+            [{'__key__': 'cat', 'txt': b'meow'}]
+            >>> list(Dataset.from_tar("shard.tar", decode=True))
+            [{'__key__': 'cat', 'txt': 'meow'}]
         """
         if key_dot is not None:
             arguments.one_of("key_dot", key_dot, ["first", "last"])
@@ -523,23 +587,30 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """A dict for each sample of MosaicML's MDS shards. Unless they are compressed, it is indexed.
+        """Gives each sample of MosaicML's MDS shards as a dict.
 
-        JPEG and PNG images stay `bytes`. A pickled column is refused, unless `columns` leaves it out.
-
-        >>> import json, pathlib, struct
-        >>> size = pathlib.Path("0.mds").write_bytes(struct.pack("<3Iq", 1, 12, 20, 7))
-        >>> shard = dict(format="mds", samples=1, raw_data=dict(basename="0.mds", bytes=size))
-        >>> shard |= dict(column_names=["n"], column_encodings=["int"], column_sizes=[8])
-        >>> _ = pathlib.Path("index.json").write_text(json.dumps(dict(version=2, shards=[shard])))
-        >>> Dataset.from_mds(".")[0]
-        {'n': 7}
+        The dataset is indexed, or a stream if the shards are compressed. JPEG and PNG images stay
+        `bytes`. A pickled column is refused, since loading it could run any code; leave it out with
+        `columns`.
 
         Args:
             path: The folder that holds `index.json`, as a path or a URL; or a glob or list of them.
-            columns: The names to keep, whatever their letter case. None keeps all.
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            columns: The names of the columns to keep, matched without regard to letter case. None
+                keeps all.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            The first lines write a shard by hand. MosaicML's `MDSWriter` usually does that.
+
+            >>> import json, pathlib, struct
+            >>> size = pathlib.Path("0.mds").write_bytes(struct.pack("<3Iq", 1, 12, 20, 7))
+            >>> shard = dict(format="mds", samples=1, raw_data=dict(basename="0.mds", bytes=size))
+            >>> shard |= dict(column_names=["n"], column_encodings=["int"], column_sizes=[8])
+            >>> _ = pathlib.Path("index.json").write_text(json.dumps(dict(version=2, shards=[shard])))
+            >>> Dataset.from_mds(".")[0]
+            {'n': 7}
         """
         wanted = None if columns is None else _names("columns", columns)
         return cls(from_mds(path, storage_options, wanted, name))
@@ -555,20 +626,27 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """The rows of arrays that `numpy.save` wrote. Unless they are compressed, it is indexed.
+        """Gives the rows of `.npy` files, along their first axis.
 
-        >>> import numpy as np
-        >>> np.save("rows.npy", np.arange(4).reshape(2, 2))
-        >>> print(*Dataset.from_npy("rows.npy"))
-        [0 1] [2 3]
+        The dataset is indexed, or a stream if the files are compressed.
 
         Args:
             paths: A path, a URL or a glob, or a list of them. Local files are memory-mapped.
-            first_array: Leaves out whatever follows a file's first array, which is otherwise an error.
-            compression: "infer" goes by the extension. Else a name such as "gzip" or "zstd", or None.
-            max_record_bytes: A longer record is an error. In bytes, or as text such as "1GiB".
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            first_array: It is an error if a file has more data after its first array, as when
+                `numpy.save` was called twice on it. True ignores that data.
+            compression: A name such as "gzip" or "zstd", or None for uncompressed files. "infer"
+                chooses by each file's extension.
+            max_record_bytes: The largest record to accept, as a number of bytes or as text such as
+                "1GiB". A larger record is an error. The default is 64 MiB.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import numpy as np
+            >>> np.save("rows.npy", np.arange(4).reshape(2, 2))
+            >>> print(*Dataset.from_npy("rows.npy"))
+            [0 1] [2 3]
         """
         files = find(paths, storage_options, compression)
         return cls(from_npy(files, _limit(max_record_bytes), bool(first_array), name))
@@ -586,25 +664,34 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """Windows of tokens from each file. It is indexed. No window spans two files.
+        """Cuts files of token ids into windows of equal length. The dataset is indexed.
 
-        >>> import numpy as np
-        >>> np.arange(7, dtype=np.uint16).tofile("tokens.bin")
-        >>> print(*Dataset.from_tokens("tokens.bin", 4, dtype="uint16", stride=3))
-        [0 1 2 3] [3 4 5 6]
+        No window spans two files, and tokens at the end of a file that do not fill a window are
+        left out.
 
         Args:
-            paths: A path, a URL or a glob, or a list of them. Each file is a flat `.bin`, a
-                shard of llm.c, a one-dimensional `.npy`, or Megatron's `.bin` with its `.idx`. None
-                may be compressed.
-            length: The tokens in a window, at least 1. None gives the documents of Megatron's files.
-            dtype: That of the numbers in a flat `.bin`, such as "uint16".
-            stride: The tokens from one window's start to the next, at least 1. None means `length`.
-            check_dtype: False believes `dtype`, though a file's first tokens look like another.
-            skip_short_files: Leaves out files that are shorter than a window, which are otherwise an
-                error.
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            paths: A path, a URL or a glob, or a list of them. Each file is a flat `.bin`, a shard
+                of llm.c, a one-dimensional `.npy`, or Megatron's `.bin` with its `.idx`. The files
+                must not be compressed.
+            length: The number of tokens in a window, at least 1. For Megatron's files, None gives
+                whole documents instead.
+            dtype: The type of the numbers in a flat `.bin`, such as "uint16". The other formats
+                record their own.
+            stride: The number of tokens from the start of one window to the start of the next, at
+                least 1. None means `length`.
+            check_dtype: Whether to refuse a file whose first tokens look as if they had another
+                type than `dtype`.
+            skip_short_files: A file that is shorter than one window is an error. True leaves such
+                files out.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import numpy as np
+            >>> np.arange(7, dtype=np.uint16).tofile("tokens.bin")
+            >>> print(*Dataset.from_tokens("tokens.bin", 4, dtype="uint16", stride=3))
+            [0 1 2 3] [3 4 5 6]
         """
         if length is None and stride is not None:
             raise ValueError("length=None gives whole documents, so it takes no stride")
@@ -628,25 +715,34 @@ class Constructors(Transformations):
         storage_options: Options = None,
         name: str | None = None,
     ) -> Self:
-        """Dicts of an RGB `image` array and a `label`, from a folder for each class. It is indexed.
+        """Gives labelled images from a folder that has a subfolder for each class.
 
-        >>> import os, PIL.Image
-        >>> os.makedirs("pets/cat")
-        >>> PIL.Image.new("RGB", (3, 2)).save("pets/cat/tom.png")
-        >>> (pet,) = Dataset.from_image_folder("pets")
-        >>> print(pet["image"].shape, pet["label"])
-        (2, 3, 3) 0
+        Each element is a dict of `image`, a `uint8` array of height x width x RGB, and `label`, the
+        index of its class. The dataset is indexed. Decoding needs the extra `images`.
 
         Args:
-            paths: The folder that holds those of the classes, as a path or a URL; or a list of them.
-            classes: The folders' names, in the order of their labels. None means all, sorted.
-            decode: With False, `image` is the file's bytes.
-            upright: An EXIF rotation is applied, unless this is False.
-            only_classes: Images beside the class folders, or in a folder that `classes` lacks, are an
-                error, unless this leaves them out.
-            extensions: Only images whose names end so, such as `[".jpg"]`. None means all images.
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
+            paths: The folder that holds the class folders, as a path or a URL; or a list of such
+                folders.
+            classes: The names of the class folders, in the order of their labels. None means all of
+                them, sorted.
+            decode: With False, `image` is the file's bytes. The crops of `mploader.vision` are
+                faster on those.
+            upright: Images are rotated as their EXIF data says, unless this is False.
+            only_classes: It is an error if images lie beside the class folders, or in a folder that
+                `classes` does not name. True leaves such images out.
+            extensions: The endings of the file names to read, such as `[".jpg"]`. None means all
+                image formats.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import os, PIL.Image
+            >>> os.makedirs("pets/cat")
+            >>> PIL.Image.new("RGB", (3, 2)).save("pets/cat/tom.png")
+            >>> (pet,) = Dataset.from_image_folder("pets")
+            >>> print(pet["image"].shape, pet["label"])
+            (2, 3, 3) 0
         """
         wanted = WantedImages.of(classes, only_classes, extensions)
         return cls(from_image_folder(paths, storage_options, wanted, bool(decode), upright, name))
@@ -660,18 +756,21 @@ class Constructors(Transformations):
         name: str | None = None,
         stand_ins: bool = False,
     ) -> Self:
-        """The elements that `save` wrote, with their own types. It is indexed.
-
-        >>> Dataset.from_source(["a", "b"]).save("letters", workers=0)
-        >>> Dataset.load("letters")[1]
-        'b'
+        """Gives the elements that `save` wrote, with their original types. The dataset is indexed.
 
         Args:
-            path: The folder of a finished store, as a path or a URL.
-            storage_options: Passed to fsspec, for URLs.
-            name: Shown in errors and profiles.
-            stand_ins: The elements' named tuples and dataclasses must be defined or imported first.
-                With this, one that is not gives way to a class with the same name and fields.
+            path: The folder that `save` has finished writing, as a path or a URL.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            name: A label for this op in error messages and profiles.
+            stand_ins: If the elements hold named tuples or dataclasses, define or import those
+                classes before you load. With True, a class that is missing is replaced by a new one
+                with the same name and fields.
+
+        Examples:
+            >>> Dataset.from_source(["a", "b"]).save("letters", workers=0)
+            >>> Dataset.load("letters")[1]
+            'b'
         """
         return cls(load(Folder.at(path, storage_options), name, stand_ins))
 
@@ -679,16 +778,20 @@ class Constructors(Transformations):
 
     @classmethod
     def zip(cls, *args: Any, datasets: Any = None, name: str | None = None) -> Self:
-        """Elements in the structure in which the datasets are given, until the shortest ends.
+        """Combines the first elements of several datasets, then the second ones, and so on.
 
-        >>> letters = Dataset.from_source("ab")
-        >>> list(Dataset.zip({"one": letters, "two": letters.repeat()}))
-        [{'one': 'a', 'two': 'a'}, {'one': 'b', 'two': 'b'}]
+        The result ends when the shortest dataset does.
 
         Args:
-            args: Several datasets, which give tuples; or one tuple, dict or dataclass of datasets.
-            datasets: That one structure, given by name instead.
-            name: Shown in errors and profiles.
+            *args: Several datasets, to get tuples. Or one tuple, dict or dataclass of datasets, to
+                get elements of that structure.
+            datasets: One such tuple, dict or dataclass, if you prefer to pass it by name.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> letters = Dataset.from_source("ab")
+            >>> list(Dataset.zip({"one": letters, "two": letters.repeat()}))
+            [{'one': 'a', 'two': 'a'}, {'one': 'b', 'two': 'b'}]
         """
         if bool(args) == (datasets is not None):
             raise TypeError("zip takes datasets either as arguments or as datasets=")
@@ -704,18 +807,20 @@ class Constructors(Transformations):
         stop_on_empty_dataset: bool = True,
         name: str | None = None,
     ) -> Self:
-        """For each choice i, the next element of `datasets[i]`.
-
-        >>> words = [Dataset.from_source("ab"), Dataset.from_source("WXYZ")]
-        >>> print(*Dataset.choose_from_datasets(words, Dataset.range(2).repeat()))
-        a W b X
+        """Merges datasets in an order that you give: each choice i takes the next of `datasets[i]`.
 
         Args:
-            datasets: A list of at least one.
-            choice_dataset: Integers from 0 to `len(datasets) - 1`. The result ends when they do.
-            stop_on_empty_dataset: Whether choosing a dataset that has run out ends the result. If
-                not, that uses the choice up and gives nothing.
-            name: Shown in errors and profiles.
+            datasets: The list of datasets to choose from.
+            choice_dataset: A dataset of integers from 0 to `len(datasets) - 1`. The result ends
+                when it does.
+            stop_on_empty_dataset: Whether choosing a dataset that has run out ends the result. With
+                False, that choice is skipped.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> words = [Dataset.from_source("ab"), Dataset.from_source("WXYZ")]
+            >>> print(*Dataset.choose_from_datasets(words, Dataset.range(2).repeat()))
+            a W b X
         """
         nodes = nodes_of("choose_from_datasets", datasets)
         (choices,) = nodes_of("choice_dataset", [choice_dataset])
@@ -732,32 +837,38 @@ class Constructors(Transformations):
         *,
         size_func: Callable[..., float] | None = None,
     ) -> Self:
-        """A mix. Each 4,096 draws hold the datasets in proportion to their weights, in random order.
+        """Mixes several datasets in proportion to their weights.
 
-        >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("b").repeat()]
-        >>> list(Dataset.sample_from_datasets(both, [3, 1]).take(4096)).count("b")
-        1024
-
-        With `size_func`, the weights are shares of the total size, such as tokens:
-
-        >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("bbbb").repeat()]
-        >>> print(*Dataset.sample_from_datasets(both, [1, 1], size_func=len).take(10))
-        a a bbbb a a a a bbbb a a
+        By default the weights count elements. Each draw takes the next element of one dataset, and
+        every 4,096 draws hold the datasets in their proportions, in random order. With `size_func`,
+        the weights are shares of the total size instead, such as the number of tokens.
 
         Args:
-            datasets: A list of at least one.
-            weights: One for each dataset, not negative and not all 0. None makes them equal, and a
-                dataset of weight 0 is never read. It may be a schedule, `{first draw: weights}`, from
-                draw 0 on. A resume may change that, and append datasets, from any draw that the state
-                has not reached.
-            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
-                place among the random ops stands in for it.
-            stop_on_empty_dataset: Whether the result ends at the first draw of a dataset that has run
-                out. If not, the others go on.
-            name: Shown in errors and profiles.
-            size_func: Gives an element's size, a number that is not negative. The next element then
-                comes from the dataset that is furthest behind its share, so `seed` has no effect, and
-                the result is a stream. The keys of a schedule count size instead of draws.
+            datasets: The list of datasets to mix.
+            weights: A number for each dataset. None makes them equal. They must not be negative or
+                all 0, and a dataset of weight 0 is never read. To change the weights during a run,
+                pass a schedule such as `{0: [3, 1], 10_000: [1, 1]}`, whose keys are the draws at
+                which each list takes effect. At a resume you may change the part of a schedule that
+                lies ahead, and add datasets for that part.
+            seed: This op's own seed, of at most 64 bits, which is combined with the loader's seed.
+                With None, each random op of the pipeline gets a different one.
+            stop_on_empty_dataset: Whether the result ends at the first draw from a dataset that has
+                run out. With False, the other datasets go on.
+            name: A label for this op in error messages and profiles.
+            size_func: Returns an element's size, a number that is not negative. Each element then
+                comes from the dataset that is furthest behind its share, so `seed` has no effect,
+                and the result is a stream. The keys of a schedule count size instead of draws.
+
+        Examples:
+            >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("b").repeat()]
+            >>> list(Dataset.sample_from_datasets(both, [3, 1]).take(4096)).count("b")
+            1024
+
+            Equal shares of the letters, where one dataset has longer elements:
+
+            >>> both = [Dataset.from_tensors("a").repeat(), Dataset.from_tensors("bbbb").repeat()]
+            >>> print(*Dataset.sample_from_datasets(both, [1, 1], size_func=len).take(10))
+            a a bbbb a a a a bbbb a a
         """
         nodes = nodes_of("sample_from_datasets", datasets)
         if isinstance(weights, Pipeline):

@@ -27,15 +27,26 @@ ON_CHANGE = ("refuse", "continue")
 
 
 class Dataset(Constructors, TfDataAdvice):
-    """An immutable description of a sequence of elements.
+    """A description of a sequence of elements: a source, followed by a chain of ops.
 
-    Iterating it runs it in this process. A `Loader` runs it on workers, with the same result.
-    Each method that transforms it returns a new one.
+    Start with a source, such as `Dataset.from_jsonl`, and do not call the class itself. A dataset
+    never changes: each op, such as `map` or `batch`, returns a new one.
 
-    >>> for batch in Dataset.range(5).map(lambda x: x * x).batch(3):
-    ...     print(batch)
-    [0 1 4]
-    [ 9 16]
+    A `Loader` runs a dataset on worker processes. You can also iterate over the dataset itself,
+    which runs it in this process, and gives the same elements as epoch 0 of a loader with seed 0.
+
+    An *indexed* dataset can make any element on demand, so it supports `dataset[i]` and a full
+    `shuffle()`. Any other dataset is a *stream*. `len(dataset)` raises `TypeError` if the dataset
+    is endless, or if only running it would tell its length.
+
+    Examples:
+        >>> batches = Dataset.range(5).map(lambda x: x * x).batch(3)
+        >>> for batch in batches:
+        ...     print(batch)
+        [0 1 4]
+        [ 9 16]
+        >>> len(batches), batches[-1]
+        (2, array([ 9, 16]))
     """
 
     def __init__(self, node: Node) -> None:
@@ -57,25 +68,31 @@ class Dataset(Constructors, TfDataAdvice):
         storage_options: Options = None,
         on_change: str = "refuse",
     ) -> None:
-        """Writes the elements of epoch 0 into a folder, as Arrow files and a manifest, for `load`.
+        """Writes the elements into a folder, so that `Dataset.load` can read them in any order.
 
-        Called again after a kill, it goes on. The dataset must be finite.
-
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     Dataset.from_source(["a", "bc"]).map(len).save(folder, workers=0)
-        ...     print(*Dataset.load(folder))
-        1 2
+        Use it to run costly preprocessing only once. The dataset must be finite, and the elements
+        are those of epoch 0. If a save is interrupted, call it again to finish it. The folder holds
+        Arrow files and a manifest, so this needs the extra `parquet`.
 
         Args:
-            path: A new or empty folder, as a path or a URL. A finished store is never overwritten.
-            workers: A count, 0 to run in this process, or "auto". None reads `MPLOADER_WORKERS`, and
-                means "auto" if that is not set.
+            path: A new or empty folder, or that of an unfinished save, as a path or a URL.
+            workers: The number of worker processes, 0 to run in this process, or "auto". None reads
+                the variable `MPLOADER_WORKERS`, and means "auto" if that is not set.
             backend: "local", or "ray" for workers anywhere in a Ray cluster.
             compression: "zstd", "lz4" or None.
-            storage_options: Passed to fsspec, for URLs.
-            on_change: "refuse" does not finish a store that another function, argument or data began.
-                "continue" does.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+            on_change: What to do if the unfinished save was begun with other functions, arguments
+                or data. "refuse" raises an error, and "continue" finishes it anyway.
+
+        Raises:
+            StoreExists: If the folder holds a finished store or other files. Nothing is
+                overwritten.
+
+        Examples:
+            >>> Dataset.from_source(["a", "bc"]).map(len).save("lengths", workers=0)
+            >>> print(*Dataset.load("lengths"))
+            1 2
         """
         # Workers import this module, and have no use for the coordinator.
         from mploader.runtime.pool.autoscaler import chosen_workers
@@ -90,27 +107,34 @@ class Dataset(Constructors, TfDataAdvice):
         save(self._to_run, folder, chosen_workers(workers), settings, compression, on_change)
 
     def explain(self) -> str:
-        """Which ops a `Loader` runs in workers, where it cuts splits, and what it replicates.
+        """Returns a text that shows where a `Loader` would run each op.
 
-        >>> print(Dataset.range(100).filter(bool).batch(8).explain())
-                     -- splits: index ranges of range (100 in all)
-        workers      range  start=0, step=1, count=100
-        workers      filter(bool)
-                     -- back in order
-        coordinator  batch  size=8
+        An op runs either in the workers or in the coordinator, which is your own process. The text
+        also shows how the work is divided between the workers.
+
+        Examples:
+            >>> print(Dataset.range(100).filter(bool).batch(8).explain())
+                         -- splits: index ranges of range (100 in all)
+            workers      range  start=0, step=1, count=100
+            workers      filter(bool)
+                         -- back in order
+            coordinator  batch  size=8
         """
         return explain(self._node)
 
     def reduce(self, initial_state: Any, reduce_func: Function, name: str | None = None) -> Any:
-        """The last state, from a run in this process. An endless dataset is an error.
+        """Folds all elements into one value, like `functools.reduce`, and returns that value.
 
-        >>> print(Dataset.range(5).reduce(0, lambda total, x: total + x))
-        10
+        It runs the dataset in this process. An endless dataset is an error.
 
         Args:
-            initial_state: The state before the first element.
-            reduce_func: Takes `(state, element)`, and returns the next state.
-            name: Accepted as in tf.data, and without effect.
+            initial_state: The value before the first element.
+            reduce_func: Takes `(value, element)`, and returns the next value.
+            name: Accepted for code written for tf.data, and ignored.
+
+        Examples:
+            >>> print(Dataset.range(5).reduce(0, lambda total, x: total + x))
+            10
         """
         fn = arguments.function("reduce_func", reduce_func)
         if is_endless(self._node):
@@ -118,13 +142,14 @@ class Dataset(Constructors, TfDataAdvice):
         return functools.reduce(fn, self, initial_state)
 
     def get_single_element(self, name: str | None = None) -> Any:
-        """The element of a dataset that has exactly one. Any other number is an error.
-
-        >>> Dataset.range(3).batch(3).get_single_element()
-        array([0, 1, 2])
+        """Returns the only element of the dataset. Any other number of elements is an error.
 
         Args:
-            name: Accepted as in tf.data, and without effect.
+            name: Accepted for code written for tf.data, and ignored.
+
+        Examples:
+            >>> Dataset.range(3).batch(3).get_single_element()
+            array([0, 1, 2])
         """
         if len(found := list(islice(self, 2))) != 1:
             has = "more than one; use take(1) first" if found else "none"
@@ -132,29 +157,33 @@ class Dataset(Constructors, TfDataAdvice):
         return found[0]
 
     def as_numpy_iterator(self) -> Iterator[Any]:
-        """`iter(self)`, since the elements are NumPy's already.
+        """Returns `iter(self)`. It exists so that code written for tf.data runs.
 
-        >>> print(*Dataset.range(2).as_numpy_iterator())
-        0 1
+        Examples:
+            >>> print(*Dataset.range(2).as_numpy_iterator())
+            0 1
         """
         return iter(self)
 
     @cached_property
     def element_spec(self) -> Any:
-        """The elements' structure, with the `shape` and `dtype` of each leaf.
+        """The structure of an element, with the `shape` and `dtype` of each array or value in it.
 
-        After a user's function it is that of the first element, which is made for the purpose.
+        An axis whose size varies is None. If the pipeline calls a function of yours, the first
+        element is made in this process, and the spec describes that element.
 
-        >>> Dataset.range(9).batch(4).element_spec
-        Spec(shape=(None,), dtype=int64)
+        Examples:
+            >>> Dataset.range(9).batch(4).element_spec
+            Spec(shape=(None,), dtype=int64)
         """
         return inline.element_spec(self._node)
 
     def cardinality(self) -> int:
-        """The number of elements: -1 if endless, -2 if that takes running the pipeline.
+        """Returns the number of elements: -1 if endless, and -2 if only running it would tell.
 
-        >>> Dataset.range(9).batch(4).cardinality()
-        3
+        Examples:
+            >>> Dataset.range(9).batch(4).cardinality()
+            3
         """
         return length_of(self._to_run)
 
@@ -184,13 +213,15 @@ class Dataset(Constructors, TfDataAdvice):
 
 
 def sleep(microseconds: float) -> Callable[[Dataset], Dataset]:
-    """`Dataset.sleep` as a transformation for `apply`.
-
-    >>> print(*Dataset.range(2).apply(sleep(1000)))
-    0 1
+    """Returns `Dataset.sleep` in the form that `Dataset.apply` takes, as tf.data has it.
 
     Args:
         microseconds: The delay, which must be finite and not negative.
+
+    Examples:
+        >>> import mploader
+        >>> print(*Dataset.range(2).apply(mploader.sleep(1000)))
+        0 1
     """
     arguments.amount("microseconds", microseconds)
     return lambda dataset: dataset.sleep(microseconds)

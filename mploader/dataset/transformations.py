@@ -55,7 +55,7 @@ from mploader.store.format.folder import Folder
 from mploader.store.memory_cache import Cache
 
 AUTOTUNE = -1
-"""Accepted wherever tf.data accepts it. mploader always tunes itself."""
+"""Accepted wherever tf.data accepts it, so that code written for tf.data runs. It tunes nothing."""
 
 Function = Callable[..., Any]
 
@@ -78,29 +78,37 @@ class Transformations(Pipeline):
         ignore_draws: bool = False,
         name: str | None = None,
     ) -> Self:
-        """What `fn` returns for each element. A tuple is passed as separate arguments.
+        """Replaces each element with what `fn` returns for it.
 
-        What `fn` draws from `random`, `numpy.random`, torch or a generator that it holds is seeded
-        for each element. An array that `fn` returns and still holds is copied.
-
-        >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
-        ['aa', 'bbb']
+        Under a `Loader`, the calls run on all workers, and the results keep their order. Random
+        numbers that `fn` draws from `random`, `numpy.random`, torch or a generator object that it
+        holds are seeded for each element. If `fn` returns an array that it still holds, such as a
+        buffer that it reuses, the array is copied.
 
         Args:
-            fn: A function or an `async def`.
-            num_parallel_calls, deterministic: Accepted as in tf.data, and without effect.
-            seed_globals: A function that seldom draws may be called again when it first does. This
-                prevents that, by seeding for every call. It excludes `batched`, `threads` and `async
-                def`.
-            batched: Whether `fn` gets a run of rows of any length, as `ragged_batch` would give it,
-                and returns as many. It excludes `threads` and `async def`.
-            dense: With `batched`, the names of the fields to stack and not make ragged, or True for
-                all.
-            threads: For a function that mostly waits: how many calls each worker keeps going at once,
-                from 1 to 16,384. None means 64 for an `async def`, and else no threads.
-            ignore_draws: With `batched`, `threads` or `async def`, a draw is an error, unless this
-                says that it does not affect the results.
-            name: Shown in errors and profiles.
+            fn: A function, or an `async def` function, that takes an element. A tuple is unpacked
+                into separate arguments.
+            num_parallel_calls: Accepted for code written for tf.data, and ignored.
+            deterministic: Accepted for code written for tf.data, and ignored.
+            seed_globals: Whether to seed the global random generators before every call. Otherwise
+                they are seeded only once `fn` has drawn from them, and the latest calls then run
+                again. It cannot be combined with `batched`, `threads` or an `async def` function.
+            batched: Whether `fn` takes many elements in one call, for vectorised code. It then gets
+                any number of them, batched as by `ragged_batch`, and must return a batch with as
+                many rows. It cannot be combined with `threads` or an `async def` function.
+            dense: With `batched`: the names of the fields to pass as stacked arrays and not as
+                `Ragged`, or True for all fields.
+            threads: How many calls each worker runs at once, from 1 to 16,384. Use it for a
+                function that mostly waits, such as a download. None means 64 for an `async def`
+                function, and otherwise one call at a time.
+            ignore_draws: With `batched`, `threads` or an `async def` function, random numbers
+                cannot be seeded for each element, so drawing one is an error. Pass True if the
+                draws do not affect the results, as with a client's random delay between retries.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source([("a", 2), ("b", 3)]).map(lambda text, n: text * n))
+            ['aa', 'bbb']
         """
         fn = arguments.function("fn", fn, may_be_async=True)
         count, form = calls_at_once(fn, threads), self._form(batched, dense)
@@ -131,21 +139,27 @@ class Transformations(Pipeline):
         threads: int | None = None,
         ignore_draws: bool = False,
     ) -> Self:
-        """`map`, with a `numpy.random.Generator` of the element's own as the last argument.
+        """Like `map`, but also passes `fn` a random generator that is seeded for the element.
 
-        >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.random())
-        >>> list(noisy) == list(noisy)
-        True
+        The generator is a `numpy.random.Generator`. Its numbers are new in each epoch, and the same
+        at any number of workers and after a resume.
 
         Args:
-            fn: A function or an `async def`.
-            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
-                place among the random ops stands in for it.
-            name: Shown in errors and profiles.
-            threads: For a function that mostly waits: how many calls each worker keeps going at once,
-                from 1 to 16,384. None means 64 for an `async def`, and else no threads.
-            ignore_draws: With `threads` or `async def`, a draw from any other generator is an error,
-                unless this says that it does not affect the results.
+            fn: A function, or an `async def` function, that takes `(element, rng)`. A tuple is
+                unpacked into separate arguments before `rng`.
+            seed: This op's own seed, of at most 64 bits, which is combined with the loader's seed.
+                With None, each random op of the pipeline gets a different one.
+            name: A label for this op in error messages and profiles.
+            threads: How many calls each worker runs at once, from 1 to 16,384. Use it for a
+                function that mostly waits, such as a download. None means 64 for an `async def`
+                function, and otherwise one call at a time.
+            ignore_draws: With `threads` or an `async def` function, drawing from any generator but
+                `rng` is an error. Pass True if those draws do not affect the results.
+
+        Examples:
+            >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.random())
+            >>> list(noisy) == list(noisy)
+            True
         """
         fn, seed = arguments.function("fn", fn, may_be_async=True), arguments.seed(seed)
         if count := calls_at_once(fn, threads):
@@ -160,41 +174,48 @@ class Transformations(Pipeline):
         return self._then(RandomMap, name, fn=fn, seed=seed)
 
     def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> Self:
-        """`map` with a state. Each call waits for the last, so keep costly work in a `map`.
+        """Like `map`, but carries a value from each element to the next, such as a running total.
 
-        >>> print(*Dataset.range(1, 5).scan(0, lambda total, x: (total + x, total + x)))
-        1 3 6 10
+        Each call waits for the one before it, so put costly work in a separate `map`.
 
         Args:
-            initial_state: The state at the start of each epoch. It is copied.
-            scan_func: Takes `(state, element)`, and returns `(state, output)`.
-            name: Shown in errors and profiles.
+            initial_state: The carried value at the start of each epoch. It is copied.
+            scan_func: Takes `(state, element)`, and returns `(next_state, output)`. The outputs are
+                the new elements.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(1, 5).scan(0, lambda total, x: (total + x, total + x)))
+            1 3 6 10
         """
         steps = ScanSteps(fn=arguments.function("scan_func", scan_func), name=name)
         return self._then(Scan, None, kernel=steps, initial=own(initial_state))
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Self:
-        """Pairs of a running number and the element.
-
-        >>> list(Dataset.from_source("ab").enumerate(1).map("{}{}".format))
-        ['1a', '2b']
+        """Replaces each element with the pair `(number, element)`, like Python's `enumerate`.
 
         Args:
-            start: The first number.
-            name: Shown in errors and profiles.
+            start: The number of the first element.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source("ab").enumerate(1).map("{}{}".format))
+            ['1a', '2b']
         """
         start = arguments.integer("start", start)
         return type(self)(enumerated(self._node, start, name or "enumerate"))
 
     def flat_map(self, map_func: Function, name: str | None = None) -> Self:
-        """The elements of what `map_func` returns for each element, one result after another.
-
-        >>> list(Dataset.from_source(["a b", "", "c"]).flat_map(str.split))
-        ['a', 'b', 'c']
+        """Expands each element into any number of elements, and gives them all in order.
 
         Args:
-            map_func: Returns a `Dataset` or any iterable. A tuple is passed as separate arguments.
-            name: Shown in errors and profiles.
+            map_func: Takes an element, and returns a `Dataset` or any iterable. A tuple is unpacked
+                into separate arguments.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source(["a b", "", "c"]).flat_map(str.split))
+            ['a', 'b', 'c']
         """
         return self._then(FlatMap, name, fn=arguments.function("map_func", map_func))
 
@@ -207,19 +228,24 @@ class Transformations(Pipeline):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Self:
-        """`flat_map`, taking elements from several results in rotation.
+        """Like `flat_map`, but reads several expansions at once, and takes from each in turn.
 
-        >>> print(*Dataset.from_source(["abc", "XY", "12"]).interleave(list, cycle_length=2))
-        a X b Y c 1 2
+        When one expansion runs out, that of the next input element takes its place.
 
         Args:
-            map_func: Returns a `Dataset` or any iterable. A tuple is passed as separate arguments.
-            cycle_length: How many results are open at once, from 1 to 65,536. None or `AUTOTUNE`
+            map_func: Takes an element, and returns a `Dataset` or any iterable. A tuple is unpacked
+                into separate arguments.
+            cycle_length: How many expansions are open at once, from 1 to 65,536. None or `AUTOTUNE`
                 means 16.
-            block_length: How many elements to take from one before the next, at least 1. None means
-                1.
-            num_parallel_calls, deterministic: Accepted as in tf.data, and without effect.
-            name: Shown in errors and profiles.
+            block_length: How many elements to take from one expansion before moving to the next, at
+                least 1. None means 1.
+            num_parallel_calls: Accepted for code written for tf.data, and ignored.
+            deterministic: Accepted for code written for tf.data, and ignored.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.from_source(["abc", "XY", "12"]).interleave(list, cycle_length=2))
+            a X b Y c 1 2
         """
         cycle = DEFAULT_CYCLE_LENGTH if cycle_length in (None, AUTOTUNE) else cycle_length
         calls = InterleaveCalls(fn=arguments.function("map_func", map_func), name=name)
@@ -228,13 +254,16 @@ class Transformations(Pipeline):
         return self._then(Interleave, None, kernel=calls, cycle_length=cycle, block_length=block)
 
     def unbatch(self, name: str | None = None) -> Self:
-        """The slices of each element along its first axis, which all its fields must have alike.
+        """Splits each element along its first axis, which undoes `batch`.
 
-        >>> print(*Dataset.range(5).batch(2).unbatch())
-        0 1 2 3 4
+        All fields of an element must have the same length on that axis.
 
         Args:
-            name: Shown in errors and profiles.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(5).batch(2).unbatch())
+            0 1 2 3 4
         """
         return self._then(Unbatch, name)
 
@@ -249,20 +278,23 @@ class Transformations(Pipeline):
         dense: Any = (),
         ignore_draws: bool = False,
     ) -> Self:
-        """The elements for which `predicate` is true.
-
-        >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
-        0 3 6
+        """Keeps the elements for which `predicate` is true. The result is a stream.
 
         Args:
-            predicate: Takes an element, or a tuple's items as separate arguments.
-            name: Shown in errors and profiles.
-            batched: Whether it instead gets a run of rows of any length, as `ragged_batch` would give
-                it, and returns a mask.
-            dense: With `batched`, the names of the fields to stack and not make ragged, or True for
-                all.
-            ignore_draws: With `batched`, a draw from a random generator is an error, unless this says
-                that it does not affect the results.
+            predicate: Takes an element, and returns true or false. A tuple is unpacked into
+                separate arguments.
+            name: A label for this op in error messages and profiles.
+            batched: Whether `predicate` takes many elements in one call, for vectorised code. It
+                then gets any number of them, batched as by `ragged_batch`, and must return a truth
+                value for each.
+            dense: With `batched`: the names of the fields to pass as stacked arrays and not as
+                `Ragged`, or True for all fields.
+            ignore_draws: With `batched`, random numbers cannot be seeded for each element, so
+                drawing one is an error. Pass True if the draws do not affect the results.
+
+        Examples:
+            >>> print(*Dataset.range(7).filter(lambda x: x % 3 == 0))
+            0 3 6
         """
         fn = arguments.function("predicate", predicate)
         if form := self._form(batched, dense):
@@ -280,21 +312,26 @@ class Transformations(Pipeline):
         whole_batches: bool = False,
         too_large: bool = False,
     ) -> Self:
-        """Drops, counts and logs the elements that failed in earlier ops. Put it before `batch`.
+        """Skips the elements that failed in an earlier op, and counts and logs them.
 
-        Lost connections and timeouts are always raised.
-
-        >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
-        [1, 3]
+        Put it before `batch`, so that a failure costs only one element. It skips only failures that
+        the data causes: lost connections, timeouts and worker crashes are still raised.
 
         Args:
-            limit: How many to drop in an epoch, from 0; the next is raised. None means no limit.
-            name: Shown in errors and profiles.
-            replace: Whether another element stands in for the failed one, so that a finite, indexed
-                dataset keeps its length. It takes no `limit`.
-            whole_batches: A failure that would cost a whole batch is raised, unless this allows it.
-            too_large: So is a record over `max_record_bytes` or an image over Pillow's limit, unless
-                this allows it.
+            limit: The most elements to skip in an epoch. The next failure is raised. None means no
+                limit.
+            name: A label for this op in error messages and profiles.
+            replace: Whether to give another element of the dataset in place of a failed one. The
+                dataset must be finite and indexed, and then stays so, with the same length. It
+                cannot be combined with `limit`.
+            whole_batches: A failure is raised if skipping it would lose a whole batch. True skips
+                the batch.
+            too_large: A record over `max_record_bytes`, or an image over Pillow's size limit, is
+                raised, since it is not damaged. True skips it.
+
+        Examples:
+            >>> list(Dataset.from_source(["1", "x", "3"]).map(int).ignore_errors(limit=5))
+            [1, 3]
         """
         if replace and limit is not None:
             raise ValueError("replace=True takes no limit: no rank would see all of the failures")
@@ -306,16 +343,18 @@ class Transformations(Pipeline):
         return self._then(IgnoreErrors, name, limit=most, **allowed)
 
     def unique(self, name: str | None = None, *, key: Function | None = None) -> Self:
-        """Each integer or string the first time that it comes. All are kept in memory.
+        """Drops each element that is equal to an earlier one.
 
-        A resume reads the epoch again from its start, to learn which have come.
-
-        >>> print(*Dataset.from_source("abacb").unique())
-        a b c
+        The elements must be integers or strings, unless you pass `key`. Every distinct value is
+        kept in memory, and a resume reads the epoch again from its start to collect them.
 
         Args:
-            name: Shown in errors and profiles.
-            key: For other elements: a function that returns the integer or string that must be new.
+            name: A label for this op in error messages and profiles.
+            key: A function that returns the integer or string by which elements are compared.
+
+        Examples:
+            >>> print(*Dataset.from_source("abacb").unique())
+            a b c
         """
         if callable(name):
             raise TypeError("pass the function as unique(key=...)")
@@ -325,41 +364,48 @@ class Transformations(Pipeline):
         return labelled._then(Unique, name, is_labelled=True)
 
     def take(self, count: int, name: str | None = None) -> Self:
-        """The first elements.
-
-        >>> print(*Dataset.range(9).take(2))
-        0 1
+        """Keeps only the first `count` elements.
 
         Args:
-            count: At most how many; -1 means all.
-            name: Shown in errors and profiles.
+            count: The most elements to keep. -1 means all.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(9).take(2))
+            0 1
         """
         count = arguments.integer("count", count)
         return self._then(Take, name, stop=None if count < 0 else count)
 
     def take_while(self, predicate: Function, name: str | None = None) -> Self:
-        """The elements before the first for which `predicate` is false.
-
-        >>> list(Dataset.from_source([1, 2, 9, 1]).take_while(lambda x: x < 5))
-        [1, 2]
+        """Ends the dataset before the first element for which `predicate` is false.
 
         Args:
-            predicate: Takes an element, or a tuple's items as separate arguments.
-            name: Shown in errors and profiles.
+            predicate: Takes an element, and returns true or false. A tuple is unpacked into
+                separate arguments.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source([1, 2, 9, 1]).take_while(lambda x: x < 5))
+            [1, 2]
         """
         return self._then(TakeWhile, name, fn=arguments.function("predicate", predicate))
 
     def skip(self, count: int, name: str | None = None, *, allow_reshuffled: bool = False) -> Self:
-        """All but the first elements. To pass over steps only once, use `Loader.skip`.
+        """Leaves out the first `count` elements, in every epoch.
 
-        >>> print(*Dataset.range(4).skip(2))
-        2 3
+        To pass over some steps only once, use `Loader.skip`. To set a validation set apart, use
+        `split`.
 
         Args:
-            count: How many to leave out; -1 means all.
-            name: Shown in errors and profiles.
-            allow_reshuffled: A finite dataset that is reshuffled would lose other elements in each
-                epoch, which is an error without this. For a validation set, use `split`.
+            count: How many elements to leave out. -1 means all.
+            name: A label for this op in error messages and profiles.
+            allow_reshuffled: If the dataset is finite and has a new order in each epoch, other
+                elements would be left out each time, so `skip` raises an error. True allows it.
+
+        Examples:
+            >>> print(*Dataset.range(4).skip(2))
+            2 3
         """
         count = arguments.integer("count", count)
         if count > 0 and not allow_reshuffled:
@@ -367,15 +413,18 @@ class Transformations(Pipeline):
         return self._then(Skip, name, start=max(0, count), stop=0 if count < 0 else None)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Self:
-        """Every so many elements. To divide a dataset between ranks, use `Loader(distributed=True)`.
+        """Keeps one element in every `num_shards`, starting with the one at `index`.
 
-        >>> print(*Dataset.range(8).shard(3, 1))
-        1 4 7
+        To divide a dataset between the ranks of a job, use `Loader(distributed=True)` instead.
 
         Args:
-            num_shards: The step from one to the next, at least 1.
-            index: The number of the first, from 0 to `num_shards - 1`.
-            name: Shown in errors and profiles.
+            num_shards: The number of shards, at least 1.
+            index: Which shard to keep, from 0 to `num_shards - 1`.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(8).shard(3, 1))
+            1 4 7
         """
         step = arguments.integer("num_shards", num_shards, least=1)
         start = arguments.integer("index", index, least=0, most=step - 1)
@@ -384,24 +433,35 @@ class Transformations(Pipeline):
     def split(
         self, sizes: Sequence[float], seed: int = 0, *, key: Callable[..., Any] | None = None
     ) -> tuple[Self, ...]:
-        """Disjoint random parts of an indexed dataset, which must not be shuffled, mixed or repeated.
+        """Divides a dataset at random into parts that do not overlap, such as train and validation.
 
-        A hash of each sample's identity decides its part, so adding samples moves few others. Samples
-        of equal identity stay together, and fractions then come as near as that allows.
-
-        >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
-        [8, 2]
-        >>> scans = Dataset.from_source([("ann", 1), ("bo", 2), ("ann", 3), ("bo", 4)])
-        >>> sorted(sorted(part) for part in scans.split([0.5, 0.5], key=lambda patient, _: patient))
-        [[('ann', 1), ('ann', 3)], [('bo', 2), ('bo', 4)]]
+        The dataset must be indexed, and not yet shuffled, mixed or repeated. A hash of each
+        sample's identity decides its part, so when you add samples later, few of the others change
+        parts. Samples with the same identity stay together, and the parts then come as near to the
+        fractions as that allows.
 
         Args:
-            sizes: Counts that add up to the length, or fractions that add up to 1.
-            seed: An integer of at most 64 bits. Another one gives other members.
-            key: Gives an element's identity: text, a number, or a tuple of those. It is called at
-                once on every element, as `map` would call it. With None, the identity is the
-                sample's path or text in its source, or else its index. A path that you return
-                counts whole, so leave out the folder in which the data lies.
+            sizes: The size of each part: counts that add up to the dataset's length, or fractions
+                that add up to 1.
+            seed: An integer of at most 64 bits. Another seed gives another division.
+            key: A function that returns an element's identity: text, a number, or a tuple of those.
+                `split` calls it on every element before it returns. With None, the identity is the
+                sample's path or text in its source, or else its index. If you return a path, leave
+                out the folder that holds the data, or moving the data would change the parts.
+
+        Returns:
+            A tuple with a dataset for each of `sizes`.
+
+        Examples:
+            >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
+            [8, 2]
+
+            With `key`, all scans of a patient fall into the same part:
+
+            >>> scans = Dataset.from_source([("ann", 1), ("bo", 2), ("ann", 3), ("bo", 4)])
+            >>> parts = scans.split([0.5, 0.5], key=lambda patient, _: patient)
+            >>> sorted(sorted(part) for part in parts)
+            [[('ann', 1), ('ann', 3)], [('bo', 2), ('bo', 4)]]
         """
         key = None if key is None else arguments.function("key", key, may_be_async=True)
         whole = type(self)(with_record_indexes(self._node))
@@ -417,19 +477,24 @@ class Transformations(Pipeline):
         reshuffle_each_iteration: bool = True,
         name: str | None = None,
     ) -> Self:
-        """The elements in random order.
+        """Puts the elements in random order.
 
-        >>> print(*Dataset.range(6).shuffle(seed=1))
-        1 5 3 0 2 4
+        With no `buffer_size`, it permutes the whole of an indexed dataset, in constant memory.
+        Uncompressed text, JSONL, CSV, TFRecord and tar files are scanned once to allow that. To
+        shuffle a stream, pass a `buffer_size`, or use `shuffle_blocks` on its files.
 
         Args:
-            buffer_size: None gives a full permutation of an indexed dataset, in constant memory. A
-                count of at least 1 draws from a buffer of so many elements, which works on a stream
-                too.
-            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
-                place among the random ops stands in for it.
-            reshuffle_each_iteration: Whether each epoch, and each pass of `repeat`, has a new order.
-            name: Shown in errors and profiles.
+            buffer_size: How many elements to hold in a buffer, from which each next element is
+                drawn; at least 1. None shuffles the whole dataset.
+            seed: This op's own seed, of at most 64 bits, which is combined with the loader's seed.
+                With None, each random op of the pipeline gets a different one.
+            reshuffle_each_iteration: Whether each epoch, and each pass of `repeat`, has a new
+                order.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(6).shuffle(seed=1))
+            1 5 3 0 2 4
         """
         order: Any = {"seed": arguments.seed(seed), "reshuffle": bool(reshuffle_each_iteration)}
         if buffer_size is not None:
@@ -439,20 +504,23 @@ class Transformations(Pipeline):
     def shuffle_blocks(
         self, window: int = 8, seed: int | None = None, name: str | None = None
     ) -> Self:
-        """A file source's blocks in random order, with the rows of several blocks mixed.
+        """Shuffles files that are too large to scan, by reading their blocks in random order.
 
-        It must come straight after the source. It needs no scan, and reads each byte once.
-
-        >>> import json
-        >>> lines = Dataset.from_text(json.__file__)
-        >>> sorted(lines.shuffle_blocks()) == sorted(lines)
-        True
+        A block is a piece that can be read alone: 2 MiB of a plain text file, a row group of a
+        Parquet file, or a whole compressed file or tar shard. The records of several blocks are
+        mixed at a time, and each byte is read once. Call it straight after a file source.
 
         Args:
             window: How many blocks are mixed at a time, from 1 to 65,536.
-            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
-                place among the random ops stands in for it.
-            name: Shown in errors and profiles.
+            seed: This op's own seed, of at most 64 bits, which is combined with the loader's seed.
+                With None, each random op of the pipeline gets a different one.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> import json
+            >>> lines = Dataset.from_text(json.__file__)
+            >>> sorted(lines.shuffle_blocks()) == sorted(lines)
+            True
         """
         window = arguments.integer("window", window, least=1, most=_LONGEST_CYCLE)
         return type(self)(shuffle_blocks(self._node, window, arguments.seed(seed), name))
@@ -464,43 +532,51 @@ class Transformations(Pipeline):
         seed: int | None = None,
         name: str | None = None,
     ) -> Self:
-        """Draws with replacement, new in each epoch, from an indexed dataset in a fixed order.
+        """Draws elements at random with replacement, as for balancing classes.
 
-        >>> list(Dataset.from_source("abc").weighted_sample([0, 1, 0], 2))
-        ['b', 'b']
+        The dataset must be indexed, and not yet shuffled. Each epoch has new draws.
 
         Args:
-            weights: One for each element: finite, not negative, and not all 0.
-            count: How many draws, from 0. None means as many as there are elements.
-            seed: An integer of at most 64 bits, mixed with the loader's seed. With None, the op's
-                place among the random ops stands in for it.
-            name: Shown in errors and profiles.
+            weights: A number for each element, in proportion to its chance of being drawn. They
+                must be finite, not negative, and not all 0.
+            count: The number of draws in an epoch. None means as many as there are elements.
+            seed: This op's own seed, of at most 64 bits, which is combined with the loader's seed.
+                With None, each random op of the pipeline gets a different one.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source("abc").weighted_sample([0, 1, 0], 2))
+            ['b', 'b']
         """
         node = with_record_indexes(self._node)
         return type(self)(WeightedSample.of(node, weights, count, arguments.seed(seed), name))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Self:
-        """Several passes over the dataset. Random ops draw anew in each.
+        """Goes through the dataset several times, or without end.
 
-        >>> print(*Dataset.range(3).repeat(2))
-        0 1 2 0 1 2
+        Shuffles and other random ops before it draw anew in each pass.
 
         Args:
-            count: How many. None or -1 makes them endless.
-            name: Shown in errors and profiles.
+            count: The number of passes. None or -1 repeats without end.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(3).repeat(2))
+            0 1 2 0 1 2
         """
         passes = INFINITE if count is None else max(INFINITE, arguments.integer("count", count))
         return type(self)(Repeat.of(self._node, passes, name))
 
     def concatenate(self, dataset: Self, name: str | None = None) -> Self:
-        """This dataset's elements, and then the other's.
-
-        >>> print(*Dataset.range(2).concatenate(Dataset.range(7, 9)))
-        0 1 7 8
+        """Gives the elements of this dataset, and then those of another.
 
         Args:
-            dataset: The other.
-            name: Shown in errors and profiles.
+            dataset: The dataset that comes second.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(2).concatenate(Dataset.range(7, 9)))
+            0 1 7 8
         """
         return type(self)(Concatenate.of(self._node, nodes_of("concatenate", [dataset])[0], name))
 
@@ -516,19 +592,25 @@ class Transformations(Pipeline):
         collate: Callable[[list[Any]], Any] | None = None,
         name: str | None = None,
     ) -> Self:
-        """Stacks numbers and arrays, field by field. Other values go into an array of objects.
+        """Groups consecutive elements into batches.
 
-        Any mapping counts as a dict, and no integer is rounded. Unequal shapes are an error.
-
-        >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
-        [(array([1, 2]), array(['a', 'b'], dtype=object))]
+        Numbers and arrays are stacked along a new first axis, and other values go into an array of
+        objects. Tuples, dicts and other mappings are batched field by field. Where types are mixed,
+        the batch gets one that holds every integer exactly. Unequal shapes are an error: use
+        `padded_batch` or `ragged_batch` for those.
 
         Args:
-            batch_size: The elements in a batch, at least 1.
-            drop_remainder: Whether to leave out the last batch if it is short.
-            num_parallel_calls, deterministic: Accepted as in tf.data, and without effect.
-            collate: A function that makes the batch instead, from the list of its elements.
-            name: Shown in errors and profiles.
+            batch_size: The number of elements in a batch, at least 1.
+            drop_remainder: Whether to leave out the last batch if it is not full.
+            num_parallel_calls: Accepted for code written for tf.data, and ignored.
+            deterministic: Accepted for code written for tf.data, and ignored.
+            collate: A function that takes the list of a batch's elements and returns the batch, in
+                place of the stacking.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source([(1, "a"), (2, "b")]).batch(2))
+            [(array([1, 2]), array(['a', 'b'], dtype=object))]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         op, own_name = (Batch, name) if collate is None else (ListBatch, None)
@@ -544,19 +626,21 @@ class Transformations(Pipeline):
         dense: Any = (),
         name: str | None = None,
     ) -> Self:
-        """`batch`, with a `Ragged` for each field of arrays or lists.
+        """Like `batch`, but joins sequences of different lengths into a `Ragged`, with no padding.
 
-        Lists of uneven lists give a `Ragged` whose values are a `Ragged`.
-
-        >>> list(Dataset.from_source([[1], [2, 3]]).ragged_batch(2))
-        [Ragged(values=array([1, 2, 3]), offsets=array([0, 1, 3]))]
+        Each field of arrays or lists becomes a `Ragged`. Lists of uneven lists give a `Ragged`
+        whose values are a `Ragged` too.
 
         Args:
-            batch_size: The elements in a batch, at least 1.
-            drop_remainder: Whether to leave out the last batch if it is short.
-            dense: The names of the fields to stack instead, or True for all. A field whose source
-                fixes its shape is stacked anyway.
-            name: Shown in errors and profiles.
+            batch_size: The number of elements in a batch, at least 1.
+            drop_remainder: Whether to leave out the last batch if it is not full.
+            dense: The names of the fields to stack as `batch` does, or True for all fields. A field
+                whose shape is fixed by its source is always stacked.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> list(Dataset.from_source([[1], [2, 3]]).ragged_batch(2))
+            [Ragged(values=array([1, 2, 3]), offsets=array([0, 1, 3]))]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         form, drop = form_for(self._node, dense), bool(drop_remainder)
@@ -572,21 +656,27 @@ class Transformations(Pipeline):
         *,
         broadcast: bool = False,
     ) -> Self:
-        """`batch`, with every axis padded. Nothing is ever cut off.
-
-        >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
-        [array([[ 1, -1],
-               [ 2,  3]])]
+        """Like `batch`, but first pads arrays and lists to the same shape. It never truncates.
 
         Args:
-            batch_size: The elements in a batch, at least 1.
-            padded_shapes: The size of each axis, in the elements' structure. An axis of None, or a
-                field that a dict leaves out, is padded to the longest in the batch.
-            padding_values: A single value, or a dict of them for some fields. Unless a dict names
-                them, labels are padded with -100, and masks, weights, positions and type ids with 0.
-            drop_remainder: Whether to leave out the last batch if it is short.
-            name: Shown in errors and profiles.
-            broadcast: Says that a single token id is meant for fields of unknown role too.
+            batch_size: The number of elements in a batch, at least 1.
+            padded_shapes: The shape to pad to, or a tuple or dict with a shape for each field. An
+                axis of None is padded to the longest in the batch, and so are all axes of a field
+                that the dict leaves out. None does that everywhere.
+            padding_values: The value to pad with, or a dict from field names to values. The default
+                is 0, or empty text. Fields that the dict does not name are recognised by their
+                names: labels are padded with -100, and masks, weights, positions and type ids with
+                0.
+            drop_remainder: Whether to leave out the last batch if it is not full.
+            name: A label for this op in error messages and profiles.
+            broadcast: A single positive padding value looks like a token id. If an element has a
+                field of tokens, and another field whose name does not show what it holds, such a
+                value is refused as ambiguous. True uses it for both fields.
+
+        Examples:
+            >>> list(Dataset.from_source([[1], [2, 3]]).padded_batch(2, padding_values=-1))
+            [array([[ 1, -1],
+                   [ 2,  3]])]
         """
         size = arguments.integer("batch_size", batch_size, least=1)
         padding, drop = padding_of(padded_shapes, padding_values, broadcast), bool(drop_remainder)
@@ -610,28 +700,37 @@ class Transformations(Pipeline):
         collate: Callable[[list[Any]], Any] | None = None,
         broadcast: bool = False,
     ) -> Self:
-        """Padded batches of elements of similar length.
+        """Makes padded batches of elements of similar length, to waste less on padding.
 
-        >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
-        >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
-        [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
+        Each element goes into the bucket for its length, and a bucket gives a batch whenever it is
+        full. In the example, lengths below 3 go into the first bucket.
 
         Args:
             element_length_func: Returns an element's length, which may be a float.
-            bucket_boundaries: The first length of each bucket but the first. They must rise.
-            bucket_batch_sizes: One for each bucket, and so one more than the boundaries; each at
-                least 1.
-            padded_shapes: The size of each axis, as in `padded_batch`.
-            padding_values: A single value, or a dict of them for some fields. Unless a dict names
-                them, labels are padded with -100, and masks, weights, positions and type ids with 0.
-            pad_to_bucket_boundary: Whether to pad to the longest that the bucket allows. The
-                boundaries must then be integers, and all lengths below the last.
-            no_padding: Whether to stack as `batch` does instead.
-            drop_remainder: Whether to leave out each bucket's last batch if it is short.
-            name: Shown in errors and profiles.
-            collate: A function that makes the batch instead, from the list of its elements. It
-                excludes the arguments for padding.
-            broadcast: Says that a single token id is meant for fields of unknown role too.
+            bucket_boundaries: The lengths at which a new bucket begins, in rising order.
+            bucket_batch_sizes: The batch size of each bucket, at least 1. There is one more bucket
+                than there are boundaries.
+            padded_shapes: The shape to pad to, as in `padded_batch`.
+            padding_values: The value to pad with, or a dict from field names to values. The default
+                is 0, or empty text. Fields that the dict does not name are recognised by their
+                names: labels are padded with -100, and masks, weights, positions and type ids with
+                0.
+            pad_to_bucket_boundary: Whether to pad to the greatest length that the bucket allows,
+                and not only to the longest element of the batch. The boundaries must then be
+                integers, and every length must be below the last boundary.
+            no_padding: Whether to stack the elements without padding, as `batch` does.
+            drop_remainder: Whether to leave out each bucket's last batch if it is not full.
+            name: A label for this op in error messages and profiles.
+            collate: A function that takes the list of a batch's elements and returns the batch. It
+                cannot be combined with the arguments for padding.
+            broadcast: A single positive padding value looks like a token id. If an element has a
+                field of tokens, and another field whose name does not show what it holds, such a
+                value is refused as ambiguous. True uses it for both fields.
+
+        Examples:
+            >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
+            >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
+            [[[1, 0], [3, 3]], [[2, 2, 2, 0], [4, 4, 4, 4]]]
         """
         boundaries = tuple(arguments.number("a boundary", value) for value in bucket_boundaries)
         sizes = tuple(
@@ -671,31 +770,41 @@ class Transformations(Pipeline):
         broadcast: bool = False,
         name: str | None = None,
     ) -> Self:
-        """Batches of a given total size: padded ones of similar elements, or lists of whole ones.
+        """Makes batches up to a total size, such as tokens or seconds, and not of a fixed count.
 
-        >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
-        >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
-        [[[1, 0], [3, 3]], [[2, 2, 2]]]
-        >>> sorted(rows.batch_by_size(len, 4, padded=False))
-        [[[1], [2, 2, 2]], [[3, 3]]]
+        It sorts a window of elements by size, divides them into batches, and gives those in random
+        order.
 
         Args:
             size_func: Returns an element's size: a number from 0 to `max_total`.
-            max_total: The most that a batch's size may be. It must be above 0.
-            padded: Whether a batch's size is its count times its largest size. If not, it is the sum
-                of its sizes, and a batch is the list of its elements, which may be of any kind.
-            max_count: The most elements in a batch, at least 1. None is no limit.
-            balance: How many batches in a row make a step, such as one for each rank, from 1 to
-                65,536. Those of a step have about the same sizes, also under `lanes`.
-            window: How many elements are sorted by size at a time, from 1 to 16,777,216. Their
-                batches come in random order. With `balance`, it is so many for each batch of a step,
-                and 8 times that under lanes.
-            collate: A function that makes the batch instead, from the list of its elements. It
-                excludes `padding_values`.
-            padding_values: A single value, or a dict of them for some fields. Unless a dict names
-                them, labels are padded with -100, and masks, weights, positions and type ids with 0.
-            broadcast: Says that a single token id is meant for fields of unknown role too.
-            name: Shown in errors and profiles.
+            max_total: The greatest size of a batch, above 0.
+            padded: With True, the elements are padded to the largest, so a batch's size is its
+                count times its largest element's size. With False, a batch is a list of elements of
+                any kind, and its size is the sum of theirs.
+            max_count: The most elements in a batch, at least 1. None means no limit.
+            balance: The number of consecutive batches that make one training step, such as the
+                number of ranks, from 1 to 65,536. The batches of a step get about the same size,
+                also under `lanes`, so that no rank waits long for another.
+            window: How many elements are sorted at a time, from 1 to 16,777,216. With `balance`,
+                the window has this many for each batch of a step, and 8 times as many under
+                `lanes`.
+            collate: A function that takes the list of a batch's elements and returns the batch. It
+                cannot be combined with `padding_values`.
+            padding_values: The value to pad with, or a dict from field names to values. The default
+                is 0, or empty text. Fields that the dict does not name are recognised by their
+                names: labels are padded with -100, and masks, weights, positions and type ids with
+                0.
+            broadcast: A single positive padding value looks like a token id. If an element has a
+                field of tokens, and another field whose name does not show what it holds, such a
+                value is refused as ambiguous. True uses it for both fields.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> rows = Dataset.from_source([[1], [2, 2, 2], [3, 3]])
+            >>> sorted(batch.tolist() for batch in rows.batch_by_size(len, 4))
+            [[[1, 0], [3, 3]], [[2, 2, 2]]]
+            >>> sorted(rows.batch_by_size(len, 4, padded=False))
+            [[[1], [2, 2, 2]], [[3, 3]]]
         """
         most = arguments.number("max_total", max_total)
         if most <= 0:
@@ -733,32 +842,44 @@ class Transformations(Pipeline):
         max_segments: int | None = None,
         broadcast: bool = False,
     ) -> Self:
-        """Sequences laid into rows of equal length.
+        """Packs sequences of tokens into rows of a fixed length, for training a language model.
 
-        A row is a dict of `tokens`, `segment_ids` (from 1; 0 is padding) and `positions`. From
-        dicts of sequences, each field `x` gets `x_segment_ids` and `x_positions`. Labels, masks,
-        weights, positions and type ids get the separator and the padding that suit them.
+        Each row is a dict of three arrays. `tokens` holds the sequences, one after another.
+        `segment_ids` numbers the sequences from 1, and is 0 in the padding. `positions` counts from
+        0 within each sequence.
 
-        >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
-        ...     print(key, row)
-        tokens [7 8 9 0]
-        segment_ids [1 1 2 0]
-        positions [0 1 0 0]
+        If the elements are dicts of sequences, each field `x` is packed, and gets its own
+        `x_segment_ids` and `x_positions`. Fields of labels, masks, weights, positions and type ids
+        are recognised by their names, and get a separator and padding that suit them, such as the
+        padding -100 for labels.
 
         Args:
-            length: That of a row, at least 1.
-            name: Shown in errors and profiles.
-            mode: "next_fit" keeps the order, and "best_fit" leaves less padding. Both cut only a
-                sequence that is longer than a row. "concatenate" cuts wherever a row is full.
-            separator: A token to append to each sequence, or a dict of them by field. None appends
-                none.
-            padding_values: The number that fills the rest of a row, or a dict of them by field.
+            length: The number of tokens in a row, at least 1.
+            name: A label for this op in error messages and profiles.
+            mode: How rows are filled. "next_fit" keeps the order, and starts a new row when a
+                sequence does not fit. "best_fit" reorders sequences to leave less padding. Both cut
+                only a sequence that is longer than a row. "concatenate" cuts wherever a row is
+                full.
+            separator: A token to append to each sequence, or a dict from field names to tokens.
+                None appends nothing.
+            padding_values: The number that fills the rest of a row, or a dict from field names to
+                numbers.
             window: How many sequences "best_fit" arranges at a time, from 1 to 16,777,216.
-            overflow: "split", "truncate", "drop" or "error", for a sequence longer than a row. With
-                None, plain text is split, and masked labels or fields of unequal length are an error.
-            max_segments: The most sequences, or parts of them, in a row; at least 1. A row that has
-                so many is padded from there. None is no limit.
-            broadcast: Says that a single token id is meant for fields of unknown role too.
+            overflow: What to do with a sequence that is longer than a row: "split", "truncate",
+                "drop" or "error". None splits plain text, but raises an error for a sequence with
+                masked labels or with fields of unequal length.
+            max_segments: The most sequences, or parts of sequences, in a row; at least 1. A row
+                that has reached this number is padded to its end. None means no limit.
+            broadcast: A single `separator` or positive padding value looks like a token id. If an
+                element has a field of tokens, and another field whose name does not show what it
+                holds, such a value is refused as ambiguous. True uses it for both fields.
+
+        Examples:
+            >>> for key, row in next(iter(Dataset.from_source([[7, 8], [9]]).pack(4))).items():
+            ...     print(key, row)
+            tokens [7 8 9 0]
+            segment_ids [1 1 2 0]
+            positions [0 1 0 0]
         """
         if max_segments is not None:
             max_segments = arguments.integer("max_segments", max_segments, least=1)
@@ -778,15 +899,16 @@ class Transformations(Pipeline):
     def rebatch(
         self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
     ) -> Self:
-        """`unbatch` and then `batch`.
-
-        >>> print(*Dataset.range(6).batch(4).rebatch([1, 2]))
-        [0] [1 2] [3] [4 5]
+        """Regroups batches into batches of another size, like `unbatch` followed by `batch`.
 
         Args:
-            batch_size: At least 1. The sizes in a list are used in rotation.
-            drop_remainder: Whether to leave out the last batch if it is short.
-            name: Shown in errors and profiles.
+            batch_size: The new size, at least 1. Or a list of sizes, which are used in turn.
+            drop_remainder: Whether to leave out the last batch if it is not full.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(6).batch(4).rebatch([1, 2]))
+            [0] [1 2] [3] [4 5]
         """
         rows = self._then(Unbatch, None)
         if not isinstance(batch_size, Iterable):
@@ -805,20 +927,24 @@ class Transformations(Pipeline):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Self:
-        """Datasets of neighbouring elements. A window of tuples or dicts is a tuple or dict of datasets.
+        """Gives sliding windows of neighbouring elements, each as a small `Dataset`.
 
-        >>> windows = Dataset.range(4).window(3, shift=1, drop_remainder=True)
-        >>> print(*windows.flat_map(lambda window: window.batch(3)))
-        [0 1 2] [1 2 3]
+        If the elements are tuples or dicts, a window is a tuple or dict with a dataset for each
+        field. To turn windows into arrays, batch them in a `flat_map`, as the example does.
 
         Args:
-            size: The elements in a window, at least 1.
-            shift: The elements from one window's start to the next, from 1 to 16,777,216. None means
-                `size`.
-            stride: The step between a window's elements, at least 1. `size * stride` is at most
-                16,777,216.
-            drop_remainder: Whether to leave out the last windows, which are short.
-            name: Shown in errors and profiles.
+            size: The number of elements in a window, at least 1.
+            shift: The number of elements from the start of one window to the start of the next,
+                from 1 to 16,777,216. None means `size`.
+            stride: The step between the elements within a window, at least 1. `size * stride` may
+                be at most 16,777,216.
+            drop_remainder: Whether to leave out the last windows, which are not full.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> windows = Dataset.range(4).window(3, shift=1, drop_remainder=True)
+            >>> print(*windows.flat_map(lambda window: window.batch(3)))
+            [0 1 2] [1 2 3]
         """
         size = arguments.integer("size", size, least=1, most=LONGEST_WINDOW)
         lists = self._then(
@@ -840,20 +966,23 @@ class Transformations(Pipeline):
         window_size_func: Function | None = None,
         name: str | None = None,
     ) -> Self:
-        """What `reduce_func` gives for each group of elements with the same key.
+        """Collects elements with the same key into groups, and passes each full group to a function.
 
-        Groups that are not full at the end come in the keys' order.
-
-        >>> pairs = Dataset.range(5).group_by_window(lambda x: x % 2, lambda _, d: d.batch(2), 2)
-        >>> print(*pairs)
-        [0 2] [1 3] [4]
+        When the input ends, the groups that are not full follow, in the order of their keys.
 
         Args:
             key_func: Returns an element's key: an integer or a string.
-            reduce_func: Takes `(key, dataset of the group)`, and returns a `Dataset`.
-            window_size: The elements in a group, at least 1.
-            window_size_func: Returns that number for a key. Give either this or `window_size`.
-            name: Shown in errors and profiles.
+            reduce_func: Takes a key and a `Dataset` of the group's elements. It returns a
+                `Dataset`, whose elements go into the result.
+            window_size: The number of elements in a full group, at least 1.
+            window_size_func: Takes a key, and returns that number. Pass either this or
+                `window_size`.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> numbers = Dataset.range(5)
+            >>> print(*numbers.group_by_window(lambda x: x % 2, lambda key, group: group.batch(2), 2))
+            [0 2] [1 3] [4]
         """
         if (window_size is None) == (window_size_func is None):
             raise ValueError("group_by_window needs either window_size or window_size_func")
@@ -876,20 +1005,27 @@ class Transformations(Pipeline):
         name: str | None = None,
         storage_options: Options = None,
     ) -> Self:
-        """Keeps the elements, so that later epochs need not make them. Ops before it stay at epoch 0.
+        """Keeps the elements in memory or on disk, so that later epochs need not make them again.
 
-        >>> once = Dataset.range(3).random_map(lambda x, rng: rng.random()).cache()
-        >>> len(set(once.repeat(5)))
-        3
+        Every epoch gets the elements of epoch 0, so put shuffles and random augmentation after the
+        cache.
 
         Args:
-            filename: None or "" keeps them in memory, outside a loader's budget. A folder, as a path
-                or a URL, is kept between runs, and serves only what this very pipeline would give: an
-                edited function, argument or file has the elements made again.
-            key: For a folder: a value such as "v2" that stands in for the functions before the cache.
-                It is needed where they hold something that cannot be hashed.
-            name: Shown in errors and profiles.
-            storage_options: Passed to fsspec, for URLs.
+            filename: A folder, as a path or a URL, in which the elements are kept between runs. If
+                a function, an argument or a file before the cache has changed, they are made again.
+                None or "" keeps them in memory, where they do not count towards the loader's
+                `memory`.
+            key: For a cache in a folder: a version such as "v2", which is used in place of a hash
+                of the functions before the cache. Change it when you change them. It is needed if
+                they hold something that cannot be hashed.
+            name: A label for this op in error messages and profiles.
+            storage_options: For URLs: options for fsspec's file system, such as credentials or an
+                endpoint.
+
+        Examples:
+            >>> once = Dataset.range(3).random_map(lambda x, rng: rng.random()).cache()
+            >>> len(set(once.repeat(5)))
+            3
         """
         if filename is None or filename == "":  # As tf.data spells it.
             if key is not None:
@@ -900,19 +1036,26 @@ class Transformations(Pipeline):
         return self._then(FileCache, name, folder=Folder.at(filename, storage_options), key=key)
 
     def lanes(self, count: int, name: str | None = None, *, allow_uneven: bool = False) -> Self:
-        """Runs copies of all that comes before, each over an equal share of every source.
+        """Divides a stream into `count` lanes, so that ranks can share its work.
 
-        It takes one element from each in rotation. A rank runs only its own lanes, so none repeats
-        another's work. Only `map`, `random_map`, `sleep` and `take` may follow.
-
-        >>> print(*Dataset.range(12).filter(lambda x: x != 4).batch(3).lanes(2))
-        [0 2 6] [1 3 5] [ 8 10] [ 7  9 11]
+        A lane is a copy of all the earlier ops, which reads an equal share of every source. The
+        result takes one element from each lane in turn. Each rank runs only its own lanes, and the
+        order does not depend on the number of ranks, so a job can resume on more or fewer. Only
+        `map`, `random_map`, `sleep` and `take` may follow.
 
         Args:
-            count: How many copies, from 1 to 65,536. It cannot change at a resume.
-            name: Shown in errors and profiles.
-            allow_uneven: A `flat_map` or `interleave` that is repeated needs 128 inputs a lane, or
-                lanes with short inputs would repeat them early. This allows as few as one.
+            count: The number of lanes, from 1 to 65,536. It cannot change at a resume, so choose a
+                multiple of every number of ranks that you may use.
+            name: A label for this op in error messages and profiles.
+            allow_uneven: A repeated `flat_map` or `interleave` needs at least 128 inputs for each
+                lane, since a lane whose inputs expand to less would repeat them sooner than the
+                others. True allows as few as one.
+
+        Examples:
+            Lane 0 reads the even numbers, and lane 1 the odd ones:
+
+            >>> print(*Dataset.range(12).filter(lambda x: x != 4).batch(3).lanes(2))
+            [0 2 6] [1 3 5] [ 8 10] [ 7  9 11]
         """
         count = arguments.integer("count", count, least=1, most=MOST_LANES)
         node = in_lanes(self._node, count, name, allow_uneven)
@@ -921,39 +1064,44 @@ class Transformations(Pipeline):
         return type(self)(node)
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Self:
-        """The same dataset: a `Loader` always reads ahead, within its `memory`.
+        """Returns the dataset unchanged, since a `Loader` always reads ahead.
 
-        >>> print(*Dataset.range(2).prefetch(AUTOTUNE))
-        0 1
+        It exists so that code written for tf.data runs.
 
         Args:
-            buffer_size, name: Accepted as in tf.data, and without effect. The size is None, or at
-                least -1.
+            buffer_size: Ignored. It must be None, or at least -1.
+            name: Ignored.
+
+        Examples:
+            >>> print(*Dataset.range(2).prefetch(8))
+            0 1
         """
         if buffer_size is not None:
             arguments.integer("buffer_size", buffer_size, least=AUTOTUNE)
         return self
 
     def sleep(self, microseconds: float, name: str | None = None) -> Self:
-        """The same elements, each after a delay.
-
-        >>> print(*Dataset.range(2).sleep(1000))
-        0 1
+        """Waits before each element, to imitate a slow step in a test or a benchmark.
 
         Args:
             microseconds: The delay, which must be finite and not negative.
-            name: Shown in errors and profiles.
+            name: A label for this op in error messages and profiles.
+
+        Examples:
+            >>> print(*Dataset.range(2).sleep(1000))
+            0 1
         """
         return self._then(Sleep, name, microseconds=arguments.amount("microseconds", microseconds))
 
     def apply(self, transformation_func: Callable[[Self], Self]) -> Self:
-        """`transformation_func(self)`, so that a function of datasets can stand in a chain.
-
-        >>> print(*Dataset.range(2).apply(lambda dataset: dataset.repeat(2)))
-        0 1 0 1
+        """Returns `transformation_func(self)`, so that your own helpers fit into a chain of ops.
 
         Args:
             transformation_func: Takes a `Dataset`, and must return one.
+
+        Examples:
+            >>> print(*Dataset.range(2).apply(lambda dataset: dataset.repeat(2)))
+            0 1 0 1
         """
         result: Self = arguments.function("transformation_func", transformation_func)(self)
         nodes_of("the function given to apply", [result])

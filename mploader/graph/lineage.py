@@ -32,10 +32,17 @@ class Origin(NamedTuple):
     """One of the source records that an element is made of, as `Loader.trace` lists them.
 
     Attributes:
-        source: The label of the source op.
-        file: Its path or URL, without secrets. None for a source that reads no files.
+        source: The `name` that you gave the source, or else its method's name, such as
+            "from_jsonl".
+        file: The path or URL of the record's file, with any secrets hidden. None for a source that
+            reads no files.
         record: The record's index in that file, or else in the source, from 0.
-        value: The element that the source gave.
+        value: The record as the source gave it, before any op changed it.
+
+    Examples:
+        >>> loader = Loader(Dataset.from_source("abc", name="letters").batch(2), workers=0)
+        >>> loader.trace()[0][1]
+        Origin(source='letters', file=None, record=1, value='b')
     """
 
     source: str

@@ -63,7 +63,11 @@ def is_uneven(loader: Any) -> bool:
 
 
 class PreparedLoader:
-    """Each `iter` runs the next epoch. It takes one batch ahead, to know which is the last."""
+    """The loader that `prepare` returns. Each loop over it runs the next epoch.
+
+    It reads one batch ahead, so that it can tell Accelerate which batch is the last. After a
+    resume, start your loop of epochs at its `epoch`.
+    """
 
     _is_accelerate_prepared = True
     """So `accelerator.prepare` leaves it alone."""
@@ -89,14 +93,35 @@ class PreparedLoader:
 
     @property
     def loader(self) -> Any:
-        """The `Loader` or `DataLoader` that makes the batches."""
+        """The `Loader` or `DataLoader` that makes the batches, as for reading its statistics.
+
+        Examples:
+            >>> import accelerate, mploader.hf
+            >>> batches = Loader(Dataset.range(4).batch(2), workers=0)
+            >>> mploader.hf.prepare(accelerate.Accelerator(cpu=True), batches).loader.workers
+            0
+        """
         return self.batches.loader
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def set_epoch(self, epoch: int) -> None:
-        """Naming the epoch of a state just loaded keeps its position."""
+        """Chooses the epoch that the next loop runs.
+
+        After a state is loaded, setting the state's own epoch keeps the state's position.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+
+        Examples:
+            >>> import accelerate, mploader.hf
+            >>> batches = Loader(Dataset.range(4).batch(2), workers=0)
+            >>> loader = mploader.hf.prepare(accelerate.Accelerator(cpu=True), batches)
+            >>> loader.set_epoch(3)
+            >>> loader.epoch
+            3
+        """
         if not self.counts_own_epochs:
             self.epoch = arguments.integer("epoch", epoch, least=0)
 
@@ -126,9 +151,17 @@ class PreparedLoader:
             gradients._remove_dataloader(self)
 
     def state_dict(self) -> State:
-        """That of all ranks, which must all call this at the same step.
+        """Returns the positions of all ranks, which must all call this at the same step.
 
-        Its keys are always the same, and its values equal on all ranks, for `torch.distributed.checkpoint`.
+        `accelerator.save_state` calls it for you. The state always has the same keys, and is equal
+        on all ranks, so `torch.distributed.checkpoint` can store it too.
+
+        Examples:
+            >>> import accelerate, json, mploader.hf
+            >>> batches = Loader(Dataset.range(4).batch(2), workers=0)
+            >>> loader = mploader.hf.prepare(accelerate.Accelerator(cpu=True), batches)
+            >>> with open("state.json", "w") as file:
+            ...     json.dump(loader.state_dict(), file)
         """
         if (stored := being_loaded(_KEYS)) is not None:
             return stored.only_layout or dict.fromkeys(_KEYS)
@@ -149,7 +182,23 @@ class PreparedLoader:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next `iter` gives the rest of that epoch, which may be nothing."""
+        """Makes the next loop give the rest of the saved epoch, which may be nothing.
+
+        `accelerator.load_state` calls it for you.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Examples:
+            >>> import accelerate, mploader.hf
+            >>> batches = Loader(Dataset.range(6).batch(2), workers=0)
+            >>> loader = mploader.hf.prepare(accelerate.Accelerator(cpu=True), batches)
+            >>> next(iter(loader))
+            tensor([0, 1])
+            >>> loader.load_state_dict(loader.state_dict())
+            >>> list(loader)
+            [tensor([2, 3]), tensor([4, 5])]
+        """
         loaded = read_prepared(state)
         self.batches.load(loaded.ranks)
         self._loaded, self.epoch, self._running = loaded, loaded.epoch, None

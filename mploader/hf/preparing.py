@@ -32,9 +32,22 @@ _WORKER_OPTIONS = (
 
 
 def prepare(accelerator: Any, loader: Any) -> PreparedLoader:
-    """`accelerator.prepare` for a `Loader` or a `DataLoader`, which keeps mploader's workers.
+    """Prepares a loader for Accelerate. Call it in place of `accelerator.prepare(loader)`.
 
-    Each rank gets its own batches, on its device. `save_state` and `load_state` cover the result.
+    Accelerate's own method would build a plain torch loader, without mploader's workers and
+    checkpoints. With this one, each rank gets its own batches on its device, and the accelerator's
+    `save_state` and `load_state` include the loader's position.
+
+    Args:
+        accelerator: The job's `accelerate.Accelerator`.
+        loader: An `mploader.Loader`, or a `DataLoader` of mploader or torch.
+
+    Examples:
+        >>> import accelerate, mploader.hf
+        >>> accelerator = accelerate.Accelerator(cpu=True)
+        >>> loader = mploader.hf.prepare(accelerator, Loader(Dataset.range(4).batch(2), workers=0))
+        >>> list(loader)
+        [tensor([0, 1]), tensor([2, 3])]
     """
     if isinstance(loader, PreparedLoader):
         return loader

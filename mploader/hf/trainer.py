@@ -38,13 +38,34 @@ if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
-    """Takes the arguments of `transformers.Trainer`. A dataset may also be an `mploader.Dataset`.
+    """A `transformers.Trainer` that loads its data on mploader's workers, and resumes exactly.
 
-    With `batched=True`, such a dataset's elements are whole batches, and no collator is called.
-    `on_change` is that of the `Loader` which reads it.
+    Its `train_dataset` and `eval_dataset` may also be an `mploader.Dataset`, which you shuffle
+    yourself. It trains on the packed batches of `text.to_causal_lm` too.
 
-    It takes the batches of `text.to_causal_lm`, and refuses packed rows whose documents the model
-    would let attend to one another, unless `allow_cross_document=True`.
+    Args:
+        *args: The positional arguments of `transformers.Trainer`.
+        batched: Whether the elements of each `mploader.Dataset` are already whole batches, so that
+            no collator is called. A pipeline with `lanes` needs this.
+        on_change: What to do if an `mploader.Dataset` has changed since the checkpoint: "refuse" or
+            "continue", as for a `Loader`.
+        allow_cross_document: The Trainer refuses packed rows if the model would let their documents
+            attend to one another. True allows that.
+        **options: The keyword arguments of `transformers.Trainer`.
+
+    Examples:
+        >>> import mploader.hf, transformers
+        >>> config = transformers.LlamaConfig(
+        ...     vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=1
+        ... )
+        >>> model = transformers.LlamaForCausalLM(config)
+        >>> rows = Dataset.from_source([[1, 2, 3], [4, 5]]).repeat().pack(8)
+        >>> batches = rows.batch(2).map(mploader.text.to_causal_lm)
+        >>> arguments = transformers.TrainingArguments("run", max_steps=2, use_cpu=True)
+        >>> trainer = mploader.hf.Trainer(model, arguments, train_dataset=batches, batched=True)
+        >>> trainer.train().global_step  # doctest: +ELLIPSIS
+        {'train_runtime': ...}
+        2
     """
 
     def __init__(

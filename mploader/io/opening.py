@@ -32,24 +32,29 @@ class MissingFile(SourceError, FileNotFoundError):
 def open_file(path: str | bytes | os.PathLike[Any], storage_options: Options = None) -> OpenFile:
     """Opens a local path or a URL as a seekable binary file, for any library that takes one.
 
-    A remote file is fetched in ranges as it is read. Inside a loader's functions, it has that
-    loader's `retries`, cache and statistics. A read that fails for good fails its element, even if
-    a library hides the error, and `ignore_errors` never skips it. The end of a `with` block raises
-    such an error too.
+    A remote file is fetched in ranges as you read it. Inside a function that a `Loader` runs, it
+    uses that loader's `retries` and cache, and counts in its statistics.
+
+    If a read still fails after its retries, the element fails, even if a library catches the error,
+    and `ignore_errors` never skips it. Leaving a `with` block raises such an error too.
 
     Args:
-        path: One file. It is no glob, and nothing is decompressed.
-        storage_options: For fsspec's file system.
+        path: The path or URL of one file. Globs are not expanded, and nothing is decompressed.
+        storage_options: For URLs: options for fsspec's file system, such as credentials or an
+            endpoint.
 
     Raises:
         SourceError: If the file cannot be reached. If there is no such file, the error is also a
             `FileNotFoundError`, and `ignore_errors` skips it.
 
-    >>> _ = open("greeting.txt", "w").write("hello, world")
-    >>> with open_file("greeting.txt") as file:
-    ...     _ = file.seek(7)
-    ...     file.read()
-    b'world'
+    Examples:
+        >>> from pathlib import Path
+        >>> from mploader import open_file
+        >>> _ = Path("greeting.txt").write_text("hello, world")
+        >>> with open_file("greeting.txt") as file:
+        ...     _ = file.seek(7)
+        ...     file.read()
+        b'world'
     """
     return locate(path, storage_options).open()
 

@@ -17,27 +17,34 @@ _LOSS_MASKS = ("loss_mask", "completion_mask", "assistant_masks", "assistant_mas
 def to_causal_lm(
     batch: Mapping[str, Any], *, shift: bool = False, varlen: bool = False
 ) -> dict[str, Any]:
-    """For `map`: turns a batch of packed rows into `input_ids`, `labels` and `position_ids`, in int64.
+    """Turns a batch of packed rows into the arguments of a causal language model. Use it in `map`.
 
-    Positions start at 0 in each document, which is how a model tells documents apart. No loss is
-    taken on padding, or on predicting one document from another. The labels are the batch's own, or
-    else its tokens, and are -100 where a `loss_mask`, `completion_mask` or `assistant_masks` is 0.
+    The result is a dict of `input_ids`, `labels` and `position_ids`, in int64. Positions start at 0
+    in each document, which is how a model tells the documents apart.
+
+    The labels are the batch's own `labels` if it has them, and otherwise its tokens. A label is
+    -100, which means no loss, in the padding, at the first token of each document, and wherever a
+    `loss_mask`, `completion_mask` or `assistant_masks` is 0.
 
     Args:
-        batch: What `pack` and `batch` make of rows with `input_ids`, or of bare sequences. One packed
-            row will do too.
-        shift: Whether each label stands at the token that predicts it, for a loop that compares
-            logits and labels as they are. Models of transformers shift for themselves.
-        varlen: Whether to give one row without padding, as transformers' `DataCollatorWithFlattening`
-            does, with `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k`.
+        batch: A batch from `pack(...).batch(...)`, over dicts with `input_ids` or over plain
+            sequences of tokens. A single packed row works too.
+        shift: Whether to move each label back to the token that predicts it, for a loop that
+            compares logits and labels as they are. Leave it False for the models of transformers,
+            which shift the labels themselves.
+        varlen: Whether to join the batch into one row without padding, for flash attention. It adds
+            `cu_seq_lens_q`, `cu_seq_lens_k`, `max_length_q` and `max_length_k`, as transformers'
+            `DataCollatorWithFlattening` does.
 
-    >>> (batch,) = Dataset.from_source([[5, 6, 7], [8, 9]]).pack(6).batch(1)
-    >>> to_causal_lm(batch)["labels"].tolist()
-    [[-100, 6, 7, -100, 9, -100]]
-    >>> to_causal_lm(batch, shift=True)["labels"].tolist()
-    [[6, 7, -100, 9, -100, -100]]
-    >>> to_causal_lm(batch, varlen=True)["cu_seq_lens_q"].tolist()
-    [0, 3, 5]
+    Examples:
+        >>> from mploader.text import to_causal_lm
+        >>> (batch,) = Dataset.from_source([[5, 6, 7], [8, 9]]).pack(6).batch(1)
+        >>> to_causal_lm(batch)["labels"].tolist()
+        [[-100, 6, 7, -100, 9, -100]]
+        >>> to_causal_lm(batch, shift=True)["labels"].tolist()
+        [[6, 7, -100, 9, -100, -100]]
+        >>> to_causal_lm(batch, varlen=True)["cu_seq_lens_q"].tolist()
+        [0, 3, 5]
     """
     name, prefix = _layout_of(batch)
     ids = np.array(batch[name], np.int64)

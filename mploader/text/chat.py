@@ -21,24 +21,32 @@ _MARK = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
 class TokenizeChat:
-    """For `map`: turns a conversation into `input_ids` and `labels`, by the chat template.
+    """A function for `map` that tokenises a conversation with the tokenizer's chat template.
 
-    Labels are -100 outside the assistant's turns. If the template marks those with
-    `{% generation %}`, its marks decide. Otherwise a turn runs from after its header through the
-    token that ends it, and a template that rewrites earlier turns is an error. A row's `tools`, if
-    it has any, go to the template. Nothing is truncated or padded.
+    It takes a list of messages, or a dict that holds one, and gives a dict of `input_ids` and
+    `labels`. If the input has `tools`, they are passed to the template. Nothing is truncated or
+    padded.
+
+    The labels are -100 outside the assistant's turns, so that only those turns are trained on. If
+    the template marks them with `{% generation %}`, its marks decide. Otherwise a turn runs from
+    after its header through the token that ends it, and a template that rewrites earlier turns is
+    an error.
 
     Args:
-        tokenizer: One of transformers or torchtitan that has a chat template, or the name of a model
-            on the Hugging Face Hub, or a folder. It is copied, so set its template and tokens first.
-        field: The key of a row's messages. An element may also be the list of messages itself.
+        tokenizer: A tokenizer of transformers or torchtitan that has a chat template. It is copied,
+            so set its template and tokens first. You may also pass the name of a model on the
+            Hugging Face Hub, or the path of a folder.
+        field: The key under which a dict holds its messages.
 
-    >>> from transformers import ByT5Tokenizer
-    >>> tokenizer = ByT5Tokenizer()
-    >>> tokenizer.chat_template = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}</s>{% endfor %}"
-    >>> messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}]
-    >>> TokenizeChat(tokenizer)({"messages": messages})["labels"].tolist()
-    [-100, -100, -100, -100, -100, -100, 36, 1]
+    Examples:
+        >>> from mploader.text import TokenizeChat
+        >>> from transformers import ByT5Tokenizer
+        >>> tokenizer = ByT5Tokenizer()
+        >>> turn = "{{ m.role[0] }}:{{ m.content }}</s>"
+        >>> tokenizer.chat_template = "{% for m in messages %}" + turn + "{% endfor %}"
+        >>> messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}]
+        >>> TokenizeChat(tokenizer)({"messages": messages})["labels"].tolist()
+        [-100, -100, -100, -100, -100, -100, 36, 1]
     """
 
     def __init__(self, tokenizer: Any, field: str = "messages") -> None:

@@ -13,23 +13,27 @@ from mploader.text.encoders import encoder_of
 
 
 class Tokenize:
-    """For `map`: turns a row or a string into `{"input_ids": array}`, in int32.
+    """A function for `map` that tokenises a document, and gives `{"input_ids": array}` in int32.
 
-    A document is never truncated or padded, whatever the tokenizer's settings. Text that spells a
-    special token stays text. The tokenizer is copied, so add any tokens to it first.
+    It takes a string, or a dict that holds one. A document is never truncated or padded, whatever
+    the tokenizer's settings. If the text spells a special token, that is tokenised as ordinary
+    text.
 
     Args:
-        tokenizer: One of transformers, tokenizers, tiktoken or torchtitan. Or a name: of a model on
-            the Hugging Face Hub, a folder, a `tokenizer.json`, or an encoding of tiktoken.
-        field: The key of a row's text.
-        eos: Whether each document ends with the tokenizer's end token, or the id to end it with.
-            It comes once, also if the tokenizer adds one itself. With False, a document has only
-            what the tokenizer adds.
+        tokenizer: A tokenizer of transformers, tokenizers, tiktoken or torchtitan. It is copied, so
+            add any tokens to it first. You may also pass the name of a model on the Hugging Face
+            Hub or of a tiktoken encoding, or the path of a folder or a `tokenizer.json`.
+        field: The key under which a dict holds its text.
+        eos: True ends each document with the tokenizer's end token, and an integer ends it with
+            that id. The token comes once, even if the tokenizer adds it too. With False, a document
+            has only the special tokens that the tokenizer adds.
 
-    >>> from tokenizers import Tokenizer, models
-    >>> letters = Tokenizer(models.BPE({"<eos>": 0, "a": 1, "b": 2}, []))
-    >>> Tokenize(letters, eos=0)({"text": "abba"})
-    {'input_ids': array([1, 2, 2, 1, 0], dtype=int32)}
+    Examples:
+        >>> from mploader.text import Tokenize
+        >>> from tokenizers import Tokenizer, models
+        >>> letters = Tokenizer(models.BPE({"<eos>": 0, "a": 1, "b": 2}, []))
+        >>> list(Dataset.from_source([{"text": "abba"}]).map(Tokenize(letters, eos=0)))
+        [{'input_ids': array([1, 2, 2, 1, 0], dtype=int32)}]
     """
 
     def __init__(self, tokenizer: Any, field: str = "text", eos: bool | int = True) -> None:
@@ -99,10 +103,18 @@ def without_surrogates(text: str) -> str:
 
 
 def token_count(row: Mapping[str, Any]) -> int:
-    """The length of a row's `input_ids`. It is the `size_func` that mixes or batches by tokens.
+    """Returns the number of tokens in a tokenised document.
 
-    >>> token_count({"input_ids": [5, 6, 7]})
-    3
+    Pass it as the `size_func` of `sample_from_datasets` or `batch_by_size`, to mix or batch by
+    tokens.
+
+    Args:
+        row: A dict with `input_ids`, as `Tokenize` and `TokenizeChat` give it.
+
+    Examples:
+        >>> from mploader.text import token_count
+        >>> token_count({"input_ids": [5, 6, 7]})
+        3
     """
     try:
         return len(row["input_ids"])

@@ -37,9 +37,17 @@ _Batch = TypeVar("_Batch", covariant=True)
 
 
 class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
-    """Takes the arguments of `torch.utils.data.DataLoader`, and runs on mploader's engine.
+    """A replacement for `torch.utils.data.DataLoader` that can resume inside an epoch.
 
-    It adds `state_dict`, `load_state_dict` and `trace`. docs/pytorch.md lists every difference.
+    It is a subclass of torch's loader, and takes the same arguments. It runs on mploader's workers,
+    so a worker that dies is replaced, and the random transforms of a map-style dataset give the
+    same results at any `num_workers`. It adds `state_dict`, `load_state_dict` and `trace`. The
+    manual's page "Coming from PyTorch" lists every difference.
+
+    Examples:
+        >>> from mploader.torch import DataLoader
+        >>> list(DataLoader(range(4), batch_size=2))
+        [tensor([0, 1]), tensor([2, 3])]
     """
 
     _running: _Running | None = None
@@ -75,7 +83,19 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
         return _Batches(self, running, progress)
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's position after the last batch delivered, as plain JSON data."""
+        """Returns this rank's position after the last batch that you took, as plain JSON data.
+
+        The state includes the random generators that the sampler draws from.
+
+        Examples:
+            >>> import json
+            >>> from mploader.torch import DataLoader
+            >>> loader = DataLoader(range(6), batch_size=2)
+            >>> next(iter(loader))
+            tensor([0, 1])
+            >>> with open("state.json", "w") as file:
+            ...     json.dump(loader.state_dict(), file)
+        """
         return named_state(self._state_at(Moment.NOW))
 
     def _state_at(self, moment: Moment) -> dict[str, Any]:
@@ -90,7 +110,28 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
         return plain_state({"outline": self._outline(), "generators": generators, "epoch": epoch})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next `iter` continue from `state`, and put back the generators that it draws from."""
+        """Makes the next loop over the loader continue from a saved position.
+
+        That loop also restores the random generators that the sampler draws from. They include
+        torch's global generator, unless you gave the loader a `generator`.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            CheckpointError: If the state is damaged, or comes from a loader with another length or
+                batch size.
+
+        Examples:
+            >>> from mploader.torch import DataLoader
+            >>> loader = DataLoader(range(6), batch_size=2)
+            >>> next(iter(loader))
+            tensor([0, 1])
+            >>> resumed = DataLoader(range(6), batch_size=2)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> list(resumed)
+            [tensor([2, 3]), tensor([4, 5])]
+        """
         fields = fields_of(state, self)
         if fields["outline"] != self._outline():
             pairs = zip_longest(str(fields["outline"]).split(", "), self._outline().split(", "))
@@ -110,12 +151,23 @@ class DataLoader(data.DataLoader, Generic[_Batch]):  # type: ignore[misc]
         self._loaded = fields
 
     def trace(self, steps: int = 1) -> list[list[Origin]]:
-        """For each of the next batches, an origin for each sample, whose `record` is the sampler's index.
+        """Tells which samples of a map-style dataset the next batches are made of.
 
-        It starts where `state_dict` stands, stops at the end of that epoch, and moves nothing.
+        It starts at the position that `state_dict` would save, and stops at the end of that epoch.
+        The loader does not move.
 
         Args:
             steps: How many batches to trace.
+
+        Returns:
+            A list of `mploader.Origin` for each batch. An origin's `record` is the index that the
+            sampler gave, and its `value` is the sample.
+
+        Examples:
+            >>> from mploader.torch import DataLoader
+            >>> (origins,) = DataLoader(["a", "b", "c"], batch_size=2).trace()
+            >>> [(origin.record, origin.value) for origin in origins]
+            [(0, 'a'), (1, 'b')]
         """
         return self._trace(arguments.integer("steps", steps, least=0))
 

@@ -14,23 +14,61 @@ from mploader.text import to_causal_lm
 
 
 class DataLoader(BaseDataLoader):  # type: ignore[misc]
-    """Gives torchtitan its microbatches, and resumes on any number of data-parallel ranks.
+    """A data loader for torchtitan that resumes on any number of data-parallel ranks.
 
-    Put a `DataLoader.Config` where a recipe has a `GrainDataLoader.Config`, and the trainer builds this.
+    Put a `DataLoader.Config` where your recipe has a `GrainDataLoader.Config`. torchtitan's trainer
+    then builds this loader, reads its microbatches, and saves its state with the model.
+
+    Args:
+        config: The `DataLoader.Config`.
+        dp_world_size: The number of data-parallel ranks.
+        dp_rank: This process's rank among them.
+        tokenizer: The job's tokenizer, which is passed to the config's `dataset`.
+        max_context_length: The most tokens in a row.
+        num_tokens_per_microbatch: The number of tokens in a microbatch, with its padding.
+        **unused: Any other arguments that torchtitan passes. They are ignored.
+
+    Examples:
+        >>> from mploader.torchtitan import DataLoader
+        >>> def rows(tokenizer, length):
+        ...     return Dataset.from_source([[5, 6, 7], [8, 9]]).pack(length)
+        >>> loader = DataLoader(
+        ...     DataLoader.Config(dataset=rows, workers=0),
+        ...     dp_world_size=1,
+        ...     dp_rank=0,
+        ...     tokenizer=None,
+        ...     max_context_length=6,
+        ...     num_tokens_per_microbatch=6,
+        ... )
+        >>> next(loader).labels.tolist()
+        [6, 7, -100, 9, -100, -100]
     """
 
     @dataclass(kw_only=True, slots=True)
     class Config(BaseDataLoader.Config):  # type: ignore[misc]
-        """torchtitan's `max_num_documents` and `num_mtp_layers`, and these.
+        """The loader's settings. It also has torchtitan's `max_num_documents` and `num_mtp_layers`.
 
         Args:
-            dataset: Called with torchtitan's tokenizer and a length, it returns a `Dataset` of rows
-                that `pack` has made of that length. With `max_num_documents`, it is also given the
-                keyword `max_segments`, for `pack`.
-            lanes, allow_uneven: The arguments of `Dataset.lanes`, or None for no lanes.
-            repeat: Whether a dataset that ends starts again. torchtitan's validator sets it.
-            seed, workers: As for a `Loader`.
+            dataset: A function that takes torchtitan's tokenizer and a length, and returns a
+                `Dataset` that ends with `pack(length)`. If `max_num_documents` is set, the function
+                also gets the keyword `max_segments`, to pass on to `pack`.
+            lanes: The `count` for `Dataset.lanes`. With None, there are no lanes, so every rank
+                tokenises and packs all of the data.
+            allow_uneven: As in `Dataset.lanes`.
+            repeat: Whether a dataset that ends starts again. torchtitan's validator sets this field
+                itself.
+            seed: The seed of the `Loader`.
+            workers: The number of workers of the `Loader`.
             loader_options: Other arguments of the `Loader`, such as `on_change` or `cache_dir`.
+
+        Examples:
+            >>> from mploader import text
+            >>> from mploader.torchtitan import DataLoader
+            >>> def rows(tokenizer, length, max_segments=None):
+            ...     documents = Dataset.from_jsonl("web/*.jsonl.zst").shuffle_blocks().repeat()
+            ...     tokens = documents.map(text.Tokenize(tokenizer))
+            ...     return tokens.pack(length, max_segments=max_segments)
+            >>> config = DataLoader.Config(dataset=rows, lanes=256)
         """
 
         dataset: Callable[..., Dataset]
@@ -75,7 +113,7 @@ class DataLoader(BaseDataLoader):  # type: ignore[misc]
             world_size=dp_world_size,
             **config.loader_options,
         )
-        """The `Loader`, for its `stats`, `skip` and `trace`, and as the target of `mploader trace`."""
+        """The `Loader` that makes the microbatches, for its `stats`, `skip` and `trace`."""
         self._batches: Iterator[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:

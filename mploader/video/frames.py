@@ -23,12 +23,20 @@ class VideoInfo(NamedTuple):
 
 
 def probe(source: Any) -> VideoInfo:
-    """A video's `duration` in seconds, `fps`, number of `frames`, `height` and `width`.
+    """Reads the length and the size of a video from its index and headers.
 
-    They come from the file's index and headers, and describe what `read_frames` gives.
+    Args:
+        source: The video: its bytes, a path, a URL, an open file, or Hugging Face's dict of `bytes`
+            and `path`.
 
-    >>> probe("clip.mp4")
-    VideoInfo(duration=2.0, fps=30.0, frames=60, height=48, width=64)
+    Returns:
+        A named tuple of the `duration` in seconds, the mean `fps`, the number of `frames`, and the
+        `height` and `width` of the frames that `read_frames` gives.
+
+    Examples:
+        >>> from mploader import video
+        >>> video.probe("clip.mp4")
+        VideoInfo(duration=2.0, fps=30.0, frames=60, height=48, width=64)
     """
     with opened(source) as (video, _):
         return VideoInfo(video.duration, video.fps, len(video.packets), video.height, video.width)
@@ -42,24 +50,30 @@ def read_frames(
     count: int | None = None,
     size: Any = None,
 ) -> Array:
-    """Frames as a `uint8` array of frames x height x width x RGB, upright and in square pixels.
+    """Decodes frames of a video into a `uint8` array of frames x height x width x RGB.
 
-    Give one of `indices`, `times` and `count`, or none for all frames. Frames come in the order
-    asked for, and may be asked for twice.
+    Choose the frames with one of `indices`, `times` and `count`, or pass none of them to get all
+    frames. Frames come in the order that you ask for, and you may ask for one twice. They are
+    rotated upright, and scaled to square pixels.
 
     Args:
-        source: Bytes, a path, a URL, an open file, or a dict of `bytes` and `path`.
-        indices: Frames' numbers in the order shown, from 0. Negative ones count from the end.
+        source: The video: its bytes, a path, a URL, an open file, or Hugging Face's dict of `bytes`
+            and `path`.
+        indices: The numbers of the frames, from 0, in the order in which the video shows them.
+            Negative numbers count from the end.
         times: Seconds from the first frame. Each gives the frame that is on screen then. A frame
             that starts up to a millisecond later counts, since timestamps are often rounded.
-        count: So many frames, spread evenly from the first to the last.
-        size: The shorter side, or a height and a width to stretch the frames to.
+        count: The number of frames to take, spread evenly from the first to the last.
+        size: The length in pixels to scale the shorter side to, or a `(height, width)` to stretch
+            the frames to. None keeps the video's size.
 
     Raises:
         SourceError: If the video is damaged, or ends before an index or a time.
 
-    >>> read_frames("clip.mp4", times=[0.5, 0.0, 1.5], size=24).shape
-    (3, 24, 32, 3)
+    Examples:
+        >>> from mploader import video
+        >>> video.read_frames("clip.mp4", times=[0.5, 0.0, 1.5], size=24).shape
+        (3, 24, 32, 3)
     """
     if sum(each is not None for each in (indices, times, count)) > 1:
         raise ValueError("give only one of indices, times and count")
@@ -106,23 +120,27 @@ def _frames(video: Video, file: BinaryIO, indices: Array, size: Size) -> Array:
 
 
 class RandomClip:
-    """A clip from a random place in a video, as `read_frames` gives it. Call it with `(source, rng)`.
+    """A function for `random_map` that decodes a clip from a random place in a video.
 
-    Every frame from which the clip fits is as likely a start. A video that is too short for the clip
-    raises a `SourceError`.
+    Call the object with `(source, rng)`. It takes the same sources as `read_frames`, and returns
+    the same kind of array. Every start from which the clip fits is equally likely. A video that is
+    too short for the clip raises `SourceError`.
 
     Args:
-        frames: How many frames a clip has.
-        stride: Takes every so many frames.
-        fps: Takes the frames that are on screen so many times a second, whatever the video's own
-            rate. `stride` then counts those.
-        size: The shorter side, or a height and a width to stretch the frames to.
-        keyframes: Starts only on keyframes and on the first frame. Nothing before the clip is
-            decoded then, which is faster, but a video has fewer different clips.
+        frames: The number of frames in a clip.
+        stride: The step between the clip's frames: 2 takes every second frame.
+        fps: The frame rate to sample at, whatever the video's own rate. `stride` then counts frames
+            at this rate. None uses the video's frames as they are.
+        size: The length in pixels to scale the shorter side to, or a `(height, width)` to stretch
+            the frames to. None keeps the video's size.
+        keyframes: Whether clips start only at keyframes and at the first frame. That is faster,
+            since nothing before the clip is decoded, but a video then has fewer different clips.
 
-    >>> clip = RandomClip(8, stride=4, size=(32, 32))
-    >>> clip("clip.mp4", np.random.default_rng(0)).shape
-    (8, 32, 32, 3)
+    Examples:
+        >>> from mploader import video
+        >>> clip = video.RandomClip(8, stride=4, size=(32, 32))
+        >>> Dataset.list_files("clip.mp4").random_map(clip)[0].shape
+        (8, 32, 32, 3)
     """
 
     def __init__(

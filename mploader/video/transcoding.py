@@ -23,19 +23,24 @@ _X264 = "scenecut=0:bframes=3:b-adapt=0:b-pyramid=none:cpu-independent=1"
 
 
 def transcode(source: Any, *, size: Any, gop: int = 15) -> bytes:
-    """The bytes of a small MP4 that is quick to enter at any frame, to `save` and read many times.
+    """Re-encodes a video as a small MP4 that is quick to seek in, and returns its bytes.
 
-    It has the frames that `read_frames` gives at this `size`, at the same times, in lossy H.264. It
-    has no sound.
+    Use it with `Dataset.save`, so that a large video is decoded once and not in every epoch. The
+    result has the frames that `read_frames` gives at this `size`, at the same times, in lossy
+    H.264. It has no sound.
 
     Args:
-        source: Bytes, a path, a URL, an open file, or a dict of `bytes` and `path`.
-        size: The shorter side, or a height and a width to stretch the frames to.
-        gop: Every so many frames is a keyframe. Fewer make the file larger, and quicker to enter.
+        source: The video: its bytes, a path, a URL, an open file, or Hugging Face's dict of `bytes`
+            and `path`.
+        size: The length in pixels to scale the shorter side to, or a `(height, width)` to stretch
+            the frames to. None keeps the video's size.
+        gop: The number of frames from one keyframe to the next. A smaller number makes the file
+            larger, and seeking faster.
 
-    >>> from mploader.video import probe
-    >>> probe(transcode("clip.mp4", size=24))
-    VideoInfo(duration=2.0, fps=30.0, frames=60, height=24, width=32)
+    Examples:
+        >>> from mploader import video
+        >>> video.probe(video.transcode("clip.mp4", size=24))
+        VideoInfo(duration=2.0, fps=30.0, frames=60, height=24, width=32)
     """
     size, gop = checked_size(size), arguments.integer("gop", gop, least=1, most=1 << 30)
     result, converter = io.BytesIO(), av.video.reformatter.VideoReformatter()

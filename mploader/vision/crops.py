@@ -108,13 +108,25 @@ def _bounds(name: str, value: Any) -> tuple[float, float]:
 
 
 class RandomResizedCrop:
-    """A box of random area and shape, drawn as torchvision draws it, resized to `size`.
+    """A function for `random_map` that cuts a random box out of an image, and resizes it.
 
-    `size` is a side, or a height and a width. `scale` bounds the fraction of the area, and `ratio` the
-    width over the height. With `flip`, half of the results are mirrored.
+    The box is drawn as by torchvision's transform of this name. Call the object with
+    `(image, rng)`, and it returns a `uint8` array of height x width x channels. The image may be
+    encoded bytes, Hugging Face's dict of `bytes` and `path`, a Pillow image, or such an array.
+    Encoded JPEG bytes are fastest, since only as much is decoded as the crop needs.
 
-    >>> RandomResizedCrop(4)(np.zeros((9, 9, 3), np.uint8), np.random.default_rng(0)).shape
-    (4, 4, 3)
+    Args:
+        size: The size of the result in pixels: the side of a square, or `(height, width)`.
+        scale: The least and the greatest fraction of the image's area that the box covers.
+        ratio: The least and the greatest ratio of the box's width to its height.
+        flip: Whether to mirror half of the results from left to right.
+
+    Examples:
+        >>> import numpy as np
+        >>> from mploader.vision import RandomResizedCrop
+        >>> images = Dataset.from_tensor_slices(np.zeros((2, 9, 9, 3), np.uint8))
+        >>> images.random_map(RandomResizedCrop(4, flip=True))[0].shape
+        (4, 4, 3)
     """
 
     def __init__(
@@ -152,12 +164,21 @@ class RandomResizedCrop:
 
 
 class CenterCrop:
-    """The middle of an image whose shorter side was first resized to `resize`, if that is given.
+    """A function for `map` that cuts out the middle of an image, as is usual for evaluation.
 
-    As in torchvision, an image that is smaller than `size` is padded with black.
+    It takes the same kinds of image as `RandomResizedCrop`, and returns a `uint8` array of height x
+    width x channels. As in torchvision, an image that is smaller than `size` is padded with black.
 
-    >>> CenterCrop(4, resize=5)(np.zeros((9, 20, 3), np.uint8)).shape
-    (4, 4, 3)
+    Args:
+        size: The size of the result in pixels: the side of a square, or `(height, width)`.
+        resize: The length to scale the image's shorter side to before the crop. None does not scale
+            it.
+
+    Examples:
+        >>> import numpy as np
+        >>> from mploader.vision import CenterCrop
+        >>> CenterCrop(4, resize=5)(np.zeros((9, 20, 3), np.uint8)).shape
+        (4, 4, 3)
     """
 
     def __init__(self, size: Any, resize: int | None = None) -> None:

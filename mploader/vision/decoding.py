@@ -36,13 +36,23 @@ _MOST_PIXELS_A_BYTE = 8 * 64
 
 
 def decode_image(data: Any, *, mode: str = "RGB", upright: bool = True) -> Array:
-    """Encoded bytes as a `uint8` array of height x width x channels.
+    """Decodes an image into a `uint8` array of height x width x channels.
 
-    `data` may also be Hugging Face's dict of "bytes" and "path". `mode` is "RGB", "RGBA" or "L".
-    Without "RGBA", what is transparent is laid on white. With `upright`, an EXIF rotation is applied.
+    Args:
+        data: The bytes of an image file, or Hugging Face's dict of `bytes` and `path`.
+        mode: The channels of the result: "RGB", "RGBA", or "L" for one channel of grey. Except in
+            "RGBA", transparent pixels are laid on white.
+        upright: Whether to rotate the image as its EXIF data says.
 
-    >>> decode_image(b"P5 2 1 255 \\x00\\xff", mode="L").tolist()
-    [[[0], [255]]]
+    Raises:
+        SourceError: If the bytes cannot be decoded.
+
+    Examples:
+        >>> import io, PIL.Image
+        >>> from mploader.vision import decode_image
+        >>> PIL.Image.new("RGB", (3, 2)).save(file := io.BytesIO(), "PNG")
+        >>> decode_image(file.getvalue()).shape
+        (2, 3, 3)
     """
     mode, data = arguments.one_of("mode", mode, ["RGB", "RGBA", "L"]), as_bytes(data)
     with decoding():

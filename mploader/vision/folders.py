@@ -22,10 +22,33 @@ def find_images(
     only_classes: bool = False,
     extensions: Sequence[str] | None = None,
 ) -> Images:
-    """The images in the class folders of `root`, with nothing decoded.
+    """Lists the images in a folder that has a subfolder for each class, without decoding them.
 
-    A label is the index of its folder's name in `classes`, which are the sorted names by default.
-    `only_classes` and `extensions` leave images out, as they do in `Dataset.from_image_folder`.
+    Use it to get the class names, or the labels for `weighted_sample`. The images are in the same
+    order as those of `Dataset.from_image_folder`.
+
+    Args:
+        root: The folder that holds the class folders, as a path or a URL.
+        classes: The names of the class folders, in the order of their labels. None means all of
+            them, sorted.
+        only_classes: It is an error if images lie beside the class folders, or in a folder that
+            `classes` does not name. True leaves such images out.
+        extensions: The endings of the file names to list, such as `[".jpg"]`. None means all image
+            formats.
+
+    Returns:
+        A named tuple of the images' `paths`, their `labels` as an int64 array, and the names of the
+        `classes`. A label is an index into `classes`.
+
+    Examples:
+        >>> import os, PIL.Image
+        >>> from mploader.vision import find_images
+        >>> for pet in ("cat", "dog"):
+        ...     os.makedirs(f"pets/{pet}")
+        ...     PIL.Image.new("RGB", (3, 2)).save(f"pets/{pet}/1.png")
+        >>> paths, labels, classes = find_images("pets")
+        >>> print(labels, classes)
+        [0 1] ['cat', 'dog']
     """
     found, listed, names = list_images(
         root, None, Wanted.of(classes, only_classes, extensions), decodes=False

@@ -6,11 +6,15 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
 
+def forget_settings():
+    """Accelerate keeps its settings in globals, which later tests must not find."""
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
 @contextlib.contextmanager
 def accelerator():
-    """Accelerate keeps its settings in globals, which later tests must not find."""
     try:
         yield Accelerator(cpu=True)
     finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
-        GradientState._reset_state()
+        forget_settings()

@@ -142,12 +142,35 @@ class Server:
 
 
 def connect(name: str) -> SharedIterator:
-    """The iterator that this user is sharing under `name`, with `Loader.share` or `mploader serve`."""
+    """Connects to a loader that is shared by `Loader.share` or `mploader serve`.
+
+    The loader must belong to the same user, on the same machine.
+
+    Args:
+        name: The name under which the loader is shared.
+
+    Returns:
+        An iterator over the loader's elements. Each element goes to only one of the consumers.
+
+    Raises:
+        Error: If no loader is shared under that name.
+
+    Examples:
+        >>> import mploader
+        >>> with Loader(Dataset.range(4), workers=0) as loader:
+        ...     loader.share("numbers")
+        ...     one, other = mploader.connect("numbers"), mploader.connect("numbers")
+        ...     print(next(one), next(other), next(one))
+        0 1 2
+    """
     return SharedIterator(name)
 
 
 class SharedIterator:
-    """Each element goes to one of its consumers. Pickling or forking it makes another consumer."""
+    """The iterator that `connect` returns: one consumer of a shared loader.
+
+    Pickling it, or using it after a fork, makes another consumer. A `with` block closes it.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -196,11 +219,32 @@ class SharedIterator:
         return serialized.open()
 
     def reset(self) -> None:
-        """Starts the loader's next epoch, for all consumers."""
+        """Starts the loader's next epoch for all consumers, so let the others finish first.
+
+        Examples:
+            >>> import mploader
+            >>> with Loader(Dataset.range(3), workers=0) as loader:
+            ...     loader.share("numbers")
+            ...     numbers = mploader.connect("numbers")
+            ...     print(*numbers)
+            ...     numbers.reset()
+            ...     print(*numbers)
+            0 1 2
+            0 1 2
+        """
         self._ask("reset")
 
     def close(self) -> None:
-        """Elements that were delivered stay valid."""
+        """Disconnects this consumer. Elements that it has taken stay valid, and the others go on.
+
+        Examples:
+            >>> import mploader
+            >>> with Loader(Dataset.range(3), workers=0) as loader:
+            ...     loader.share("numbers")
+            ...     mploader.connect("numbers").close()
+            ...     print(*mploader.connect("numbers"))
+            0 1 2
+        """
         peer, self._peer = self._peer, None
         if peer is not None and self._pid == os.getpid():
             peer.close()

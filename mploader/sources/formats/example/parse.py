@@ -26,10 +26,21 @@ _ABSENT = FeatureValues(NO_KIND, np.zeros(0, np.int64), np.zeros(0, np.int64), n
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Feature:
-    """A feature for `parse_example`. `shape=None` means any length.
+    """Tells `parse_example` the type and shape of one feature of a `tf.train.Example`.
 
-    `dtype` is a NumPy dtype of numbers, `bytes`, or `str` for UTF-8. A record that lacks the feature
-    gets `default`. With none, that is an error, unless any length will do.
+    Args:
+        dtype: A NumPy dtype of numbers, `bytes`, or `str` for text in UTF-8.
+        shape: The shape of the feature in one record. `()` is a single value, and None is a list of
+            any length.
+        default: The value for a record that lacks the feature. Without a default, such a record is
+            an error, unless `shape` is None.
+
+    Examples:
+        >>> from mploader import Feature, parse_example
+        >>> record = bytes.fromhex("0a0d 0a0b 0a016e 1206 1a04 0a020708")  # {"n": [7, 8]}
+        >>> schema = {"n": Feature("int64", 2), "weight": Feature("float64", default=1)}
+        >>> parse_example([record], schema)
+        {'n': array([[7, 8]]), 'weight': array([1.])}
     """
 
     dtype: Any
@@ -98,16 +109,20 @@ def _as_feature(name: str, given: Any) -> Feature:
 
 
 def parse_example(record: Any, schema: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The features of a serialized `tf.train.Example`, or of a list or an array of them.
+    """Parses a serialized `tf.train.Example` into a dict of its features, without TensorFlow.
 
-    With no schema, each is a one-dimensional array of int64, float32 or `bytes`. With a schema, it
-    is as its `Feature` says. In a batch, a feature of any length is a `Ragged`.
+    Args:
+        record: The bytes of one Example, as `from_tfrecord` gives them. Or a list or an array of
+            them, which is faster, and gives a batch. In a batch, a feature of any length is a
+            `Ragged`.
+        schema: A dict from the names of the features to keep to their `Feature`. TensorFlow's
+            `FixedLenFeature` and `VarLenFeature` work too. With None, each feature of a record is a
+            one-dimensional array of int64, float32 or `bytes`.
 
-    >>> record = bytes.fromhex("0a0d 0a0b 0a016e 1206 1a04 0a020708")
-    >>> parse_example(record)
-    {'n': array([7, 8])}
-    >>> parse_example([record], {"n": Feature("int64", 2), "weight": Feature("float64", default=1)})
-    {'n': array([[7, 8]]), 'weight': array([1.])}
+    Examples:
+        >>> from mploader import parse_example
+        >>> parse_example(bytes.fromhex("0a0d 0a0b 0a016e 1206 1a04 0a020708"))
+        {'n': array([7, 8])}
     """
     is_array = isinstance(record, np.ndarray) and record.dtype.kind in "OS"
     if is_array or isinstance(record, (list, tuple)):
