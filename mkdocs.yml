@@ -43,6 +43,21 @@ nav:
       - trainers.md
       - torchtitan.md
       - tfdata.md
+  - API reference:
+      - Overview: reference/index.md
+      - reference/dataset.md
+      - reference/sources.md
+      - reference/transformations.md
+      - reference/loader.md
+      - reference/helpers.md
+      - reference/errors.md
+      - reference/text.md
+      - reference/vision.md
+      - reference/video.md
+      - reference/audio.md
+      - reference/torch.md
+      - reference/hf.md
+      - reference/torchtitan.md
   - About:
       - performance.md
       - tested.md
@@ -67,6 +82,27 @@ theme:
     - content.code.copy
     - navigation.footer
     - navigation.sections
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_section_style: list
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+            heading_level: 3
+            line_length: 80
+            members: false  # The pages name each member, in the order that suits a reader.
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 
 markdown_extensions:
   - pymdownx.highlight

@@ -1,4 +1,4 @@
-"""`help()` of each method says all about it, and its file follows from how it is called."""
+"""Each method's file follows from how it is called, and its errors name its parameters."""
 
 import inspect
 import re
@@ -13,19 +13,6 @@ METHODS = [
     for name in dir(Dataset)
     if not name.startswith("_") and hasattr(Dataset, name) and callable(getattr(Dataset, name))
 ]
-
-
-@pytest.mark.parametrize("name", METHODS)
-def test_the_docstring_explains_each_parameter_and_no_other(name):
-    method = getattr(Dataset, name)
-    entries = re.findall(r"(?m)^    (\w[\w, ]*): \S", inspect.getdoc(method).partition("Args:")[2])
-    explained = [each for entry in entries for each in entry.split(", ")]
-    assert explained == [each for each in inspect.signature(method).parameters if each != "self"]
-
-
-@pytest.mark.parametrize("name", [*METHODS, "element_spec"])
-def test_the_docstring_has_an_example_that_uses_it(name):
-    assert re.search(rf"(?m)^(>>>|\.\.\.) .*\.{name}\b", inspect.getdoc(getattr(Dataset, name)))
 
 
 @pytest.mark.parametrize("name", METHODS)

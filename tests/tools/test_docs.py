@@ -38,8 +38,9 @@ def test_command_runs(command, tmp_path):
     assert python("-m", "mploader", *shlex.split(command, comments=True), cwd=tmp_path).stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
+    """MkDocs checks those of the pages in docs/, in scripts/lint."""
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path

@@ -1,6 +1,9 @@
 """The loader for torchtitan, through torchtitan's own config, collator and microbatch classes."""
 
+import doctest
+import inspect
 import json
+import sys
 from dataclasses import replace
 from itertools import islice
 
@@ -13,6 +16,7 @@ from mploader import Dataset, text
 from mploader.cli.state_files import read_job_state
 from mploader.cli.trace import trace
 from mploader.runtime.session import Session
+from support.docstrings import GIVEN_NAMES, faults_of, public_names
 from support.ranks import torchrun
 from support.titan import (
     BaseDataLoader,
@@ -149,3 +153,11 @@ def test_torchtitans_tokenizer_with_a_chat_template_works_in_workers(tmp_path):
 def test_mistakes_are_refused_with_advice(options, advice):
     with pytest.raises((TypeError, ValueError), match=advice):
         inputs(build(**options), 5)
+
+
+def test_the_reference_covers_it_with_examples_that_run():
+    names = public_names(sys.modules["mploader.torchtitan"])
+    names = [*names, ("mploader.torchtitan.DataLoader.Config", DataLoader.Config)]
+    assert [fault for path, value in names for fault in faults_of(path, value)] == []
+    failed, tried = doctest.testmod(inspect.getmodule(DataLoader), globs=dict(GIVEN_NAMES))
+    assert tried and not failed
