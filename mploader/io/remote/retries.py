@@ -3,10 +3,13 @@
 import copy
 import email.utils
 import errno
+import logging
 import random
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -16,11 +19,15 @@ from mploader.graph.measuring.heartbeat import beat
 from mploader.io.remote.access import Access
 from mploader.terminal import printable, without_secrets
 
+log = logging.getLogger("mploader")
 T = TypeVar("T")
 FIRST_TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 5.0, 0.1
 _LONGEST_TIMEOUT_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 20.0, 300.0
 _WORTH_RETRYING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _GONE = {404, 410}
+_USED_UP = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")
+"""In a `RateLimit` header: no requests remain, for so many seconds."""
+_WORTH_A_WARNING_SECONDS = 10
 _CODES_WORTH_RETRYING = {
     *("RequestTimeout", "RequestTimeoutException", "PriorRequestNotComplete", "BadDigest"),
     *("Throttling", "ThrottlingException", "ThrottledException", "EC2ThrottledException"),
@@ -112,8 +119,9 @@ def _is_worth_retrying(error: BaseException) -> bool:
 
 
 def _asked_wait(error: BaseException) -> float:
-    """`Retry-After` is a number of seconds, or a date."""
-    text, seconds = _response(error)[1].get("retry-after") or "0", 0.0
+    """`Retry-After` is a number of seconds, or a date. `RateLimit` rounds its seconds down."""
+    status, headers = _response(error)
+    text, seconds = headers.get("retry-after") or "0", 0.0
     with suppress(ValueError, TypeError):
         is_date = text.lstrip()[:1].isalpha()
         seconds = (
@@ -121,7 +129,19 @@ def _asked_wait(error: BaseException) -> float:
             if is_date
             else float(text)
         )
+    if status == 429 and (resets := _USED_UP.findall(headers.get("ratelimit") or "")):
+        seconds = max(seconds, max(map(int, resets)) + 1)
+        if seconds > _WORTH_A_WARNING_SECONDS:
+            _warn_of_limit(int(time.monotonic() // _LONGEST_ASKED_SECONDS))
     return min(max(0.0, seconds), _LONGEST_ASKED_SECONDS)
+
+
+@lru_cache(1)
+def _warn_of_limit(period: int) -> None:
+    log.warning(
+        "A server's rate limit is used up, so reading waits for up to five minutes. A cache_dir "
+        "spares requests, and the Hugging Face Hub allows more to those who are logged in."
+    )
 
 
 def _sleep(seconds: float) -> None:
