@@ -30,6 +30,9 @@ def effort_of(config):
 
 
 def pytest_configure(config):
+    from support import hub
+
+    hub.reserve()  # Before Hugging Face's libraries are imported, so that no test can reach the Hub.
     config.addinivalue_line("markers", "seeds(count): run with so many values of `seed`")
     config.addinivalue_line("markers", "hardware(is_there, reason): skip on other machines")
     examples = 100 * effort_of(config)
@@ -125,11 +128,22 @@ def names_for_doctests(doctest_namespace):
     doctest_namespace.update(GIVEN_NAMES)
 
 
+@pytest.fixture
+def hub():
+    """The server that HF_ENDPOINT names. Its repositories stay, so give yours a name of its own."""
+    from support.hub import the_hub
+
+    the_hub().reset()
+    return the_hub()
+
+
 @pytest.fixture(autouse=True)
 def folder_for_doctests(request):
     """Their examples write files where they run, and those of video read one there."""
     if isinstance(request.node, pytest.DoctestItem):
         request.getfixturevalue("monkeypatch").chdir(folder := request.getfixturevalue("tmp_path"))
+        if request.node.name.endswith(".from_hub"):
+            request.getfixturevalue("hub")
         if request.node.name.startswith("mploader.video."):
             from support.media import make_video
 

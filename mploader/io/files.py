@@ -47,7 +47,11 @@ class File:
     """The remote glob among whose matches it was sorted."""
 
     def __str__(self) -> str:
-        return self.path if self.system.is_local else without_secrets(self.system.url_of(self.path))
+        return (
+            self.path
+            if self.system.is_local
+            else without_secrets(self.system.exact_url_of(self.path))
+        )
 
     @property
     def remote(self) -> Remote | None:

@@ -16,6 +16,7 @@ from mploader.io.damage import Damage, is_transient, reaching
 from mploader.io.files import File
 from mploader.io.local_versions import local_entry
 from mploader.io.remote.access import side_by_side
+from mploader.io.remote.commits import at_its_commit, at_one_commit
 from mploader.io.remote.fetching import listing, stat
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
@@ -110,6 +111,7 @@ def remote_glob(pattern: str, options: Options, for_folders: bool) -> list[Found
     from fsspec.utils import glob_translate
 
     system, path = FileSystem.of(pattern, options)
+    system = at_its_commit(system, options)
     is_web = path.startswith(("http://", "https://"))
     parts = (path.partition("?")[0] if is_web else path.partition("?versionId=")[0]).split("/")
     for count in range(3 if is_web else 0, len(parts)):
@@ -210,6 +212,7 @@ def _expanded(pattern: str) -> list[str]:
 
 def match(given: Any, options: Options, kind: str = "file") -> list[Found]:
     """The files or folders of each pattern in turn, sorted. As in a shell, `*` passes over hidden names."""
+    options = at_one_commit(options)
 
     def with_braces(pattern: str) -> list[Found]:
         patterns = _expanded(pattern)
@@ -296,6 +299,7 @@ def _local(pattern: str, folders: bool = False) -> list[str]:
 
 def files_under(folder: str, options: Options) -> list[Found] | None:
     """The files in a folder at any depth, sorted; or None if it is no folder."""
+    options = at_one_commit(options)
     if "://" not in folder:
         is_folder = os.path.isdir(os.path.expanduser(folder))
     else:

@@ -1,6 +1,5 @@
 """Any file system of fsspec's, through the methods that they all have."""
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +11,6 @@ T = TypeVar("T")
 GATHERED_BYTES, BLOCK_BYTES = 1 << 19, 1 << 23
 _AT_HAND = {"memory", "zip", "tar", "libarchive", "file", "dir", "data"}
 _OWN_CACHES = {"simplecache", "filecache", "blockcache", "cached"}
-_AT_A_COMMIT = re.compile(r"@[0-9a-f]{40}/")
 
 
 class Body(NamedTuple):
@@ -70,9 +68,7 @@ class Service:
         """Whether only a `stat` after a read tells which version its bytes were of."""
         if self._is_cache:  # After the first read, it has a copy.
             return (path, version) not in self._asked
-        return self.on_network and not (
-            "hf" in self._system.protocols and _AT_A_COMMIT.search(path)
-        )
+        return self.on_network
 
     def note_unchanged(self, path: str, version: str) -> None:
         if self._is_cache:

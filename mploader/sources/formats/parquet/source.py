@@ -18,10 +18,11 @@ from mploader.graph.node import UNKNOWN, HasSchema
 from mploader.graph.origins import Location
 from mploader.io.damage import Damage, require, source_failure
 from mploader.io.recent import Recent
+from mploader.io.remote.commits import at_one_commit
 from mploader.order.keys import record_ids
 from mploader.order.shares import Weights
 from mploader.sources.formats.parquet.filters import check_filters, filter_settings
-from mploader.sources.formats.parquet.folders import Paths, find_parquet
+from mploader.sources.formats.parquet.folders import Listing, Paths, find_parquet
 from mploader.sources.formats.parquet.row_group import RowGroupReader, errors_of_files
 from mploader.sources.formats.parquet.selection import Selection, Wanted
 from mploader.sources.formats.parquet.survey import (
@@ -44,14 +45,26 @@ _footers = Recent(lambda: _FOOTERS_KEPT)
 def from_parquet(
     paths: Paths, wanted: Wanted, max_record_bytes: int, name: str | None
 ) -> "Parquet":
-    library = require("pyarrow.parquet", "pyarrow", "from_parquet")
+    require("pyarrow.parquet", "pyarrow", "from_parquet")
     if wanted.filters is not None:
         check_filters(wanted.filters)
-    listing = find_parquet(paths)
+    listing = find_parquet(paths._replace(options=at_one_commit(paths.options)))
+    arguments = paths._replace(all_files=True), wanted._replace(unify=False), max_record_bytes, name
+    with_all_files = partial(from_parquet, *arguments) if listing.follows_log else None
+    return from_parquet_files(listing, wanted, max_record_bytes, name, with_all_files)
+
+
+def from_parquet_files(
+    listing: Listing,
+    wanted: Wanted,
+    max_record_bytes: int,
+    name: str | None,
+    with_all_files: Callable[[], "Parquet"] | None = None,
+) -> "Parquet":
+    library = require("pyarrow.parquet", "pyarrow", "from_parquet")
     opener = partial(library.ParquetFile, coerce_int96_timestamp_unit=wanted.int96_unit or "us")
     files, footers = survey_files(listing, wanted, opener)
     counts = [len(footer.groups) if isinstance(footer, Footer) else 1 for footer in footers]
-    arguments = paths._replace(all_files=True), wanted._replace(unify=False), max_record_bytes, name
     return Parquet(
         inputs=over_blocks(sum(counts)),
         file_list=tuple(files),
@@ -60,7 +73,7 @@ def from_parquet(
         wanted_settings=filter_settings(wanted.filters),
         max_record_bytes=max_record_bytes,
         opener=opener,
-        listing=partial(from_parquet, *arguments) if listing.follows_log else None,
+        listing=with_all_files,
         name=name,
     )
 

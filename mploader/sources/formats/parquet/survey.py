@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from mploader.errors import SourceError
@@ -14,6 +14,7 @@ from mploader.io.placeholders import explained
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.downloads import ByteRange, merged
 from mploader.io.remote.fetching import streams_within
+from mploader.io.remote.hub_cache import kept as kept_on_machine
 from mploader.sources.formats.parquet.filters import Pruning
 from mploader.sources.formats.parquet.folders import Listing
 from mploader.sources.formats.parquet.schemas import Unified
@@ -189,12 +190,20 @@ def footer_of(file: File) -> Any:
 
     if file.remote is None:
         return file.raw()
+    # Each rank reads every footer, which would soon use up the Hub's limit of requests.
+    fetch, is_on_hub = partial(_tail_of, file), file.system.repository is not None
+    return pyarrow.BufferReader(
+        kept_on_machine("footer", file.identity, fetch) if is_on_hub else fetch()
+    )
+
+
+def _tail_of(file: File) -> bytes:
     start = max(0, file.size - _FIRST_TAIL_BYTES)
     (tail,) = file.read_ranges([start], [file.size])
     first = file.size - 8 - int.from_bytes(tail[-8:-4], "little")
     if tail.endswith(b"PAR1") and 0 <= first < start:
         tail = file.read_ranges([first], [start])[0] + tail
-    return pyarrow.BufferReader(b"PAR1" + tail)
+    return b"PAR1" + tail
 
 
 def column_chunks(footer: Any, group: int, names: list[str]) -> Iterator[tuple[str, int, Any]]:
