@@ -39,6 +39,7 @@ from mploader.sources.formats.text import Lines
 from mploader.sources.formats.tfrecord import TfRecord
 from mploader.sources.formats.tokens.files import token_files
 from mploader.sources.formats.tokens.source import from_tokens
+from mploader.sources.hub.source import HubDataset
 from mploader.sources.list_files import list_files
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.from_tensors import FromTensors
@@ -746,6 +747,38 @@ class Constructors(Transformations):
         """
         wanted = WantedImages.of(classes, only_classes, extensions)
         return cls(from_image_folder(paths, storage_options, wanted, bool(decode), upright, name))
+
+    @classmethod
+    def from_hub(
+        cls,
+        repo: str,
+        config: str | None = None,
+        *,
+        split: str = "train",
+        revision: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Self:
+        """A dict for each row of a dataset on the Hugging Face Hub, read from its files at one commit.
+
+        It is a file source, so `shuffle_blocks`, `lanes` and the loader's cache apply. A resume goes
+        on at the commit of its state. No code from the repository is run.
+
+        >>> next(iter(Dataset.from_hub("org/web", "en", columns=["text"])))
+        {'text': 'Page 0 in en'}
+
+        Args:
+            repo: Its name, such as "org/web".
+            config: One of those that its README declares. None means the default one.
+            split: The name of one split.
+            revision: A branch, a tag or a commit. None means "main".
+            columns: The names to keep, whatever their letter case. None keeps all.
+        """
+        texts = {"repo": repo, "config": config, "split": split, "revision": revision}
+        for what, text in texts.items():
+            if not (isinstance(text, str) or (text is None and what in ("config", "revision"))):
+                raise TypeError(f"{what} must be a str, not {text!r}")
+        wanted = None if columns is None else _names("columns", columns)
+        return cls(HubDataset(repo, config, split, revision, wanted).source())
 
     @classmethod
     def load(

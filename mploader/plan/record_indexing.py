@@ -23,7 +23,9 @@ def with_record_indexes(root: Node) -> Node:
 
 def _with_index(node: Node) -> Node:
     if isinstance(node, RecordStream) and all(map(node.format.can_seek, node.file_list)):
-        return IndexedRecords(file_list=node.file_list, format=node.format, name=node.name)
+        return IndexedRecords(
+            file_list=node.file_list, format=node.format, hub=node.hub, name=node.name
+        )
     return node.rebuilt(tuple(_with_indexes.get(child, child) for child in node.inputs))
 
 

@@ -1,9 +1,9 @@
 """What all sources over a list of files have in common."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,21 @@ from mploader.io.remote.access import REQUESTS_AT_ONCE
 REMOTE_TRAITS = Traits(costly=True, at_once=REQUESTS_AT_ONCE, may_run_early=False)
 
 
+class Versioned(NamedTuple):
+    """The dataset on the Hub that a source reads. See `checkpoint/commits.py`."""
+
+    name: str
+    """What states know it by."""
+    commit: str
+    at: Callable[[str], Any]
+    """Makes the source at another commit."""
+
+
 class FileSource(HasContentHash):
     shown: ClassVar[tuple[str, ...]] = ("files",)
 
     file_list: tuple[File, ...]
+    hub: Versioned | None = None
 
     @property
     def traits(self) -> Traits:

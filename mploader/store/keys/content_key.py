@@ -26,7 +26,7 @@ from mploader_workers.serialization.mapped_files import MappedFiles
 
 _NO_BEARING_ON_VALUES = {
     *("inputs", "fn", "name", "identity", "exchange", "listing", "opener"),
-    *("prefixes", "folder", "earlier_keys", "peers", "titles"),
+    *("prefixes", "folder", "earlier_keys", "peers", "titles", "hub"),
 }
 _COVERED_BY_STAMPS = {"file_list", "record_batches", "systems", "folders", "options", "versions"}
 _WORTH_MAPPING_BYTES = 1 << 20
