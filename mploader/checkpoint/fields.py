@@ -7,6 +7,7 @@ it has its default, which is also what states from before the field give.
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
@@ -14,7 +15,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_type_hints
 from mploader.checkpoint.envelope import FORMAT, as_json, short_hash, unseal
 from mploader.checkpoint.old import states as old
 from mploader.checkpoint.outline import Op, read_outline
-from mploader.checkpoint.position_shapes import COUNT, anything, fits, is_number, list_of
+from mploader.checkpoint.position_shapes import COUNT, anything, dict_of, fits, is_number, list_of
 from mploader.errors import CheckpointError
 from mploader.graph.positions import Position
 from mploader.terminal import printable
@@ -23,6 +24,7 @@ LANE_KEY = "lane "
 """A state with lanes has a key with this prefix for each, and `lanes` in place of `epoch`."""
 _KEYS = ("fingerprint", "outline", "seed", "position")
 _MIXED = list_of(list_of([is_number] * 3))
+_COMMITS = dict_of(lambda text: type(text) is str and re.fullmatch("[0-9a-f]{40}", text))
 
 
 class SharedFields(NamedTuple):
@@ -47,6 +49,8 @@ class SharedFields(NamedTuple):
     """What its mixtures gave in earlier epochs. See `tools/profiling/mixtures.py`."""
     world_size: Annotated[int | None, range(1, 1 << 32)] = None
     """That of the job that saved it, for `mploader trace`. A resume does not go by it."""
+    commits: Annotated[Mapping[str, str], _COMMITS] = {}
+    """At which its datasets from the Hub are read. See `checkpoint/commits.py`."""
 
 
 class LaneFields(NamedTuple):

@@ -168,6 +168,11 @@ def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             "the states differ in their formats, or in the format by whose rules they run; resume "
             "all ranks from one checkpoint, and save them at one step"
         )
+    if any(part.fields.commits != parts[0].fields.commits for part in parts):
+        raise CheckpointError(
+            "the ranks have read different commits of a dataset on the Hub, so their shares do not "
+            "fit together. Start again, and give from_hub one commit as its revision"
+        )
     if len({(str(part.fingerprint), str(part.seed), bool(part.lanes)) for part in parts}) > 1:
         raise CheckpointError("the states are from different pipelines, files or seeds")
     if not parts[0].lanes:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mploader.checkpoint import envelope
 from mploader.checkpoint.changed_batch_size import Resizing, resizing
 from mploader.checkpoint.changed_weights import draws_made, first_differences, schedules_of
+from mploader.checkpoint.commits import commits_of
 from mploader.checkpoint.differences import Change, changes_from, summary
 from mploader.checkpoint.fields import SavedState, SharedFields, written_fields
 from mploader.checkpoint.fingerprint import (
@@ -133,6 +134,7 @@ class Checkpoints:
         self._content_hashes, self._world_size = content_hashes, share.world_size
         self._root, self._identity, self._fills = root, PipelineIdentity(root), share.fills
         self._rules, self._outline = rules, written(self._identity.ops)
+        self._commits = commits_of(root)
         # The seed is text, because many JSON readers round integers past 2**53.
         self._seed, self._schedules = str(seed), schedules_of(root)
 
@@ -174,6 +176,7 @@ class Checkpoints:
             may_differ=type(position) is Attempts,
             mixed=mixed,
             world_size=self._world_size,
+            commits=self._commits,
             **self._for_other_ops,
         )
         identity = {"fingerprint": own.fingerprint, "outline": self._outline, "seed": self._seed}

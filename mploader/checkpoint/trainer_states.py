@@ -21,9 +21,10 @@ def state_at(loader: Loader | DataLoader[Any], moment: Moment) -> State:
 
 
 def take_rules(loader: object, state: State) -> None:
-    """Trainers ask for a loader's length before they load its state, whose rules may change that."""
+    """Trainers ask for a loader's length before they load its state, whose rules and commits decide it."""
     if isinstance(loader, Loader):
-        Session.of(loader).go_by(read_state(state).fields.rules)
+        fields = read_state(state).fields
+        Session.of(loader).go_by(fields.rules, fields.commits)
 
 
 def from_all_ranks(own: Any) -> list[Any]:

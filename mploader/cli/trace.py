@@ -149,6 +149,9 @@ def trace(
         if not is_dataset:
             notes.append(f"The state's seed={seed} is used, and not TARGET's seed={settings.seed}.")
         settings = dataclasses.replace(settings, seed=seed)
+    if state is not None:
+        with _advising(), settings.access.in_use():
+            own = own.at_commits(state.fields.commits)
     lanes = lanes_of(own.whole)
     job = _Job(own.given, settings, math.gcd(lanes.count if lanes else 1, size), render, state)
     groups, epoch = list(range(job.groups)), target.epochs.next[0]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from mploader.checkpoint.commits import at_commits, commits_of
 from mploader.checkpoint.envelope import FORMAT, short_hash
 from mploader.checkpoint.fields import SavedState
 from mploader.checkpoint.fingerprint import (
@@ -51,6 +52,8 @@ class RankPipeline:
         content_hashes: Sequence[ContentHash] | None = None,
         places: Places | None = None,
     ) -> None:
+        self.commits, self._has_compared_commits = commits_of(given), False
+        given = at_commits(given, self.commits)  # A branch may move between two calls of from_hub.
         self.given, self.share, self._seed, self._group = given, share, seed, group
         self.rules, self.has_compared_rules = rules, False
         self._by_own_places = by_rules(rules, given)
@@ -66,7 +69,9 @@ class RankPipeline:
             self._agreement = Agreement(group, share.fills)
         self.root = for_rank(whole, share, self._agreement)
         if self._agreement is not None and any(isinstance(n, AgreedSteps) for n in walk(self.root)):
-            self._agreement.open(f"{fingerprint_of(whole)}/{rules}")
+            self._agreement.open(
+                "/".join([fingerprint_of(whole), str(rules), *self.commits.values()])
+            )
 
     def by_rules(self, rules: int, places: Places | None = None) -> RankPipeline:
         """With `places`, its shuffles and mixtures draw as those of a pipeline with other ops did."""
@@ -78,8 +83,17 @@ class RankPipeline:
             self.given, self._seed, self.share, self._group, rules, self.content_hashes, places
         )
 
+    def at_commits(self, commits: Mapping[str, str]) -> RankPipeline:
+        """With its datasets from the Hub as they were at those."""
+        if (given := at_commits(self.given, commits)) is self.given:
+            return self
+        hashes = None if self.content_hashes else ()
+        return RankPipeline(given, self._seed, self.share, self._group, self.rules, hashes)
+
     def resumed(self, state: SavedState, on_change: str) -> tuple[RankPipeline, int, Position]:
         """The pipeline that goes on from a state, with the epoch and the position in that."""
+        if (moved := self.at_commits(state.fields.commits)) is not self:
+            return moved.resumed(state, on_change)
         fields, continues = state.fields, on_change == "continue"
         places = None if (sources := read_sources(fields.sources)) is None else sources.places
         own = self.by_rules(fields.rules, places if fields.keeps_places else None)
@@ -111,8 +125,27 @@ class RankPipeline:
             )
         return merge_states(self._group.gather(state, "to call state_dict(gather=True)"))
 
-    def check_order(self) -> None:
+    def _check_commits(self, group: Group, has_resumed: bool) -> None:
+        """Only a first start is compared, and one after a resume only with others of its kind."""
+        if not self.commits or group.size == 1 or self._has_compared_commits or is_in_a_worker():
+            return
+        name = short_hash([group.members, list(self.commits), has_resumed])
+        firsts = group.first_said(
+            f"commits/{name}/{_starts[name]}", " ".join(self.commits.values())
+        )
+        for (dataset, own), first in zip(self.commits.items(), firsts.split(), strict=True):
+            if own != first:
+                raise Error(
+                    f"rank {group.rank} has found {dataset} at commit {own}, and another rank at "
+                    f"{first}, so they would repeat some elements and miss others. Start the job "
+                    f'again, or give from_hub one commit, as in revision="{first}".'
+                )
+        _starts[name] += 1
+        self._has_compared_commits = True
+
+    def check_order(self, has_resumed: bool) -> None:
         if self._group is not None:
+            self._check_commits(self._group, has_resumed)
             check_same_order(self._group, self.given, self._seed, self.content_hashes)
 
     def check_rules(self, epoch: int, position: Position) -> None:

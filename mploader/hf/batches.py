@@ -55,13 +55,15 @@ class Batches:
 class PipelineBatches(Batches):
     order_follows_epoch = True
 
-    def __init__(self, loader: Loader, length: Callable[[int], int] | None = None) -> None:
-        """`length` is for a loader that cannot tell its own. It takes the rules that apply."""
+    def __init__(self, loader: Loader, length: Callable[[int, Any], int] | None = None) -> None:
+        """`length` is for a loader that cannot tell its own. It takes the rules and commits."""
         self.loader, self._length = loader, length
 
     def __len__(self) -> int:
-        rules = Session.of(self.loader).pipeline.rules
-        return len(self.loader) if self._length is None else self._length(rules)
+        if self._length is None:
+            return len(self.loader)
+        own = Session.of(self.loader).pipeline
+        return self._length(own.rules, tuple(own.commits.items()))
 
     def steps(self, epoch: int) -> Iterator[Step]:
         self.loader.set_epoch(epoch)

@@ -74,9 +74,9 @@ def data_rank_and_size(accelerator: Any) -> tuple[int, int]:
 
 
 def from_loader(
-    accelerator: Any, loader: Loader, remainder: str, count: Callable[[int], int] | None = None
+    accelerator: Any, loader: Loader, remainder: str, count: Callable[[int, Any], int] | None = None
 ) -> PreparedLoader:
-    """`count` gives the number of batches of all ranks by some rules, if the loader cannot tell."""
+    """`count` counts the batches of all ranks by some rules and commits, if the loader cannot tell."""
     session = Session.of(loader)
     share, output = session.pipeline.share, session.settings.output
     group = find_group(True)
@@ -86,7 +86,7 @@ def from_loader(
         group = group if group is not None and group.size == share.world_size else None
         loader = loader_of(session.for_rank(share, group, output or torch_output(None)))
     rounding_up = 0 if share.remainder == "drop" else share.world_size - 1
-    length = count and cache(lambda rules: (count(rules) + rounding_up) // share.world_size)
+    length = count and cache(lambda *state: (count(*state) + rounding_up) // share.world_size)
     Session.of(loader).knows_rank = True
     GatherForMetrics.install(accelerator)
     prepared = PreparedLoader(PipelineBatches(loader, length), accelerator)

@@ -15,6 +15,7 @@ import transformers
 from transformers.trainer_utils import has_length
 
 from mploader import arguments
+from mploader.checkpoint.commits import at_commits
 from mploader.checkpoint.old.rules import by_rules
 from mploader.checkpoint.trainer_states import take_rules
 from mploader.data.elements.padding_roles import IGNORED
@@ -328,8 +329,8 @@ class _Skipping:
         return islice(self._loader, self._count, None)
 
 
-def _batch_count(dataset: Dataset, size: int, drops: bool, rules: int) -> int:
-    length = known_length(by_rules(rules, dataset._node))
+def _batch_count(dataset: Dataset, size: int, drops: bool, rules: int, commits: Any) -> int:
+    length = known_length(by_rules(rules, at_commits(dataset._node, dict(commits))))
     return length // size if drops else -(-length // size)
 
 

@@ -93,7 +93,7 @@ class Session:
     def _check_rank(self) -> None:
         if not self.knows_rank:
             check_not_in_a_job(self.pipeline.whole)
-        self.pipeline.check_order()
+        self.pipeline.check_order(self._has_resumed)
 
     def follow_resumed_splits(self) -> None:
         """A validation loader has no state, and must hold out what the training run does."""
@@ -187,11 +187,12 @@ class Session:
             pipeline, epoch, position = self.pipeline.resumed(saved, self.settings.on_change)
             self._resume(pipeline, epoch, position, pipeline.checkpoints.mixed_in(saved))
 
-    def go_by(self, rules: int) -> None:
-        """For trainers, which ask for a length before they load the state that has these rules."""
+    def go_by(self, rules: int, commits: Mapping[str, str] = {}) -> None:
+        """For trainers, which ask for a length before they load the state that has these."""
         with self._lock, self.settings.access.in_use():
-            if rules != self.pipeline.rules:
-                self._resume(self.pipeline.by_rules(rules), self.epochs.next[0], None, {})
+            moved = self.pipeline.at_commits(commits)
+            if rules != moved.rules or moved is not self.pipeline:
+                self._resume(moved.by_rules(rules), self.epochs.next[0], None, {})
 
     def _resume(
         self, pipeline: RankPipeline, epoch: int, position: Position, mixed: Mapping[int, Any]

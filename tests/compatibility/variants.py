@@ -9,6 +9,7 @@ from compatibility.pipelines import FEW, INNERS, long_run, mixed_state, paths, r
 from compatibility.recording import FOLDER
 from mploader import Dataset
 from support.battery import array_of, run_of
+from support.hub import the_hub
 
 COUNT = 240
 
@@ -31,6 +32,11 @@ class Noisy:
 
 def tokens(folder, name="tokens-*.bin", length=8, **options):
     return Dataset.from_tokens(folder / name, length, **options)
+
+
+def on_hub(*arguments, **options):
+    the_hub()
+    return Dataset.from_hub("org/web", *arguments, **options)
 
 
 IN_MEMORY = {
@@ -61,6 +67,7 @@ FILES = {
     "from_tokens": lambda f: tokens(f, dtype="uint16"),
     "from_tokens(megatron's documents)": lambda f: tokens(f, "megatron", None),
     "from_image_folder": lambda f: Dataset.from_image_folder(f / "few-images"),
+    "from_hub": lambda _: on_hub("en"),
     "load": lambda _: Dataset.load(FOLDER / "stores" / "1-parts"),
 }
 
@@ -106,6 +113,9 @@ FILE_ARGUMENTS = {
     "from_mds(compressed)": lambda f: Dataset.from_mds(f / "mds-gz"),
     "from_mds(compressed), blocks in lanes": lambda f: (
         Dataset.from_mds(f / "mds-gz").shuffle_blocks(2).repeat(2).lanes(2)
+    ),
+    "from_hub(split, revision, columns)": lambda _: on_hub(
+        "fr", split="train", revision="main", columns=["text"]
     ),
     "from_tar(decode)": lambda f: Dataset.from_tar(files(f, "tar"), decode=True),
     "from_tokens(stride)": lambda f: tokens(f, dtype="uint16", stride=5),
