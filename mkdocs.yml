@@ -17,6 +17,7 @@ nav:
       - csv.md
       - shards.md
       - array-stores.md
+      - hub.md
   - Building a pipeline:
       - datasets.md
       - sources.md

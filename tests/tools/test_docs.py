@@ -17,7 +17,9 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_example_runs_and_prints_what_it_says(name, tmp_path):
+def test_example_runs_and_prints_what_it_says(name, tmp_path, request):
+    if re.search("from_hub|hf://", EXAMPLES[name]):
+        request.getfixturevalue("hub")
     if sys.version_info < (3, 11) and re.search(r"\b(zarr|array_record)\.", EXAMPLES[name]):
         pytest.skip("its library needs Python 3.11")
     output = python(script(tmp_path, EXAMPLES[name]), cwd=tmp_path).stdout
