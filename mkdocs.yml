@@ -29,9 +29,11 @@ nav:
       - determinism.md
   - Running a job:
       - loader.md
+      - workers.md
       - gpus.md
       - training.md
       - checkpoints.md
+      - changing-a-run.md
       - ray.md
       - sharing.md
   - Finding problems:
