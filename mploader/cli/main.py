@@ -35,7 +35,7 @@ from mploader.runtime.pool.autoscaler import parse_workers
 from mploader.runtime.session import Session
 from mploader.store import save as store_writing
 from mploader.store.format.folder import Folder
-from mploader.terminal import printable
+from mploader.terminal import printable, without_secrets
 from mploader.tools.profiling import tables
 from mploader.tools.profiling.export import page
 from mploader.tools.profiling.export import trace as trace_events
@@ -74,7 +74,7 @@ def cli(context: click.Context) -> None:
     """Run, profile, trace and resize mploader pipelines.
 
     TARGET is file.py:name or module:name, naming a Dataset, a Loader or a function that returns
-    one; or the path of data that a file source reads.
+    one. It may also be the path or URL of data, hf://datasets/OWNER/NAME, or file.h5:array.
     """
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
@@ -227,7 +227,8 @@ def save(
             root, Folder.at(path, None), choice, settings, compression, on_change, update
         )
     took = duration(time.perf_counter() - began)
-    click.echo(f"Saved {count:,} elements in {took}. Read them with Dataset.load({path!r}).")
+    advice = without_secrets(f"Read them with Dataset.load({path!r}).")
+    click.echo(f"Saved {count:,} elements in {took}. {advice}")
 
 
 def worker_counts(text: str) -> list[int]:

@@ -5,35 +5,18 @@ import inspect
 import os
 import sys
 import types
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 import cloudpickle
 
-from mploader.cli.media import SOUND_EXTENSIONS, VIDEO_EXTENSIONS
+from mploader.cli import array_target
+from mploader.cli.data_target import dataset_at
 from mploader.dataset.dataset import Dataset
 from mploader.distributed.group import away_from_job
-from mploader.io.damage import reaching
-from mploader.io.globbing import files_under
 from mploader.loader import Loader
 from mploader.runtime.session import Session
-from mploader.sources.formats.images import kinds
-from mploader.store.format.folder import MANIFEST, Folder, part_name
-
-_MEDIA = VIDEO_EXTENSIONS + SOUND_EXTENSIONS
-_SOURCES: dict[str, Callable[[str], Dataset]] = {
-    ".txt": Dataset.from_text,
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], Dataset.from_jsonl),
-    **dict.fromkeys([".csv", ".tsv"], Dataset.from_csv),
-    ".parquet": Dataset.from_parquet,
-    **dict.fromkeys([".tfrecord", ".tfrecords"], Dataset.from_tfrecord),
-    **dict.fromkeys([".tar", ".tgz"], Dataset.from_tar),
-    ".npy": Dataset.from_npy,
-    **dict.fromkeys(_MEDIA, Dataset.list_files),
-}
 
 
 def load(target: str, workers: int | str | None, world_size: int | None = None) -> Session:
@@ -98,9 +81,10 @@ def _find(target: str) -> Any:
         not source
         or "://" in target
         or os.path.exists(target)
+        or array_target.split(target)
         or not all(part.isidentifier() for part in name.split("."))
     ):
-        return _data(target)
+        return dataset_at(target)
     found = module = _run_file(source) if source.endswith(".py") else _import(source)
     for part in name.split("."):
         if not hasattr(found, part):
@@ -113,42 +97,6 @@ def _find(target: str) -> Any:
             raise click.UsageError(f"{source} has no {name}; {advice}")
         found = getattr(found, part)
     return found
-
-
-def _data(path: str) -> Dataset:
-    """The source that reads a path, chosen by its extension."""
-    suffixes = [suffix.lower() for suffix in Path(path).suffixes]
-    if path.endswith(".py"):
-        raise click.UsageError(f"name the pipeline too, as in {path}:dataset")
-    if os.path.isdir(path) or path.endswith("/"):
-        return _source_of_folder(path)(path)
-    for suffix in reversed(suffixes):
-        # Shards are often named like train.tfrecord-00001-of-00100.
-        if (source := _SOURCES.get(suffix.partition("-")[0])) is not None:
-            return source(path)
-    raise click.UsageError(
-        f"cannot tell what {path} is; give file.py:name, module:name, a store, a folder of images, "
-        f"videos or sounds, or a file ending in {' '.join(_SOURCES)}"
-    )
-
-
-def _source_of_folder(path: str) -> Callable[[str], Dataset]:
-    with reaching(folder := Folder.at(path, None)):
-        if folder.file(MANIFEST) is not None:
-            return partial(Dataset.load, stand_ins=True)  # No code of the user's has run.
-    if ".parquet" in Path(path.lower()).suffixes:
-        return Dataset.from_parquet
-    urls = {found.path: found.url for found in files_under(path, None) or ()}
-    files = list(urls)
-    if f"{folder.path}/{part_name(0)}" in files:
-        return Dataset.load  # Which says that the store is unfinished.
-    if any(file.endswith(".parquet") for file in files):
-        return Dataset.from_parquet
-    # Each video may have a thumbnail, and a few among photographs do not count.
-    media = [url for file, url in urls.items() if file.lower().endswith(_MEDIA)]
-    if len(media) >= max(1, sum(Path(file).suffix.lower() in kinds.EXTENSIONS for file in files)):
-        return lambda _: Dataset.from_source(media)
-    return Dataset.from_image_folder
 
 
 def _run_file(path: str) -> types.ModuleType:
