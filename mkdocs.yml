@@ -65,7 +65,11 @@ nav:
       - performance.md
       - tested.md
       - versions.md
+  - Internals:
       - architecture.md
+      - architecture-planning.md
+      - architecture-data.md
+      - architecture-states.md
 
 validation:
   omitted_files: warn
