@@ -3,10 +3,9 @@ site_description: A multiprocess data loader for GPU training loops, with the sa
 site_dir: build/site
 
 nav:
-  - Start:
-      - index.md
-      - tutorial.md
-      - concepts.md
+  - Home: index.md
+  - tutorial.md
+  - concepts.md
   - Kinds of data:
       - text.md
       - images.md
@@ -88,7 +87,8 @@ theme:
   features:
     - content.code.copy
     - navigation.footer
-    - navigation.sections
+
+extra_css: [site.css]
 
 plugins:
   - search
@@ -102,12 +102,12 @@ plugins:
               returns_multiple_items: false
               returns_named_value: false
             heading_level: 3
-            line_length: 80
+            line_length: 100
             members: false  # The pages name each member, in the order that suits a reader.
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
-            show_root_full_path: false
             show_root_heading: true
             show_source: false
 
