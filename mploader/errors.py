@@ -34,7 +34,8 @@ class WorkerCrashed(Error):
     Examples:
         >>> import mploader, os
         >>> try:
-        ...     list(Loader(Dataset.range(1).map(lambda x: os._exit(1)), workers=1))
+        ...     with Loader(Dataset.range(1).map(lambda x: os._exit(1)), workers=1) as loader:
+        ...         list(loader)
         ... except mploader.WorkerCrashed:
         ...     print("every try crashed")
         every try crashed
@@ -47,7 +48,8 @@ class WorkerTimeout(Error, TimeoutError):
     Examples:
         >>> import mploader, time
         >>> try:
-        ...     list(Loader(Dataset.from_source([60]).map(time.sleep), workers=1, timeout=0.1))
+        ...     with Loader(Dataset.from_source([60]).map(time.sleep), workers=1, timeout=0.1) as loader:
+        ...         list(loader)
         ... except mploader.WorkerTimeout:
         ...     print("too slow")
         too slow
@@ -163,7 +165,8 @@ class PicklingError(Error, TypeError):
         >>> import mploader, threading
         >>> lock = threading.Lock()
         >>> try:
-        ...     list(Loader(Dataset.range(3).map(lambda x: lock.locked()), workers=1))
+        ...     with Loader(Dataset.range(3).map(lambda x: lock.locked()), workers=1) as loader:
+        ...         list(loader)
         ... except mploader.PicklingError:
         ...     print("the function holds a lock")
         the function holds a lock
