@@ -758,20 +758,26 @@ class Constructors(Transformations):
         revision: str | None = None,
         columns: Sequence[str] | None = None,
     ) -> Self:
-        """A dict for each row of a dataset on the Hugging Face Hub, read from its files at one commit.
+        """Gives each row of a dataset on the Hugging Face Hub as a dict. It needs the extra `hub`.
 
-        It is a file source, so `shuffle_blocks`, `lanes` and the loader's cache apply. A resume goes
-        on at the commit of its state. No code from the repository is run.
-
-        >>> next(iter(Dataset.from_hub("org/web", "en", columns=["text"])))
-        {'text': 'Page 0 in en'}
+        The files are read as you train, all at one commit, and a resume goes back to the commit
+        that its state records. It is a file source like any other, so `shuffle_blocks`, `lanes` and
+        the loader's cache apply. No code from the repository is run.
 
         Args:
-            repo: Its name, such as "org/web".
-            config: One of those that its README declares. None means the default one.
+            repo: The dataset's name, such as "org/web".
+            config: One of the configs that the dataset's README declares. None means the default
+                one.
             split: The name of one split.
             revision: A branch, a tag or a commit. None means "main".
-            columns: The names to keep, whatever their letter case. None keeps all.
+            columns: The names of the columns to keep, matched without regard to letter case. None
+                keeps all.
+
+        Examples:
+            "org/web" stands for the name of your dataset:
+
+            >>> next(iter(Dataset.from_hub("org/web", "en", columns=["text"])))
+            {'text': 'Page 0 in en'}
         """
         texts = {"repo": repo, "config": config, "split": split, "revision": revision}
         for what, text in texts.items():
