@@ -4,7 +4,8 @@ from functools import partial
 
 import pytest
 
-from mploader import Dataset, SourceError
+from mploader import Dataset, Loader, SourceError
+from support import by_old_rules
 from support.server import Server
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 123456\n"
@@ -63,3 +64,13 @@ def test_html_that_is_meant_stays_readable(tmp_path):
             assert list(dataset) == PAGE.splitlines()
     (tmp_path / "a.csv").write_text("<html>a</html>,1\n")
     assert len(Dataset.from_csv(tmp_path / "a.csv", column_names=["page", "label"])) == 1
+
+
+def test_a_run_of_the_first_release_reads_on_in_served_html(tmp_path):
+    (tmp_path / "a.txt").write_text(PAGE)
+    with Server(tmp_path) as server:
+        dataset = Dataset.from_text(f"{server.url}/a.txt")
+        with by_old_rules(Loader(dataset, 0)) as loader, Loader(dataset, 0) as resumed:
+            first = next(iter(loader))
+            resumed.load_state_dict(loader.state_dict())
+            assert [first, *iter(resumed)] == PAGE.splitlines()

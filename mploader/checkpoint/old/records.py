@@ -14,9 +14,9 @@ from mploader.sources.records.stream import RecordStream
 
 
 def old_lines(node: Node) -> Node:
-    """Every lone CR ends a line, and `ignore_errors` skips what is only read in the wrong way."""
+    """Every lone CR ends a line, HTML is text, and `ignore_errors` skips what is read in the wrong way."""
     if isinstance(node, (RecordStream, IndexedRecords)) and isinstance(node.format, Lines):
-        format = dataclasses.replace(node.format, newline="\r", misreading=Damage)
+        format = dataclasses.replace(node.format, newline="\r", allow_html=True, misreading=Damage)
         return dataclasses.replace(node, format=format)
     return node
 
