@@ -105,7 +105,8 @@ class FileHashes:
         if not fits(saved, [anything, sampled, list_of(anything), shares]):
             return "it had other files"
         if saved[0] != self.settings:
-            return f"it was read with {saved[0]}, and now with {self.settings}"
+            before, after = (each or "the default arguments" for each in (saved[0], self.settings))
+            return f"it was read with {before}, and now with {after}"
         each = saved[3] if self.file(0).remote is None else _BOTH_ENDS_BYTES
         for then, (now, rows) in zip(saved[2], self._groups(saved[1], each), strict=False):
             if None not in (then, now) and not str(then).startswith(str(now)):
