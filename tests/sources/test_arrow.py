@@ -372,3 +372,14 @@ def test_workers_lanes_states_traces_splits_and_caches(tmp_path):
     assert cached(["n"]) == {"n": 500}
     with pytest.raises(CheckpointError, match=r"1.arrow has other content"):
         Loader(Dataset.from_arrow(folder).shuffle().batch(10).lanes(3), 0).load_state_dict(state)
+
+
+@pytest.mark.parametrize("pattern", ["", "*.arrow"])
+def test_only_the_caches_of_datasets_are_left_out(tmp_path, pattern):
+    names = ["a", "cache-0123456789abcdef", "cache-0123456789abcdef_00000_of_00002", "cache-misses"]
+    for name in names:
+        write(tmp_path / f"{name}.arrow", pa.table({"file": [name]}))
+    read = lambda: [row["file"] for row in Dataset.from_arrow(tmp_path / pattern)]
+    assert read() == ["a", "cache-misses"]
+    (tmp_path / "a.arrow").rename(tmp_path / "data-00000-of-00001.arrow")
+    assert read() == ["a"]

@@ -14,7 +14,11 @@ from mploader.terminal import printable, without_secrets
 
 STATE, SPLITS = "state.json", "dataset_dict.json"
 _INFO = "dataset_info.json"
-_LEFT_BY_MAP = re.compile(r"cache-[^/]*\.arrow$")
+_SHARD = re.compile(r"data-\d+-of-(\d+)\.arrow")
+_ANY_CACHE, _HASHED_CACHE = (
+    re.compile(r"cache-.*\.arrow"),
+    re.compile(r"cache-[0-9a-f]{16}.*\.arrow"),
+)
 _MOST_SHOWN = 20
 
 
@@ -44,9 +48,7 @@ def _data_files(
     shown: str, folder: str | None, found: list[Found]
 ) -> tuple[list[Found], frozenset[str] | None]:
     if folder is None:
-        # `map` and `shuffle` leave their results beside the data that they were made from.
-        own = [each for each in found if not _LEFT_BY_MAP.match(_name(each.path))]
-        return found if "cache-" in _name(shown) else own or found, None
+        return found if "cache-" in _name(shown) else _without_caches(found) or found, None
     root = f"{plain_path(folder)}/"
     by_name = {plain_path(each.path).removeprefix(root): each for each in found}
     if STATE in by_name and _INFO in by_name:
@@ -68,7 +70,18 @@ def _data_files(
     if "manifest.json" in by_name and "part-000000.arrow" in by_name:
         raise SourceError(f"{shown} is a store that `save` wrote; read it with Dataset.load")
     _check_shards(shown, [_name(each.path) for each in files])
-    return [each for each in files if not _LEFT_BY_MAP.match(_name(each.path))], None
+    return _without_caches(files), None
+
+
+def _without_caches(found: list[Found]) -> list[Found]:
+    """`datasets` leaves the results of `map` and `shuffle` beside the data that they were made from.
+
+    It names them by a hash, unless it is given another fingerprint. Away from its shards, a file that
+    only starts with "cache-" is the user's own data.
+    """
+    names = [_name(each.path) for each in found]
+    cache = _ANY_CACHE if any(map(_SHARD.fullmatch, names)) else _HASHED_CACHE
+    return [each for each, name in zip(found, names, strict=True) if not cache.fullmatch(name)]
 
 
 def _name(path: str) -> str:
@@ -86,8 +99,7 @@ def _some(names: Sequence[str]) -> str:
 
 def _check_shards(shown: str, names: list[str]) -> None:
     """`save_to_disk` writes its state last."""
-    shards = filter(None, (re.fullmatch(r"data-\d+-of-(\d+)\.arrow", name) for name in names))
-    counts = [int(shard[1]) for shard in shards]
+    counts = [int(shard[1]) for shard in map(_SHARD.fullmatch, names) if shard]
     if counts and len(counts) < max(counts):
         raise SourceError(
             f"{shown} has {len(counts):,} of {max(counts):,} shards and no {STATE}, so its "
