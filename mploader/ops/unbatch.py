@@ -25,10 +25,12 @@ from mploader.data.columns.types import (
 from mploader.data.elements.copying import own
 from mploader.data.elements.depth import with_whole_stack
 from mploader.data.elements.ragged import Ragged
+from mploader.errors import ElementError
 from mploader.functions.calls import call_each
 from mploader.graph import Chunk, Context, Failure, Position, Reader, lineage
 from mploader.graph.kernel import Kernel, Transformed, in_steps
 from mploader.graph.node import SpecOf, Traits, known_spec
+from mploader.terminal import printable
 
 
 class Unbatch(Kernel):
@@ -41,7 +43,17 @@ class Unbatch(Kernel):
         return None if spec is None else unstack.sliced_spec(spec)
 
     def check(self) -> None:
-        known_spec(self)
+        if (spec := known_spec(self.input)) is None:
+            return
+        try:
+            unstack.sliced_spec(spec)
+        except ElementError as error:
+            raise ElementError(
+                printable(
+                    f"{self.label} cannot cut the elements of {self.input.label}, which are {spec}: "
+                    f"{error}. Every field must be a batch of the same length"
+                )
+            ) from None
 
     def position_shape(self, position: Position) -> Any:
         return [self.input, optional(COUNT)]

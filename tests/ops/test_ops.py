@@ -57,8 +57,12 @@ def test_zip_keeps_its_nesting_and_stays_ended(workers):
 
 
 def test_unbatch_refuses_when_built_if_the_spec_tells():
-    with pytest.raises(ValueError, match="scalar"):
-        Dataset.from_tensors((np.arange(3), 1)).unbatch()
+    with pytest.raises(
+        ValueError, match=r"^unbatch .* of range, .*shape=\(\), dtype=int64.*scalar"
+    ):
+        Dataset.range(3).unbatch()
+    with pytest.raises(ValueError, match=r"^rows .* of pairs, .*element\[1\]: it is a scalar"):
+        Dataset.from_tensors((np.arange(3), 1), name="pairs").unbatch(name="rows")
     with pytest.raises(ValueError, match=r"\[0\] has 3 and element\[1\] has 4"):
         Dataset.from_tensors((np.arange(3), np.arange(4))).unbatch()
 
