@@ -36,10 +36,11 @@ def changes_from(saved: Sequence[Op], root: Node) -> list[Change]:
             assert old is not None
             where = ", ".join(filter(None, [f"after {latest.label}", places[latest]]))
             subject = f"op {old + 1} ({where})" if old else "op 1"
-            changes.append(Change(subject, f"was {saved[old].text or 'there'}, and is gone", None))
+            was = saved[old].for_people or "there"
+            changes.append(Change(subject, f"was {was}, and is gone", None))
             continue
         latest = nodes[new]
-        if old is None or saved[old].text != now[new].text:
+        if old is None or saved[old].for_people != now[new].for_people:
             node, then = nodes[new], None if old is None else saved[old]
             label = "" if node.label == node.kind else node.label
             where = ", ".join(filter(None, [label, places[node]]))
@@ -90,10 +91,10 @@ def _alignment(old: list[str], new: list[str]) -> Sequence[tuple[str, int, int, 
 
 def _of_op(then: Op | None, now: Op) -> str:
     if then is None:
-        return f"is new: {now.text}"
+        return f"is new: {now.for_people}"
     if not then.text:
-        return f"is now {now.text}, which it was not"
-    return f"was {then.text}, and is now {now.text}"
+        return f"is now {now.for_people}, which it was not"
+    return f"was {then.for_people}, and is now {now.for_people}"
 
 
 def _of_files(then: Op | None, now: Op) -> str | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,14 @@ _MOST_PLAIN = 500
 _MOST_EXPANDED = 1 << 26
 _COMPRESSED = "zlib:"
 _MOST_SHOWN = 400
+_PADDINGS = re.compile(
+    r", padding(?P<several>s=\()?=?\w+"
+    r"\(shapes=(?P<shapes>.*?), values=(?P<values>.*?), default=(?P<width>None|\d+)\)"
+    r"(?(several)(?:, \w+\(shapes=(?P=shapes), values=(?P=values), default=\w+\))*,?\))",
+    re.DOTALL,
+)
+"""A `Padding`, or one for each bucket. States hold these only as text."""
+_NO_PADDINGS = re.compile(r"paddings=\((?:None,? ?)+\)")
 
 
 class Op(NamedTuple):
@@ -40,9 +49,23 @@ class Op(NamedTuple):
         return cls(f"{kind}({listed})", kind, parameters)
 
     @property
+    def for_people(self) -> str:
+        """Its `text`, with padding in the arguments that users know."""
+        return _NO_PADDINGS.sub("no_padding=True", _PADDINGS.sub(_padding_arguments, self.text))
+
+    @property
     def size(self) -> int | None:
         text = self.parameters.get("size", "")
         return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
+def _padding_arguments(padding: re.Match[str]) -> str:
+    arguments = {
+        "padded_shapes": padding["shapes"],
+        "padding_values": padding["values"],
+        "pad_to_bucket_boundary": "None" if padding["width"] == "None" else "True",
+    }
+    return "".join(f", {name}={value}" for name, value in arguments.items() if value != "None")
 
 
 def outlined_nodes(root: Node) -> list[Node]:
@@ -52,7 +75,7 @@ def outlined_nodes(root: Node) -> list[Node]:
 
 def described(ops: Sequence[Op]) -> str:
     """For people. It loses its middle if it is long."""
-    text, half = " > ".join(op.text for op in ops), _MOST_SHOWN // 2
+    text, half = " > ".join(op.for_people for op in ops), _MOST_SHOWN // 2
     return text if len(text) <= _MOST_SHOWN else f"{text[:half]} ... {text[-half:]}"
 
 

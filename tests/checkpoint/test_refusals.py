@@ -121,3 +121,36 @@ def test_an_old_state_that_lacks_the_middle_of_its_outline_still_tells(edited, s
     with pytest.raises(CheckpointError) as caught:
         Loader(skips(edited), 0).load_state_dict(LONG_OUTLINE_OF_FORMAT_2)
     assert str(caught.value).endswith(f"pipeline: {said}")
+
+
+ROWS = Dataset.from_source([[1], [2, 2]])
+
+
+def buckets(**options):
+    return ROWS.bucket_by_sequence_length(len, [2, 4], [1, 2, 3], **options)
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "said"),
+    [
+        (
+            ROWS.padded_batch(2),
+            ROWS.padded_batch(2, {"a": (3,)}, {"a": -1}),
+            "op 2 was padded_batch(size=2), and is now "
+            "padded_batch(size=2, padded_shapes={'a': (3,)}, padding_values={'a': -1})",
+        ),
+        (
+            buckets(no_padding=True),
+            buckets(padding_values=7, pad_to_bucket_boundary=True, drop_remainder=True),
+            "op 3 was bucket batches(sizes=(1, 2, 3), no_padding=True), and is now bucket batches("
+            "sizes=(1, 2, 3), padding_values=7, pad_to_bucket_boundary=True, drop_remainder=True)",
+        ),
+        (
+            ROWS.batch_by_size(len, 4, padding_values=7),
+            ROWS.batch_by_size(len, 4, padding_values=7, broadcast=True).take(1),
+            "op 4 is new: take(stop=1)",
+        ),
+    ],
+)
+def test_padding_is_shown_as_the_arguments_that_set_it(then, now, said):
+    assert refusal(then, now) == f"the state is from a different pipeline: {said}"
