@@ -137,3 +137,11 @@ def test_top_shows_the_mix_and_names_stay_text(monkeypatch):
         for text in (console.export_text(), str(loader.stats())):
             lines = [line.split() for line in text.splitlines()]
             assert [r"[red]web\x1b[2J", "6", "18", "75.0%", "1.50"] in lines
+
+
+def test_an_input_is_not_named_after_a_step_that_a_method_has_added():
+    web = Dataset.range(4, name="web").batch(2, collate=sum)
+    code = Dataset.range(4).group_by_window(bool, lambda _, group: group, 2, name="code")
+    with Loader(Dataset.sample_from_datasets([web, code]), 0) as loader:
+        list(loader)
+        assert [each["name"] for each in loader.stats().mixtures] == ["web", "code"]

@@ -14,6 +14,9 @@ from mploader.ops.shuffle.blocks import ShuffleBlocks
 from mploader.sources.file_source import FileSource
 from mploader.sources.memory.from_generator import FromGenerator
 
+_STEP_NAMES = ("collate", "reduce_func")
+"""Those that methods give to their own later steps."""
+
 
 class Phase(NamedTuple):
     """The weights from draw or size `first` on. Inputs past the last of them have weight 0."""
@@ -93,7 +96,7 @@ def _checked(weights: Any, count: int) -> list[float]:
 
 def _name_of(node: Node, default_names: Collection[str]) -> str | None:
     """The last one that the user gave to an op, back to a source or to where datasets are joined."""
-    while node.name is None or node.name in default_names:
+    while node.name in (None, *_STEP_NAMES, *default_names):
         if isinstance(node, (FileSource, FromGenerator)) or len(node.inputs) != 1:
             return None
         node = node.source if isinstance(node, ShuffleBlocks) else node.input
