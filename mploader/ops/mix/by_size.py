@@ -13,11 +13,11 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mploader.checkpoint.position_shapes import COUNT, fits, is_number, list_of, optional
+from mploader.checkpoint.position_shapes import fits
 from mploader.checkpoint.replay.checks import first_refusal
 from mploader.data.columns.types import Array, Indices, Record
 from mploader.data.elements.spec import Spec, common
@@ -28,6 +28,7 @@ from mploader.graph.chunk import merge
 from mploader.graph.cursor import Cursor, Pause, Reading
 from mploader.graph.measuring.chunk_sizing import STEP_SECONDS, seconds_for_inputs
 from mploader.graph.node import LaneSharder, Node, SpecOf, with_inputs
+from mploader.ops.mix.given import GIVEN_SHAPE, Given, running_sums
 from mploader.ops.mix.inputs import Inputs, step_clock
 from mploader.ops.mix.mixture import StreamMix
 from mploader.ops.mix.weights import Weights
@@ -59,60 +60,6 @@ class Measure(Labelling):
         if not 0 <= size < math.inf:
             raise ElementError(f"its size is {size}, and must be finite and not negative")
         return float(size)
-
-
-class Given(NamedTuple):
-    """What a mixture has given. It is saved as a list of these fields, or as None at the start."""
-
-    size: float
-    """As the schedule counts it."""
-    phase: int
-    without_size: int
-    """How many of the latest elements had none."""
-    elements: Indices
-    sizes: Array
-    bases: Array
-    """The size of each input at which its times in this phase start, or NaN if it has not begun."""
-
-    @classmethod
-    def of(cls, saved: Position, count: int) -> Given:
-        """A state from another schedule may have more or fewer inputs that have not begun."""
-        size, phase, without_size, elements, sizes, bases = saved or (0, -1, 0, [], [], [])
-        arrays = (
-            np.array([*elements, *[0] * count][:count], np.int64),
-            np.array([*sizes, *[0] * count][:count], float),
-            np.array([*bases, *[None] * count][:count], float),
-        )
-        return cls(size, phase, without_size, *arrays)
-
-    def saved(self) -> Position:
-        if self.phase < 0:
-            return None
-        lists = (list(map(_plain, each.tolist())) for each in (self.sizes, self.bases))
-        return [_plain(self.size), self.phase, self.without_size, self.elements.tolist(), *lists]
-
-    def after(self, choices: Indices, sizes: Array) -> Given:
-        """Sizes are added one by one, so that their rounding does not depend on where runs are cut."""
-        own, sized = self.sizes.copy(), np.flatnonzero(sizes)
-        np.add.at(own, choices, sizes)
-        return self._replace(
-            size=float(_running(self.size, sizes)[-1]),
-            without_size=len(sizes) + (-1 - int(sized[-1]) if len(sized) else self.without_size),
-            elements=self.elements + np.bincount(choices, minlength=len(own)),
-            sizes=own,
-        )
-
-
-def _plain(value: float) -> float | None:
-    return None if math.isnan(value) else int(value) if value == int(value) else value
-
-
-def _running(start: float, sizes: Array) -> Array:
-    """The sum before each size, and after them all."""
-    return np.concatenate([[start], sizes]).cumsum()
-
-
-_GIVEN = [is_number, COUNT, COUNT, list_of(COUNT), list_of(is_number), list_of(optional(is_number))]
 
 
 class SizedMix(StreamMix):
@@ -151,7 +98,10 @@ class SizedMix(StreamMix):
         return dataclasses.replace(self, inputs=inputs, is_packed=lanes.packs(self))
 
     def position_shape(self, position: Position) -> Any:
-        return [lambda own: own is None or fits(own, _GIVEN), *super().position_shape(position)[1:]]
+        return [
+            lambda own: own is None or fits(own, GIVEN_SHAPE),
+            *super().position_shape(position)[1:],
+        ]
 
     def size_reached(self, position: Position) -> int:
         """The least size from which other weights would have left all so far as it was."""
@@ -197,7 +147,7 @@ class _Queue:
         if (fatal := item.fatal_row()) is not None:
             item, self.is_broken = item.slice(0, fatal + 1), True
         chunk, sizes = _apart(item)
-        sums = _running(self._size, sizes)
+        sums = running_sums(self._size, sizes)
         self._middles = np.concatenate([self._middles, sums[:-1] + sizes / 2])
         if self.is_broken:
             self._middles[-1] = self._middles[-2] if len(self._middles) > 1 else -math.inf
@@ -359,7 +309,7 @@ class _Merge(Inputs):
             sizes.append(queue.sizes[:count])
         order = np.concatenate(times).argsort(kind="stable")
         ordered = np.concatenate(sizes)[order]
-        stop = _running(self._given.size, ordered)[:-1].searchsorted(end)
+        stop = running_sums(self._given.size, ordered)[:-1].searchsorted(end)
         choices = np.repeat(np.array([0, *indices]), list(map(len, times)))[order[:stop]]
         nbytes, counts = 0, np.bincount(choices, minlength=len(self._queues))[indices]
         for index, count in zip(indices, counts.tolist(), strict=True):

@@ -15,8 +15,9 @@ from mploader.graph import Context, Position
 from mploader.graph.node import INFINITE, Node, Stream, limit_of
 from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
-from mploader.ops.mix.by_size import Given, SizedMix
+from mploader.ops.mix.by_size import SizedMix
 from mploader.ops.mix.choices import WeightedChoices
+from mploader.ops.mix.given import Given
 from mploader.ops.mix.mixture import Mix, ReplicatedMix, draws_and_missed
 from mploader.ops.repeat import Repeat
 from mploader.ops.shuffle.blocks import ShuffleBlocks
