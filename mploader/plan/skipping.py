@@ -7,23 +7,15 @@ import numpy as np
 
 from mploader.data.columns.types import SCALARS, Column, Dense
 from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.kernel import Elementwise, Kernel, Transformed
+from mploader.graph.kernel import Kernel, Transformed
 from mploader.graph.measuring.op_timing import OpTimer
-from mploader.graph.node import Identity, Node, Traits, is_costly, walk, with_inputs
+from mploader.graph.node import Identity, Node, Traits, is_costly, walk
 from mploader.graph.numbering import Op, Ops
 from mploader.ops.batch import Batch, Counts, each_count
-from mploader.ops.concatenate import Concatenate
-from mploader.ops.repeat import Repeat
-from mploader.ops.slice import Slice
-from mploader.ops.zip import Zip
-from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps
-from mploader.plan.nodes.lanes import Lanes
 from mploader.plan.nodes.rank_share import RankShare
-from mploader.plan.nodes.remainder import Fillers
+from mploader.plan.stripping import Stripping
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.range import Range
-
-NEVER_READ_VALUES = (Slice, Repeat, Concatenate, Zip, RankShare, Fillers, LaneSteps, AgreedSteps)
 
 
 def blanked(chunk: Chunk) -> Chunk:
@@ -63,35 +55,26 @@ class BlankBatch(Batch):
         return _blanks(len(each_count(counts, len(column))))
 
 
-class _Stripping:
+class _ForSkip(Stripping):
     """The nodes that it makes have an identity of their own, so that no op learns its costs from them."""
 
     def __init__(self) -> None:
-        self._identity, self._done = Identity(), dict[Node, Node]()
+        super().__init__()
+        self._identity = Identity()
 
-    def __call__(self, node: Node) -> Node:
-        if node not in self._done:
-            self._done[node] = self._stripped(node)
-        return self._done[node]
+    def stripped(self, node: Node) -> Node:
+        if not node.indexed:
+            return super().stripped(node)
+        if isinstance(node, RankShare):
+            return dataclasses.replace(node, inputs=(self(node.input),), identity=self._identity)
+        return Range(count=node.cardinality, identity=self._identity)
 
-    def _stripped(self, node: Node) -> Node:
-        own = self._identity
-        if node.indexed and isinstance(node, RankShare):
-            return dataclasses.replace(node, inputs=(self(node.input),), identity=own)
-        if node.indexed:
-            return Range(count=node.cardinality, identity=own)
-        if isinstance(node, Elementwise):
-            return self(node.input)
-        if isinstance(node, Batch):
-            size, drops = node.size, node.drop_remainder
-            return BlankBatch(
-                inputs=(self(node.input),), size=size, drop_remainder=drops, identity=own
-            )
-        if isinstance(node, Lanes):
-            return node.with_body(self(node.input))
-        if isinstance(node, NEVER_READ_VALUES):
-            return with_inputs(node, map(self, node.inputs))
-        return Blank(inputs=(node,), identity=own)
+    def only_cutting(self, batch: Batch, below: Node) -> Node:
+        size, drops = batch.size, batch.drop_remainder
+        return BlankBatch(inputs=(below,), size=size, drop_remainder=drops, identity=self._identity)
+
+    def kept(self, node: Node) -> Node:
+        return Blank(inputs=(node,), identity=self._identity)
 
 
 _known = weakref.WeakKeyDictionary[Node, Node | None]()
@@ -106,7 +89,7 @@ def bare(root: Node) -> Node | None:
     if root not in _known:
         nodes, stripped = [] if root.indexed else list(walk(root)), None
         if nodes and not any(isinstance(node, FromGenerator) for node in nodes):
-            stripped = _Stripping()(root)
+            stripped = _ForSkip()(root)
             kept = {node.identity for node in walk(stripped)}
             spared = (node for node in nodes if node.identity not in kept)
             if not any(is_costly(node) and not isinstance(node, Batch) for node in spared):

@@ -11,7 +11,6 @@ from contextlib import closing
 
 from mploader.graph import Chunk, Context, Position, Reader
 from mploader.graph.context import Execution
-from mploader.graph.kernel import Elementwise
 from mploader.graph.lane import Lane, LaneMark, LanesPosition
 from mploader.graph.lineage import Origin, named
 from mploader.graph.measuring.chunk_sizing import CHUNK_BYTES, Limits
@@ -21,11 +20,11 @@ from mploader.io.remote.access import Access
 from mploader.ops.batch import Batch
 from mploader.plan.nodes.bundle import Bundle
 from mploader.plan.nodes.lane_steps import AgreedSteps, LaneSteps
-from mploader.plan.nodes.lanes import IndexedLanes, Lanes
+from mploader.plan.nodes.lanes import IndexedLanes
 from mploader.plan.nodes.rank_share import RankShare
 from mploader.plan.nodes.remainder import Fillers
 from mploader.plan.rank_sharding import lanes_of
-from mploader.plan.skipping import NEVER_READ_VALUES
+from mploader.plan.stripping import Stripping
 from mploader.runtime.pool.starting import Settings
 
 _CHUNK_BYTES = 1 << 18
@@ -40,7 +39,7 @@ def trace(
     if settings.memory is not None:
         execution.limits.budget = settings.memory
     context = Context.of_epoch(settings.seed, epoch, number_ops(root), execution)
-    own, root = settings.access, _without_last_work(root)
+    own, root = settings.access, _ForTrace()(root)
     with closing(Access(own.retries, own.cache_dir, own.cache_size)) as access, access.in_use():
         origins = _in_endless_lanes(root, context, position, steps) if steps else []
         if origins is None:
@@ -48,18 +47,19 @@ def trace(
         return named(origins)
 
 
-def _without_last_work(node: Node) -> Node:
-    """The same origins and positions, without the ops that only make their values or wait for ranks."""
-    if isinstance(node, (Elementwise, AgreedSteps)):
-        return _without_last_work(node.input)
-    if isinstance(node, Lanes):
-        return node.with_body(_without_last_work(node.input))
-    if isinstance(node, Batch):
-        inputs, drops = (_without_last_work(node.input),), node.drop_remainder
-        return Bundle(inputs=inputs, size=node.size, drop_remainder=drops, identity=node.identity)
-    if isinstance(node, (*NEVER_READ_VALUES, IndexedLanes)):
-        return with_inputs(node, map(_without_last_work, node.inputs))
-    return node
+class _ForTrace(Stripping):
+    """It keeps the origins too, and waits for no other rank."""
+
+    def stripped(self, node: Node) -> Node:
+        if isinstance(node, AgreedSteps):
+            return self(node.input)
+        if isinstance(node, IndexedLanes):
+            return with_inputs(node, map(self, node.inputs))
+        return super().stripped(node)
+
+    def only_cutting(self, batch: Batch, below: Node) -> Node:
+        size, drops = batch.size, batch.drop_remainder
+        return Bundle(inputs=(below,), size=size, drop_remainder=drops, identity=batch.identity)
 
 
 def _origins(node: Node, context: Context, position: Position, steps: range) -> list[int]:
