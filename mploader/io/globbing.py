@@ -26,6 +26,10 @@ from mploader.io.web_paths import is_on_web, plain_path, plain_pattern, unescape
 MOST_EXPANSIONS = 1_000_000
 
 
+class NoMatch(SourceError):
+    """The place could be reached, and has nothing of that name."""
+
+
 class Found(NamedTuple):
     url: str
     system: FileSystem
@@ -249,7 +253,7 @@ def _match(pattern: str, options: Options, kind: str) -> list[Found]:
         )
     )
     advice = f"; it is a folder, so try {os.path.join(pattern, '*')}" if folder else ""
-    raise SourceError(f"no {kind} matches {pattern}{advice}")
+    raise NoMatch(f"no {kind} matches {pattern}{advice}")
 
 
 def is_web_folder(url: str, options: Options) -> bool:
