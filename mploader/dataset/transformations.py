@@ -752,9 +752,9 @@ class Transformations(Pipeline):
         op, drop = Bucket if collate is None else BucketGroups, bool(drop_remainder)
         form = form_of_nulls(self._node)
         batches = pairs._then(
-            op, None, sizes=sizes, paddings=paddings, drop_remainder=drop, form=form
+            op, None, part_of=name, sizes=sizes, paddings=paddings, drop_remainder=drop, form=form
         )
-        return batches._collated(collate, None)
+        return batches._collated(collate, part_of=name)
 
     def batch_by_size(
         self,
@@ -818,6 +818,7 @@ class Transformations(Pipeline):
         balance = arguments.integer("balance", balance, least=1, most=MOST_BALANCED)
         pads = padded and collate is None
         options: dict[str, Any] = {
+            "part_of": name,
             "most": most,
             "window": arguments.integer("window", window, least=1, most=LONGEST_WINDOW),
             "padding": padding_of(None, padding_values, broadcast) if pads else None,
@@ -825,9 +826,9 @@ class Transformations(Pipeline):
         }
         pairs = self._then(Measure, name, fn=arguments.function("size_func", size_func), most=most)
         if padded and max_count is None and balance == 1:
-            return pairs._then(BatchBySize, None, **options)._collated(collate, None)
+            return pairs._then(BatchBySize, None, **options)._collated(collate, part_of=name)
         options |= {"padded": bool(padded), "max_count": max_count, "balance": balance}
-        return pairs._then(FilledBatches, None, **options)._collated(collate, None)
+        return pairs._then(FilledBatches, None, **options)._collated(collate, part_of=name)
 
     def pack(
         self,
@@ -993,7 +994,8 @@ class Transformations(Pipeline):
         )
         pairs = self._then(AssignKey, name, fn=arguments.function("key_func", key_func), size=size)
         fn = partial(reduce_group, type(self), arguments.function("reduce_func", reduce_func))
-        return pairs._then(KeyGroups, None)._then(FlatMap, "reduce_func", fn=fn)
+        groups = pairs._then(KeyGroups, None, part_of=name)
+        return groups._then(FlatMap, "reduce_func", part_of=name, fn=fn)
 
     # How it runs
 
@@ -1112,11 +1114,13 @@ class Transformations(Pipeline):
             raise ValueError("dense has a meaning only with batched=True")
         return form_for(self._node, dense) if batched else None
 
-    def _collated(self, collate: Function | None, name: str | None) -> Self:
+    def _collated(
+        self, collate: Function | None, name: str | None = None, part_of: str | None = None
+    ) -> Self:
         if collate is None:
             return self
         fn = arguments.function("collate", collate)
-        return self._then(Map, name or "collate", fn=fn, seed_globals=False)
+        return self._then(Map, name or "collate", part_of=part_of, fn=fn, seed_globals=False)
 
 
 def nodes_of(what: str, datasets: Any) -> tuple[Node, ...]:

@@ -111,6 +111,8 @@ class Node(_Fields):
     fn: Any = None
     """The user's code that it runs."""
     name: str | None = None
+    part_of: str | None = None
+    """For a later step of a method that makes several: the `name` that the user gave to that."""
     identity: Identity = field(default_factory=Identity)
     place: int | None = None
     """The one that it had before a resume added or removed other random ops."""
@@ -174,6 +176,8 @@ class Node(_Fields):
     @cached_property
     def label(self) -> str:
         """What errors and profiles call the op."""
+        if self.part_of is not None:
+            return f"{self.part_of} ({self.name or self.kind})"
         if self.name is not None or self.fn is None:
             return self.kind if self.name is None else self.name
         function = getattr(self.fn, "func", self.fn)

@@ -225,3 +225,26 @@ def test_errors_ignored_inside_an_inner_dataset_are_counted():
         Dataset.range(3).flat_map(lambda _: Dataset.range(9).map(flaky).ignore_errors()), 2
     ) as loader:
         assert (len(list(loader)), loader.stats().skipped) == (24, 3)
+
+
+@pytest.mark.parametrize(
+    ("step", "build"),
+    [
+        ("bucket batches", lambda d, **name: d.bucket_by_sequence_length(size, [], [2], **name)),
+        ("batches of similar size", lambda d, **name: d.batch_by_size(size, 2, **name)),
+        ("collate", lambda d, **name: d.batch_by_size(size, 2, collate=abs, **name)),
+        (
+            "collate",
+            lambda d, **name: d.bucket_by_sequence_length(size, [], [2], collate=abs, **name),
+        ),
+        ("reduce_func", lambda d, **name: d.group_by_window(size, divmod, 2, **name)),
+    ],
+)
+def test_a_name_labels_the_later_steps_of_its_method(step, build):
+    unlike = Dataset.from_source([{"a": [1]}, {"b": [1]}])
+    assert f"Raised in {step}," in until_error(build(unlike), 0)[2]
+    assert f"Raised in audio ({step})," in until_error(build(unlike, name="audio"), 0)[2]
+
+
+def size(_):
+    return 1

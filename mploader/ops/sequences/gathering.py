@@ -87,7 +87,7 @@ class Gathering(Stream):
         return {label: end for label, end in done.items() if end > read}
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        trail = Trail(self.called, position)
+        trail = Trail(self.part_of or self.called, position)
         return trail.guarding(self._groups(context, trail))
 
     def _groups(self, context: Context, trail: Trail) -> Chunks:

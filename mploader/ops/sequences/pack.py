@@ -119,6 +119,7 @@ def pack(
     cutting = Cutting(length, mode == "concatenate", separator, overflow)
     common: dict[str, Any] = {
         "inputs": (pieces_of(node, cutting, name or "pack"),),
+        "part_of": name,
         "length": length,
         "padding": padding,
         "broadcast": separator.broadcast,

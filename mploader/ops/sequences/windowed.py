@@ -58,7 +58,7 @@ class Windowed(Stream):
         return [self.input, COUNT, COUNT] if self.counts_outputs else [self.input, COUNT]
 
     def stream(self, context: Context, position: Position) -> Chunks:
-        check = Check(self.called, position)
+        check = Check(self.part_of or self.called, position)
         return check.guarding(self._arranged(context, check))
 
     def _arranged(self, context: Context, check: Check) -> Chunks:

@@ -25,7 +25,7 @@ from mploader.store.memory_cache import Caching
 from mploader_workers.serialization.mapped_files import MappedFiles
 
 _NO_BEARING_ON_VALUES = {
-    *("inputs", "fn", "name", "identity", "exchange", "listing", "opener"),
+    *("inputs", "fn", "name", "part_of", "identity", "exchange", "listing", "opener"),
     *("prefixes", "folder", "earlier_keys", "peers", "titles", "hub"),
 }
 _COVERED_BY_STAMPS = {"file_list", "record_batches", "systems", "folders", "options", "versions"}
