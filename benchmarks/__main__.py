@@ -3,14 +3,16 @@
 import argparse
 import json
 import os
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 from benchmarks import report, steps, trace, workloads
-from benchmarks.jobs import JOBS
+from benchmarks.jobs import JOBS, tokens
 from benchmarks.loaders import BASIC, LOADERS, SHAPES
-from benchmarks.runs import run_module
+from benchmarks.rivals import compare
+from benchmarks.runs import OFFLINE, run_module
 
 
 def names(known):
@@ -25,6 +27,26 @@ def names(known):
 
 
 QUICK = ["imagenet", "llm", "shards", "csv", "parquet", "blocks", "mixed", "clicks", "tfrecord"]
+TABLES = ["ranks", "lanes", "shares", "mixtures", "balance", "coordinator"]
+
+
+def library(loader):
+    """All forms of a peer are named for it: "torch", and "torch, sending arrays"."""
+    return loader.partition(",")[0]
+
+
+LIBRARIES = sorted({*LOADERS, *(library(name) for job in JOBS.values() for name in job.loaders)})
+
+
+def print_table(name):
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    both_backends = [[*command, "local"], [OFFLINE, *command, "ray"]]
+    for each in both_backends if name == "coordinator" else [command]:
+        print(
+            f"\n{' '.join(each[each.index('-m') + 1 :]).removeprefix('benchmarks.')}:", flush=True
+        )
+        if status := subprocess.call(each, env=os.environ | {"PYTHON": sys.executable}):
+            sys.exit(status)
 
 
 def measure(workload, module, variant, share):
@@ -36,7 +58,8 @@ def measure(workload, module, variant, share):
 def run_workload(workload, loaders, repeats):
     entries = [
         (name, variant, LOADERS[name].share(workload, variant))
-        for name in loaders
+        for name in LOADERS
+        if name in loaders
         for variant, suited in LOADERS[name].variants.items()
         if workload in suited
     ]
@@ -54,7 +77,8 @@ def run_workload(workload, loaders, repeats):
 
 def run_job(job, loaders, repeats):
     job.make_files()
-    names, totals = list(job.loaders)[: 1 if loaders == ["mploader"] else None], set()
+    names = [name for name in job.loaders if library(name) in ("mploader", *loaders)]
+    totals = set()
     for name in names * repeats:
         print(f"{job.name}: {name}", file=sys.stderr)
         run = run_module("benchmarks.jobs.measure", job.name, name, allocator=name != "mploader")
@@ -71,7 +95,12 @@ def main():
     add("--quick", action="store_true", help="one run of the main jobs, in under five minutes")
     add("--steps", action="store_true", help="how much a loader slows a step, in two minutes")
     add("--trace", action="store_true", help="what tracing a step costs, in about a minute")
-    add("--loaders", type=names(LOADERS), default=list(LOADERS))
+    add("--rivals", action="store_true", help="llm shuffled and resumed, beside other loaders")
+    add("--files", type=int, default=tokens.FILES, help="of 6 MiB each, for --rivals")
+    add("--tables", type=names(TABLES), help=f"other published tables: {','.join(TABLES)}")
+    add(
+        "--loaders", type=names(LIBRARIES), default=LIBRARIES, help="only these, in all their forms"
+    )
     add("--workers", type=int, default=2, help="in the whole jobs, for every loader that has any")
     add("--runs", type=int, help="the median of so many is reported; default 3")
     add("--json", type=Path, help="also write every run's figures to this file")
@@ -80,6 +109,18 @@ def main():
     chosen = options.workloads or (QUICK if options.quick else [*JOBS, *BASIC, *SHAPES])
     repeats = options.runs or (1 if options.quick else 3)
     os.environ["BENCH_WORKERS"] = str(options.workers)
+    if options.tables:
+        for name in options.tables:
+            print_table(name)
+        return
+    if options.rivals:
+        table, runs = compare.table(
+            lambda name: library(name) in options.loaders, repeats, options.files
+        )
+        print(table)
+        if options.json:
+            options.json.write_text(json.dumps(runs, indent=1))
+        return
     if options.trace:
         print(trace.table(repeats))
         return

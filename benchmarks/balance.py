@@ -1,4 +1,4 @@
-"""How full and how even the steps of `batch_by_size` are. Run as `python -m benchmarks.balance`."""
+"""How full and how even the steps of `batch_by_size` are. Run as `scripts/bench --tables balance`."""
 
 import argparse
 from itertools import islice, product

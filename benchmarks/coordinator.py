@@ -1,7 +1,6 @@
 """What a chunk costs the iterating process, which limits how many workers one loader can serve.
 
-python -m benchmarks.coordinator local
-scripts/offline python -m benchmarks.coordinator ray
+Run it as `scripts/bench --tables coordinator`.
 """
 
 import argparse

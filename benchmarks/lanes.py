@@ -1,6 +1,6 @@
 """What one rank's lanes hold, and what it costs to keep that within `memory`.
 
-Run it as `.venv-bench/bin/python -m benchmarks.lanes`, after `scripts/bench` has made that environment.
+Run it as `scripts/bench --tables lanes`.
 """
 
 import gzip

@@ -1,6 +1,6 @@
 """How far any million tokens of a mixture by size are from its weights, in points.
 
-python -m benchmarks.mixtures
+Run it as `scripts/bench --tables mixtures`.
 """
 
 from functools import partial

@@ -1,6 +1,6 @@
 """What 50 steps cost one rank of 8, of 64 and of 1,024, with 1,024 lanes; and what one rank of all holds.
 
-Run it as `.venv-bench/bin/python -m benchmarks.ranks`, after `scripts/bench` has made that environment.
+Run it as `scripts/bench --tables ranks`.
 """
 
 import resource

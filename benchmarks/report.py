@@ -3,6 +3,7 @@
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.jobs import JOBS
 from benchmarks.loaders import LOADERS
 from benchmarks.workloads import WORKLOADS
 
@@ -16,6 +17,11 @@ class Row(NamedTuple):
     @property
     def name(self):
         return self.loader if self.variant == "default" else f"{self.loader}, {self.variant}"
+
+    @property
+    def kind(self):
+        loops = JOBS[self.workload].loops if self.workload in JOBS else ("loop",)
+        return "bare loop" if self.loader in loops else "loader"
 
     @property
     def rates(self):
@@ -55,6 +61,7 @@ def _details(row):
     return [
         row.workload,
         row.name,
+        row.kind,
         rate,
         f"{(max(row.rates) - min(row.rates)) / row.rate:.0%}",
         f"{row.middle('cpu') / row.middle('elements') * 1e6:,.2f}",
@@ -84,23 +91,31 @@ def _comparison(rows):
     ]
 
 
-def _job_comparison(rows):
-    ours, *peers = rows
-    best = max(peers, key=lambda row: row.rate, default=ours)
+def _fastest_peers(rows):
+    """The fastest loader and the fastest bare loop beside ours, or None where the job has none."""
     return [
-        ours.workload,
-        best.name,
-        f"{ours.rate:,.0f}",
-        f"{best.rate:,.0f}",
-        ours.against(best),
-        ours.against(peers[0]) if len(peers) > 1 else "-",
-        f"{1 / ours.middle('own cpu a batch'):,.0f}",
+        max((row for row in rows[1:] if row.kind == kind), key=lambda row: row.rate, default=None)
+        for kind in ("loader", "bare loop")
     ]
+
+
+def _job_comparison(rows):
+    ours = rows[0]
+    cells = [ours.workload, f"{ours.rate:,.0f}"]
+    for peer in _fastest_peers(rows):
+        cells += [peer.name, ours.against(peer)] if peer else ["-", "-"]
+    return [*cells, f"{1 / ours.middle('own cpu a batch'):,.0f}"]
+
+
+def _jobs(runs):
+    """The rows of each whole job. Jobs that have a loader among their peers come first."""
+    groups = [rows for name, rows in rows_by_workload(runs).items() if name in JOBS]
+    return sorted(groups, key=lambda rows: _fastest_peers(rows)[0] is None)
 
 
 def tables(runs):
     groups = rows_by_workload(runs).values()
-    jobs = [_job_comparison(rows) for rows in groups if rows[0].workload not in WORKLOADS]
+    jobs = [_job_comparison(rows) for rows in _jobs(runs)]
     ratios = [
         _comparison(rows)
         for rows in groups
@@ -113,44 +128,49 @@ def tables(runs):
         "Against the fastest peer",
         "Baseline",
     ]
-    details = ["Workload", "Loader", "Per s", "Spread", "CPU, us each"]
+    details = ["Workload", "Loader", "Kind", "Per s", "Spread", "CPU, us each"]
     details += ["Trainer's CPU, us a batch", "PSS, MB", "First batch, s"]
     all_rows = [_details(row) for rows in groups for row in rows]
     job_summary = [
         "Job",
-        "Fastest peer",
         "mploader, per s",
-        "Peer, per s",
-        "Ratio",
-        "To its plainest form",
+        "Fastest loader",
+        "Ratio to it",
+        "Fastest bare loop",
+        "Ratio to it",
         "Ceiling, batches per s",
     ]
-    parts = [(job_summary, jobs, 2), (summary, ratios, 1), (details, all_rows, 2)]
+    parts = [(job_summary, jobs, 1), (summary, ratios, 1), (details, all_rows, 3)]
     return "\n\n".join(markdown(*part) for part in parts if part[1])
 
 
+def _bar(x, y, ours, peer, colour):
+    """Our rate over the peer's. A tick stands at 1x, and a bar is cut off at 4x."""
+    ratio = ours.rate / peer.rate
+    return (
+        f'<text x="{x}" y="{y}">{peer.name.partition(",")[0]}</text>'
+        f'<rect x="{x + 90}" y="{y - 11}" width="{55 * min(ratio, 4):.0f}" height="13" fill="{colour}"/>'
+        f'<rect x="{x + 145}" y="{y - 15}" width="1" height="21"/>'
+        f'<text x="{x + 96 + 55 * min(max(ratio, 1), 4):.0f}" y="{y}">{ratio:.2f}x</text>'
+    )
+
+
 def chart(runs):
-    """For each whole job, mploader and its fastest peer."""
-    groups = {name: rows for name, rows in rows_by_workload(runs).items() if name not in WORKLOADS}
-    parts = []
-    for index, (workload, rows) in enumerate(groups.items()):
-        x, y = 15 + index % 4 * 220, 52 + index // 4 * 75
-        pair = rows[0], max(rows[1:], key=lambda row: row.rate, default=rows[0])
-        best = {row.name.partition(",")[0]: row.rate for row in pair}
-        parts.append(f'<text x="{x}" y="{y}" font-weight="700">{workload}</text>')
-        for line, (loader, rate) in enumerate(best.items(), 1):
-            width, top = max(1, 50 * rate / max(best.values())), y + 18 * line
-            colour = "#2a6fb0" if loader == "mploader" else "#aab3bc"
-            parts.append(
-                f'<text x="{x}" y="{top}">{loader}</text>'
-                f'<rect x="{x + 82}" y="{top - 11}" width="{width:.0f}" height="13" fill="{colour}"/>'
-                f'<text x="{x + 86 + width:.0f}" y="{top}">{rate:,.0f}</text>'
-            )
-    height = 45 + 75 * -(-len(groups) // 4)
+    """For each whole job, mploader's rate over that of the fastest loader and the fastest bare loop."""
+    columns = [(150, "Against the fastest loader", "#2a6fb0")]
+    columns += [(530, "Against the fastest bare loop, which is the limit", "#aab3bc")]
+    parts = [f'<text x="{x}" y="48" font-weight="700">{title}</text>' for x, title, _ in columns]
+    jobs = _jobs(runs)
+    for index, rows in enumerate(jobs):
+        y = 72 + 21 * index
+        parts.append(f'<text x="15" y="{y}" font-weight="700">{rows[0].workload}</text>')
+        for (x, _, colour), peer in zip(columns, _fastest_peers(rows), strict=True):
+            if peer:
+                parts.append(_bar(x, y, rows[0], peer, colour))
+    height = 68 + 21 * len(jobs)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" font-family="sans-serif" '
         f'font-size="12" fill="#1d262e">\n<rect width="900" height="{height}" fill="#fff"/>\n'
-        '<text x="15" y="22" font-size="14">Elements a second; each peer at the best of its settings</text>\n'
-        + "\n".join(parts)
-        + "\n</svg>\n"
+        '<text x="15" y="22" font-size="14">The rate of mploader over that of each peer at its best. '
+        "The tick is at 1x, and bars end at 4x.</text>\n" + "\n".join(parts) + "\n</svg>\n"
     )

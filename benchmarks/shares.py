@@ -1,6 +1,6 @@
 """How evenly lanes go through compressed shards of unequal size, and what that costs in reads.
 
-Run it as `python -m benchmarks.shares`, with mploader installed. It times nothing.
+Run it as `scripts/bench --tables shares`. It times nothing.
 """
 
 import argparse

@@ -96,5 +96,6 @@ JOBS = [
             "datasets, as Arrow, no workers": partial(with_datasets_as_arrow, 8, 0),
         },
         tally,
+        loops=("datasets, as Arrow, no workers",),
     )
 ]

@@ -21,6 +21,9 @@ class Job(NamedTuple):
     """For a batch: its number of elements, and a sum that does not depend on their order."""
     same_data: bool = True
     """Whether all loaders must arrive at the same totals."""
+    loops: tuple[str, ...] = ()
+    """The peers that are bare loops, which have no checkpoints and show the limit.
+    The others are loaders, which a user would pick instead of ours."""
 
 
 def folder_of(name, write):

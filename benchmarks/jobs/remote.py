@@ -67,5 +67,6 @@ JOBS = [
         tuple,
         {"mploader": our_threads, "thread pool": with_thread_pool},
         lambda batch: (len(batch), int(batch.sum())),
+        loops=("thread pool",),
     ),
 ]

@@ -104,6 +104,7 @@ JOBS = [
             "datasets, as Arrow, no workers": partial(with_datasets, True, 8, 0),
         },
         tally,
+        loops=("datasets, as Arrow, no workers",),
     ),
     Job(
         "tokens",
@@ -114,5 +115,6 @@ JOBS = [
             "np.memmap, one take": partial(with_memmap, True),
         },
         tally,
+        loops=("np.memmap", "np.memmap, one take"),
     ),
 ]

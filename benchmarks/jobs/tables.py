@@ -196,7 +196,7 @@ def tally(batch):
 
 def job(name, kind, ours, peers):
     peers = {peer: partial(partial, loop) for peer, loop in peers.items()}
-    return Job(name, partial(files, kind), {"mploader": ours} | peers, tally)
+    return Job(name, partial(files, kind), {"mploader": ours} | peers, tally, loops=tuple(peers))
 
 
 def with_each_reader(loop):

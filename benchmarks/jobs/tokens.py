@@ -8,7 +8,7 @@ from itertools import chain, cycle
 import msgspec
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import rivals, workloads
 from benchmarks.jobs.job import WORKERS, Job, epochs_of, folder_of
 from benchmarks.loaders import plain
 
@@ -111,23 +111,37 @@ def with_torch(ranks, as_arrays, at_once=1):
     return lambda: map(torch.as_tensor, loader if at_once == 1 else chain.from_iterable(loader))
 
 
+def with_rival(form):
+    return form.build(corpus(1), tokenize, shuffled=False).start_epoch
+
+
+def files_for_rivals():
+    for module in rivals.PREPARATIONS:
+        rivals.prepare(module, corpus(1))
+
+
+def unpadded(batch):
+    if not isinstance(batch, dict):
+        return batch
+    if "segment_ids" in batch:
+        return batch["tokens"][batch["segment_ids"] > 0]
+    return batch["input_ids"][batch["input_ids"] != rivals.PAD]
+
+
 def tally(batch):
-    tokens = batch["tokens"][batch["segment_ids"] > 0] if isinstance(batch, dict) else batch
+    tokens = unpadded(batch)
     return tokens.numel(), int(tokens.sum())
 
 
-JOBS = [
-    Job(
-        name,
-        partial(corpus, ranks),
-        {
-            "mploader": partial(ours, ranks),
-            "torch": partial(with_torch, ranks, False),
-            "torch, sending arrays": partial(with_torch, ranks, True),
-            "torch, sending 16 arrays at once": partial(with_torch, ranks, True, 16),
-        },
-        tally,
-        same_data=ranks == 1,
-    )
-    for name, ranks in [("llm", 1), ("llm8", 8)]
-]
+def job(name, ranks, make_files, loaders):
+    loops = {
+        "torch": partial(with_torch, ranks, False),
+        "torch, sending arrays": partial(with_torch, ranks, True),
+        "torch, sending 16 arrays at once": partial(with_torch, ranks, True, 16),
+    }
+    everyone = {"mploader": partial(ours, ranks)} | loaders | loops
+    return Job(name, make_files, everyone, tally, same_data=ranks == 1, loops=tuple(loops))
+
+
+RIVALS = {name: partial(with_rival, form) for name, form in rivals.RIVALS.items()}
+JOBS = [job("llm", 1, files_for_rivals, RIVALS), job("llm8", 8, partial(corpus, 8), {})]

@@ -1,0 +1,27 @@
+"""torchdata's `StatefulDataLoader`, which gives worker processes to a dataset that has none."""
+
+import torch
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from benchmarks.rivals import Stream
+
+SNAPSHOT_EVERY = 256
+"""Batches. By default workers send their state with each one. A resume replays up to so many."""
+
+
+def as_tensors(batch):
+    return {key: torch.from_numpy(array) for key, array in batch.items()}
+
+
+def stateful_loader(dataset, workers):
+    loader = StatefulDataLoader(
+        dataset,
+        batch_size=None,
+        num_workers=workers,
+        # A small array goes through a pipe in less time than a tensor takes through shared memory.
+        collate_fn=dict,
+        prefetch_factor=64,
+        persistent_workers=True,
+        snapshot_every_n_steps=SNAPSHOT_EVERY,
+    )
+    return Stream(lambda: map(as_tensors, loader), loader.state_dict, loader.load_state_dict)
