@@ -35,8 +35,8 @@ class Stream(NamedTuple):
 class Form(NamedTuple):
     module: str
     options: dict = {}  # noqa: RUF012
-    resumes: bool = True
-    """Whether a state can be taken after any batch. If not, the form runs only in the job llm."""
+    compared: bool = True
+    """Whether `--rivals` runs it. That has time for the best form of each; the job llm runs all."""
 
     def load(self):
         os.environ.update(QUIET)
@@ -48,9 +48,12 @@ class Form(NamedTuple):
 
 OURS = Form("ours")
 RIVALS = {
-    "Zephon": Form("with_zephon"),
+    "Zephon": Form("with_zephon", {"runner": "threads"}, compared=False),
+    "Zephon, inline": Form("with_zephon", {"runner": "inline"}),
     "LitData": Form("with_litdata"),
-    "LitData, a pipeline in each worker": Form("with_litdata", {"in_processes": True}),
+    "LitData, a pipeline in each worker": Form(
+        "with_litdata", {"in_processes": True}, compared=False
+    ),
     "datasets, streaming": Form("with_datasets"),
 }
 PREPARATIONS = {"with_zephon": "An index", "with_litdata": "A conversion"}

@@ -26,7 +26,11 @@ def batches_of(tokenize, texts):
 def build(files, tokenize, shuffled, workers=WORKERS):
     paths = list(map(str, files))
     source = datasets.load_dataset("json", data_files=paths, split="train", streaming=True)
-    dataset = (source.shuffle(seed=0) if shuffled else source).map(
+    if shuffled:
+        # With more shards at a time than a worker has, a resume raises IndexError in version 5.2.
+        at_a_time = max(1, min(10, len(files) // workers))
+        source = source.shuffle(seed=0, max_buffer_input_shards=at_a_time)
+    dataset = source.map(
         partial(batches_of, tokenize),
         input_columns="text",
         remove_columns="text",

@@ -30,7 +30,9 @@ def prepare(files, folder):
 
 
 def collate(rows):
-    return {key: np.array([row[key] for row in rows]) for key in ("input_ids", "position_ids")}
+    return {
+        key: np.array([row[key] for row in rows], np.int32) for key in ("input_ids", "position_ids")
+    }
 
 
 def pipeline_of(files, tokenize, shuffled, **runtime):

@@ -43,7 +43,7 @@ def pipeline_of(files, tokenize, shuffled, epoch, workers, options):
         # A limit that never binds. With none, "wrap" drops a row that is not full.
         .pack_flat(LENGTH, algorithm="wrap", max_sequences_per_bin=LENGTH, pad_token_id=PAD)
         .batch(BATCH, drop_last=False)
-        .options(**{"canonical_replicas": LANES, "runner": "threads"} | options)
+        .options(**{"canonical_replicas": LANES} | options)
     )
 
 
