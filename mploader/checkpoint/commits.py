@@ -50,6 +50,17 @@ def at_commits(root: Node, commits: Mapping[str, str]) -> Node:
     return done.get(root, root)
 
 
+def with_other_datasets(
+    error: CheckpointError, root: Node, commits: Mapping[str, str]
+) -> CheckpointError:
+    """A refusal speaks of files, where the cause may be another config, split or revision."""
+    own = commits_of(root)
+    saved, now = sorted(commits.keys() - own.keys()), sorted(own.keys() - commits.keys())
+    if saved and now:
+        error.args = (f"the state is of {saved[0]}, and from_hub now has {now[0]}: {error}",)
+    return error
+
+
 def _unfit(hub: Versioned, reason: str) -> CheckpointError:
     return CheckpointError(
         f"the state was saved at an earlier commit of {hub.name}, and {reason}. To resume, give "

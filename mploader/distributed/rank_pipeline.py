@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from mploader.checkpoint.commits import at_commits, commits_of
+from mploader.checkpoint.commits import at_commits, commits_of, with_other_datasets
 from mploader.checkpoint.envelope import FORMAT, short_hash
 from mploader.checkpoint.fields import SavedState
 from mploader.checkpoint.fingerprint import (
@@ -100,9 +100,9 @@ class RankPipeline:
         try:
             tolerance = Tolerance.FUNCTIONS if continues else Tolerance.NOTHING
             return own, *own.checkpoints.load(state, tolerance)
-        except CheckpointError:
+        except CheckpointError as error:
             if not continues:
-                raise
+                raise with_other_datasets(error, self.given, fields.commits) from error.__cause__
         # Whatever other ops do not explain is refused again.
         own = (self if self.rules == fields.rules else own).by_rules(fields.rules, places)
         return own, *own.checkpoints.load(state, Tolerance.OPS)

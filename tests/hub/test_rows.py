@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from compatibility.inputs import mds_files
-from mploader import Dataset, SourceError
+from mploader import CheckpointError, Dataset, SourceError
 from mploader.sources.hub import json_array
 from support import plain
 from support.hub import card, jsonl, parquet
@@ -153,6 +153,24 @@ def test_columns(name, hub):
         list(iter(Dataset.from_hub(repo, columns=["nonesuch"])))
 
 
+def test_a_delimiter_at_the_end_of_each_row_shifts_no_column(hub):
+    hub.commit("rows/trailing", {"train.csv": "a,b\n1,2.5,\n3,4,\n"})
+    assert list(Dataset.from_hub("rows/trailing")) == [{"a": 1, "b": 2.5}, {"a": 3, "b": 4.0}]
+
+
+@pytest.mark.parametrize("repo", ["org/web/en", "./saved"])
+def test_a_path_is_not_a_name(repo):
+    with pytest.raises(ValueError, match="from_arrow"):
+        Dataset.from_hub(repo)
+
+
+def test_a_state_of_another_split_says_so(hub):
+    hub.commit("rows/splits", ALIKE["shards"])
+    state = on_rank(Dataset.from_hub("rows/splits"), 0, 1, limit=1)[1]
+    with pytest.raises(CheckpointError, match=r"split train.*split test"):
+        on_rank(Dataset.from_hub("rows/splits", split="test"), 0, 1, state=state)
+
+
 def test_a_json_array_is_read_in_pieces_and_by_index(hub, monkeypatch):
     monkeypatch.setattr(json_array, "_PIECE_BYTES", 7)
     rows = [{"n": n, "text": 'é\\"]' * (n % 5)} for n in range(50)]
@@ -203,6 +221,8 @@ REFUSED = {
     "value": ({"README.md": configured(sep="::"), "data/0.csv": "a"}, {}, "sep: '::'"),
     "mixed": (LINE | {"README.md": configured(), "data/1.csv": "a"}, {}, "others such as"),
     "types": ({"0.csv": "n\n1\n", "1.csv": "n\nx\n"}, {}, "1.csv, line 2.*'x'.*from_csv"),
+    "fields": ({"0.csv": "a,b\n1,2,9\n3,4,9\n"}, {}, "more fields than its header"),
+    "encoding": ({"0.csv": b"a,b\n1,caf\xe9\n"}, {}, "not in UTF-8.*encoding"),
     "headers": ({"0.csv": ",a,b\n0,1,2\n", "1.csv": ",b,a\n0,1,2\n"}, {}, "header is not"),
     **{
         f"outside{n}": ({"README.md": configured(data_files=path)}, {}, "outside the repository")

@@ -4,6 +4,7 @@ import base64
 import codecs
 import io
 import json
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -178,11 +179,21 @@ def _csv_types(file: File, options: dict[str, Any]) -> dict[str, Feature]:
     """By pandas, as `datasets` finds them."""
     import pandas
 
-    with file.open() as data:
-        stream = io.BufferedReader(_Readable(data))
-        table = pandas.read_csv(stream, nrows=_SAMPLE_CSV_ROWS, low_memory=False, **options)
-    if not isinstance(table.index, pandas.RangeIndex):
-        raise Refusal("its rows have more fields than its header; read it with from_csv")
+    # Left to itself, it would shift the columns of rows that end in a delimiter.
+    options = options | {"index_col": False, "nrows": _SAMPLE_CSV_ROWS, "low_memory": False}
+    with file.open() as data, warnings.catch_warnings():
+        warnings.simplefilter("error", pandas.errors.ParserWarning)
+        try:
+            table = pandas.read_csv(io.BufferedReader(_Readable(data)), **options)
+        except pandas.errors.ParserWarning:
+            raise Refusal(
+                "its rows have more fields than its header; read it with from_csv"
+            ) from None
+        except UnicodeError:
+            raise Refusal(
+                f"it is not in {options.get('encoding', 'UTF-8')}. Add `encoding` to its config in "
+                "the README, or read it with from_csv(encoding=...)"
+            ) from None
     kinds = {name: pandas.api.types.infer_dtype(own.dropna()) for name, own in table.items()}
     return {
         str(name): _PANDAS_TYPES.get(kind, "string") if table[name].count() else "string"

@@ -36,8 +36,9 @@ class HubDataset(NamedTuple):
         """At `commit`, or else at that of its revision."""
         if not _NAME.fullmatch(self.repo):
             raise ValueError(
-                f'repo must be a name such as "org/dataset", not {self.repo!r}. Pass a branch or a '
-                "commit as revision, and give hf:// paths to a source such as from_parquet"
+                f'repo must be a name such as "org/dataset", not {self.repo!r}. The config, split '
+                "and revision are arguments of their own. Give an hf:// path or a local folder to "
+                "a source such as from_parquet or from_arrow"
             )
         require("huggingface_hub", *_PURPOSE)
         url, revision = f"hf://datasets/{self.repo}", commit or self.revision
