@@ -114,7 +114,7 @@ class Constructors(Transformations):
             obj: Any object with `__getitem__`, and with `__len__` or a `shape`. If it has PyTorch's
                 `__getitems__`, and that method draws no random numbers, several items are read in
                 one call. An HDF5 or Zarr array, or a group or dict of them, is read as by
-                `from_tensor_slices`.
+                `from_tensor_slices`. A path is refused: open the file, and pass its array.
             seed_globals: Whether to seed the global random generators before every read, which also
                 reads one item at a time. Otherwise they are seeded only once a read has drawn from
                 them, and that read may run twice.

@@ -4,12 +4,13 @@ import io
 import shutil
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from mploader import CheckpointError, Dataset, Loader, SourceError
+from mploader import CheckpointError, Dataset, ElementError, Loader, SourceError
 from mploader.io.remote import retries
 from support import exact, plain, read, through_json
 from support.server import BUCKET, Server
@@ -303,3 +304,25 @@ def test_advice_for_other_objects(tmp_path):
         Dataset.from_tensor_slices((in_zarr(tmp_path), ROWS[1:]))
     with pytest.raises(ValueError, match="it is a scalar"):
         Dataset.from_source(zarr.array(np.array(1)))
+
+
+@pytest.mark.parametrize("source", BOTH)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_batch_of_a_compound_table_has_its_fields(source, workers, tmp_path):
+    table = np.array([(n, n / 2) for n in range(COUNT)], [("a", "<i2"), ("b", "<f8")])
+    for rows in map(source, (table, in_hdf5(tmp_path, table))):
+        for dataset in (rows, rows.map(lambda row: row)):
+            batches = read(dataset.batch(7), workers)
+            assert np.concatenate([batch["a"] for batch in batches]).tolist() == [*range(COUNT)]
+            assert {batch.dtype for batch in batches} == {table.dtype}
+
+
+@pytest.mark.parametrize("source", BOTH)
+@pytest.mark.parametrize("path", ["rows.h5", "s3://b/rows?key=hunter2", "*.txt", "data", Path("x")])
+def test_a_path_is_not_taken_for_its_characters(source, path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    with pytest.raises((TypeError, ElementError), match=r"h5py\.File") as refusal:
+        source(path)
+    assert "hunter2" not in str(refusal.value)
+    assert "".join(Dataset.from_source("To be, and/or not.")) == "To be, and/or not."

@@ -147,6 +147,8 @@ def _stack_leaves(items: list[Any], padding: Padding | None, form: Form) -> Any:
         return _stack_tensors(items, padding, path)
     if not any(map(is_array_like, items)):
         _batch_shape([np.empty(())], padding, path)
+        if all(isinstance(item, np.void) and item.dtype == items[0].dtype for item in items):
+            return np.array(items, items[0].dtype)  # The rows of a structured array.
         return _one_each(items)
     arrays = [item if isinstance(item, np.ndarray) else batch_array(item) for item in items]
     check_items(items, arrays, form)

@@ -1,5 +1,7 @@
 """`from_source` and `from_tensor_slices`, where they are given stored arrays."""
 
+import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -12,15 +14,22 @@ from mploader.data.columns.types import Column, Indices, Record, Rows
 from mploader.data.columns.unstack import as_dense
 from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.structure import layout_of, leaves, map_leaves
+from mploader.errors import ElementError
 from mploader.graph import Chunk, Context, Failure, Request
+from mploader.graph.failure import preview
 from mploader.graph.node import Node, SpecOf, Traits
 from mploader.sources.arrays.stored import StoredArray
 from mploader.sources.memory.from_source import FromSource
 from mploader.sources.memory.from_tensors import FromTensorSlices, gather
 from mploader.sources.memory.hashes import memory_hash
-from mploader.terminal import printable
+from mploader.terminal import printable, without_secrets
 
 _SAMPLED_RUNS, _RUN_BYTES, _BRIEF_RUN_BYTES, _LARGE_ROW_BYTES = 8, 128 << 10, 4 << 10, 4 << 20
+_LIKE_A_PATH = re.compile(r"(?=\S{1,4096}\Z)(?:.*/.*|.*[\w*]\.[A-Za-z]\w*)")
+_OPEN_IT = (
+    "Open a file first, as with h5py.File or zarr.open, or give its path to a file source such as "
+    "from_text"
+)
 
 
 def zarr_class(name: str) -> Any:
@@ -54,6 +63,11 @@ def _with_stand_ins(value: Any, found: dict[int, StoredArray]) -> Any:
 
 
 def from_tensor_slices(tensors: Any, name: str | None) -> Node:
+    if isinstance(tensors, (str, os.PathLike)):
+        raise ElementError(
+            f"cannot slice {preview(without_secrets(str(tensors)))}: it is a scalar, with no "
+            f"leading dimension. {_OPEN_IT}"
+        )
     found: dict[int, StoredArray] = {}
     node = FromTensorSlices.of(_with_stand_ins(tensors, found), name)
     if not found:
@@ -62,7 +76,18 @@ def from_tensor_slices(tensors: Any, name: str | None) -> Node:
     return StoredSlices(tensors=tensors, count=node.count, name=name)
 
 
+def _is_path(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(_LIKE_A_PATH.fullmatch(value)) or os.path.exists(value)
+    return isinstance(value, os.PathLike) and not hasattr(value, "__getitem__")
+
+
 def from_source(source: Any, seed_globals: bool, name: str | None) -> Node:
+    if _is_path(source):
+        raise TypeError(
+            f"from_source takes data, and not a path such as {without_secrets(str(source))!r}. "
+            f"{_OPEN_IT}. For the characters of a text, pass list(text)"
+        )
     if (stored := _as_stored(source)) is not None:
         return StoredSource(fn=stored, count=len(stored), seed_globals=seed_globals, name=name)
     if _is_named_arrays(source):
