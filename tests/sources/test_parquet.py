@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.feather import write_feather
 
 from mploader import CheckpointError, Dataset, Loader, SourceError
 from mploader.sources.formats.parquet.row_group import RowGroupReader
@@ -251,3 +252,15 @@ def test_a_text_is_no_list_of_values_to_filter_by(filters, tmp_path):
     pq.write_table(pa.table({"lang": ["en", "fr"]}), path := tmp_path / "a.parquet")
     with pytest.raises(ValueError, match=r"such as \['en'\]"):
         Dataset.from_parquet(path, filters=filters)
+
+
+@pytest.mark.parametrize("source", [Dataset.from_parquet, Dataset.from_arrow])
+def test_a_folder_of_several_splits_is_not_read_as_one(source, tmp_path):
+    is_parquet = source == Dataset.from_parquet
+    write, suffix = (pq.write_table, "parquet") if is_parquet else (write_feather, "arrow")
+    for n, split in enumerate(["train", "validation"]):
+        write(pa.table({"n": [n]}), tmp_path / f"{split}-00000-of-00001.{suffix}")
+    with pytest.raises(SourceError, match="splits train, validation") as refusal:
+        source(tmp_path)
+    one, every = str(refusal.value).split("'")[1::2]
+    assert [[row["n"] for row in source(glob)] for glob in (one, every)] == [[0], [0, 1]]

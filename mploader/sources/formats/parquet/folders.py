@@ -24,6 +24,9 @@ from mploader.sources.formats.parquet.table_logs import DeltaTable, delta_roots,
 from mploader.terminal import printable, without_secrets
 
 _NOT_DATA = (".md", ".txt", ".json", ".yaml", ".yml", ".crc", ".html", ".py", ".log", "_$folder$")
+_SHARD_OF_SPLIT = re.compile(
+    r"/(train|test|validation|valid|val|dev|eval)-\d+-of-\d+[-\w]*(\.\w+)$"
+)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGERS = {"int32": (-1 << 31, 1 << 31), "int64": (-1 << 63, 1 << 63), "uint64": (0, 1 << 64)}
 _PYTHON_TYPES = {int: "int64", float: "float64", str: "string", bool: "bool"}
@@ -83,6 +86,8 @@ def find_parquet(
     matches = side_by_side(_match, patterns, [given] * len(patterns))
     for pattern, (there, folder, roots) in zip(patterns, matches, strict=True):
         system = there[0].system
+        if pick is None and folder is not None:
+            _refuse_saved(pattern, there)
         there = pick(pattern, folder, there) if pick else data_files(folder, there)
         current: dict[str, tuple[Found, Partition, Any]] = {}
         for root in roots:
@@ -102,6 +107,8 @@ def find_parquet(
                 f"{printable(without_secrets(pattern))} has no "
                 + ("files that are part of its Delta table" if roots else "data files")
             )
+        if folder is not None:
+            _refuse_splits(pattern, [entry[0].path for entry in entries])
         follows_log |= [entry[0] for entry in entries] != there
         for each, logged, schema in entries:
             found.append(each)
@@ -110,6 +117,24 @@ def find_parquet(
     types = {field.name: field.type for table in tables.values() for field in table.schema}
     columns = _partition_columns(found, partitions, given.partitioning, types)
     return Listing(list(as_files(found, None)), columns, declared, follows_log)
+
+
+def _refuse_saved(folder: str, found: list[Found]) -> None:
+    names = {each.path.rpartition("/")[2] for each in found}
+    if {"state.json", "dataset_info.json"} <= names and any(n.endswith(".arrow") for n in names):
+        shown = printable(without_secrets(folder))
+        raise SourceError(f"{shown} holds what save_to_disk writes; read that with from_arrow")
+
+
+def _refuse_splits(folder: str, paths: list[str]) -> None:
+    """Read as a whole, a folder that `push_to_hub` wrote would train on its held-out rows."""
+    shards = {found[1]: found[2] for found in map(_SHARD_OF_SPLIT.search, paths) if found}
+    if "train" in shards and len(shards) > 1:
+        shown, suffix = printable(without_secrets(folder)).rstrip("/"), shards["train"]
+        raise SourceError(
+            f"{shown} holds the splits {', '.join(sorted(shards))}. Name one, as in "
+            f"'{shown}/**/train-*{suffix}', or all of them with '{shown}/**/*{suffix}'"
+        )
 
 
 def _match(pattern: str, given: Paths) -> _Match:
