@@ -57,6 +57,11 @@ def dataset_at(target: str) -> Dataset:
         return _from_folder(path)
     if name == INDEX and _is_mds_index(find(target, None, None)[0]):
         return Dataset.from_mds(target)
+    if name in (STATE, *array_target.ZARR_FILES):
+        raise click.UsageError(f"{target} only describes the data; name the folder that it is in")
+    inner = re.match(rf"(.*(?:{'|'.join(map(re.escape, array_target.HDF5))}))/(.+)", path)
+    if inner and os.path.isfile(inner[1]):
+        raise click.UsageError(f"put a colon before an array, as in {inner[1]}:{inner[2]}")
     # The data of `zip://*.csv::a.zip` is named before its archive.
     links = path.split("::") if "://" in path else [path]
     for extension in filter(None, map(_extension, links)):
@@ -67,7 +72,8 @@ def dataset_at(target: str) -> Dataset:
         return _from_folder(f"{path}/")
     raise click.UsageError(
         f"cannot tell what {target} is; give file.py:name, module:name, hf://datasets/OWNER/NAME, "
-        f"a folder of data, or a file ending in {' '.join([*_SOURCES, *array_target.HDF5])}"
+        f"a folder of data or of Zarr, the {INDEX} files of MDS shards, or a file ending in "
+        + " ".join([*_SOURCES, *array_target.HDF5])
     )
 
 
@@ -96,6 +102,10 @@ def _from_hub(repo: str, revision: str | None, query: str) -> Dataset:
         return Dataset.from_hub(repo, **options)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+    except SourceError as error:
+        if wanted := re.search(r"Pass one of these as (config|split)", str(error)):
+            raise click.UsageError(f"{error}. Here, that is ?{wanted[1]}=NAME") from None
+        raise
 
 
 def _is_mds_index(file: File | None) -> bool:

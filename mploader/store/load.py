@@ -20,6 +20,12 @@ from mploader.store.format.manifest import read_manifest
 from mploader.store.format.part import Part, read_description
 from mploader.store.reader import PartReader
 
+_OTHER_FOLDERS = {
+    "index.json": "Dataset.from_mds",
+    **dict.fromkeys(["zarr.json", ".zarray", ".zgroup"], "Dataset.from_source(zarr.open(...))"),
+}
+"""By a file that marks each, the way to read it."""
+
 
 def load(folder: Folder, name: str | None, stand_ins: bool) -> "Store":
     require("pyarrow", "pyarrow", "a store")
@@ -79,7 +85,9 @@ def _no_store(folder: Folder) -> SourceError:
             f"there is no store in {folder}, but what Hugging Face's save_to_disk writes; read that "
             "with Dataset.from_arrow"
         )
-    return SourceError(f"there is no store in {folder}: it has no {MANIFEST}")
+    others = (source for name, source in _OTHER_FOLDERS.items() if folder.file(name))
+    advice = f". Try {other}" if (other := next(others, None)) else ""
+    return SourceError(f"there is no store in {folder}: it has no {MANIFEST}{advice}")
 
 
 def _as_listed(file: File, present: dict[str, File], folder: Folder) -> File:

@@ -14,6 +14,7 @@ import pytest
 from PIL import Image
 
 from compatibility.inputs import mds_files
+from mploader import Dataset, SourceError
 from mploader.cli import data_target, main, target
 from support import python
 from support.hub import card, jsonl
@@ -149,3 +150,19 @@ def test_a_folder_that_cannot_be_placed_is_described():
     Path("pets/cat").mkdir()
     Image.new("RGB", (1, 1)).save("pets/cat/tom", "PNG")
     assert first("pets") == {"image": [[[0, 0, 0]]], "label": 0}
+
+
+def test_a_near_miss_is_told_the_right_spelling(hub):
+    datasets.Dataset.from_dict({"n": [1]}).save_to_disk("saved")
+    write({"d.h5": b""})
+    write_mds("mds")
+    hub.commit("near/miss", {"README.md": card(configs=[{"config_name": n} for n in "ab"])})
+    assert "name the folder" in refusal("saved/state.json")
+    assert refusal("d.h5/train/x").endswith("d.h5:train/x")
+    assert refusal("hf://datasets/near/miss").endswith("?config=NAME")
+    for source, folder, advice in [
+        ("from_parquet", "saved", "from_arrow"),
+        ("load", "mds", "mds$"),
+    ]:
+        with pytest.raises(SourceError, match=advice):
+            getattr(Dataset, source)(folder)
