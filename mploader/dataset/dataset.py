@@ -13,6 +13,7 @@ from mploader.checkpoint.old.rules import by_rules, rules_without_state
 from mploader.dataset.constructors import Constructors
 from mploader.dataset.tfdata_advice import TfDataAdvice
 from mploader.dataset.transformations import Function
+from mploader.functions.awaiting import awaited
 from mploader.graph.node import Node, is_endless, walk
 from mploader.io.remote.file_system import Options
 from mploader.plan.explain import explain, outline_html
@@ -139,7 +140,7 @@ class Dataset(Constructors, TfDataAdvice):
         fn = arguments.function("reduce_func", reduce_func)
         if is_endless(self._node):
             raise ValueError("reduce would never end, since the dataset is endless; use take first")
-        return functools.reduce(fn, self, initial_state)
+        return awaited(functools.reduce(fn, self, initial_state))
 
     def get_single_element(self, name: str | None = None) -> Any:
         """Returns the only element of the dataset. Any other number of elements is an error.

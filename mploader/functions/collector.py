@@ -19,6 +19,7 @@ from mploader.data.columns.types import Rows
 from mploader.data.elements.copying import IMMUTABLE, own, own_rows
 from mploader.data.elements.sizes import size_of
 from mploader.errors import ElementTypeError
+from mploader.functions.awaiting import awaited
 from mploader.functions.read_faults import ReadFaults
 from mploader.graph import lineage
 from mploader.graph.chunk import Chunk
@@ -39,6 +40,7 @@ def iterate(result: Any) -> Iterator[Any]:
     except TypeError:
         if isinstance(result, Iterable) and not isinstance(result, np.ndarray):
             raise
+        awaited(result)
         raise ElementTypeError(
             f"the function must return a Dataset or an iterable, not {type(result).__name__}"
         ) from None
@@ -194,7 +196,7 @@ class Collector:
 
     def _add_list(self, row: int, items: Any, start: int) -> Chunks:
         while start < len(items):
-            self._allow_for(items[start])
+            self._allow_for(awaited(items[start]) if not self._items else items[start])
             piece = list(items[start : start + max(1, self._room - len(self._items))])
             self._items += own_rows(piece)
             self._runs.append((row, start, len(piece), len(items)))
@@ -232,6 +234,8 @@ class Collector:
                     words[word] += step
                     if len(items) & 63 == 1:
                         self._allow_for(item)
+                        if len(items) == 1:
+                            items.append(awaited(items.pop()))
                     if len(items) >= self._room or perf_counter() > deadline:
                         break
                 else:

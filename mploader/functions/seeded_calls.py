@@ -15,10 +15,11 @@ import numpy as np
 
 from mploader.data.columns.copying import built_rows, spare_of
 from mploader.data.columns.types import Array, Dense, Record, Rows
-from mploader.data.elements.copying import own_rows, plain_copy
+from mploader.data.elements.copying import IMMUTABLE, own_rows, plain_copy
 from mploader.data.elements.sharing import is_held, is_new_view
 from mploader.data.elements.structure import types_of
 from mploader.errors import FunctionError
+from mploader.functions.awaiting import awaited, has_unawaited
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.draws import GLOBALS_LOCK, DrawWatch, Reachable, seeder
 from mploader.graph.chunk import Chunk, join
@@ -140,7 +141,13 @@ class Calls:
                 results = call_each(self.node, self.context, rows, fn, unpack)
             finally:
                 is_sound = not learn(habits, watch, reachable)
-        if not (habits.returns_held or takes_care) and is_held(results.column.rows(), given):
+        kinds = types_of(results.column.rows())
+        is_plain = kinds <= IMMUTABLE
+        if not is_plain and has_unawaited(results.column.rows(), kinds):
+            results = call_each(self.node, self.context, results, awaited, unpack=False)
+        if not (is_plain or habits.returns_held or takes_care) and is_held(
+            results.column.rows(), given
+        ):
             habits.returns_held = True
             if len(chunk) == 1:
                 results = results.holding(Rows(plain_copy(results.column.rows())), results.failed)

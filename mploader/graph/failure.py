@@ -119,7 +119,7 @@ class Failure:
             error if isinstance(error, Exception) and not _ends_loops(error) else _wrap(error)
         )
         is_sound = is_shortage(error) or _is_outage(error) or _only_failed_here(error)
-        is_sound = is_sound or isinstance(error, (ChoiceNeeded, OldLibrary))
+        is_sound = is_sound or isinstance(error, OldLibrary)
         self.severity = max(severity, Severity.UNSKIPPABLE) if is_sound else severity
         self.costs_batch = self.is_too_large = False
         self.heed(error)
@@ -132,6 +132,8 @@ class Failure:
     def heed(self, cause: BaseException) -> None:
         """Takes over what a reader has said of the error, also from inside the user's function."""
         for each in _causes(cause):
+            if isinstance(each, ChoiceNeeded):
+                self.severity = max(self.severity, Severity.UNSKIPPABLE)
             if isinstance(each, ReadError):
                 self.is_too_large |= each.is_too_large
                 if each.is_sound:

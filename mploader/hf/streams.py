@@ -20,6 +20,7 @@ from torch.utils import data
 from mploader.checkpoint.trainer_states import State, state_at
 from mploader.data.elements.copying import plain_copy
 from mploader.errors import CheckpointError
+from mploader.functions.awaiting import awaited
 from mploader.functions.collector import only_next
 from mploader.functions.draws import globals_kept, seed_globals
 from mploader.hf.batches import Batches, Step
@@ -69,7 +70,7 @@ class Rounds(data.IterableDataset):  # type: ignore[misc]
         info = data.get_worker_info()
         internals.set_worker_info(index, info.num_workers, info.seed, self.dataset)
         if self.init_fn is not None:
-            self.init_fn(index)
+            awaited(self.init_fn(index))
 
     def __iter__(self) -> Iterator[Any]:
         worker = 0 if (info := data.get_worker_info()) is None else info.id

@@ -14,6 +14,7 @@ from mploader.data.columns.types import SCALARS, Column, Dense, Indices, Rows
 from mploader.data.elements.ragged import Ragged
 from mploader.data.elements.structure import layout_of, map_leaves
 from mploader.errors import ElementError, ElementTypeError
+from mploader.functions.awaiting import awaited
 from mploader.functions.calls import begin_call, failure_at, show_element
 from mploader.functions.draws import watched
 from mploader.functions.read_faults import RaisingReadFaults
@@ -165,6 +166,7 @@ class _Calls:
             del own  # It would count as a holder of the function's results.
             with RaisingReadFaults():
                 result = [self._node.fn(*run) if type(run) is tuple else self._node.fn(run)]
+            awaited(result[0])
         except BaseException as error:
             failure = self._failure(error, rows[0])
         else:

@@ -9,6 +9,7 @@ from mploader.checkpoint.replay.record import CARRY, Loss
 from mploader.checkpoint.scan_state import StateCodec
 from mploader.data.elements.copying import own
 from mploader.errors import ElementTypeError
+from mploader.functions.awaiting import UNAWAITED, awaited
 from mploader.functions.calls import Function
 from mploader.functions.seeded_calls import Calls
 from mploader.graph import Chunk, Chunks, Context, Position, Reader, positions
@@ -51,7 +52,10 @@ class _Steps(Calls):
     def _step(self, element: Any) -> Any:
         result = self.node.fn(self._carry, element)
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
+            awaited(result)
             raise ElementTypeError(f"scan_func must return (state, output), not {preview(result)}")
+        if type(result[0]) in UNAWAITED:
+            awaited(result[0])
         self._carry = result[0]
         return own(result[1])  # It is often the state itself, which may be changed in place.
 

@@ -12,6 +12,7 @@ from typing import Any
 from mploader import arguments
 from mploader.arguments import is_async
 from mploader.data.elements.copying import own
+from mploader.functions.awaiting import awaited
 from mploader.functions.calls import failure_at, show_element, with_results
 from mploader.functions.draws import DrawWatch
 from mploader.functions.read_faults import RaisingReadFaults
@@ -58,7 +59,7 @@ class _Call:
         self.began = perf_counter()
         try:
             with RaisingReadFaults():
-                return call_and_detach(fn, *self.arguments), None
+                return awaited(call_and_detach(fn, *self.arguments)), None
         except BaseException as error:
             return None, error
         finally:
@@ -71,7 +72,7 @@ class _Call:
             self.began = perf_counter()
             try:
                 with RaisingReadFaults():
-                    return detached([await fn(*self.arguments)], self.arguments), None
+                    return awaited(detached([await fn(*self.arguments)], self.arguments)), None
             except BaseException as error:
                 return None, error
             finally:

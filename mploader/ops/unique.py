@@ -11,6 +11,7 @@ from mploader.checkpoint.replay.checks import Mark, Span, Trail
 from mploader.checkpoint.replay.record import CARRY, Loss
 from mploader.data.elements.tensors import is_tensor
 from mploader.errors import ElementTypeError
+from mploader.functions.awaiting import awaited
 from mploader.functions.calls import call_each
 from mploader.graph import Chunks, Context, Position, positions
 from mploader.graph.failure import preview
@@ -23,6 +24,7 @@ def as_key(value: Any) -> int | str | bytes:
     if (isinstance(value, (np.generic, np.ndarray)) or is_tensor(value)) and not value.ndim:
         value = value.item()
     if not isinstance(value, (int, str, bytes)):
+        awaited(value)
         raise ElementTypeError(f"an integer or a string is needed, not {preview(value)}")
     return value
 

@@ -17,6 +17,7 @@ from mploader.data.columns.types import Allocate, Column
 from mploader.data.elements import tensors
 from mploader.data.elements.structure import Layout
 from mploader.errors import PicklingError
+from mploader.functions.awaiting import awaited
 from mploader.functions.generators import reduce_global_generator
 from mploader.functions.library_objects import reduce_library_object
 from mploader.graph import Chunk, Context, Failure, Position, positions
@@ -166,7 +167,7 @@ class Program:
         for variable in self._variables:
             variable.restore()
         if self._worker_init is not None:
-            self._worker_init(index)
+            awaited(self._worker_init(index))
 
     def open(self, task: int, opening: Serialized) -> OpenSplit:
         return OpenSplit(self, task, opening)

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -17,6 +17,7 @@ from mploader.data.columns.convert import concat
 from mploader.data.columns.types import Column, Indices, Rows
 from mploader.data.elements.copying import plain_copy
 from mploader.data.elements.sharing import is_held, repeats_memory
+from mploader.functions.awaiting import awaited
 from mploader.functions.calls import Function, call_each, failure_at
 from mploader.functions.captured_generators import Captured
 from mploader.functions.collector import only_next
@@ -91,6 +92,10 @@ class Fetch(Elementwise):
     collate_fn: Any
     batched: bool
 
+    @cached_property
+    def gives_batches(self) -> bool:
+        return self.batched
+
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         habits, reachable = context.op(self).timer.habits, reachable_from(self, context)
         rows = zip(chunk.origins.tolist(), chunk.column.rows(), strict=True)
@@ -141,10 +146,11 @@ class Fetch(Elementwise):
     def _collated(self, samples: Any, context: Context) -> Column:
         """A batch may wait while others are read, so it must share nothing with the dataset."""
         waits = context.execution.copies_objects
+        awaited(samples)
         if self.batched and is_default(samples, self.collate_fn):
             is_fresh = not (waits and is_held(samples, []))
             return as_default(samples) if is_fresh else as_default(samples).materialized(np.empty)
-        batch = [self.collate_fn(samples if self.batched else samples[0])]
+        batch = [awaited(self.collate_fn(samples if self.batched else samples[0]))]
         return Rows([detached(batch, (samples,))] if waits else batch)
 
 
@@ -171,7 +177,7 @@ class WorkerStart:
         self.reseed(self.seed, index)
         datapipes.take_share(self.dataset, self.ranks, index, max(self.count, index + 1))
         if self.init_fn is not None:
-            self.init_fn(index)
+            awaited(self.init_fn(index))
 
     def reseed(self, base_seed: int, index: int) -> None:
         seed = base_seed + index
@@ -226,6 +232,10 @@ def _is_a_transforms(found: Captured) -> bool:
 
 class OnItsOwnWorker(InterleaveCalls):
     is_seeded = replays = False  # The drop-in's states have checks of their own.
+
+    @cached_property
+    def gives_batches(self) -> bool:
+        return self.fn.batch_size is not None
 
     def worker_for(self, chunk: Chunk) -> int:
         return int(chunk.origins[0])

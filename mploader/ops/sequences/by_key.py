@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mploader.checkpoint.position_shapes import COUNT, fits, list_of, optional
 from mploader.data.columns.types import Column
 from mploader.errors import ElementError, ElementTypeError
+from mploader.functions.awaiting import awaited
 from mploader.graph import Context, Position, lineage
 from mploader.graph.node import Pipeline
 from mploader.ops.batch import as_list
@@ -36,7 +37,7 @@ class AssignKey(Labelling):
     def label_of(self, *element: Any) -> _Label:
         if isinstance(key := as_key(self.fn(*element)), bytes):
             raise ElementTypeError("a key cannot be bytes; decode it")
-        size = self.size if isinstance(self.size, int) else operator.index(self.size(key))
+        size = self.size if isinstance(self.size, int) else operator.index(awaited(self.size(key)))
         if size < 1:
             raise ElementError(f"the window size for key {key!r} must be at least 1, not {size}")
         return _Label(isinstance(key, str), key if isinstance(key, str) else int(key), size)

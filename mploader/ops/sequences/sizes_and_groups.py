@@ -9,6 +9,7 @@ from mploader.data.columns.convert import to_columns
 from mploader.data.columns.types import Column, Record, Rows
 from mploader.data.elements.structure import Layout
 from mploader.errors import ChoiceNeeded, ElementTypeError
+from mploader.functions.awaiting import awaited
 from mploader.functions.seeded_calls import Again, Calling, Calls
 from mploader.graph import Chunk, Context, Failure
 from mploader.graph.failure import preview
@@ -54,5 +55,6 @@ def _as_size(value: Any) -> float:
     except TypeError:
         is_one = hasattr(value, "__float__") and not getattr(value, "shape", ())
     if not is_one or math.isnan(size := float(value)):
+        awaited(value)
         raise ElementTypeError(f"a size must be a number, not {preview(value)}")
     return size

@@ -11,6 +11,7 @@ import numpy as np
 from mploader.checkpoint.fingerprint import ContentHash, HasContentHash
 from mploader.data.columns.copying import own_objects
 from mploader.data.columns.types import PYTHON, Dense, Rows
+from mploader.functions.awaiting import awaited
 from mploader.functions.calls import call_each
 from mploader.functions.draws import DrawWatch
 from mploader.functions.read_faults import RaisingReadFaults
@@ -80,7 +81,7 @@ class FromSource(IndexedSource, HasContentHash):
         watch = DrawWatch(reachable)
         try:
             with RaisingReadFaults():
-                items = [many(indices.column.rows())]
+                items = [awaited(many(indices.column.rows()))]
         except (Exception, SystemExit) as error:
             trouble = f"raised {type(error).__name__}: {error}"
         finally:
@@ -123,5 +124,5 @@ def _length_of(source: Any) -> int:
 def _read_one(source: Any, index: int) -> Any:
     with suppress(NotImplementedError):  # As torch's base class has it.
         return source[index]
-    (item,) = source.__getitems__([index])
+    (item,) = awaited(source.__getitems__([index]))
     return item

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mploader.functions.awaiting import UNAWAITED, awaited
 from mploader.graph.failure import preview
 from mploader.io.damage import Damage
 from mploader.sources.formats.csv.plain_types import TRUTH, Field
@@ -57,7 +58,7 @@ def converter(
             if is_float and decimal == ",":
                 # A point there separates thousands, or else the file is not what the user thinks.
                 return kind(text.replace(".", "?").replace(",", "."))
-            return kind(text)
+            value = kind(text)
         except Exception as error:
             error_type, advice = diagnose(text.strip())
             what = getattr(kind, "__name__", "its function")
@@ -65,6 +66,7 @@ def converter(
             raise error_type(
                 f"column {name!r} has {preview(text)}, which {what} cannot read{reason}{advice}"
             ) from error
+        return awaited(value) if type(value) in UNAWAITED else value
 
     return str if kind is str else convert
 
