@@ -334,13 +334,15 @@ class Loader:
     def stats(self) -> Stats:
         """Returns the loader's statistics so far: rates, waits, and the time of each op and worker.
 
-        Print the result to see tables, or call its `to_dict()` to log the figures.
+        Print the result to see tables, or call its `to_dict()` to log the figures. Each count has
+        a unit beside it, since one op's elements may be samples and the next one's batches.
 
         Examples:
             >>> loader = Loader(Dataset.range(6).batch(2), workers=0)
             >>> batches = list(loader)
-            >>> loader.stats().to_dict()["elements"]
-            3
+            >>> figures = loader.stats().to_dict()
+            >>> figures["elements"], figures["unit"]
+            (3, 'batch')
         """
         return take_stats(self._session.engine)
 

@@ -15,8 +15,8 @@ from mploader.runtime.counters import Span
 from mploader.runtime.engine import Engine
 from mploader.runtime.session import Session
 from mploader.tools.profiling import verdict
-from mploader.tools.profiling.advice import roles
 from mploader.tools.profiling.stats import Figures, between, take_stats
+from mploader.tools.profiling.units import Flow
 from mploader_workers.system import seconds_queued
 
 _MOST_SPANS = 20_000
@@ -46,7 +46,7 @@ def profile(loader: Any, counts: list[int] | None, seconds: float, step_seconds:
                 fed = step_seconds and runs[-1]["consumer"]["wait_fraction"] < 0.02
                 if gain < _WORTH_GOING_ON or fed or count >= max(_MOST_TRIED, engine.size.cores):
                     break
-    found = roles(engine.root), _repeated(loader)
+    found = Flow(engine.root).ops, _repeated(loader)
     return verdict.judge(runs, *found, step_seconds, engine.size.cores) | {"runs": runs}
 
 

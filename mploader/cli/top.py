@@ -13,6 +13,7 @@ from mploader.terminal import printable
 from mploader.tools.profiling import tables
 from mploader.tools.profiling.stats import Figures, between
 from mploader.tools.profiling.tables import percent, rate
+from mploader.tools.profiling.units import plural
 from mploader.tools.sharing import control
 
 _INTERVAL_SECONDS = 1.0
@@ -52,7 +53,7 @@ def _loader(pid: int, stats: Figures) -> list[RenderableType]:
     title = f"pid {pid}" + (f", {printable(stats['name'])}" if stats["name"] else "")
     title += f": {count} worker{'s' * (count != 1)}{' (auto)' * stats['auto']}"
     rates = (
-        f"{rate(stats['elements_per_second'])} elements a second; the consumer waits "
+        f"{rate(stats['elements_per_second'])} {plural(tables.unit_of(stats))} a second; the consumer waits "
         f"{percent(stats['consumer']['wait_fraction'])} of the time."
     )
     workers: list[RenderableType] = [tables.worker_table(stats["workers"]), ""] if count else []

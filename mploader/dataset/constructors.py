@@ -21,6 +21,7 @@ from mploader.ops.mix.choices import WeightedChoices
 from mploader.ops.mix.mixture import mix_of
 from mploader.ops.mix.weights import scheduled
 from mploader.ops.zip import Zip
+from mploader.plan.written_calls import noting_calls
 from mploader.sources.arrays.source import from_source, from_tensor_slices
 from mploader.sources.formats.arrow.source import from_arrow
 from mploader.sources.formats.csv.format import Csv, arrow_reader
@@ -50,6 +51,7 @@ from mploader.store.format.folder import Folder
 from mploader.store.load import load
 
 
+@noting_calls
 class Constructors(Transformations):
     # From memory
 

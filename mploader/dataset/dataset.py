@@ -111,15 +111,16 @@ class Dataset(Constructors, TfDataAdvice):
         """Returns a text that shows where a `Loader` would run each op.
 
         An op runs either in the workers or in the coordinator, which is your own process. The text
-        also shows how the work is divided between the workers.
+        also shows how the work is divided between the workers. Each op appears as the call that
+        added it, with large values shortened and credentials hidden.
 
         Examples:
             >>> print(Dataset.range(100).filter(bool).batch(8).explain())
                          -- splits: index ranges of range (100 in all)
-            workers      range  start=0, step=1, count=100
+            workers      range(100)
             workers      filter(bool)
                          -- back in order
-            coordinator  batch  size=8
+            coordinator  batch(8)
         """
         return explain(self._node)
 

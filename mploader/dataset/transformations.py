@@ -50,6 +50,7 @@ from mploader.order.constants import DEFAULT_CYCLE_LENGTH
 from mploader.plan.lane_sharding import generator_warning, in_lanes
 from mploader.plan.nodes.lanes import MOST_LANES
 from mploader.plan.record_indexing import with_record_indexes
+from mploader.plan.written_calls import noting_calls
 from mploader.store.disk_cache import FileCache
 from mploader.store.format.folder import Folder
 from mploader.store.memory_cache import Cache
@@ -62,6 +63,7 @@ Function = Callable[..., Any]
 _LONGEST_CYCLE = 1 << 16
 
 
+@noting_calls
 class Transformations(Pipeline):
     # Changing elements
 
@@ -1062,7 +1064,7 @@ class Transformations(Pipeline):
         count = arguments.integer("count", count, least=1, most=MOST_LANES)
         node = in_lanes(self._node, count, name, allow_uneven)
         if text := generator_warning(node):
-            warnings.warn(text, stacklevel=2)
+            warnings.warn(text, stacklevel=4)
         return type(self)(node)
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Self:

@@ -100,11 +100,12 @@ def in_steps(
     kernel: Kernel, reader: Reader, context: Context, step: Callable[[Chunk], Chunk | Last]
 ) -> Transformed:
     """Applies `step` to the input, in chunks of bounded time and size."""
-    steps, stopped = context.steps(kernel), False
+    steps, timer, stopped = context.steps(kernel), context.op(kernel).timer, False
 
     def measured(chunk: Chunk) -> Chunk:
         nonlocal stopped
         steps.begin()
+        timer.totals.taken += len(chunk)
         if isinstance(result := step(chunk), Last):
             stopped = True
             return result.chunk

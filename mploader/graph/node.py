@@ -69,8 +69,17 @@ class LaneSharder(Protocol):
         """Whether its elements go into rows of one length, so that lanes use equal sizes of them."""
 
 
+class Call(NamedTuple):
+    """The user's call that added an op. Of several ops from one call, only one has the `arguments`."""
+
+    method: str
+    arguments: str | None
+
+
 class Identity:
-    """Shared by a node and the copies that planning makes of it."""
+    """Shared by a node and the copies that planning makes of it. No state or key depends on it."""
+
+    call: Call | None = None
 
 
 _as_dataclass = dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -94,7 +103,7 @@ class Node(_Fields):
 
     kind: ClassVar[str]
     shown: ClassVar[tuple[str, ...]] = ()
-    """The attributes that decide the output, apart from functions: printed and fingerprinted."""
+    """The attributes that decide the output, apart from functions: they enter stored states."""
 
     runs_in_lanes: ClassVar[bool] = False
     """Whether each lane may run a copy of it on that lane's share of its inputs."""
@@ -335,10 +344,6 @@ def parameters(node: Node) -> dict[str, Any]:
 def written_parameters(node: Node) -> dict[str, str]:
     """Those that are set, as text."""
     return {k: f"{v}" for k, v in parameters(node).items() if v is not None and v is not False}
-
-
-def describe_parameters(node: Node) -> str:
-    return ", ".join(f"{name}={value}" for name, value in written_parameters(node).items())
 
 
 def is_endless(node: Node) -> bool:

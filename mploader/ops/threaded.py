@@ -32,7 +32,7 @@ from mploader.io.remote.access import current
 from mploader.ops.map import Map, RandomMap
 from mploader.order import seeding
 
-_MOST_THREADS, _ASYNC_AT_ONCE = 1 << 14, 64
+MOST_THREADS, _ASYNC_AT_ONCE = 1 << 14, 64
 _SUSPECT_SECONDS = 0.2
 """A call that has taken this long is waited for, so that a timeout sees it stand still."""
 _LEAST_STEP = 8
@@ -238,4 +238,4 @@ def calls_at_once(fn: Any, threads: int | None) -> int | None:
     """From the user's `threads`. None is for a function that needs no op of this file."""
     if threads is None:
         return _ASYNC_AT_ONCE if arguments.is_async(fn) else None
-    return arguments.integer("threads", threads, least=1, most=_MOST_THREADS)
+    return arguments.integer("threads", threads, least=1, most=MOST_THREADS)

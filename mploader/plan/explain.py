@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mploader.data.elements.structure import leaves
 from mploader.graph.kernel import Delegating
-from mploader.graph.node import INFINITE, Node, describe_parameters, schema_of, walk
+from mploader.graph.node import INFINITE, Node, parameters, schema_of, walk
 from mploader.plan.nodes.alternatives import Alternatives
 from mploader.plan.nodes.bundle import Unbundle
 from mploader.plan.nodes.exchange import Exchange
@@ -14,6 +14,7 @@ from mploader.plan.nodes.lanes import Lanes, LaneShare
 from mploader.plan.nodes.remainder import Fillers
 from mploader.plan.planner import plan
 from mploader.plan.repeated_work import repeated_work
+from mploader.plan.written_calls import written
 from mploader.sources.file_source import FileSource
 from mploader.sources.records.blocks import BlockReader
 from mploader.sources.records.index import IndexedRecords
@@ -35,7 +36,20 @@ def explain(root: Node, workers: int = 1) -> str:
 
 
 def _line(node: Node, where: str, depth: int) -> tuple[str, int, str]:
-    return where, depth, f"{node.label}  {describe_parameters(node)}".rstrip()
+    return where, depth, _described(node)
+
+
+def _described(node: Node) -> str:
+    """The call that added it, after the label by which errors and profiles know it if that differs."""
+    if (call := node.identity.call) is None:
+        given = [f"{k}={written(v)}" for k, v in parameters(node).items() if v is not None]
+        return f"{node.label}  {', '.join(given)}".rstrip()
+    if call.arguments is None:
+        return f"{node.label}: a part of {call.method}"
+    text = f"{call.method}({call.arguments})"
+    if isinstance(node, FileSource):
+        text += f", {len(node.file_list):,} file{'s' * (len(node.file_list) != 1)}"
+    return text if node.label.partition("(")[0] == call.method else f"{node.label}: {text}"
 
 
 def _own_lines(node: Node, where: str, depth: int) -> _Lines:
@@ -125,9 +139,13 @@ def outline_html(root: Node) -> str:
 
 
 def _settings(node: Node) -> str:
+    call = node.identity.call
     if isinstance(node, FileSource):
-        return f"{len(node.file_list):,} file(s), from {node.file_list[0]} on"
-    return describe_parameters(node)
+        files = f"{len(node.file_list):,} file(s), from {node.file_list[0]} on"
+        return f"{call.arguments}: {files}" if call and call.arguments else files
+    if call is None or call.arguments is None:
+        return _described(node).removeprefix(node.label).lstrip(": ")
+    return call.arguments
 
 
 def _table(headers: tuple[str, str], rows: list[tuple[str, str]]) -> str:

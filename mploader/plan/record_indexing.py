@@ -17,7 +17,7 @@ def with_record_indexes(root: Node) -> Node:
     """The same pipeline, with every source that a scan can index made indexed."""
     for node in () if root.indexed or root in _with_indexes else walk(root):
         if node not in _with_indexes and (indexed := _with_index(node)) is not node:
-            _with_indexes[node] = indexed
+            _with_indexes[node], indexed.identity.call = indexed, node.identity.call
     return _with_indexes.get(root, root)
 
 

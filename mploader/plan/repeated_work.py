@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mploader.graph.node import Node, walk
+from mploader.graph.node import Node, walk, with_inputs
 from mploader.ops.ignore_errors import IgnoreErrors
 from mploader.ops.shuffle.buffer import BufferShuffle
+from mploader.plan.lane_sharding import generator_warning, in_lanes
 from mploader.plan.nodes.lane_steps import LaneSteps
 from mploader.plan.nodes.lanes import Lanes
 from mploader.plan.nodes.rank_share import RankShare
@@ -35,12 +36,27 @@ def repeated_work(root: Node) -> list[str]:
     labels = list(dict.fromkeys(printable(node.label) for node in repeated))
     named = ", ".join(labels[:_MOST_NAMED]) + " and more" * (len(labels) > _MOST_NAMED)
     size = shares[0].world_size
-    remedy = f"End the pipeline with .lanes({size}), or a multiple of that, to divide it."
-    if any(isinstance(node, BufferShuffle) for node in nodes):
-        remedy += " Each lane has its own shuffle buffer, so make that smaller."
+    remedy = _with_lanes(nodes[-1], size)
     if any(isinstance(node, IgnoreErrors) and node.input.indexed for node in nodes):
         remedy = "ignore_errors(replace=True) keeps the dataset indexed, and so divides it."
     return [f"every rank runs {named} on all of the data: {size:,} times the work in all. {remedy}"]
+
+
+def _with_lanes(root: Node, size: int) -> str:
+    try:
+        lanes = in_lanes(_unshared(root), size, None, allow_uneven=False)
+    except ValueError as error:
+        return f"To end the pipeline with .lanes({size}) would divide it, but {error}"
+    remedy = f"End the pipeline with .lanes({size}), or a multiple of that, to divide it."
+    if any(isinstance(node, BufferShuffle) for node in walk(root)):
+        remedy += " Each lane has its own shuffle buffer, so make that smaller."
+    return f"{remedy} {generator_warning(lanes) or ''}".rstrip()
+
+
+def _unshared(node: Node) -> Node:
+    if isinstance(node, RankShare):
+        return node.input
+    return with_inputs(node, map(_unshared, node.inputs))
 
 
 def _does_work(node: Node) -> bool:

@@ -103,8 +103,8 @@ class Counters:
         self.replies += 1
         self.access.count(**reply.traffic)
         self.transport_seconds += event.seconds
-        for number, seconds, elements, slowest, tokens, padding in reply.op_totals:
-            self._timers[number].totals.add(seconds, elements, slowest, tokens, padding)
+        for number, seconds, elements, slowest, tokens, padding, taken in reply.op_totals:
+            self._timers[number].totals.add(seconds, elements, slowest, tokens, padding, taken)
             self.transport_seconds -= seconds
             record.op_seconds[number] = record.op_seconds.get(number, 0.0) + seconds
             record.op_elements[number] = record.op_elements.get(number, 0) + elements

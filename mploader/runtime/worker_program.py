@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 TRANSPORT = "(sending results)"
 _MOST_OF_A_REPLY = Column, partial, Labels, Chunk, Layout
 
-SentTotals = tuple[int, float, int, list[tuple[float, int]], int, int]
+SentTotals = tuple[int, float, int, list[tuple[float, int]], int, int, int]
 """An op's number, and the fields of its `OpTotals`."""
 
 
@@ -178,7 +178,9 @@ class Program:
             for op in self.ops.values()
             if op.timer.totals.seconds
         ]
-        return [(n, t.seconds, t.elements, t.slowest, t.tokens, t.padding) for n, t in taken]
+        return [
+            (n, t.seconds, t.elements, t.slowest, t.tokens, t.padding, t.taken) for n, t in taken
+        ]
 
 
 class OpenSplit:

@@ -193,7 +193,7 @@ def test_profile_tells_a_slow_worker_and_a_slow_consumer(mploader):
     ("name", "phrases"),
     [
         ("cheap", ["odd is called for each row", "batched=True", "On 8 ranks", "lanes(8)"]),
-        ("buffered", ["shuffle_blocks()", "its own shuffle buffer"]),
+        ("buffered", ["shuffle() without a size straight after range", "its own shuffle buffer"]),
         ("padded", ["padded_batch gives is padding", "batch_by_size", "batches a second"]),
         ("waiting", ["threads=64", "ms a sample"]),
         ("large", ["Sending results takes", "elements a second"]),

@@ -8,7 +8,6 @@ import pytest
 
 from mploader import Dataset, Loader
 from mploader.runtime.pool.autoscaler import Autoscaler, Rates
-from mploader.tools.profiling.advice import Role
 from mploader.tools.profiling.verdict import judge
 from support import eventually
 
@@ -100,11 +99,14 @@ def run(count, rate, busy, cpu, coordinator):
                 "seconds": 1,
                 "elements_in": 9,
                 "elements_out": 9,
+                "unit_in": "sample",
+                "unit_out": "sample",
                 "tokens": 0,
                 "padding": 0,
             }
         ],
         "elements": 9,
+        "unit": "sample",
         "transport_seconds": 0,
         "queued_fraction": 0,
         "remote": {"requests": 0},
@@ -123,5 +125,5 @@ def run(count, rate, busy, cpu, coordinator):
     ],
 )
 def test_the_verdict(runs, bound, count):
-    verdict = judge(runs, [Role("map", "sample", "sample", True)], [], 0, cores=2)
+    verdict = judge(runs, [Dataset.range(9)._node], [], 0, cores=2)
     assert (verdict["bound_by"], verdict["recommended_workers"]) == (bound, count)

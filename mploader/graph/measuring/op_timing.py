@@ -30,6 +30,8 @@ class OpTotals:
     slowest: list[tuple[float, int]] = field(default_factory=list)
     tokens: int = 0
     padding: int = 0
+    taken: int = 0
+    """Its input so far, if it works in steps. What the op before it gave may still be in a queue."""
 
     def add(
         self,
@@ -38,7 +40,9 @@ class OpTotals:
         slowest: Iterable[tuple[float, int]],
         tokens: int = 0,
         padding: int = 0,
+        taken: int = 0,
     ) -> None:
+        self.taken += taken
         self.tokens += tokens
         self.padding += padding
         self.seconds += seconds

@@ -26,6 +26,8 @@ _SLOTS = (
     types.ClassMethodDescriptorType,
 )
 _HEAP_TYPE = 1 << 9
+_NOTING = "mploader.plan.written_calls"
+"""It wraps the methods of `Dataset` for `explain`, which must not change a key."""
 _CLASS_BOOKKEEPING = frozenset(
     {
         *("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"),
@@ -92,9 +94,12 @@ class Hasher(DataHasher):
         return Path(path).read_bytes() if path.endswith(tuple(EXTENSION_SUFFIXES)) else None
 
     def _function_parts(self, function: types.FunctionType) -> Parts:
+        named = function
+        if function.__globals__.get("__name__") == _NOTING:
+            function = vars(function)["__wrapped__"]
         code, scope = function.__code__, function.__globals__
         library = self.library(scope.get("__name__"))
-        if library and self.library(function.__module__) and is_importable(function):
+        if library and self.library(function.__module__) and is_importable(named):
             return "library function", library, function.__module__, function.__qualname__
         uses, used = uses_of(code), list[Any]()
         for name, value in closure_of(function):

@@ -4,7 +4,8 @@ from html import escape
 
 from mploader.terminal import printable
 from mploader.tools.profiling.stats import Figures
-from mploader.tools.profiling.tables import duration, percent, rate, work_rows
+from mploader.tools.profiling.tables import duration, for_each, percent, rate, work_rows
+from mploader.tools.profiling.units import plural
 
 _WIDTH, _LEFT = 860, 90
 _COLOURS = ["#2a6fb0", "#e08a1e", "#3a9a5c", "#9a5cb4", "#7a8691"]
@@ -36,8 +37,9 @@ def page(title: str, profile: Figures) -> str:
     names = list(dict.fromkeys(op["name"] for op in ranked))
     colours = {name: _COLOURS[min(index, len(_COLOURS) - 1)] for index, name in enumerate(names)}
     verdict = "".join(f"<p>{html_text(line)}</p>" for line in profile["verdict"])
+    units = plural(profile["unit"]).capitalize()
     body = f"""<div class="verdict">{verdict}</div>
-<h2>Elements a second, by number of workers</h2>{_curve(runs, profile["recommended_workers"])}
+<h2>{units} a second, by number of workers</h2>{_curve(runs, profile["recommended_workers"])}
 <h2>Time per op</h2>{_ops(work_rows(profile), colours)}
 <h2>Timeline with workers={shown["worker_count"]}</h2>{_timeline(shown, colours)}"""
     return document(title, body)
@@ -80,7 +82,7 @@ def _curve(runs: list[Figures], recommended: int) -> str:
 
 def _ops(ops: list[Figures], colours: dict[str, str]) -> str:
     rows = [
-        f"<tr><td>{html_text(op['name'])}<td>{duration(op['seconds_per_element'])}<td>{op['unit']}"
+        f"<tr><td>{html_text(op['name'])}<td>{duration(op['seconds_per_element'])}<td>{for_each(op)}"
         f"<td>{percent(op['share'])}"
         f'<td><div style="width:{op["share"]:.1%};background:{colours.get(op["name"], "#aab3bc")}"></div>'
         for op in ops

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import psutil
 
-from mploader.graph.node import Node, walk
+from mploader.graph.kernel import Elementwise
 from mploader.graph.origins import name_origin
 from mploader.io.remote.access import Traffic
 from mploader.runtime.counters import Totals, WorkerCounters
 from mploader.runtime.delivery.iterator import ConsumerCounters
 from mploader.runtime.engine import Engine
+from mploader.tools.profiling.units import Flow, common
 
 Figures = dict[str, Any]
 """As `Stats.to_dict` gives them."""
@@ -31,6 +32,8 @@ class WorkerStats:
     running: bool
     seconds: float
     elements: int
+    """Those of the last op that workers run. What they send of earlier ops is in `bytes` alone."""
+    unit: str
     bytes: int
     elements_per_second: float
     bytes_per_second: float
@@ -53,6 +56,9 @@ class OpStats:
     seconds: float
     elements_in: int
     elements_out: int
+    unit_in: str
+    unit_out: str
+    """What those elements are, such as "sample" or "batch"; "element" if no op shows which."""
     tokens: int
     padding: int
     """For an op that packs or pads: the values that are data, and those that are not."""
@@ -87,6 +93,8 @@ class Stats:
     name: str | None
     seconds: float
     elements: int
+    unit: str
+    """What the loader delivers, as in `OpStats`."""
     elements_per_second: float
     skipped: int
     restarts: int
@@ -120,22 +128,25 @@ def take_stats(engine: Engine) -> Stats:
     counters, consumer = engine.counters, engine.consumer
     current = counters.totals()
     totals = counters.frozen or current
+    flow = Flow(engine.root)
+    sent = flow.last_of({op for record in totals.workers.values() for op in record.op_seconds})
+    units = {op: flow.gives[op] for op in sent or [len(flow.ops) - 1]}
     workers = [
-        _worker(index, totals.workers.get(index, WorkerCounters()), record, totals, counters.remote)
+        _worker(index, record, totals, units, counters.remote)
         for index, record in sorted(current.workers.items())
     ]
     seconds = consumer.latest - (consumer.began or 0.0)
-    nodes = {counters.ops[node.identity].number: node for node in walk(engine.root)}
     slow = [
-        SlowElement(nodes[number].label, element, took, name_origin(element))
+        SlowElement(flow.ops[number].label, element, took, name_origin(element))
         for number, own in enumerate(totals.ops)
         for took, element in own.slowest
     ]
-    ops = [_op(node, engine, totals) for node in nodes.values()]
+    ops = [_op(number, flow, totals) for number in range(len(flow.ops))]
     return Stats(
         name=engine.settings.name,
         seconds=seconds,
         elements=consumer.elements,
+        unit=flow.gives[-1],
         elements_per_second=consumer.elements / seconds if seconds else 0.0,
         skipped=consumer.skipped,
         restarts=sum(worker.restarts for worker in workers),
@@ -152,8 +163,11 @@ def take_stats(engine: Engine) -> Stats:
 
 
 def _worker(
-    index: int, record: WorkerCounters, current: WorkerCounters, totals: Totals, remote: bool
+    index: int, current: WorkerCounters, totals: Totals, units: dict[int, str], remote: bool
 ) -> WorkerStats:
+    """`units` has the last ops that workers run, with what each gives."""
+    record = totals.workers.get(index, WorkerCounters())
+    elements = int(sum(record.op_elements.get(op, 0) for op in units))
     seconds = record.seconds(totals.taken_at)
     span = max(seconds, record.busy_seconds, 1e-9)
     busy = record.busy_seconds / span
@@ -164,9 +178,10 @@ def _worker(
         pid=current.pid,
         running=running,
         seconds=seconds,
-        elements=record.elements,
+        elements=elements,
+        unit=common(units.values()),
         bytes=record.nbytes,
-        elements_per_second=record.elements / span,
+        elements_per_second=elements / span,
         bytes_per_second=record.nbytes / span,
         busy_fraction=busy,
         idle_fraction=1 - busy - held_back,
@@ -187,12 +202,16 @@ def _pss(pid: int) -> int | None:
     return int(getattr(memory, "pss", memory.uss))
 
 
-def _op(node: Node, engine: Engine, totals: Totals) -> OpStats:
-    own, *inputs = (
-        totals.ops[engine.counters.ops[n.identity].number] for n in (node, *node.inputs)
-    )
-    taken = sum(part.elements for part in inputs)
-    return OpStats(node.label, own.seconds, taken, own.elements, own.tokens, own.padding)
+def _op(number: int, flow: Flow, totals: Totals) -> OpStats:
+    node, own = flow.ops[number], totals.ops[number]
+    if isinstance(node, Elementwise):
+        taken = own.elements
+    elif own.taken and len(node.inputs) <= 1:  # With more, it steps through one that only counts.
+        taken = own.taken
+    else:
+        taken = sum(totals.ops[each].elements for each in flow.feeders[number])
+    units = flow.takes[number], flow.gives[number]
+    return OpStats(node.label, own.seconds, taken, own.elements, *units, own.tokens, own.padding)
 
 
 def _consumer(record: ConsumerCounters, seconds: float) -> ConsumerStats:

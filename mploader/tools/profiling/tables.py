@@ -11,6 +11,7 @@ from rich.text import Text
 
 from mploader.terminal import printable
 from mploader.tools.profiling.stats import Figures
+from mploader.tools.profiling.units import ELEMENT, counted, plural
 
 
 def rate(value: float) -> str:
@@ -39,6 +40,11 @@ def percent(fraction: float) -> str:
     return f"{fraction:.0%}"
 
 
+def unit_of(figures: Figures, key: str = "unit") -> str:
+    """`mploader top` may show a job of an older release, which names none."""
+    return str(figures.get(key, ELEMENT))
+
+
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)
 ) -> Table:
@@ -56,7 +62,17 @@ def table(
 
 def worker_table(workers: list[Figures]) -> Table:
     restarts = any(worker["restarts"] for worker in workers)
-    headers = ["worker", "pid", "elements", "per s", "bytes/s", "busy", "held", "CPU", "PSS"]
+    headers = [
+        "worker",
+        "pid",
+        plural(unit_of(workers[0])),
+        "per s",
+        "bytes/s",
+        "busy",
+        "held",
+        "CPU",
+        "PSS",
+    ]
     rows = [
         [
             f"{worker['index']}{f' ({count}x)' if (count := worker['restarts']) else ''}",
@@ -84,11 +100,16 @@ def op_table(stats: Figures) -> Table:
             op["name"],
             duration(op["seconds"]),
             percent(op["seconds"] / total),
-            *(f"{op[key]:,}" if op.get(key) else "-" for key in ("elements_in", "elements_out")),
+            *(_passed(op, side) for side in ("in", "out")),
         ]
         for op in ops
     ]
     return table(["op", "own time", "share", "in", "out"], rows)
+
+
+def _passed(op: Figures, side: str) -> str:
+    count = op.get(f"elements_{side}")
+    return counted(count, unit_of(op, f"unit_{side}")) if count else "-"
 
 
 def mixture_table(inputs: list[Figures]) -> Table:
@@ -108,8 +129,12 @@ def mixture_table(inputs: list[Figures]) -> Table:
 def work_rows(profile: Figures) -> list[Figures]:
     return [
         *profile["ops"],
-        profile["sending"] | {"name": "(sending results)", "unit": profile["unit"]},
+        profile["sending"] | {"name": "(sending results)", "unit": profile["unit"], "side": "out"},
     ]
+
+
+def for_each(op: Figures) -> str:
+    return f"{op['unit']} {op['side']}"
 
 
 def profile_report(profile: Figures) -> RenderableType:
@@ -125,11 +150,15 @@ def profile_report(profile: Figures) -> RenderableType:
         for run in profile["runs"]
     ]
     ops = [
-        [op["name"], duration(op["seconds_per_element"]), op["unit"], percent(op["share"])]
+        [op["name"], duration(op["seconds_per_element"]), for_each(op), percent(op["share"])]
         for op in work_rows(profile)
     ]
     return Group(
-        table(["workers", "per s", "", "consumer waits", "workers busy"], runs, left=(0, 2)),
+        table(
+            ["workers", f"{plural(profile['unit'])}/s", "", "consumer waits", "workers busy"],
+            runs,
+            left=(0, 2),
+        ),
         "",
         table(["op", "time", "for each", "share"], ops, left=(0, 2)),
         "",
@@ -140,7 +169,7 @@ def profile_report(profile: Figures) -> RenderableType:
 def summary(stats: Figures) -> Text:
     consumer = stats["consumer"]
     lines = [
-        f"{stats['elements']:,} elements in {duration(stats['seconds'])}: "
+        f"{counted(stats['elements'], stats['unit'])} in {duration(stats['seconds'])}: "
         f"{rate(stats['elements_per_second'])} a second.",
         f"The consumer waited {percent(consumer['wait_fraction'])} of the time "
         f"(median {duration(consumer['wait_p50_seconds'])}, "

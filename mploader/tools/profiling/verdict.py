@@ -3,23 +3,26 @@
 from statistics import median
 from typing import Any
 
-from mploader.tools.profiling.advice import Role, advice
+from mploader.graph.kernel import Elementwise
+from mploader.graph.node import Node
+from mploader.ops.filter import Filter
+from mploader.ops.take_while import TakeWhile
+from mploader.tools.profiling.advice import advice, is_dropin
 from mploader.tools.profiling.stats import Figures
 from mploader.tools.profiling.tables import duration, percent, rate
+from mploader.tools.profiling.units import one, plural
 
 CLOSE_TO_BEST = 0.9
 CONSUMER_BOUND_WAIT = 0.1
 _SLOW_WORKER = 1.4
 _LEAST_SAMPLE = 8
 _MUCH_QUEUING = 0.25
-_ONE = {"sample": "a sample", "batch": "a batch", "element": "an element"}
-_MANY = {"sample": "samples", "batch": "batches", "element": "elements"}
 
 
 def judge(
-    runs: list[Figures], roles: list[Role], repeated: list[str], step_seconds: float, cores: float
+    runs: list[Figures], nodes: list[Node], repeated: list[str], step_seconds: float, cores: float
 ) -> Figures:
-    """`repeated` has the sentences on work that ranks repeat."""
+    """`nodes` are in the order of `Stats.ops`. `repeated` has the sentences on work that ranks repeat."""
     best = max(runs, key=lambda run: run["elements_per_second"])
     close = [
         r for r in runs if r["elements_per_second"] >= CLOSE_TO_BEST * best["elements_per_second"]
@@ -27,14 +30,14 @@ def judge(
     chosen = min(close, key=lambda run: run["worker_count"])
     # With more workers than cores, an op's time would include waiting for one.
     calm = min(runs, key=lambda run: (not run["worker_count"], run["worker_count"]))
-    ops, sending = _op_times(calm, roles), _sending(calm)
+    ops, sending = _op_times(calm, nodes), _sending(calm)
     number, top = max(enumerate(ops), key=lambda item: item[1]["seconds"])
     undisturbed = [] if _held_by_others(runs, cores) else runs
     slow = _slow_workers([run for run in undisturbed if not _crowded(run, cores)], number)
-    bound, why = _bound(best, calm, runs, step_seconds, cores)
+    bound, why = _bound(best, calm, runs, step_seconds, cores, is_dropin(nodes))
     lines = [
         f"Worker {each['index']} is slow: {top['name']} takes {duration(each['seconds_per_element'])} "
-        f"{_ONE[roles[number].gives]} there, and "
+        f"{one(top['unit_out'])} that it gives there, and "
         f"{duration(each['others_seconds_per_element'])} in the others."
         for each in slow
     ]
@@ -42,20 +45,21 @@ def judge(
     is_bottleneck = bound not in ("consumer", "coordinator") and sending["seconds"] < top["seconds"]
     lines.append(
         f"The {'bottleneck' if is_bottleneck else 'slowest op'} is {top['name']}: "
-        f"{duration(top['seconds_per_element'])} {_ONE[top['unit']]}, {percent(top['share'])} of the work."
+        f"{duration(top['seconds_per_element'])} {_for_each(top, nodes[number])}, "
+        f"{percent(top['share'])} of the work."
     )
     if sending["seconds"] >= top["seconds"]:
         lines.append(
             f"Sending results takes {percent(sending['share'])} of the work. Send less, such as uint8 "
             "in place of float32, and arrays in place of objects."
         )
-    lines += [*advice(calm, ops, roles, bound), *repeated]
+    lines += [*advice(calm, ops, nodes, bound), *repeated]
     count, most = chosen["worker_count"], max(run["worker_count"] for run in runs)
     verdict = f"close to the best of {rate(best['elements_per_second'])}."
     if chosen is best:
         still_rising = count == most and bound == "waiting"
         verdict = "the best seen. More may be faster still." if still_rising else "the best seen."
-    speed = f"{rate(chosen['elements_per_second'])} {_MANY[roles[-1].gives]} a second"
+    speed = f"{rate(chosen['elements_per_second'])} {plural(chosen['unit'])} a second"
     lines.append(f"Use {count} worker{'' if count == 1 else 's'}: {speed}, {verdict}")
     return {
         "bottleneck": top["name"],
@@ -65,7 +69,7 @@ def judge(
         "verdict": lines,
         "ops": ops,
         "sending": sending,
-        "unit": roles[-1].gives,
+        "unit": chosen["unit"],
         "step_seconds": best["step_seconds"],
     }
 
@@ -80,17 +84,29 @@ def _work_seconds(run: Figures) -> float:
     return sum(op["seconds"] for op in run["ops"]) + run["transport_seconds"] or 1.0
 
 
-def _op_times(run: Figures, roles: list[Role]) -> list[Figures]:
-    """An op's time is for each element of the side that has more."""
+def _op_times(run: Figures, nodes: list[Node]) -> list[Figures]:
+    """An op's time is for each element that it gives, or that it tests if it is a filter.
+
+    Only the op's own counts will do. The op before it may have run far ahead, in another process.
+    """
+    sides = ["in" if isinstance(node, (Filter, TakeWhile)) else "out" for node in nodes]
     return [
         op
         | {
             "share": op["seconds"] / _work_seconds(run),
-            "seconds_per_element": op["seconds"] / max(1, op["elements_in"], op["elements_out"]),
-            "unit": role.takes if op["elements_in"] > op["elements_out"] else role.gives,
+            "seconds_per_element": op["seconds"] / max(1, op[f"elements_{side}"]),
+            "unit": op[f"unit_{side}"],
+            "side": side,
         }
-        for op, role in zip(run["ops"], roles, strict=True)
+        for op, side in zip(run["ops"], sides, strict=True)
     ]
+
+
+def _for_each(op: Figures, node: Node) -> str:
+    if op["side"] == "in":
+        return f"{one(op['unit'])} that it tests"
+    is_plain = isinstance(node, Elementwise) or not op["elements_in"]
+    return one(op["unit"]) + " that it gives" * (not is_plain)
 
 
 def _sending(run: Figures) -> Figures:
@@ -123,7 +139,12 @@ def _slow_workers(runs: list[Figures], op: int) -> list[Figures]:
 
 
 def _bound(
-    best: Figures, calm: Figures, runs: list[Figures], step_seconds: float, cores: float
+    best: Figures,
+    calm: Figures,
+    runs: list[Figures],
+    step_seconds: float,
+    cores: float,
+    is_dropin: bool,
 ) -> tuple[str, str]:
     waiting = best["consumer"]["wait_fraction"]
     if step_seconds and waiting < CONSUMER_BOUND_WAIT:
@@ -138,11 +159,12 @@ def _bound(
         return "coordinator", (
             "Bound by the coordinator: the process that iterates uses "
             f"{percent(pooled['coordinator_cpu_fraction'])} of a core, while workers idle. "
-            "Batch earlier, or return arrays instead of objects."
+            f"{'Use larger batches' if is_dropin else 'Batch earlier'}, or return arrays instead of objects."
         )
     remark = ""
     if any(worker["held_back_fraction"] > 0.25 for worker in pooled["workers"]):
-        remark = " The memory budget holds workers back; raise `memory`."
+        cure = "return smaller batches" if is_dropin else "raise Loader(memory=...)"
+        remark = f" The memory budget holds workers back; {cure}."
     elif len(busy) > 1 and max(busy) > 0.8 and median(sorted(busy)[:-1]) < 0.4:
         remark = " One worker does most of the work; move it out of the generator, scan or inner dataset."
     on_cpu, queued = _on_cpu_and_queued(calm)
