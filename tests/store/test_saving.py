@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 import pyarrow.ipc
@@ -256,6 +256,32 @@ def test_a_store_is_read_over_http(store):
         assert exact(read(remote, 1)) == exact(list(rows(700).shuffle()))
 
 
+@pytest.mark.parametrize("renames", [False, True])
+def test_a_remote_write_whose_answer_is_lost_is_repeated(renames, monkeypatch):
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    def losing_every_other_answer(method):
+        calls = count()
+
+        def call(*arguments):
+            method(*arguments)
+            if next(calls) % 2 == 0:
+                raise ConnectionResetError
+
+        return call
+
+    def rename(fs, old, new):
+        fs.store[new] = fs.store.pop(old)
+
+    name, method = ("mv", rename) if renames else ("pipe_file", MemoryFileSystem.pipe_file)
+    monkeypatch.setattr(MemoryFileSystem, "store", {})
+    monkeypatch.setattr(MemoryFileSystem, name, losing_every_other_answer(method), raising=False)
+    monkeypatch.setattr("mploader.io.remote.retries.FIRST_WAIT_SECONDS", 0.001)
+    rows(300).save("memory://[v1]", workers=0)
+    assert exact(list(Dataset.load("memory://[v1]"))) == exact(list(rows(300)))
+    assert not any("unfinished" in path for path in MemoryFileSystem.store)
+
+
 def test_saving_and_caching_on_s3(monkeypatch):
     import s3fs
     from moto.server import ThreadedMotoServer
@@ -267,11 +293,11 @@ def test_saving_and_caching_on_s3(monkeypatch):
         url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
         options = {"key": "dummy", "secret": "dummy", "endpoint_url": url}
         s3fs.S3FileSystem(**options).mkdir("bucket")
-        rows(600).save("s3://bucket/a b/store", workers=0, storage_options=options)
-        remote = Dataset.load("s3://bucket/a b/store/", storage_options=options)
+        rows(600).save("s3://bucket/a [b]/store", workers=0, storage_options=options)
+        remote = Dataset.load("s3://bucket/a [b]/store/", storage_options=options)
         assert exact(read(remote.shuffle(), 1)) == exact(list(rows(600).shuffle()))
         with pytest.raises(FileExistsError):
-            rows(1).save("s3://bucket/a b/store", storage_options=options)
+            rows(1).save("s3://bucket/a [b]/store", storage_options=options)
         for value in (1, 2):
             made = Dataset.range(3).map(lambda _, value=value: value)
             assert list(made.cache("s3://bucket/cache", storage_options=options)) == [value] * 3

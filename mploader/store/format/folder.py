@@ -25,6 +25,8 @@ MANIFEST = "manifest.json"
 MOST_SEALED_BYTES = 64 << 20
 """A manifest of this size lists 700,000 parts."""
 _LOCK, _UNFINISHED = ".lock", ".unfinished-"
+_OBJECT_STORES = {"s3", "gs", "abfs"}
+"""Their objects appear whole or not at all."""
 
 
 def part_name(number: int) -> str:
@@ -119,8 +121,7 @@ class Folder:
     def write(self, name: str, data: Any) -> None:
         final, hidden = f"{self.path}/{name}", f"{self.path}/{_UNFINISHED}{secrets.token_hex(8)}"
         if not self.system.is_local:
-            self._ask(lambda fs: fs.pipe_file(hidden, bytes(data)))
-            self._ask(lambda fs: fs.mv(hidden, final))
+            self._ask(lambda fs: self._upload(fs, bytes(data), final, hidden))
             return
         try:
             with open(hidden, "wb") as stream:
@@ -133,6 +134,17 @@ class Folder:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(hidden)
+
+    def _upload(self, fs: Any, data: bytes, final: str, hidden: str) -> None:
+        """Can be repeated after any fault, even if only the last answer was lost."""
+        from fsspec import AbstractFileSystem
+
+        # fsspec's own `mv` is a copy, which is no safer than a write, and takes a path for a glob.
+        if self.system.protocols & _OBJECT_STORES or type(fs).mv is AbstractFileSystem.mv:
+            fs.pipe_file(final, data)
+        else:
+            fs.pipe_file(hidden, data)
+            fs.mv(hidden, final)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
