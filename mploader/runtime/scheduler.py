@@ -34,7 +34,7 @@ class Scheduler:
         """How many workers there should be. Those past it get no more turns."""
         self.workers: dict[int, Worker] = {}
         """Those that have started, by number."""
-        self._starting = self._held_back = False
+        self._starting = self._held_back = self._has_newcomer = False
         self._runnable: dict[Task, None] = {}
         self._active: set[Stage] = set()
         self._turns = 0
@@ -42,9 +42,11 @@ class Scheduler:
         self._moving: set[Task] = set()
 
     def resize(self, pool_size: int, starting: bool = False) -> None:
-        has_settled = self._starting and not starting
+        # A worker that had no room in its cluster comes when the pool has long been settled.
+        has_settled = (self._starting or self._has_newcomer) and not starting
         self.pool_size, self._starting = pool_size, starting
         if has_settled:
+            self._has_newcomer = False
             self._balance_lanes()
 
     def _balance_lanes(self) -> None:
@@ -168,6 +170,7 @@ class Scheduler:
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.number] = worker
+        self._has_newcomer = True
 
     def remove(self, worker: Worker) -> None:
         """Its tasks will be opened again by others."""

@@ -84,13 +84,15 @@ def test_the_longest_stall_sets_the_window_however_often_it_comes(seconds, windo
             scheduler.drop(task)
 
 
-def test_lanes_are_shared_out_evenly_and_move_to_new_workers():
+@pytest.mark.parametrize("has_room", [True, False])
+def test_lanes_are_shared_out_evenly_and_move_to_new_workers(has_room):
+    """Workers that a cluster has no room for do not count as starting, but may come later."""
     scheduler, stage = Scheduler(budget=1 << 40), Stage(on_demand=True)
     lanes = [Task(stage, None) for _ in range(12)]
     for lane in lanes:
         scheduler.submit(lane)
     for count in (2, 4):
-        scheduler.resize(count, starting=True)
+        scheduler.resize(count, starting=has_room)
         for index in range(len(scheduler.workers), count):
             scheduler.add(Worker(index, index))
         scheduler.resize(count)
