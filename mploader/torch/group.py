@@ -4,22 +4,24 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from mploader.distributed.waits import OnWait, closed_by, for_collective
+from mploader.distributed.waits import OnWait, Wait, briefly, closed_by, for_collective, in_a_thread
 from mploader.torch import internals
 from mploader.torch.attempt import Attempt
 
 _POLL_SECONDS = 0.005
 _LONGEST_POLL_SECONDS = 0.2
 _STALL_SECONDS = 1.0
+
+T = TypeVar("T")
 
 _calls: Counter[tuple[str, tuple[int, ...]]] = Counter()
 
@@ -53,13 +55,27 @@ class TorchGroup:
         return every
 
     def first_said(self, name: str, text: str) -> str:
-        try:
+        def say() -> str:
             return str(Attempt(self._group).store.compare_set(name, "", text).decode())
+
+        try:
+            return _within_timeout(self._group, say)
         except dist.DistError:
             return text
 
     def channel(self, name: str) -> "_GlooChannel":
         return _GlooChannel(self._group, name)
+
+
+def _timeout_of(group: Any) -> float:
+    return float(internals.store_of(group).timeout.total_seconds() or math.inf)
+
+
+def _within_timeout(group: Any, call: Callable[[], T]) -> T:
+    """For the training thread. A store's own timeout covers waits for a key, but not for an answer."""
+    advice = "The host that holds it, by default that of rank 0, is frozen or cannot be reached."
+    wait = Wait("to answer through the job's key-value store", advice)
+    return in_a_thread(call, partial(wait.check, timeout=_timeout_of(group)))
 
 
 def _unsigned(store: Any, keys: list[str], members: list[int]) -> list[int]:
@@ -77,8 +93,13 @@ def collective(purpose: str, group: Any = None) -> Iterator[None]:
         members = dist.get_process_group_ranks(group)
         _calls[purpose, tuple(members)] += 1
         key = f"{purpose}/{_calls[purpose, tuple(members)]}"
-        with suppress(dist.DistError):
+
+        def sign() -> Attempt:
             (attempt := Attempt(group)).store.append(key, f"{dist.get_rank()} ")
+            return attempt
+
+        with suppress(dist.DistError, TimeoutError):
+            attempt = briefly(sign)
             watch = partial(_watch, purpose, attempt, key, members, done)
             threading.Thread(target=watch, name="mploader waits", daemon=True).start()
     try:
@@ -108,9 +129,10 @@ class _GlooChannel:
         self._rank, self._round = dist.get_rank(group), 0
         self._gloo: Any = None
         self._attempt: Attempt | None = None
-        self.timeout: float = internals.store_of(group).timeout.total_seconds() or math.inf
+        self.timeout = _timeout_of(group)
         with suppress(dist.DistError):
-            (attempt := Attempt(group)).use_own_client()
+            attempt = _within_timeout(group, partial(Attempt, group))
+            _within_timeout(group, attempt.use_own_client)
             self._attempt = attempt
 
     @property
@@ -123,22 +145,32 @@ class _GlooChannel:
         # Gloo waits in silence. The second meeting shows that those who came early are still there.
         while not (self._meet("came", on_wait, 0) and self._meet("ready", on_wait, _STALL_SECONDS)):
             pass
-        self._gloo = dist.ProcessGroupGloo(self._store, self._rank, len(self._members))
+        make = partial(dist.ProcessGroupGloo, self._store, self._rank, len(self._members))
+        self._gloo = in_a_thread(make, on_wait)
 
     def _meet(self, key: str, on_wait: OnWait, quiet_seconds: float) -> bool:
         """Returns False if it has turned out that the others are in a later attempt."""
         store, delay, began = self._store, _POLL_SECONDS, time.monotonic()
-        self._sign(key)
-        count = store.add(f"{key}/count", 1)
-        while self._attempt is not None and not self._attempt.catch_up():
+
+        def count_after(adding: int) -> int | None:
+            if adding:
+                self._sign(key)
+            count: int = store.add(f"{key}/count", adding)
+            if self._attempt is None or self._attempt.catch_up():
+                return None
             if store.check(["left"]):
                 raise closed_by(store.get("left").decode().split()[0])
+            return count
+
+        count = in_a_thread(partial(count_after, 1), on_wait)
+        while count is not None:
             if count == len(self._members):
                 return True
             if time.monotonic() - began >= quiet_seconds:
                 on_wait(partial(_unsigned, store, [key], self._members))
             time.sleep(delay)
-            count, delay = store.add(f"{key}/count", 0), min(2 * delay, _LONGEST_POLL_SECONDS)
+            delay = min(2 * delay, _LONGEST_POLL_SECONDS)
+            count = in_a_thread(partial(count_after, 0), on_wait)
         return False
 
     def _sign(self, key: str) -> None:
@@ -152,8 +184,8 @@ class _GlooChannel:
         if not _ends_soon(work):
             # Those that are waiting as well may be a round ahead or behind.
             keys = [f"stalled/{self._round + offset}" for offset in (0, -1, 1)]
-            with suppress(dist.DistError):
-                self._sign(keys[0])
+            with suppress(dist.DistError, TimeoutError):
+                briefly(partial(self._sign, keys[0]))
             while not _ends_soon(work):
                 on_wait(partial(_unsigned, self._store, keys, self._members))
         work.wait()

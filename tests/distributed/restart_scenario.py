@@ -2,8 +2,12 @@
 
 import multiprocessing
 import os
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch.distributed as dist
@@ -12,6 +16,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
 
 from mploader import Dataset, Error, Loader
+from mploader.distributed import waits
 from mploader.torch import attempt
 from support import eventually
 from support.scenarios import check
@@ -88,3 +93,34 @@ with check("seeds that differ are still found"):
             iter(loader_of(7))
 
     run_attempt(lambda rank: (iter(loader_of(6)), Path("turn").touch()), differs)
+
+with check("no wait outlasts the timeout when the store and a rank fall silent"):
+
+    def falls_silent(rank):
+        """To the others, a frozen process is like a host that is cut off: nothing is refused."""
+        connected, unconnected = loader_of(8), loader_of(9)
+        list(connected)
+        dist.all_gather_object(pids := [None, None], os.getpid())
+        if rank == 1:
+            dist.barrier()  # Its loaders stay open.
+            return
+        started = [iter(connected), iter(unconnected)]
+        waits._ANSWER_SECONDS = 0.1
+        waits.time = SimpleNamespace(monotonic=lambda: 1000 * time.monotonic())
+        for pid in (frozen := [os.getppid(), pids[1]]):
+            os.kill(pid, signal.SIGSTOP)
+        thaw = threading.Timer(30, lambda: [os.kill(pid, signal.SIGCONT) for pid in frozen])
+        thaw.start()
+        try:
+            for batches in started:
+                with pytest.raises(Error, match="to reach its step, which is the job's timeout"):
+                    list(batches)
+            with pytest.raises(Error, match="key-value store, which is the job's timeout"):
+                iter(loader_of(10))
+            assert thaw.is_alive()
+        finally:
+            thaw.cancel()
+            thaw.function()
+        dist.barrier()
+
+    run_attempt(falls_silent, falls_silent)

@@ -32,6 +32,7 @@ RESTARTS = [
     "an attempt with other seeds, by a clock that is behind",
     "an attempt after one that a rank never joined",
     "seeds that differ are still found",
+    "no wait outlasts the timeout when the store and a rank fall silent",
 ]
 
 
