@@ -20,7 +20,7 @@ from mploader.io import recent
 from mploader.io.byte_stream import ByteStream
 from mploader.io.compression import decompressed
 from mploader.io.damage import Damage, note_read_error
-from mploader.io.local_versions import check_unchanged, version_of
+from mploader.io.local_versions import check_unchanged, on_this_machine, version_of
 from mploader.io.remote.content_encoding import UnpackedAgain
 from mploader.io.remote.disk_cache import entry_name
 from mploader.io.remote.downloads import ByteRange, RemoteFile, prefetch, read_ranges, sought
@@ -65,7 +65,7 @@ class File:
         """Changes when the file does, and is the same in every job if such a change can be seen."""
         if self.remote is not None:
             return self.remote.identity
-        status = os.stat(self.path)
+        status = self._status()
         return entry_name(
             os.path.realpath(self.path),
             self.size,
@@ -117,11 +117,18 @@ class File:
 
     def check(self, status: os.stat_result | None = None) -> None:
         """Raises if this local file has changed since it was found."""
-        check_unchanged(self.path, self.size, self.version, status or os.stat(self.path))
+        check_unchanged(self.path, self.size, self.version, status or self._status())
+
+    def _status(self) -> os.stat_result:
+        return on_this_machine(os.stat, self.path, self.version)
+
+    def descriptor(self) -> int:
+        """Opens this local file, for the caller to close."""
+        return on_this_machine(lambda path: os.open(path, os.O_RDONLY), self.path, self.version)
 
     def mapped(self) -> mmap.mmap:
         """Call `check_if_there` before each read: a page that has left the file kills the process."""
-        with open(self.path, "rb") as stream:
+        with on_this_machine(io.FileIO, self.path, self.version) as stream:
             self.check(os.fstat(stream.fileno()))
             return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
@@ -129,7 +136,7 @@ class File:
         """As `check`, for any file. What is open or mapped stays sound when its name is removed."""
         if self.system.is_local:
             with suppress(OSError):
-                self.check()
+                self.check(os.stat(self.path))
 
 
 def fingerprint(sizes: Sequence[int]) -> str:
@@ -161,7 +168,8 @@ class LocalFile(io.RawIOBase):
 
     def __init__(self, file: File) -> None:
         self._path, self._size, self._offset = file.path, file.size, 0
-        file.check(status := os.fstat(self._descriptor().fd))
+        descriptor = on_this_machine(lambda _: self._descriptor(), file.path, file.version)
+        file.check(status := os.fstat(descriptor.fd))
         self._version = version_of(status)  # Which also holds on a machine that did not list it.
 
     def _descriptor(self) -> _Descriptor:

@@ -3,13 +3,15 @@
 import os
 import time
 import zlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from mploader.errors import SourceError, transport_error
 from mploader.graph.measuring.heartbeat import beat
 from mploader.io.remote.services import Entry
 from mploader.terminal import printable
 
+T = TypeVar("T")
 _CLOCK_TICK_SECONDS = 0.01
 _MACHINE = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
 
@@ -54,6 +56,23 @@ def check_unchanged(path: str, size: int | None, version: str | None, now: os.st
         raise _changed(path, f"its size has changed from {size:,} to {now.st_size:,} bytes")
     if version and version != (found := version_of(now)) and _is_other_version(version, found):
         raise _changed(path, "it has been replaced, rewritten or touched")
+
+
+def on_this_machine(reach: Callable[[str], T], path: str, version: str | None) -> T:
+    """Calls `reach` on a listed file. To skip what one machine lacks would make data depend on workers."""
+    try:
+        return reach(path)
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        if not version or version.startswith(_MACHINE):
+            raise
+        reason = error.strerror
+    raise transport_error(
+        printable(
+            f"{path}: the machine that built the dataset has this file, but {os.uname().nodename} "
+            f"cannot open it ({reason}). Put the files at the same paths on every machine, or in "
+            "an object store"
+        )
+    )
 
 
 def _changed(path: str, how: str) -> SourceError:

@@ -14,7 +14,7 @@ from mploader.graph import Chunk, Context, Failure, Request
 from mploader.graph.node import Node, Traits
 from mploader.io.files import File
 from mploader.io.globbing import Found, match, new_listing, patterns_of, root_of
-from mploader.io.local_versions import check_unchanged, local_entry
+from mploader.io.local_versions import check_unchanged, local_entry, on_this_machine
 from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
 from mploader.io.web_paths import plain_path
@@ -59,7 +59,8 @@ class FileList(FromTensorSlices):
             if "://" in (path := self.tensors[index]):
                 continue
             try:
-                check_unchanged(path, int(self.sizes[index]), self.versions[index], os.stat(path))
+                status = on_this_machine(os.stat, path, version := self.versions[index])
+                check_unchanged(path, int(self.sizes[index]), version, status)
             except SourceError as error:
                 failures[row] = Failure(error)
             except OSError:

@@ -21,6 +21,7 @@ from support.server import Server
 def quick_retries(monkeypatch):
     """Forked workers inherit these."""
     monkeypatch.setattr(retries, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(retries, "_LONGEST_WAIT_SECONDS", 0.02)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     # Even with no credentials, gcsfs would look for Google's metadata server, and use gRPC.
     monkeypatch.setenv("NO_GCE_CHECK", "true")

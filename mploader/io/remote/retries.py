@@ -22,12 +22,15 @@ from mploader.terminal import printable, without_secrets
 log = logging.getLogger("mploader")
 T = TypeVar("T")
 FIRST_TIMEOUT_SECONDS, FIRST_WAIT_SECONDS = 5.0, 0.1
-_LONGEST_TIMEOUT_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 20.0, 300.0
+LONGEST_TIMEOUT_SECONDS, _LONGEST_WAIT_SECONDS, _LONGEST_ASKED_SECONDS = 60.0, 30.0, 300.0
+_WAIT_GROWTH = 3
+"""The default 8 retries then take 48 to 96 s, in which a server can restart."""
 _WORTH_RETRYING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _GONE = {404, 410}
 _USED_UP = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")
 """In a `RateLimit` header: no requests remain, for so many seconds."""
 _WORTH_A_WARNING_SECONDS = 10
+_next_outage_warning = 0.0
 _CODES_WORTH_RETRYING = {
     *("RequestTimeout", "RequestTimeoutException", "PriorRequestNotComplete", "BadDigest"),
     *("Throttling", "ThrottlingException", "ThrottledException", "EC2ThrottledException"),
@@ -107,13 +110,21 @@ def may_be_credentials(error: BaseException) -> bool:
     return is_refusal or "Credential" in type(error).__name__
 
 
+def _is_untrusted(error: BaseException) -> bool:
+    """botocore and httpx keep only the text of the error that `ssl` raised."""
+    return any(
+        "CertificateError" in type(each).__name__ or "CERTIFICATE_VERIFY_FAILED" in str(each)
+        for each in _chain(error)
+    )
+
+
 def _is_worth_retrying(error: BaseException) -> bool:
     if _code(error) in _CODES_WORTH_RETRYING:
         return True
     if (status := status_of(error)) is not None:
         return status in _WORTH_RETRYING
     kinds = {kind.__name__ for each in _chain(error) for kind in type(each).__mro__}
-    if is_transport_error(error) or is_shortage(error) or "CertificateError" in "".join(kinds):
+    if is_transport_error(error) or is_shortage(error) or _is_untrusted(error):
         return False
     return not kinds.isdisjoint(_NETWORK_ERRORS) or getattr(error, "errno", None) in _NETWORK_ERRNOS
 
@@ -144,6 +155,17 @@ def _warn_of_limit(period: int) -> None:
     )
 
 
+def _warn_of_outage(url: str, seconds: float, error: BaseException) -> None:
+    """Otherwise a job would stand still for minutes without a word. Many requests fail together."""
+    global _next_outage_warning
+    if seconds > _WORTH_A_WARNING_SECONDS and time.monotonic() >= _next_outage_warning:
+        _next_outage_warning = time.monotonic() + LONGEST_TIMEOUT_SECONDS
+        reason = printable(_reason(error))
+        log.warning(
+            "%s has failed for %.0f s, and is tried again: %s", printable(url), seconds, reason
+        )
+
+
 def _sleep(seconds: float) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
@@ -164,18 +186,22 @@ def persisting(
     """
     import tenacity
 
-    backing_off = tenacity.wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
+    backing_off = tenacity.wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS, _WAIT_GROWTH)
 
     def wait(state: Any) -> float:
         # Not from the global generator, or a fault would change what a user's function draws next.
-        jitter = random.SystemRandom().random()
+        jitter = random.SystemRandom().uniform(0.5, 1)
         return jitter * float(backing_off(state)) + _asked_wait(state.outcome.exception())
+
+    def note_retry(state: Any) -> None:
+        access.count(retries=1)
+        _warn_of_outage(url, state.seconds_since_start, state.outcome.exception())
 
     retrying = tenacity.Retrying(
         stop=tenacity.stop_after_attempt(access.retries + 1),
         retry=tenacity.retry_if_exception(lambda error: is_wanted() and _is_worth_retrying(error)),
         wait=wait,
-        before_sleep=lambda _: access.count(retries=1),
+        before_sleep=note_retry,
         sleep=_sleep,
         reraise=True,
     )
@@ -185,9 +211,7 @@ def persisting(
         nonlocal tries
         tries += 1
         beat()
-        return call(
-            min(FIRST_TIMEOUT_SECONDS * 2.0 ** min(tries - 1, 30), _LONGEST_TIMEOUT_SECONDS)
-        )
+        return call(min(FIRST_TIMEOUT_SECONDS * 2.0 ** min(tries - 1, 30), LONGEST_TIMEOUT_SECONDS))
 
     try:
         return retrying(attempt)
@@ -208,6 +232,13 @@ def _harmless(error: Exception) -> Exception:
     return OSError(number, text) if number else OSError(text)
 
 
+def _reason(error: BaseException) -> str:
+    if (status := status_of(error)) is None:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    phrase, code = HTTPStatus(status).phrase if status in set(HTTPStatus) else "", _code(error)
+    return f"the server answered {status} {phrase}".rstrip() + (f" ({code})" if code else "")
+
+
 def _verdict(error: Exception, url: str, tries: int, on_network: bool) -> Exception:
     status, code, is_transient = status_of(error), _code(error), _is_worth_retrying(error)
     is_missing = isinstance(error, (FileNotFoundError, IsADirectoryError, NotADirectoryError))
@@ -217,13 +248,16 @@ def _verdict(error: Exception, url: str, tries: int, on_network: bool) -> Except
         return Changed("it has changed since the dataset was built, and is shorter")
     if isinstance(error, (Changed, SourceError)) or not (on_network or status or is_transient):
         return _harmless(error)
-    reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if status is not None:
-        phrase = HTTPStatus(status).phrase if status in set(HTTPStatus) else ""
-        reason = f"the server answered {status} {phrase}".rstrip() + (f" ({code})" if code else "")
+    reason = _reason(error)
     if is_transient:
         reason += f", at the last of {tries} tries. The file is not at fault; "
         reason += "read on to try again, or raise retries="
+    elif _is_untrusted(error):
+        reason += (
+            ". The server's certificate is not trusted. If your own authority signed it, name that "
+            "authority's PEM file in SSL_CERT_FILE, or for s3:// in AWS_CA_BUNDLE, before the "
+            "program starts"
+        )
     elif code in _EXPIRED_CODES:
         reason += (
             ". The session token has expired. Renew it in the credentials file, and read on; if it "

@@ -6,7 +6,7 @@ from email.utils import formatdate
 from typing import Any, TypeVar
 
 from mploader.io.remote.file_system import FileSystem
-from mploader.io.remote.retries import may_be_credentials, status_of
+from mploader.io.remote.retries import LONGEST_TIMEOUT_SECONDS, may_be_credentials, status_of
 from mploader.io.remote.services.generic import Body, Page
 from mploader.io.remote.services.streaming import Streaming, extent, range_header
 from mploader.io.remote.versions import Entry, version_in
@@ -23,6 +23,8 @@ class S3(Streaming):
     def _new_fs(self) -> Any:
         # Retries in botocore and in s3fs would multiply ours, and go uncounted.
         own = {"max_pool_connections": _CONNECTIONS, "retries": {"max_attempts": 0}}
+        # s3fs would give up after 5 and 15 s, however long a later try is willing to wait.
+        own |= dict.fromkeys(["connect_timeout", "read_timeout"], LONGEST_TIMEOUT_SECONDS)
         given = self._system.options.get("config_kwargs") or {}
         fs = self._system.private_fs(config_kwargs=own | given)
         fs.retries = 1

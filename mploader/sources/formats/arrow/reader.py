@@ -18,6 +18,7 @@ from mploader.data.columns.types import Indices
 from mploader.graph.measuring.heartbeat import beat
 from mploader.io.damage import Damage, is_transient, source_error
 from mploader.io.files import File
+from mploader.io.local_versions import on_this_machine
 from mploader.io.recent import Recent, most_open
 from mploader.io.remote.access import side_by_side
 from mploader.sources.formats.arrow.gather import Gather, Memory, Runs
@@ -153,7 +154,7 @@ class BatchReader:
         indices, own = np.unique(batches.files[numbers], return_inverse=True)
         opened = []
         for index in indices[: max(1, most_open(_MOST_OPEN_FILES))].tolist():
-            opened.append(os.open(self._files[index].path, os.O_RDONLY))
+            opened.append(self._files[index].descriptor())
             stack.callback(os.close, opened[-1])
         here = own < len(opened)
         descriptors = np.array(opened)[own[here]]
@@ -222,7 +223,7 @@ def _map(file: File) -> Any:
     """Unlike Python's own maps, pyarrow's outlive their descriptors."""
     import pyarrow
 
-    with pyarrow.memory_map(file.path) as mapped:
+    with on_this_machine(pyarrow.memory_map, file.path, file.version) as mapped:
         file.check(os.fstat(mapped.fileno()))
         memory = mapped.read_buffer()
     if memory.size != file.size:

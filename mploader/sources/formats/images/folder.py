@@ -68,7 +68,7 @@ def _content(file: File) -> bytes:
     if file.remote is not None:
         return file.read_ranges([0], [file.size])[0]
     # The size is known, so this takes half the system calls of a file object.
-    descriptor = os.open(file.path, os.O_RDONLY)
+    descriptor = file.descriptor()
     try:
         content = os.read(descriptor, file.size)
         while len(content) < file.size and (more := os.read(descriptor, file.size - len(content))):
