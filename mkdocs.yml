@@ -33,6 +33,7 @@ nav:
       - training.md
       - checkpoints.md
       - changing-a-run.md
+      - hosts.md
       - ray.md
       - sharing.md
   - Finding problems:
