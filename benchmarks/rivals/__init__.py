@@ -50,10 +50,8 @@ OURS = Form("ours")
 RIVALS = {
     "Zephon": Form("with_zephon", {"runner": "threads"}, compared=False),
     "Zephon, inline": Form("with_zephon", {"runner": "inline"}),
-    "LitData": Form("with_litdata"),
-    "LitData, a pipeline in each worker": Form(
-        "with_litdata", {"in_processes": True}, compared=False
-    ),
+    "LitData, inline": Form("with_litdata", {"runner": "inline"}),
+    "LitData, a pipeline in each worker": Form("with_litdata"),
     "datasets, streaming": Form("with_datasets"),
 }
 PREPARATIONS = {"with_zephon": "An index", "with_litdata": "A conversion"}
