@@ -3,6 +3,7 @@
 Running this file as a script records the cases that have no entry yet, and changes no other.
 """
 
+import inspect
 import sys
 from pathlib import Path
 
@@ -40,14 +41,17 @@ def test_no_entry_has_lost_its_case():
 def test_every_source_and_op_has_a_recorded_state(folder):
     # tf.data's other methods are listed too, but only give advice when they are looked up.
     public = {name for name in dir(Dataset) if name[0] != "_" and hasattr(Dataset, name)} - NOT_OPS
-    methods = {getattr(Dataset, name).__code__: name for name in public}
+    methods = {inspect.unwrap(getattr(Dataset, name)).__code__: name for name in public}
     called = set()
 
     def note(frame, event, _):
+        if frame.f_code not in methods:
+            return
+        caller = frame.f_back
+        while caller.f_globals["__name__"] == "mploader.plan.written_calls":
+            caller = caller.f_back
         # An op that only another op calls has not been recorded with arguments of a user's.
-        if frame.f_code in methods and not frame.f_back.f_globals["__name__"].startswith(
-            "mploader"
-        ):
+        if not caller.f_globals["__name__"].startswith("mploader"):
             called.add(methods[frame.f_code])
 
     profiler = sys.getprofile()
