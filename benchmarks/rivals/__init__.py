@@ -53,6 +53,7 @@ RIVALS = {
     "LitData, inline": Form("with_litdata", {"runner": "inline"}),
     "LitData, a pipeline in each worker": Form("with_litdata"),
     "datasets, streaming": Form("with_datasets"),
+    "datasets, streaming, shuffled by hand": Form("with_datasets", {"by_hand": True}),
 }
 PREPARATIONS = {"with_zephon": "An index", "with_litdata": "A conversion"}
 

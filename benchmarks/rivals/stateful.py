@@ -25,3 +25,34 @@ def stateful_loader(dataset, workers):
         snapshot_every_n_steps=SNAPSHOT_EVERY,
     )
     return Stream(lambda: map(as_tensors, loader), loader.state_dict, loader.load_state_dict)
+
+
+def stacked_loader(dataset, workers, stack_of):
+    """Sends many batches in each message: `stack_of` makes one tensor of them from an element.
+
+    A state is the loader's from before a message, and how many of that message's batches are taken.
+    """
+    loader = StatefulDataLoader(
+        dataset,
+        batch_size=None,
+        num_workers=workers,
+        collate_fn=stack_of,
+        prefetch_factor=4,
+        persistent_workers=True,
+    )
+    position = {"taken": 0}
+
+    def start_epoch():
+        stacks = iter(loader)
+        position["loader"] = loader.state_dict()
+        for stack in stacks:
+            for batch in stack[position["taken"] :]:
+                position["taken"] += 1
+                yield {"input_ids": batch}
+            position.update(loader=loader.state_dict(), taken=0)
+
+    def restore(state):
+        position.update(state)
+        loader.load_state_dict(state["loader"])
+
+    return Stream(start_epoch, position.copy, restore)
