@@ -62,6 +62,8 @@ class FileHashes:
     count: int
     brief: bool
     file: Callable[[int], File] = field(compare=False)
+    released_settings: str | None = None
+    """How a state of an earlier release may spell the same settings."""
 
     @classmethod
     def of(
@@ -104,7 +106,7 @@ class FileHashes:
         shares = range(_BOTH_ENDS_BYTES, _LOCAL_BYTES + 1)
         if not fits(saved, [anything, sampled, list_of(anything), shares]):
             return "it had other files"
-        if saved[0] != self.settings:
+        if saved[0] not in (self.settings, self.released_settings or self.settings):
             before, after = (each or "the default arguments" for each in (saved[0], self.settings))
             return f"it was read with {before}, and now with {after}"
         each = saved[3] if self.file(0).remote is None else _BOTH_ENDS_BYTES

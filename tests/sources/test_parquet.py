@@ -264,3 +264,21 @@ def test_a_folder_of_several_splits_is_not_read_as_one(source, tmp_path):
         source(tmp_path)
     one, every = str(refusal.value).split("'")[1::2]
     assert [[row["n"] for row in source(glob)] for glob in (one, every)] == [[0], [0, 1]]
+
+
+def test_a_state_with_a_string_after_in_resumes_with_its_letters(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"c": list("abcabcab")}), path := tmp_path / "0.parquet")
+
+    def loader(value):
+        return Loader(Dataset.from_parquet(path, filters=[("c", "in", value)]), 0)
+
+    with monkeypatch.context() as released:
+        released.setattr("mploader.sources.formats.parquet.source.check_filters", lambda _: None)
+        with loader("ab") as old:
+            assert next(iter(old)) == {"c": "a"}
+            state = through_json(old.state_dict())
+    with loader(["a", "b"]) as new:
+        new.load_state_dict(state)
+        assert "".join(row["c"] for row in new) == "babab"
+    with loader(["ab"]) as other, pytest.raises(CheckpointError, match="filters"):
+        other.load_state_dict(state)

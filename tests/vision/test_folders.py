@@ -175,7 +175,10 @@ def test_a_notebook_shows_the_ops_without_running_them():
     )
     html = table._repr_html_()
     assert (
-        "&lt;i&gt;" in html and ">4</td>" in html and "shape=(None, 2)" in html and "<x>" not in html
+        "&lt;i&gt;" in html
+        and ">4</td>" in html
+        and "shape=(None, 2)" in html
+        and "<x>" not in html
     )
     assert "indexed, 3 elements" in Dataset.range(3)._repr_html_()
 

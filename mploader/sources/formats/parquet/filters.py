@@ -24,6 +24,17 @@ def filter_settings(filters: Any) -> str:
     return f"filters #{short_hash(json.dumps(filters, default=_spelled))[:8]}"
 
 
+def with_letters_joined(filters: Any) -> Any:
+    """Up to format 2, a string after "in" stood for the list of its letters."""
+    match filters:
+        case [name, "in" | "not in" as operator, list() | tuple() as values]:
+            are_letters = all(isinstance(each, str) and len(each) == 1 for each in values)
+            return name, operator, "".join(values) if are_letters else values
+        case [*items] if all(isinstance(item, (list, tuple)) for item in items):
+            return list(map(with_letters_joined, items))
+    return filters
+
+
 def check_filters(filters: Any) -> None:
     from pyarrow.parquet import filters_to_expression
 

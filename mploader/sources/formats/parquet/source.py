@@ -1,6 +1,7 @@
 """`from_parquet`."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import accumulate
@@ -8,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from mploader.checkpoint.file_hashes import FileHashes
 from mploader.data.columns.types import Array, Column, Rows
 from mploader.data.elements.spec import common
 from mploader.errors import SourceError
@@ -17,11 +19,16 @@ from mploader.graph.labels import Listed
 from mploader.graph.node import UNKNOWN, HasSchema
 from mploader.graph.origins import Location
 from mploader.io.damage import Damage, require, source_failure
+from mploader.io.files import File
 from mploader.io.recent import Recent
 from mploader.io.remote.commits import at_one_commit
 from mploader.order.keys import record_ids
 from mploader.order.shares import Weights
-from mploader.sources.formats.parquet.filters import check_filters, filter_settings
+from mploader.sources.formats.parquet.filters import (
+    check_filters,
+    filter_settings,
+    with_letters_joined,
+)
 from mploader.sources.formats.parquet.folders import Listing, Paths, find_parquet
 from mploader.sources.formats.parquet.row_group import RowGroupReader, errors_of_files
 from mploader.sources.formats.parquet.selection import Selection, Wanted
@@ -71,6 +78,7 @@ def from_parquet_files(
         counts=counts,
         footers=footers,
         wanted_settings=filter_settings(wanted.filters),
+        released_settings=filter_settings(with_letters_joined(wanted.filters)),
         max_record_bytes=max_record_bytes,
         opener=opener,
         listing=with_all_files,
@@ -86,6 +94,7 @@ class Parquet(BlockReader, HasSchema):
     footers: list[Footer | SourceError]
     """For each file; or why it cannot be read."""
     wanted_settings: str
+    released_settings: str
     max_record_bytes: int
     listing: Callable[[], "Parquet"] | None
     """If a Delta table's log has left out files, it makes the source that has those too."""
@@ -100,6 +109,10 @@ class Parquet(BlockReader, HasSchema):
     @property
     def settings(self) -> str:
         return self.wanted_settings
+
+    def sample_of(self, files: Sequence[File], brief: bool = True) -> FileHashes:
+        sample = super().sample_of(files, brief)
+        return dataclasses.replace(sample, released_settings=self.released_settings)
 
     @property
     def schema(self) -> Any:
