@@ -48,8 +48,8 @@ class Form(NamedTuple):
 
 OURS = Form("ours")
 RIVALS = {
-    "Zephon": Form("with_zephon", {"runner": "threads"}, compared=False),
-    "Zephon, inline": Form("with_zephon", {"runner": "inline"}),
+    "Zephon, inline": Form("with_zephon"),
+    "Zephon, a pipeline in each worker": Form("with_zephon", {"in_processes": True}),
     "LitData, inline": Form("with_litdata", {"runner": "inline"}),
     "LitData, a pipeline in each worker": Form("with_litdata"),
     "datasets, streaming": Form("with_datasets"),

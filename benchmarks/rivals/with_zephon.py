@@ -1,33 +1,52 @@
-"""Zephon, which reads the JSONL files where they are."""
+"""Zephon, which reads the JSONL files where they are.
 
+A pipeline packs under one GIL with any runner, so the files are split between pipelines, which
+can run in a process each. That gives up resuming on another number of ranks, which is not measured.
+"""
+
+import gc
+import pickle
+from collections import deque
 from functools import partial
 from itertools import count
 
+import numpy as np
+from torch.utils import data
 from zephon import Dataset, Pipeline, StaticMixtureWorkSource
 from zephon.build_index import build_index
 
 from benchmarks.jobs.job import WORKERS
-from benchmarks.jobs.tokens import BATCH, LANES, LENGTH, is_clean
+from benchmarks.jobs.tokens import BATCH, LENGTH, is_clean
 from benchmarks.rivals import PAD, Stream, prepared
+from benchmarks.rivals.stateful import as_tensors, stateful_loader
 
 CHUNK = 1024
-"""Documents. The default is so large that most lanes would get none of this corpus."""
+"""Documents. Larger chunks are no faster, and they delay the first batch and a resume."""
+
+OPTIONS = {
+    "runner": "inline",
+    "default_stage_prefetch": 0,
+    "flush_every_k_chunks": 1,  # A resume replays from the last flush.
+}
+COLUMNS = np.arange(LENGTH, dtype=np.int32)
 
 
 def prepare(files, folder):
     """Without an index, every start counts the lines of all files."""
-    for file in files:
-        (folder / file.name).symlink_to(file)
-    build_index("jsonl", folder, progress=False)
+    for worker in range(min(WORKERS, len(files))):
+        (part := folder / f"part-{worker}").mkdir()
+        for file in files[worker::WORKERS]:
+            (part / file.name).symlink_to(file)
+        build_index("jsonl", part, progress=False)
 
 
 def tokens_if_clean(tokenize, row):
     return {"input_ids": tokenize(row)} if is_clean(row) else None
 
 
-def pipeline_of(files, tokenize, shuffled, epoch, workers, options):
+def pipeline_of(part, tokenize, shuffled, options, epoch):
     source = StaticMixtureWorkSource(
-        [Dataset.from_path("corpus", str(prepared("with_zephon", files)), fmt="jsonl")],
+        [Dataset.from_path("corpus", str(part), fmt="jsonl")],
         {"corpus": 1.0},
         chunk_size=CHUNK,
         seed=epoch,
@@ -35,31 +54,81 @@ def pipeline_of(files, tokenize, shuffled, epoch, workers, options):
         shuffle_within_shard=shuffled,
         exhausted_policy="redistribute",  # Each document once, with a short last chunk.
     )
+    size = BATCH * LENGTH  # Packing costs by the row, so a batch is packed as one long row.
     return (
         Pipeline(source)
         # Each fetch reads its file from the first line, so fetches should be few and large.
         .fetch(parallelism=1, max_batch=CHUNK)
-        .map_transform(partial(tokens_if_clean, tokenize), parallelism=workers)
+        .map_transform(partial(tokens_if_clean, tokenize), parallelism=1)
         # A limit that never binds. With none, "wrap" drops a row that is not full.
-        .pack_flat(LENGTH, algorithm="wrap", max_sequences_per_bin=LENGTH, pad_token_id=PAD)
-        .batch(BATCH, drop_last=False)
-        .options(**{"canonical_replicas": LANES} | options)
+        .pack_flat(size, algorithm="wrap", max_sequences_per_bin=size, pad_token_id=PAD)
+        .options(**OPTIONS | options)
     )
 
 
-def as_tensors(batch):
-    return batch.to_training(tokens_field="input_ids", exclude_fields=("ids", "texts"))
+def as_rows(record):
+    """What packing rows of `LENGTH` gives, where positions also start anew in each row."""
+    ids, positions = (record.payload[key].reshape(BATCH, -1) for key in ("input_ids", "positions"))
+    return {"input_ids": ids, "positions": np.minimum(positions, COLUMNS)}
 
 
-def build(files, tokenize, shuffled, workers=WORKERS, **options):
+class Epochs(data.IterableDataset):
     """A pipeline makes one pass, so each epoch has its own."""
-    epochs = count()
-    pipeline = pipeline_of(files, tokenize, shuffled, 0, workers, options)
 
-    def start_epoch():
-        nonlocal pipeline
-        if epoch := next(epochs):
-            pipeline = pipeline_of(files, tokenize, shuffled, epoch, workers, options)
-        return map(as_tensors, pipeline)
+    def __init__(self, pipeline_for):
+        self.pipeline_for, self.pipeline, self.epochs = pipeline_for, pipeline_for(0), count()
 
-    return Stream(start_epoch, lambda: pipeline.checkpoint(), pipeline.restore)
+    def __iter__(self):
+        gc.freeze()  # As in mploader's workers: collections then pass over what torch made.
+        if epoch := next(self.epochs):
+            self.pipeline = self.pipeline_for(epoch)
+        return map(as_rows, self.pipeline)
+
+    def state_dict(self):
+        """As bytes, since torchdata would copy and compare each entry."""
+        return {"pipeline": pickle.dumps(self.pipeline.checkpoint())}
+
+    def load_state_dict(self, state):
+        self.pipeline.restore(pickle.loads(state["pipeline"]))
+
+
+class InTurn:
+    """One batch from each stream in turn. The state is of those that have not ended, in order."""
+
+    def __init__(self, streams):
+        self.streams, self.turns = streams, deque(range(len(streams)))
+
+    def start_epoch(self):
+        self.turns = self.turns or deque(range(len(self.streams)))
+        epochs = {turn: self.streams[turn].start_epoch() for turn in self.turns}
+        while self.turns:
+            if (batch := next(epochs[self.turns[0]], None)) is None:
+                self.turns.popleft()
+            else:
+                self.turns.rotate(-1)
+                yield batch
+
+    def state(self):
+        return {turn: self.streams[turn].state() for turn in self.turns}
+
+    def restore(self, states):
+        self.turns = deque(states)
+        for turn, state in states.items():
+            self.streams[turn].restore(state)
+
+
+def in_this_process(epochs):
+    return Stream(lambda: map(as_tensors, epochs), epochs.state_dict, epochs.load_state_dict)
+
+
+def build(files, tokenize, shuffled, in_processes=False, **options):
+    # A chunk's batches come all at once. A worker holds two chunks', so as not to wait for another.
+    options = {"prefetch_batches": 256 if in_processes else 0} | options
+    parts = [
+        Epochs(partial(pipeline_of, part, tokenize, shuffled, options))
+        for part in sorted(prepared("with_zephon", files).iterdir())
+    ]
+    # A loader for each worker, since the workers of one wait for each other at every snapshot.
+    stream_of = partial(stateful_loader, workers=1) if in_processes else in_this_process
+    whole = InTurn(list(map(stream_of, parts)))
+    return Stream(whole.start_epoch, whole.state, whole.restore)
