@@ -11,14 +11,16 @@ from functools import partial
 from itertools import count
 
 import numpy as np
+import torch
 from torch.utils import data
 from zephon import Dataset, Pipeline, StaticMixtureWorkSource
 from zephon.build_index import build_index
 
 from benchmarks.jobs.job import WORKERS
 from benchmarks.jobs.tokens import BATCH, LENGTH, is_clean
+from benchmarks.loaders import plain
 from benchmarks.rivals import PAD, Stream, prepared
-from benchmarks.rivals.stateful import as_tensors, stateful_loader
+from benchmarks.rivals.stateful import stacked_loader
 
 CHUNK = 1024
 """Documents. Larger chunks are no faster, and they delay the first batch and a resume."""
@@ -26,9 +28,13 @@ CHUNK = 1024
 OPTIONS = {
     "runner": "inline",
     "default_stage_prefetch": 0,
+    "prefetch_batches": 0,
     "flush_every_k_chunks": 1,  # A resume replays from the last flush.
 }
 COLUMNS = np.arange(LENGTH, dtype=np.int32)
+FIELDS = "input_ids", "positions"
+AT_ONCE = 64
+"""Batches in a message from a worker."""
 
 
 def prepare(files, folder):
@@ -66,10 +72,18 @@ def pipeline_of(part, tokenize, shuffled, options, epoch):
     )
 
 
-def as_rows(record):
-    """What packing rows of `LENGTH` gives, where positions also start anew in each row."""
-    ids, positions = (record.payload[key].reshape(BATCH, -1) for key in ("input_ids", "positions"))
-    return {"input_ids": ids, "positions": np.minimum(positions, COLUMNS)}
+def rows_in(record):
+    """The fields that packing rows of `LENGTH` gives, where positions start again in each row."""
+    ids, positions = (record.payload[field].reshape(BATCH, LENGTH) for field in FIELDS)
+    return ids, np.minimum(positions, COLUMNS)
+
+
+def stack_of(records):
+    return torch.from_numpy(np.array(list(map(rows_in, records))))
+
+
+def named(tensors):
+    return dict(zip(FIELDS, tensors, strict=True))
 
 
 class Epochs(data.IterableDataset):
@@ -78,11 +92,14 @@ class Epochs(data.IterableDataset):
     def __init__(self, pipeline_for):
         self.pipeline_for, self.pipeline, self.epochs = pipeline_for, pipeline_for(0), count()
 
-    def __iter__(self):
+    def records(self):
         gc.freeze()  # As in mploader's workers: collections then pass over what torch made.
         if epoch := next(self.epochs):
             self.pipeline = self.pipeline_for(epoch)
-        return map(as_rows, self.pipeline)
+        return iter(self.pipeline)
+
+    def __iter__(self):
+        return plain.batches(self.records(), AT_ONCE)
 
     def state_dict(self):
         """As bytes, since torchdata would copy and compare each entry."""
@@ -117,18 +134,28 @@ class InTurn:
             self.streams[turn].restore(state)
 
 
+def in_a_worker(epochs):
+    """A loader for each worker, since the workers of one wait for each other at every snapshot."""
+    stream = stacked_loader(epochs, 1, stack_of)
+
+    def start_epoch():
+        return (named(both.unbind()) for batch in stream.start_epoch() for both in batch.values())
+
+    return stream._replace(start_epoch=start_epoch)
+
+
 def in_this_process(epochs):
-    return Stream(lambda: map(as_tensors, epochs), epochs.state_dict, epochs.load_state_dict)
+    def start_epoch():
+        return (named(map(torch.from_numpy, rows_in(record))) for record in epochs.records())
+
+    return Stream(start_epoch, epochs.state_dict, epochs.load_state_dict)
 
 
 def build(files, tokenize, shuffled, in_processes=False, **options):
-    # A chunk's batches come all at once. A worker holds two chunks', so as not to wait for another.
-    options = {"prefetch_batches": 256 if in_processes else 0} | options
     parts = [
         Epochs(partial(pipeline_of, part, tokenize, shuffled, options))
         for part in sorted(prepared("with_zephon", files).iterdir())
     ]
-    # A loader for each worker, since the workers of one wait for each other at every snapshot.
-    stream_of = partial(stateful_loader, workers=1) if in_processes else in_this_process
+    stream_of = in_a_worker if in_processes else in_this_process
     whole = InTurn(list(map(stream_of, parts)))
     return Stream(whole.start_epoch, whole.state, whole.restore)
