@@ -38,7 +38,6 @@ def in_own_namespaces(arguments):
     """They have no names, so the kernel removes them and their processes, however the soak ends."""
     command = ["setpriv", "--pdeathsig=KILL", "unshare", "--net", "--mount", "--pid"]
     command += ["--mount-proc", "--fork", "--kill-child"]
-    command += ["--map-root-user"] if os.geteuid() else []
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="soak-hosts-", ignore_cleanup_errors=True) as folder:
         try:

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 import corpus
-from cluster import expect, say
+from cluster import Job, expect, say
 
 from mploader import Loader
 
@@ -116,10 +116,10 @@ def lasting_partition(cluster):
     say("node0, which holds the job's store, is cut off from node1 for good")
     cluster.switch.cut("node0", ["node1"])
     for process in job.processes:
-        error = "the ranks cannot agree on their last step"
-        one = type(job)([process])
-        one.wait("an error", lambda log=process.log, error=error: error in log.read_text(), 120)
-        one.wait("the process had ended", one.has_ended, 120)
+        rank = Job([process])
+        rank.wait("the rank had ended", rank.has_ended, 180)
+        log = process.log.read_text()
+        expect("the ranks cannot agree on their last step" in log, f"it ended otherwise:\n{log}")
     say("both ranks have raised an error, and ended")
 
 
