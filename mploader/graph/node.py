@@ -40,6 +40,8 @@ class Traits(NamedTuple):
     affects_output: bool = True
     may_run_early: bool = True
     """An epoch may be started before the user asks for it."""
+    runs_once: bool = False
+    """To open it again would call the user's generator a second time, so it stays in its worker."""
     expands: bool = False
     """A kernel that makes many elements of one, and so has positions inside an input element."""
     unbounded: bool = False

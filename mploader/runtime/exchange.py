@@ -49,7 +49,7 @@ class Exchanges:
 
     def stage(self, node: Exchange) -> Stage:
         if node not in self._stages:
-            runs_once = not all(kernel.traits.may_run_early for kernel in node.kernels)
+            runs_once = any(kernel.traits.runs_once for kernel in node.kernels)
             on_demand = any(isinstance(kernel, WholeLane) for kernel in node.kernels)
             self._stages[node] = Stage(
                 node.expands,

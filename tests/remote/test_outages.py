@@ -64,6 +64,22 @@ def test_files_that_a_workers_host_lacks_are_never_skipped(kind, shards, scratch
         list(iter(dataset.ignore_errors()))
 
 
+def test_lanes_over_remote_files_move_to_a_worker_that_joins(scratch):
+    for name in range(4):
+        (scratch.folder / f"{name}.txt").write_text("".join(f"{name} {n}\n" for n in range(50)))
+    lines = Dataset.from_text(f"{scratch.url}/*.txt").repeat()
+    dataset = lines.map(lambda line: (line, os.getpid())).batch(10).lanes(4)
+    with Loader(dataset, 1, start_method="fork") as loader, Loader(dataset, 0) as serial:
+        pids = set()
+        for step, (got, expected) in enumerate(zip(loader, serial)):
+            assert list(got[0]) == list(expected[0])
+            if step == 4:
+                loader.resize(2)
+            if len(pids := pids | set(got[1])) == 2:
+                break
+            assert step < 20_000
+
+
 class TlsServer(Server):
     connections = 0
 

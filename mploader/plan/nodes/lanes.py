@@ -77,7 +77,10 @@ class WholeLane(Kernel):
     @cached_property
     def traits(self) -> Traits:
         early = all(node.traits.may_run_early for node in walk(self.body))
-        return Traits(costly=True, expands=True, may_run_early=early, helper=self.body)
+        once = any(node.traits.runs_once for node in walk(self.body))
+        return Traits(
+            costly=True, expands=True, may_run_early=early, runs_once=once, helper=self.body
+        )
 
     def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
         number = yield from reader.read(1)

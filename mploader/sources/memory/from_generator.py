@@ -31,7 +31,7 @@ class FromGenerator(Expansion):
     kind = "from_generator"
     numbers_items = True
     # A factory may well have effects, such as draining a queue.
-    traits = Traits(expands=True, unbounded=True, may_run_early=False)
+    traits = Traits(expands=True, unbounded=True, may_run_early=False, runs_once=True)
 
     args: tuple[Any, ...] = ()
     allow_changed: bool = False
