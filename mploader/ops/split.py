@@ -165,7 +165,8 @@ def _check_counts(sizes: Sequence[Any], wanted: list[int], got: list[int]) -> No
         raise ValueError(f"{why}. There are too few identities; pass a key that tells more apart")
     if got != wanted and all(isinstance(size, numbers.Integral) for size in sizes):
         raise ValueError(
-            f"{why}, and not {wanted}. Give fractions, which need not come out exactly"
+            f"{why}, and not {wanted}. Give fractions, which need not come out exactly, or a key "
+            "that tells the samples apart"
         )
 
 

@@ -25,6 +25,7 @@ from mploader.sources.memory.hashes import text_lists_of
 from mploader.sources.memory.packed_text import PackedText
 
 _PROBED_ROWS, _ROWS_AT_ONCE, _BYTES_AT_ONCE = 256, 1 << 16, 1 << 24
+_LONGEST_WORD = 24
 
 Table = Callable[[Indices], Iterator[list[Any]]]
 """Gives the rows at some indices, in runs."""
@@ -36,6 +37,8 @@ class _Field(NamedTuple):
     is_all: bool
     """Whether a sample is nothing but this text, so that equal ones are duplicates however many."""
     is_file_name: bool
+    is_word: bool
+    """Whether it is short, as the name of a town is. Rows that share one are seldom duplicates."""
 
 
 def text_fields(source: Node) -> list[_Field]:
@@ -48,7 +51,9 @@ def text_fields(source: Node) -> list[_Field]:
             is_all = key is None and not _has_other_fields(source)
             if is_all or _tells_apart(len(set(_field(sample, key)) - {None}), len(sample)):
                 is_file_name = bool(FILE_NAME.search(str(_field([first], key)[0])))
-                found.append(_Field(rows, key, is_all, is_file_name))
+                lengths = [len(text) for text in _field(sample, key) if text is not None]
+                is_word = not is_file_name and bool(np.median(lengths) <= _LONGEST_WORD)
+                found.append(_Field(rows, key, is_all, is_file_name, is_word))
     return sorted(found, key=lambda field: not field.is_file_name)
 
 
@@ -56,17 +61,17 @@ def texts_of(source: Node, indices: Indices) -> Texts | None:
     """Those of the first field that tells these samples apart."""
     roots = source.roots if isinstance(source, (FileList, ImageFolder)) else ()
     roots = tuple(map(plain_path, roots))
-    for rows, key, is_all, _ in text_fields(source):
+    for rows, key, is_all, _, is_word in text_fields(source):
         runs = ([text and plain_path(text) for text in _field(run, key)] for run in rows(indices))
         found = Texts.joined([Texts.of(texts, roots) for texts in runs])
-        if is_all or _tells_apart(found.distinct(), len(indices)):
+        if is_all or _tells_apart(found.distinct(), len(indices), is_word):
             return found
     return None
 
 
-def _tells_apart(distinct: int, count: int) -> bool:
+def _tells_apart(distinct: int, count: int, is_word: bool = False) -> bool:
     """If not, the field is a label. A split by that would put whole classes on one side."""
-    return distinct >= max(count / 8, min(count * 3 / 4, 32))
+    return distinct >= (count * 3 / 4 if is_word else max(count / 8, min(count * 3 / 4, 32)))
 
 
 def _has_other_fields(source: Node) -> bool:

@@ -92,3 +92,15 @@ def test_a_function_may_seed_its_own_generator():
     values = list(Dataset.range(9).random_map(seeded))
     assert read(Dataset.range(9).random_map(seeded), 2) == values
     assert len(set(values)) == 9
+
+
+def test_a_column_of_towns_does_not_decide_a_split():
+    towns = ["London" if n % 3 == 0 else f"Town {n % 400}" for n in range(2000)]
+    rows = [{"id": n, "town": town} for n, town in enumerate(towns)]
+    train, test = Dataset.from_source(rows).split([0.8, 0.2])
+    assert sorted(row["id"] for part in (train, test) for row in part) == [*range(2000)]
+    assert 100 < sum(row["town"] == "London" for row in test) < 170
+    # Several questions on one passage must not be on both sides.
+    rows = [{"id": n, "passage": f"A passage of some length, number {n // 4}"} for n in range(400)]
+    train, test = Dataset.from_source(rows).split([0.8, 0.2])
+    assert not {row["passage"] for row in train} & {row["passage"] for row in test}
