@@ -99,6 +99,9 @@ def test_a_title_as_wide_as_the_table(table, title):
 def test_a_row_of_units(table):
     text = "item,price\n,EUR\ntea,1.5\ncake,3\n"
     refused(table(text), "units.*skip_rows=2 and column_names=")
+    refused(table(text, ["price"]), "units.*skip_rows=2 and column_names=")
+    refused(table("Price list\n" + text, {"price": float}), "units.*skip_rows=3 and column_names=")
+    assert len(table(text, ["price"], check_header=False)) == 3
     assert [row["b"] for row in table(text, skip_rows=2, column_names=["a", "b"])] == ["1.5", "3"]
 
 

@@ -125,7 +125,7 @@ def find_header(
         return Header(list(names), reading.dialect, start, stray_quotes)
     if not readings:
         raise Damage("the file has no header")
-    if wanted and (header := _header_with(readings, wanted)):
+    if wanted and (header := _header_with(readings, wanted, check)):
         return header
     reading = _best(readings, 0)
     _refuse_narrow_title(reading, readings)
@@ -148,7 +148,7 @@ def _doubt_of_first_row(reading: _Reading) -> str | None:
     return None
 
 
-def _header_with(readings: list[_Reading], wanted: Collection[str]) -> Header | None:
+def _header_with(readings: list[_Reading], wanted: Collection[str], check: bool) -> Header | None:
     """The first row that has all the wanted names, whatever stands above it."""
     names = set(map(normal, wanted))
     found = [
@@ -164,7 +164,21 @@ def _header_with(readings: list[_Reading], wanted: Collection[str]) -> Header | 
         return None
     line = min(item[0] for item in found)
     row = next(item[2] for item in found if item[0] == line)
-    return _best([item[1] for item in found if item[::2] == (line, row)], row).header(row)
+    reading = _best([item[1] for item in found if item[::2] == (line, row)], row)
+    if check:
+        _refuse_units(reading, row)
+    return reading.header(row)
+
+
+def _refuse_units(reading: _Reading, header: int) -> None:
+    rows = reading.rows[header + 1 :]
+    other = second_header(reading.names(header), rows)
+    if other is not None and other == rows[0][: len(other)]:
+        raise Refusal(
+            f"{preview(reading.delimiter.join(other))}, under the header, looks like a row of units. "
+            f"If it is, pass skip_rows={reading.ends[header + 1]} and column_names=. If it is a row "
+            "of values, pass check_header=False"
+        )
 
 
 def _best(readings: list[_Reading], row: int) -> _Reading:
