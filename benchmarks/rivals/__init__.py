@@ -35,8 +35,6 @@ class Stream(NamedTuple):
 class Form(NamedTuple):
     module: str
     options: dict = {}  # noqa: RUF012
-    compared: bool = True
-    """Whether `--rivals` runs it. That has time for the best form of each; the job llm runs all."""
 
     def load(self):
         os.environ.update(QUIET)

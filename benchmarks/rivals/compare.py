@@ -80,7 +80,7 @@ def table(is_chosen, repeats, file_count):
     """The table, and the figures of every run."""
     files = tokens.corpus(1, file_count)
     documents = Counter(map(mark_of, filter(tokens.is_clean, tokens.rows_of(files))))
-    rivals = {name: form for name, form in RIVALS.items() if form.compared and is_chosen(name)}
+    rivals = {name: form for name, form in RIVALS.items() if is_chosen(name)}
     modules = {form.module for form in rivals.values()} & PREPARATIONS.keys()
     took = {module: prepare_anew(module, files) for module in sorted(modules)}
     beforehand = {name: took.get(form.module) for name, form in rivals.items()}

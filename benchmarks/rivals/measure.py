@@ -26,7 +26,7 @@ def unbroken(stream, began, state_file, middle):
         first = first or time.perf_counter() - began
         batches.append(record(batch))
         documents += len(batches[-1][2])
-        # Zephon asks for a checkpoint after the same number of batches from each lane.
+        # As a job of as many ranks as lanes would, it saves after a whole round of them.
         if cut is None and documents >= middle and len(batches) % tokens.LANES == 0:
             cut = len(batches)
             state_file.write_bytes(pickle.dumps(stream.state()))

@@ -13,20 +13,6 @@ def as_tensors(batch):
     return {key: torch.from_numpy(array) for key, array in batch.items()}
 
 
-def stateful_loader(dataset, workers):
-    loader = StatefulDataLoader(
-        dataset,
-        batch_size=None,
-        num_workers=workers,
-        # A small array goes through a pipe in less time than a tensor takes through shared memory.
-        collate_fn=dict,
-        prefetch_factor=64,
-        persistent_workers=True,
-        snapshot_every_n_steps=SNAPSHOT_EVERY,
-    )
-    return Stream(lambda: map(as_tensors, loader), loader.state_dict, loader.load_state_dict)
-
-
 def stacked_loader(dataset, workers, stack_of):
     """Sends many batches in each message: `stack_of` makes one tensor of them from an element.
 
@@ -43,8 +29,11 @@ def stacked_loader(dataset, workers, stack_of):
     position = {"taken": 0}
 
     def start_epoch():
-        stacks = iter(loader)
+        stacks = iter(loader)  # At once, so that the workers of several loaders start together.
         position["loader"] = loader.state_dict()
+        return batches_of(stacks)
+
+    def batches_of(stacks):
         for stack in stacks:
             for batch in stack[position["taken"] :]:
                 position["taken"] += 1
