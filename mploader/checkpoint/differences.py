@@ -9,7 +9,9 @@ from typing import NamedTuple
 from mploader.checkpoint.outline import Op, outlined_nodes
 from mploader.graph.node import Node, children, walk
 from mploader.io.files import count_and_bytes
+from mploader.ops.mix.by_size import SizeShares
 from mploader.ops.mix.mixture import Mix
+from mploader.ops.mix.weights import Weights
 from mploader.ops.zip import Zip
 from mploader.terminal import printable
 
@@ -42,6 +44,10 @@ def changes_from(saved: Sequence[Op], root: Node) -> list[Change]:
         latest = nodes[new]
         if old is None or saved[old].for_people != now[new].for_people:
             node, then = nodes[new], None if old is None else saved[old]
+            if (of_weights := _of_weights(node, then, now[new])) is not None:
+                mix = places[node].removeprefix("in the choices ")
+                changes.append(Change(f"the weights {mix}", of_weights, node))
+                continue
             label = "" if node.label == node.kind else node.label
             where = ", ".join(filter(None, [label, places[node]]))
             subject = f"op {new + 1} ({where})" if where else f"op {new + 1}"
@@ -95,6 +101,18 @@ def _of_op(then: Op | None, now: Op) -> str:
     if not then.text:
         return f"is now {now.for_people}, which it was not"
     return f"was {then.for_people}, and is now {now.for_people}"
+
+
+def _of_weights(node: Node, then: Op | None, now: Op) -> str | None:
+    """None unless a mixture starts with other weights, or they are shares of something else."""
+    if not (isinstance(node, Weights) and then and "weights" in then.parameters):
+        return None
+    if then.kind != now.kind:
+        shares = ["shares of the elements", "shares of what size_func measures"]
+        was, has = shares if isinstance(node, SizeShares) else reversed(shares)
+        return f"were {was}, and are now {has}"
+    was, has = (f"[{op.parameters['weights'].strip('(,)')}]" for op in (then, now))
+    return None if was == has else f"were {was} at the start, and are now {has}"
 
 
 def _of_files(then: Op | None, now: Op) -> str | None:

@@ -104,7 +104,9 @@ def other_pipeline(changes: Sequence[Change], advice: str) -> CheckpointError:
     text = summary(changes) or "it lists the same ops, but they are joined or set in another way"
     if any(isinstance(change.node, Weights) for change in changes):
         text += (
-            ". To change weights, give a schedule: {0: the old ones, a later draw or size: the new}"
+            ". To change weights, give a schedule in their place, at this and every later resume: "
+            "{0: old_weights, N: new_weights}, where N is the draw or size from which the new ones "
+            "apply. If you pass 1 as N, the error names the earliest N that will do"
         )
     return CheckpointError(f"the state is from a different pipeline: {text}{advice}")
 

@@ -9,9 +9,10 @@ from mploader.functions.read_faults import ReadFaults
 from mploader.graph.chunk import Chunk
 from mploader.graph.context import Context
 from mploader.graph.failure import Failure, Severity, preview
+from mploader.graph.lineage import name_in_source
 from mploader.graph.measuring.heartbeat import ELEMENT, NO_ELEMENT, tags
 from mploader.graph.node import Node
-from mploader.graph.origins import locate, sharpener
+from mploader.graph.origins import sharpener
 
 Function = Callable[..., Any]
 
@@ -27,7 +28,7 @@ def failure_at(
     """The failure of `node` on the element from `origin`, whose value may be `shown`."""
     if isinstance(error, KeyboardInterrupt):
         raise error
-    where = locate(context.op(node).timer.label, int(origin))
+    where = f"in {context.op(node).timer.label}, at {name_in_source(node, int(origin))}"
     where += "".join(f", on input {preview(value)}" for value in shown)
     failure = Failure(error, Severity.FATAL if fatal else Severity.ELEMENT, where)
     failure.sharpen = sharpener(int(origin))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from mploader.errors import Error
 from mploader.graph.chunk import Chunk
 from mploader.graph.labels import Listed
 from mploader.graph.node import Identity, Node, children, walk
-from mploader.graph.origins import Traced
+from mploader.graph.origins import Traced, name_origin
 
 if TYPE_CHECKING:
     from mploader.graph.context import Context
@@ -58,9 +58,23 @@ Find = Callable[[list[int]], Iterable[tuple[str, int]]]
 class IndexedFiles(Node):
     """An indexed source whose elements are records of files."""
 
+    record_word: ClassVar[str | None] = "record"
+    """What errors call one. None if each is a whole file."""
+
     def find_records(self, indices: list[int]) -> Iterable[tuple[str, int]]:
         """Implements `Find`."""
         raise NotImplementedError
+
+
+def name_in_source(node: Node | None, origin: int) -> str:
+    """Names the origin of an element of `node`, with its file if it is an index into known files."""
+    while node is not None and not isinstance(node, IndexedFiles):
+        node = node.origins_from
+    if node is None or not 0 <= origin < node.cardinality:
+        return name_origin(origin)
+    ((file, index),) = node.find_records([origin])
+    place = f"{file}, {node.record_word} {index + 1}" if node.record_word else file
+    return f"{name_origin(origin)} ({place})"
 
 
 @dataclass(frozen=True)

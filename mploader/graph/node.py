@@ -129,6 +129,11 @@ class Node(_Fields):
     """The one that it had before a resume added or removed other random ops."""
 
     @property
+    def origins_from(self) -> Node | None:
+        """The node whose origins its elements have, if there is just one."""
+        return self.inputs[0] if len(self.inputs) == 1 else None
+
+    @property
     def input(self) -> Node:
         return self.inputs[0]
 

@@ -20,11 +20,10 @@ from mploader.graph import (
     then,
 )
 from mploader.graph.failure import Severity
-from mploader.graph.node import Indexed, Stream, Traits, is_endless, walk
+from mploader.graph.node import Indexed, Stream, Traits, is_endless
+from mploader.ops.needs_index import not_indexed
 from mploader.order import hashing
 from mploader.order.constants import REPLACEMENT_TRIES
-from mploader.sources.file_source import FileSource
-from mploader.terminal import printable
 
 
 class IgnoreErrors(Stream):
@@ -86,14 +85,7 @@ class ReplaceErrors(Indexed):
 
     def check(self) -> None:
         if not self.input.indexed:
-            culprit = next(node for node in walk(self.input) if not node.indexed)
-            advice = (
-                "" if isinstance(culprit, FileSource) else "move ignore_errors before that op, or "
-            )
-            raise ValueError(
-                f"replace=True needs an indexed dataset, and {printable(culprit.label)} makes this "
-                f"one a stream; {advice}leave out replace"
-            )
+            raise not_indexed(self.input, "ignore_errors(replace=True)", "leave out replace")
         if is_endless(self):
             raise ValueError("replace=True needs a finite dataset; move it before repeat()")
 

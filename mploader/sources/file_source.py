@@ -75,6 +75,7 @@ class RowFiles(FileSource, Indexed, IndexedFiles):
     """Files whose numbers of rows are known, and in which any row can be reached."""
 
     shown: ClassVar[tuple[str, ...]] = ("files", "count")
+    record_word = "row"
 
     def row_counts(self) -> list[int]:
         raise NotImplementedError

@@ -240,3 +240,23 @@ def test_sizes_are_measured_in_workers_and_a_weight_of_0_reads_nothing():
 def test_len_is_no_size_of_a_dict(measured):
     with pytest.raises(ElementError, match="len would count the keys"):
         list(measured(Dataset.from_source([{"input_ids": [1, 2, 3]}])).ignore_errors())
+
+
+@pytest.mark.parametrize("size_func", [None, size_of])
+@pytest.mark.parametrize("options", [{}, {"on_change": "continue"}])
+def test_new_weights_are_refused_in_plain_words(size_func, options):
+    def loader(weights):
+        datasets = [source(n, [3] * 50) for n in range(2)]
+        mixture = Dataset.sample_from_datasets(datasets, weights, size_func=size_func)
+        return Loader(mixture, 0, **options)
+
+    first = loader([0.7, 0.3])
+    list(islice(first, 10))
+    with pytest.raises(CheckpointError) as caught:
+        loader([0.2, 0.8]).load_state_dict(first.state_dict())
+    said = "weights of sample_from_datasets were [0.7, 0.3] at the start, and are now [0.2, 0.8]"
+    assert said in str(caught.value) and "it had another" not in str(caught.value)
+    with pytest.raises(CheckpointError) as caught:
+        loader({0: [0.7, 0.3], 1: [0.2, 0.8]}).load_state_dict(first.state_dict())
+    earliest = int(re.search(r"(\d+) or later", str(caught.value))[1])
+    loader({0: [0.7, 0.3], earliest: [0.2, 0.8]}).load_state_dict(first.state_dict())

@@ -5,7 +5,10 @@ import threading
 import traceback
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
 import mploader
 from mploader import Dataset, Loader
@@ -248,3 +251,42 @@ def test_a_name_labels_the_later_steps_of_its_method(step, build):
 
 def size(_):
     return 1
+
+
+@both_ways
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "npy"])
+def test_an_error_names_the_file_and_row(tmp_path, kind, workers):
+    for name, values in [("a", np.arange(30)), ("b", np.arange(30, 60))]:
+        path, table = tmp_path / f"{name}.{kind}", pa.table({"x": values})
+        if kind == "parquet":
+            pq.write_table(table, path, row_group_size=4)
+        elif kind == "arrow":
+            feather.write_feather(table, path, compression="uncompressed")
+        else:
+            np.save(path, values)
+    rows = getattr(Dataset, f"from_{kind}")(tmp_path / f"*.{kind}")
+    numbers = rows.shuffle_blocks().repeat().map(lambda row: row if kind == "npy" else row["x"])
+    bad = raising(KeyError, 37)
+    for dataset in [
+        numbers.map(bad),
+        numbers.filter(bool).shuffle(5).map(bad).batch(2).lanes(2),
+        Dataset.sample_from_datasets([numbers.map(bad), Dataset.range(99)]),
+    ]:
+        assert f"b.{kind}, row 8" in until_error(dataset.take(200), workers, KeyError)[2]
+
+
+def test_an_error_after_a_mixture_does_not_guess_the_file(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(100, 120))
+    mixed = Dataset.sample_from_datasets([Dataset.from_npy(tmp_path / "a.npy"), Dataset.range(20)])
+    text = until_error(mixed.map(raising(KeyError)), 0, KeyError)[2]
+    assert "at source element 7, on input 7" in text
+
+
+def test_an_op_that_needs_an_index_gives_advice_that_works(tmp_path):
+    generated = Dataset.from_generator(lambda: range(5))
+    with pytest.raises(ValueError, match=r"is read as a stream; store the data with save\(path\)"):
+        generated.shuffle()
+    generated.save(tmp_path / "saved", workers=0)
+    assert sorted(Dataset.load(tmp_path / "saved").shuffle()) == [0, 1, 2, 3, 4]
+    with pytest.raises(ValueError, match=r"call shuffle\(\) before keep, or give shuffle a buffer"):
+        Dataset.range(5).filter(bool, name="keep").shuffle()

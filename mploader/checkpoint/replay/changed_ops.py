@@ -14,6 +14,7 @@ from mploader.ops.batch import Batch
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.mix.choices import ChoiceTable, WeightedChoices
 from mploader.ops.mix.mixture import Mix, ReplicatedMix, draws_and_missed
+from mploader.ops.mix.weights import Weights
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
@@ -237,6 +238,8 @@ def _other_source(node: Node, saved: dict[str, Any]) -> str:
             "the lanes would share out other data, or at another op. They do so at the first op that "
             "makes the data a stream, such as a filter, so all that comes before that op must stay"
         )
+    if isinstance(node, Weights):
+        return "a mixture must keep its first weights, its seed, and whether it has a size_func"
     then = f"another {node.kind}" if node.kind == saved["kind"] else saved["kind"]
     return (
         f"it had {then} where this pipeline has {printable(node.label)}. The sources must stay, with "

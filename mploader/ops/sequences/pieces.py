@@ -256,9 +256,10 @@ def _arrays(element: Any, separator: Separator) -> dict[Any, Array]:
         if array is None and not isinstance(value, tuple):
             array = np.asarray(value)
         if array is None or not array.ndim or array.dtype.kind not in _NUMERIC:
+            advice = ". To pack bytes as tokens, give list(data) or np.frombuffer(data, np.uint8)"
             raise ElementTypeError(
                 "pack needs numeric sequences or dicts of them, "
-                f"but {called(key)} is {preview(value)}"
+                f"but {called(key)} is {preview(value)}{advice * isinstance(value, bytes)}"
             )
         is_blank = array.ndim == 1 and is_untyped(array)
         arrays[key] = np.empty(0, separator.dtype_of_empty(key)) if is_blank else array

@@ -4,10 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from mploader.graph import Context, Request, Started
-from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
+from mploader.graph.node import Indexed, Node, Traits, is_endless
+from mploader.ops.needs_index import not_indexed
 from mploader.order import hashing
-from mploader.sources.records.blocks import BlockReader
-from mploader.terminal import printable
 
 
 class Reordering(Node):
@@ -41,13 +40,8 @@ class Shuffle(Reordering, Indexed):
 
     def check(self) -> None:
         if not self.input.indexed:
-            culprit = next(node for node in walk(self.input) if not node.indexed)
-            advice = "give shuffle a buffer_size, or move it before that op"
-            if isinstance(culprit, BlockReader):
-                advice = "call shuffle_blocks() straight after it, or give shuffle a buffer_size"
-            raise ValueError(
-                f"shuffle() needs an indexed dataset, and {printable(culprit.label)} makes this "
-                f"one a stream; {advice}"
+            raise not_indexed(
+                self.input, "shuffle()", "give shuffle a buffer_size", "call shuffle_blocks()"
             )
         if is_endless(self):
             raise ValueError(

@@ -28,6 +28,10 @@ class Exchange(Stream):
     undivided: bool = False
     """Whether all of its input must go into one split."""
 
+    @property
+    def origins_from(self) -> Node | None:
+        return self.kernels[-1] if self.kernels else self.base
+
     @cached_property
     def stride(self) -> int:
         """Splits start at multiples of this."""

@@ -352,6 +352,10 @@ class LaneShare(Kernel):
     def spec(self, of: SpecOf) -> Any:
         return of(self.inputs[1])
 
+    @property
+    def origins_from(self) -> Node:
+        return self.inputs[1]
+
     def apply(self, chunk: Chunk, context: Context) -> Chunk:
         assert isinstance(chunk.column, Dense)
         indices = chunk.column.array * self.lanes + context.lane.number

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from mploader.graph.kernel import Elementwise
-from mploader.graph.origins import name_origin
+from mploader.graph.lineage import name_in_source
 from mploader.io.remote.access import Traffic
 from mploader.runtime.counters import Totals, WorkerCounters
 from mploader.runtime.delivery.iterator import ConsumerCounters
@@ -137,7 +137,9 @@ def take_stats(engine: Engine) -> Stats:
     ]
     seconds = consumer.latest - (consumer.began or 0.0)
     slow = [
-        SlowElement(flow.ops[number].label, element, took, name_origin(element))
+        SlowElement(
+            flow.ops[number].label, element, took, name_in_source(flow.ops[number], element)
+        )
         for number, own in enumerate(totals.ops)
         for took, element in own.slowest
     ]

@@ -123,7 +123,7 @@ def mixture_table(inputs: list[Figures]) -> Table:
         ]
         for each in inputs
     ]
-    return table(["mixed in this run", "elements", "size", "share", "passes"], rows)
+    return table(["mixed in this run", "elements", "size", "share", "passes (at least)"], rows)
 
 
 def work_rows(profile: Figures) -> list[Figures]:

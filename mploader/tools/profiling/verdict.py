@@ -148,9 +148,10 @@ def _bound(
 ) -> tuple[str, str]:
     waiting = best["consumer"]["wait_fraction"]
     if step_seconds and waiting < CONSUMER_BOUND_WAIT:
+        share = "under 1%" if waiting < 0.01 else f"only {percent(waiting)}"
         return "consumer", (
             f"Bound by the consumer: a step takes {duration(best['step_seconds'])}, and it waits for "
-            f"data only {percent(waiting)} of the time."
+            f"data {share} of the time."
         )
     pooled = max(runs, key=lambda run: (bool(run["workers"]), run["elements_per_second"]))
     busy = [worker["busy_fraction"] for worker in pooled["workers"]]

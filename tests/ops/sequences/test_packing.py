@@ -159,3 +159,10 @@ def test_a_bug_in_cutting_is_no_failure_of_an_element(monkeypatch):
     monkeypatch.setattr(pieces, "cut", lambda *_: {}["a bug"])
     with pytest.raises(KeyError, match="a bug"):
         list(Dataset.from_source([[1, 2], [3]]).pack(4).ignore_errors())
+
+
+def test_bytes_are_refused_with_a_remedy():
+    texts = Dataset.from_source([b"ab", b"c"])
+    with pytest.raises(Error, match=r"give list\(data\)"):
+        list(texts.pack(3))
+    assert len(list(texts.map(list).pack(3))) == 1

@@ -80,6 +80,7 @@ def _content(file: File) -> bytes:
 
 
 class ImageFolder(IndexedSource, HasContentHash, IndexedFiles):
+    record_word = None
     kind = "from_image_folder"
     shown = ("files",)
 

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -104,7 +103,7 @@ class Parquet(BlockReader, HasSchema):
     @cached_property
     def cardinality(self) -> int:
         is_filtered = any(selection.tests_rows for selection in selections_of(self.footers))
-        return UNKNOWN if is_filtered else self._rows_before[-1]
+        return UNKNOWN if is_filtered else sum(map(rows_in, self.footers))
 
     @property
     def settings(self) -> str:
@@ -154,17 +153,16 @@ class Parquet(BlockReader, HasSchema):
         footer, file = self.footers[index], self.file_list[index]
         size, _, is_ruled_out, _ = self._group(index, block)
         first = rows_in(footer, block) if block else 0
-        row, wanted = 0, offset or 0
+        row, wanted, location = 0, offset or 0, Location(str(file), "row")
         first_id = int(record_ids(index, np.zeros(1, np.int64))[0])
 
         def chunk_of(column: Column, failed: bool = False) -> Chunk:
             numbers = range(first + row, first + row + len(column))
-            labels = context.numbered(numbers, first_id, self._rows_before[index])
-            if context.is_inner(self):
-                from_one = np.arange(numbers.start, numbers.stop) + 1
-                labels = Listed(
-                    labels.keys, context.origins_in(Location(str(file), "row"), from_one)
-                )
+            ends = np.array([numbers.start, numbers.stop - 1])
+            first_origin, last = (context.origins_in(location, ends + 1) - ends).tolist()
+            labels = context.numbered(numbers, first_id, first_origin)
+            if first_origin != last:  # A large file has several locations.
+                labels = Listed(labels.keys, context.origins_in(location, np.array(numbers) + 1))
             return Chunk.of(column, labels, positions.counted(row), failed)
 
         if wanted >= size or is_ruled_out:
@@ -189,10 +187,6 @@ class Parquet(BlockReader, HasSchema):
         except Exception as error:
             failure = source_failure(f"{file}, rows {first + row + 1} to {first + size}", error)
             yield chunk_of(Rows([failure]), True).at(positions.counted(row, size - row))
-
-    @cached_property
-    def _rows_before(self) -> list[int]:
-        return [0, *accumulate(map(rows_in, self.footers))]
 
     def _open(
         self, index: int, block: int, selection: Selection, context: Context
