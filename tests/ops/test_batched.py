@@ -83,7 +83,7 @@ def test_a_null_fails_its_row_only_where_an_array_cannot_hold_it(table):
     assert plain(list(table(data).map(dict, batched=True).ignore_errors())) == [
         {"x": 1, "ids": [1], "text": None}
     ]
-    with pytest.raises(Error, match=r"has a null.*fill_nulls.*source element 1"):
+    with pytest.raises(Error, match=r"has a null.*fill_nulls.*a\.parquet, row 2"):
         list(table(data, columns=["x"]).ragged_batch(1))
     filled = table(data, fill_nulls={"x": 0, "ids": -1, "text": ""}).map(dict, batched=True)
     (batch,) = filled.ragged_batch(4)
