@@ -27,7 +27,7 @@ def names(known):
 
 
 QUICK = ["imagenet", "llm", "shards", "csv", "parquet", "blocks", "mixed", "clicks", "tfrecord"]
-TABLES = ["ranks", "lanes", "shares", "mixtures", "balance", "coordinator"]
+TABLES = ["ranks", "lanes", "shares", "mixtures", "balance", "padding", "coordinator"]
 
 
 def library(loader):
