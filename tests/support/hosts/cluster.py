@@ -81,6 +81,7 @@ class Cluster:
         environment |= {"HOME": str(HOME), "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
         environment |= {"GLOO_SOCKET_IFNAME": "eth0", "RAY_USAGE_STATS_ENABLED": "0"}
         environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        environment |= {"RAY_health_check_failure_threshold": "3"}  # 40 s to find a host dead.
         environment |= servers.configure(folder)
         self.switch = Switch(seed)
         self.switch.start()

@@ -165,8 +165,8 @@ def ray(cluster):
     def wait_for_work_of(node):
         since = len(job.steps())
         job.wait(
-            f"{node.name} had made 100 batches",
-            lambda: sum(step[0]["host"] == node.name for step in job.steps()[since:]) >= 100,
+            f"{node.name} had made 50 batches",
+            lambda: sum(step[0]["host"] == node.name for step in job.steps()[since:]) >= 50,
         )
 
     wait_for_work_of(second)
@@ -174,7 +174,7 @@ def ray(cluster):
     wait_for_work_of(second)
     say("node1 loses power")
     second.kill()
-    job.advance(200)
+    job.advance(100)
     say("the job has gone on without it, and node2 joins")
     cluster.start_ray(third, join)
     wait_for_work_of(third)
