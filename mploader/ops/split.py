@@ -21,6 +21,7 @@ from mploader.graph.kernel import Elementwise
 from mploader.graph.node import Indexed, Node, Traits, is_endless, walk
 from mploader.ops.concatenate import Concatenate
 from mploader.ops.ignore_errors import ReplaceErrors
+from mploader.ops.needs_index import not_indexed
 from mploader.ops.repeat import Repeat
 from mploader.ops.slice import Slice
 from mploader.ops.zip import Zip
@@ -33,8 +34,6 @@ from mploader.order.splits import (
 )
 from mploader.sources.identities import text_fields, texts_of
 from mploader.terminal import printable
-
-_STREAM_ADVICE = "move it before that op, or pick by file or with filter"
 
 
 class SplitPart(Indexed):
@@ -75,9 +74,7 @@ def check_fixed_order(root: Node, op: str, also: tuple[type[Node], ...] = ()) ->
     for node in walk(root):
         label = printable(node.label)
         if not node.indexed:
-            raise ValueError(
-                f"{op} needs an indexed dataset, and {label} makes this one a stream; {_STREAM_ADVICE}"
-            )
+            raise not_indexed(root, op, "choose the elements by file, or with filter")
         if isinstance(node, also) or node.draws_order:
             label = "sample_from_datasets" if node.kind == "weighted_choices" else label
             raise ValueError(
