@@ -124,9 +124,8 @@ def test_each_lane_stays_in_one_worker_and_moves_only_to_a_new_one():
     with Loader(dataset, 2, memory="16kB") as loader:
         elements = iter(loader)
         assert sorted(Counter(pid for _, pid in set(islice(elements, 120))).values()) == [6, 6]
-        assert "workers      group" in dataset.explain() and "batch" not in str(
-            loader.stats().workers
-        )
+        assert "workers      group" in dataset.explain()
+        assert {worker.unit for worker in loader.stats().workers} == {"batch"}
         loader.resize(3)
         eventually(
             lambda: sorted(Counter(dict(islice(elements, 24)).values()).values()) == [4, 4, 4]
