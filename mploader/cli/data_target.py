@@ -15,7 +15,7 @@ from mploader.dataset.dataset import Dataset
 from mploader.errors import SourceError
 from mploader.io.damage import is_transient, reaching
 from mploader.io.files import File
-from mploader.io.globbing import NoMatch, files_under, find
+from mploader.io.globbing import files_under, find, is_no_match
 from mploader.sources.formats.arrow.folders import STATE
 from mploader.sources.formats.images import kinds
 from mploader.sources.formats.mds.index import INDEX
@@ -134,7 +134,9 @@ def _from_folder(path: str) -> Dataset:
         return array_target.arrays_in(path, None)
     try:
         found = files_under(path, None) or []
-    except NoMatch:
+    except SourceError as error:
+        if not is_no_match(error):
+            raise
         found = []
     # By their paths within the folder.
     urls = {each.path.removeprefix(folder.path).lstrip("/"): each.url for each in found}

@@ -26,8 +26,9 @@ from mploader.io.web_paths import is_on_web, plain_path, plain_pattern, unescape
 MOST_EXPANSIONS = 1_000_000
 
 
-class NoMatch(SourceError):
-    """The place could be reached, and has nothing of that name."""
+def is_no_match(error: SourceError) -> bool:
+    """Whether the place could be reached, and has nothing of that name."""
+    return "_is_no_match" in vars(error)
 
 
 class Found(NamedTuple):
@@ -253,7 +254,9 @@ def _match(pattern: str, options: Options, kind: str) -> list[Found]:
         )
     )
     advice = f"; it is a folder, so try {os.path.join(pattern, '*')}" if folder else ""
-    raise NoMatch(f"no {kind} matches {pattern}{advice}")
+    error = SourceError(f"no {kind} matches {pattern}{advice}")
+    vars(error)["_is_no_match"] = True
+    raise error
 
 
 def is_web_folder(url: str, options: Options) -> bool:

@@ -14,7 +14,7 @@ from mploader.errors import SourceError
 from mploader.graph.measuring.heartbeat import beat
 from mploader.io.damage import Damage, Refusal, reaching
 from mploader.io.files import File
-from mploader.io.globbing import Found, NoMatch, as_files, entry_of, find, patterns_of
+from mploader.io.globbing import Found, as_files, entry_of, find, is_no_match, patterns_of
 from mploader.io.placeholders import refuse_placeholder
 from mploader.io.remote.access import side_by_side
 from mploader.io.remote.fetching import listing, stat
@@ -67,7 +67,9 @@ class Listing(NamedTuple):
 def list_shards(path: Any, options: Options, wanted: tuple[str, ...] | None) -> Listing:
     try:
         indexes = find(list(map(_index_in, patterns_of(path))), options, None)
-    except NoMatch as error:
+    except SourceError as error:
+        if not is_no_match(error):
+            raise
         raise SourceError(
             f"{error}. Name the folder that holds an {INDEX}, such as that of one split, or a glob "
             "of such folders. MosaicML's writer adds that file last, when it has finished"
