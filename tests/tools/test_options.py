@@ -33,6 +33,7 @@ def test_thorough_adds_seeds_and_no_skips_excuses_only_hardware(tmp_path, monkey
 
     def totals(*options):
         command = ["-m", "pytest", "-q", "--continue-on-collection-errors", *options]
+        command += ["-o", f"pythonpath={ROOT / 'tests'}"]
         return python(*command, cwd=tmp_path, check=False).stdout.splitlines()[-1].split(" in ")[0]
 
     assert totals() == "3 passed, 4 skipped"
