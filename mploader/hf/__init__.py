@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mploader.hf.preparing import prepare
+try:
+    from mploader.hf.preparing import prepare
+except ModuleNotFoundError as error:
+    if (error.name or "").partition(".")[0] not in ("accelerate", "torch"):
+        raise
+    raise ModuleNotFoundError(
+        "mploader.hf needs torch and accelerate; run `pip install 'mploader[hf]'`", name=error.name
+    ) from None
 
 if TYPE_CHECKING:
     from mploader.hf.trainer import Trainer
