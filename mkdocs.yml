@@ -63,6 +63,7 @@ nav:
       - reference/torchtitan.md
   - About:
       - performance.md
+      - performance-engine.md
       - tested.md
       - versions.md
   - Internals:
