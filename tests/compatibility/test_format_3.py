@@ -65,7 +65,4 @@ def test_every_source_and_op_has_a_recorded_state(folder):
 
 
 if __name__ == "__main__":
-    if "--afresh" in sys.argv:  # Only while the format has not been released.
-        sys.argv.remove("--afresh")
-        (output_folder(__doc__) / FILE).unlink(missing_ok=True)
     record_all(output_folder(__doc__) / FILE, format=3)
