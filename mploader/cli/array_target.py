@@ -9,9 +9,9 @@ import click
 from mploader.dataset.dataset import Dataset
 from mploader.io.damage import reaching, require
 from mploader.io.opening import open_file
+from mploader.sources.arrays.stored import ZARR_FILES
 
 HDF5 = (".h5", ".hdf5", ".hdf", ".he5")
-ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _STORE = re.compile(rf"(.*(?:{'|'.join(map(re.escape, (*HDF5, '.zarr')))})/?)(?::([^:]+))?", re.I)
 _MOST_NAMED = 12
 

@@ -16,6 +16,7 @@ from mploader.errors import SourceError
 from mploader.io.damage import is_transient, reaching
 from mploader.io.files import File
 from mploader.io.globbing import files_under, find, is_no_match
+from mploader.sources.arrays.stored import ZARR_FILES
 from mploader.sources.formats.arrow.folders import STATE
 from mploader.sources.formats.images import kinds
 from mploader.sources.formats.mds.index import INDEX
@@ -57,7 +58,7 @@ def dataset_at(target: str) -> Dataset:
         return _from_folder(path)
     if name == INDEX and _is_mds_index(find(target, None, None)[0]):
         return Dataset.from_mds(target)
-    if name in (STATE, *array_target.ZARR_FILES):
+    if name in (STATE, *ZARR_FILES):
         raise click.UsageError(f"{target} only describes the data; name the folder that it is in")
     inner = re.match(rf"(.*(?:{'|'.join(map(re.escape, array_target.HDF5))}))/(.+)", path)
     if inner and os.path.isfile(inner[1]):
@@ -125,7 +126,7 @@ def _from_folder(path: str) -> Dataset:
             return Dataset.from_parquet(path)
         is_mds = _is_mds_index(folder.file(INDEX))
         is_saved = folder.file(STATE) and folder.file("dataset_info.json")
-        is_zarr = any(map(folder.file, array_target.ZARR_FILES))
+        is_zarr = any(map(folder.file, ZARR_FILES))
     if is_mds:
         return Dataset.from_mds(path)
     if is_saved:

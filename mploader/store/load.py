@@ -12,8 +12,10 @@ from mploader.io.files import File, are_worth_mapping
 from mploader.io.globbing import new_listing
 from mploader.io.placeholders import explained
 from mploader.io.remote.retries import Changed
+from mploader.sources.arrays.stored import ZARR_FILES
 from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.arrow.folders import SPLITS, STATE
+from mploader.sources.formats.mds.index import INDEX
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part
 from mploader.store.format.manifest import read_manifest
@@ -21,8 +23,8 @@ from mploader.store.format.part import Part, read_description
 from mploader.store.reader import PartReader
 
 _OTHER_FOLDERS = {
-    "index.json": "Dataset.from_mds",
-    **dict.fromkeys(["zarr.json", ".zarray", ".zgroup"], "Dataset.from_source(zarr.open(...))"),
+    INDEX: "Dataset.from_mds",
+    **dict.fromkeys(ZARR_FILES, "Dataset.from_source(zarr.open(...))"),
 }
 """By a file that marks each, the way to read it."""
 

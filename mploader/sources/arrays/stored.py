@@ -12,6 +12,8 @@ from mploader.graph import Failure
 from mploader.graph.measuring.heartbeat import beat
 from mploader.io.damage import source_failure
 
+ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
+"""One of these marks the folder of a Zarr array or group."""
 _OBJECT_BYTES = 16 << 10
 """What a value of variable length is taken to hold."""
 

@@ -12,6 +12,7 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 from mploader.io.damage import Refusal, require
+from mploader.sources.formats.mds.index import INDEX
 from mploader.sources.hub.features import Feature, described
 
 FORMATS = ("parquet", "arrow", "json", "csv", "text", "webdataset")
@@ -101,7 +102,7 @@ def _refuse_mds(url: str, files: Collection[str], found: list[str]) -> None:
     """`datasets` does not know MosaicML's shards, and would take their index for the rows."""
     shards = [name for name in files if "mds" in posixpath.basename(name).split(".")[1:]]
     for folder, name in map(posixpath.split, found if shards else ()):
-        if name == "index.json" and any(s.startswith(folder and f"{folder}/") for s in shards):
+        if name == INDEX and any(s.startswith(folder and f"{folder}/") for s in shards):
             raise Refusal(
                 "its files are MDS shards, which from_hub does not read. Use "
                 f'Dataset.from_mds("{url}/{folder}")'
