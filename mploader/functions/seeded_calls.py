@@ -145,8 +145,9 @@ class Calls:
         is_plain = kinds <= IMMUTABLE
         if not is_plain and has_unawaited(results.column.rows(), kinds):
             results = call_each(self.node, self.context, results, awaited, unpack=False)
+            kinds = types_of(results.column.rows())
         if not (is_plain or habits.returns_held or takes_care) and is_held(
-            results.column.rows(), given
+            results.column.rows(), given, kinds
         ):
             habits.returns_held = True
             if len(chunk) == 1:

@@ -85,9 +85,8 @@ def _own_their_memory(arrays: list[Any]) -> bool:
     return not [array for array in arrays if array.base is not None]
 
 
-def _is_new(values: list[Any], levels: int = MOST_LEVELS) -> bool:
+def _is_new(values: list[Any], kinds: set[type], levels: int = MOST_LEVELS) -> bool:
     """The quick test, which most results pass: each object has one holder apart from the list."""
-    kinds = types_of(values)
     if not kinds.isdisjoint(IMMUTABLE):
         if kinds <= IMMUTABLE:
             return True
@@ -105,7 +104,7 @@ def _is_new(values: list[Any], levels: int = MOST_LEVELS) -> bool:
     width, rest = divmod(len(parts), len(values))
     fields = [parts] if rest or width > len(values) else [parts[n::width] for n in range(width)]
     del parts
-    return all(_is_new(field, levels - 1) for field in fields)
+    return all(_is_new(field, types_of(field), levels - 1) for field in fields)
 
 
 def is_new_view(results: list[Any], arguments: tuple[Any, ...]) -> bool:
@@ -123,13 +122,14 @@ def is_new_view(results: list[Any], arguments: tuple[Any, ...]) -> bool:
     )
 
 
-def is_held(results: list[Any], given: list[list[Any]]) -> bool:
+def is_held(results: list[Any], given: list[list[Any]], kinds: set[type] | None = None) -> bool:
     """Whether anything but the list leads to memory of `results` that can change.
 
     `given` has the function's arguments, in the lists by which the pipeline holds them. The function
-    may have put things into them, so what they contain is counted like the rest.
+    may have put things into them, so what they contain is counted like the rest. `kinds` are the
+    results' types, if the caller has them.
     """
-    if _is_new(results.copy()):
+    if _is_new(results.copy(), kinds or types_of(results)):
         return False
     objects, inside, has_foreign = _reachable([*results, *chain.from_iterable(given)])
     for values, kinds in map(_changeable, given):
