@@ -46,6 +46,8 @@ class EpochQueue:
         self.queue: deque[ReadyChunk] = deque()
         self.nbytes = 0
         self.complete = False
+        self.has_failed = False
+        """Whether it ends in an error, which the next epoch would most likely run into as well."""
         self.closed = False
         self._driver = driver
 
@@ -218,7 +220,7 @@ class Driver:
         if epoch is None or not epoch.complete:
             return None if epoch is None or epoch.closed else epoch
         is_last = epoch.handover.is_bare or epoch.number == self.last_epoch
-        if is_last or not (epoch.claimed and self._may_run_early):
+        if is_last or epoch.has_failed or not (epoch.claimed and self._may_run_early):
             return None
         with self.changed:
             if self._wanted is epoch:
@@ -242,6 +244,7 @@ class Driver:
             if not epoch.closed:
                 epoch.queue.extend(ready)
                 epoch.nbytes += sum(chunk.nbytes for chunk in ready)
+            epoch.has_failed |= any(chunk.failure and chunk.failure.fatal for chunk in ready)
             epoch.complete, self._has_news = complete, True
 
     def _stop_running(self) -> None:

@@ -123,6 +123,24 @@ def test_an_element_that_always_crashes_is_found(die, text, calls):
     assert len(calls.values) <= 10
 
 
+@pytest.mark.parametrize(("error", "timeout"), [(WorkerCrashed, None), (WorkerTimeout, 1)])
+def test_the_next_epoch_does_not_start_early_after_a_fatal_error(error, timeout, calls):
+    def fragile(x):
+        if calls(x) == 5:
+            time.sleep(600 if timeout else 0)
+            os._exit(9)
+        return x
+
+    got = []
+    with Loader(Dataset.range(6).map(fragile), 1, timeout=timeout) as loader:
+        pytest.raises(error, got.extend, loader)
+        assert got == [0, 1, 2, 3, 4] and loader.worker_pids
+        so_far = calls.values
+        time.sleep(0.5)
+        assert calls.values == so_far
+        assert list(itertools.islice(loader, 5)) == got
+
+
 def test_a_crash_that_is_never_reached_does_no_harm():
     dataset = Dataset.range(99).map(lambda x: segfault() if x == 7 else x).filter(bool).take(5)
     assert plain(read(dataset, 2)) == [1, 2, 3, 4, 5]
