@@ -30,14 +30,21 @@ _NAMED = (type, FunctionType, BuiltinFunctionType, MethodDescriptorType, np.ufun
 _PLAIN = (float, complex, range, Decimal, Fraction, np.generic, np.dtype, Enum)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
+_PASSED_ON = frozenset({"args", "initial_state", "storage_options"})
 
 _is_inside = ContextVar("is_inside", default=False)
 """Whether a method is running. The calls that it makes itself are not the user's."""
 
 
-def written(value: Any, levels: int = _LEVELS) -> str:
-    """Short, and without addresses or the secrets of URLs. It runs none of the user's code."""
+def written(value: Any, levels: int = _LEVELS, hides_text: bool = False) -> str:
+    """Short, and without addresses or the secrets of URLs. It runs none of the user's code.
+
+    `hides_text` is for what goes to the user's own code or to a file system, where any text may be a
+    credential. The keys of a dict are still shown.
+    """
     kind = type(value)
+    if hides_text and isinstance(value, (str, bytes)):
+        return "***"
     if value is None or kind is bool or (kind is int and value.bit_length() < _WIDTH):
         return repr(value)
     if isinstance(value, (str, PurePath)):
@@ -54,7 +61,7 @@ def written(value: Any, levels: int = _LEVELS) -> str:
     if kind is MethodType:
         owner = value.__self__ if isinstance(value.__self__, type) else type(value.__self__)
         return f"{owner.__name__}.{written(value.__func__)}"
-    return (levels and _with_parts(value, levels - 1)) or f"<{kind.__name__}>"
+    return (levels and _with_parts(value, levels - 1, hides_text)) or f"<{kind.__name__}>"
 
 
 def _is_arrow_expression(kind: type) -> bool:
@@ -72,10 +79,11 @@ def _cut(text: str) -> str:
     return text if len(text) <= _WIDTH else f"{text[: _WIDTH // 2]}...{text[-_WIDTH // 2 :]}"
 
 
-def _with_parts(value: Any, levels: int) -> str | None:
-    kind = type(value)
+def _with_parts(value: Any, levels: int, hides_text: bool) -> str | None:
+    kind, hides_text = type(value), hides_text or type(value) is functools.partial
+    part = functools.partial(written, levels=levels, hides_text=hides_text)
     if kind in _BRACKETS:
-        items = _listed((written(item, levels) for item in value), len(value))
+        items = _listed(map(part, value), len(value))
         return (
             _BRACKETS[kind][0]
             + items
@@ -83,14 +91,14 @@ def _with_parts(value: Any, levels: int) -> str | None:
             + _BRACKETS[kind][1]
         )
     if kind in (dict, OrderedDict, defaultdict):
-        pairs = (f"{written(key, levels)}: {written(item, levels)}" for key, item in value.items())
+        pairs = (f"{written(key, levels)}: {part(item)}" for key, item in value.items())
         return f"{{{_listed(pairs, len(value))}}}"
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
-        fields = (f"{k}={written(v, levels)}" for k, v in zip(kind._fields, value, strict=False))
+        fields = (f"{k}={part(v)}" for k, v in zip(kind._fields, value, strict=False))
         return f"{kind.__name__}({_listed(fields, len(value))})"
     if kind is functools.partial:
-        parts = [written(each, levels) for each in (value.func, *value.args)]
-        parts += [_argument(name, each, levels) for name, each in value.keywords.items()]
+        parts = [part(each) for each in (value.func, *value.args)]
+        parts += [f"{name}={part(each)}" for name, each in value.keywords.items()]
         return f"partial({_listed(parts, len(parts))})"
     return None
 
@@ -104,21 +112,16 @@ def _listed(texts: Iterable[str], count: int) -> str:
     return ", ".join(shown)
 
 
-def _argument(name: str, value: Any, levels: int = _LEVELS) -> str:
-    if name == "storage_options" and isinstance(value, dict):  # Any of them may be a credential.
-        return f"{name}={{{', '.join(f'{written(key)}: ***' for key in value)}}}"
-    return f"{name}={written(value, levels)}"
-
-
 def _arguments(
     names: tuple[str, ...], args: tuple[Any, ...], named: dict[str, Any]
 ) -> Iterator[str]:
     """The first needs no name, and `name` is shown as the op's label."""
     unnamed = 1 if names else len(args)
-    yield from map(written, args[: unnamed * (names[:1] != ("name",))])
+    for value in args[: unnamed * (names[:1] != ("name",))]:
+        yield written(value, hides_text=not _PASSED_ON.isdisjoint(names[:1]))
     for name, value in [*zip(names[1:], args[unnamed:], strict=False), *named.items()]:
         if name != "name":
-            yield _argument(name, value)
+            yield f"{name}={written(value, hides_text=name in _PASSED_ON)}"
 
 
 def _note(root: Node, method: str, arguments: str) -> None:

@@ -65,6 +65,23 @@ def test_credentials_are_hidden(tmp_path):
         assert "hunter" not in text and "127.0.0.1" in text and "anything" in text
 
 
+def test_text_that_goes_to_the_users_code_is_hidden():
+    def fetch(*args, **named):
+        return [0]
+
+    login = {"headers": {"Authorization": np.str_("hunter2")}, "keys": [b"hunter2"]}
+    dataset = (
+        Dataset.from_generator(fetch, ("hunter2", 7))
+        .map(partial(fetch, "hunter2", token="hunter2", tries=3))
+        .flat_map(partial(fetch, **login))
+        .scan({"session": "hunter2"}, fetch)
+        .batch(2, collate=partial(fetch, storage_options={"key": "hunter2"}))
+    )
+    for text in dataset.explain(), dataset._repr_html_():
+        assert "hunter" not in text and "Authorization" in text
+        assert "args=(***, 7)" in text and "partial(fetch, ***, token=***, tries=3)" in text
+
+
 def test_an_argument_is_not_kept_alive():
     weights = np.ones(9, np.float32)
     dataset, reference = Dataset.range(9).weighted_sample(weights), weakref.ref(weights)
