@@ -157,9 +157,8 @@ class InnerIdentity(NamedTuple):
         _, fingerprint, content_hashes, own = inner_position(saved, identity)
         if fingerprint != self.fingerprint:
             if fits(content_hashes, [anything] * len(self.content_hashes)):
-                check_content_hashes(
-                    self.content_hashes, content_hashes
-                )  # The cause, if it raises.
+                # If this raises, it names the cause.
+                check_content_hashes(self.content_hashes, content_hashes)
             now = PipelineIdentity(root).outline
             raise CheckpointError(f"its ops, or their lengths, were not those of {now}")
         check_content_hashes(self.content_hashes, content_hashes)

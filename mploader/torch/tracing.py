@@ -57,8 +57,7 @@ def origins_of(loader: Any, draw: Any, samples: Any) -> list[Origin]:
         draw, samples = [draw], [samples]
     keys = [key.item() if getattr(key, "ndim", None) == 0 else key for key in draw]
     if not (isinstance(samples, list | tuple) and len(samples) == len(keys)):
-        samples = [None] * len(
-            keys
-        )  # `__getitems__` has made a batch, which only it can take apart.
+        # `__getitems__` has made a batch, which only it can take apart.
+        samples = [None] * len(keys)
     source = type(loader.dataset).__name__
     return [Origin(source, None, key, sample) for key, sample in zip(keys, samples, strict=True)]

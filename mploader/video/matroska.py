@@ -20,24 +20,12 @@ from mploader.video.track import Track
 
 MAGIC = b"\x1a\x45\xdf\xa3"
 _SEGMENT, _INFO, _TRACKS, _CLUSTER = 0x18538067, 0x1549A966, 0x1654AE6B, 0x1F43B675
-_TIMESTAMP, _SIMPLE_BLOCK, _GROUP, _BLOCK, _REFERENCE, _DURATION = (
-    0xE7,
-    0xA3,
-    0xA0,
-    0xA1,
-    0xFB,
-    0x9B,
-)
+_TIMESTAMP, _SIMPLE_BLOCK, _GROUP = 0xE7, 0xA3, 0xA0
+_BLOCK, _REFERENCE, _DURATION = 0xA1, 0xFB, 0x9B
 _READ = {_INFO, _TRACKS, _TIMESTAMP, _SIMPLE_BLOCK, _BLOCK, _REFERENCE, _DURATION}
 _PASSED_OVER = {
-    *(
-        0x1A45DFA3,
-        0x114D9B74,
-        0x1C53BB6B,
-        0x1941A469,
-        0x1043A770,
-        0x1254C367,
-    ),  # Cues, tags and such.
+    *(0x1A45DFA3, 0x114D9B74, 0x1C53BB6B),  # The file's header, its table of contents, and cues.
+    *(0x1941A469, 0x1043A770, 0x1254C367),  # Attachments, chapters and tags.
     *(0xEC, 0xBF, 0xA7, 0xAB, 0x5854),  # Padding, checksums, and notes on a cluster.
     *(0x75A1, 0x75A2, 0xFA, 0xA4, 0xFD, 0x8E),  # The rest of a group.
 }
