@@ -71,7 +71,7 @@ def test_text_that_goes_to_the_users_code_is_hidden():
 
     login = {"headers": {"Authorization": np.str_("hunter2")}, "keys": [b"hunter2"]}
     dataset = (
-        Dataset.from_generator(fetch, ("hunter2", 7))
+        Dataset.from_generator(fetch, args=("hunter2", 7))
         .map(partial(fetch, "hunter2", token="hunter2", tries=3))
         .flat_map(partial(fetch, **login))
         .scan({"session": "hunter2"}, fetch)
