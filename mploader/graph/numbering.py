@@ -58,3 +58,12 @@ def number_ops(root: Node, outer: OpTimer | None = None, is_replayed: bool = Fal
         for child in children(node) if above else node.inputs if node.replays else ():
             ops[child.identity].is_replayed = True
     return ops
+
+
+def with_bare_ops(ops: Ops, stripped: Node | None) -> Ops:
+    """Adds those that `skip` runs. The others keep their places, and so their seeds.
+
+    Statistics leave out the added ones.
+    """
+    added = Op(-1, 0, OpTimer("skip"))
+    return {node.identity: added for node in walk(stripped)} | ops if stripped else ops

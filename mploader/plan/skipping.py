@@ -3,56 +3,13 @@
 import dataclasses
 import weakref
 
-import numpy as np
-
-from mploader.data.columns.types import SCALARS, Column, Dense
-from mploader.graph import Chunk, Context, Position, Reader
-from mploader.graph.kernel import Kernel, Transformed
-from mploader.graph.measuring.op_timing import OpTimer
-from mploader.graph.node import Identity, Node, Traits, is_costly, walk
-from mploader.graph.numbering import Op, Ops
-from mploader.ops.batch import Batch, Counts, each_count
+from mploader.graph.node import Identity, Node, is_costly, walk
+from mploader.ops.batch import Batch
+from mploader.plan.nodes.blank import Blank, BlankBatch
 from mploader.plan.nodes.rank_share import RankShare
 from mploader.plan.stripping import Stripping
 from mploader.sources.memory.from_generator import FromGenerator
 from mploader.sources.memory.range import Range
-
-
-def blanked(chunk: Chunk) -> Chunk:
-    """With its positions and failures, and no values."""
-    return chunk.holding(_blanks(len(chunk))).failing(chunk.failures())
-
-
-def _blanks(count: int) -> Column:
-    return Dense(np.zeros(count, bool), SCALARS)
-
-
-class Blank(Kernel):
-    """Lets go of values where they were made, so that workers do not send them."""
-
-    kind = "skip"
-    traits = Traits(keeps_length=True)
-
-    def transform(self, reader: Reader, context: Context, inner: Position) -> Transformed:
-        while available := (yield from reader.fill()):
-            yield blanked(reader.take(available))
-        return None
-
-
-class BlankBatch(Batch):
-    """Cuts where a batch would, and stacks nothing."""
-
-    kind = "skip"
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(granule=self.size)
-
-    def _stack_one(self, column: Column) -> bool:
-        return False
-
-    def _stack_many(self, column: Column, counts: Counts, context: Context) -> Column:
-        return _blanks(len(each_count(counts, len(column))))
 
 
 class _ForSkip(Stripping):
@@ -103,9 +60,3 @@ def nodes_to_run(root: Node) -> list[Node]:
     *nodes, _ = walk(root)
     stripped = bare(root)
     return [*dict.fromkeys([*nodes, *(walk(stripped) if stripped else ())]), root]
-
-
-def with_bare_ops(ops: Ops, stripped: Node | None) -> Ops:
-    """The others keep their places, and so their seeds. Statistics leave out the added ones."""
-    added = Op(-1, 0, OpTimer(Blank.kind))
-    return {node.identity: added for node in walk(stripped)} | ops if stripped else ops

@@ -17,10 +17,10 @@ from mploader.graph.cursor import Pause
 from mploader.graph.failure import SHORTAGES
 from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.node import Node, walk
-from mploader.graph.numbering import Op
+from mploader.graph.numbering import Op, with_bare_ops
 from mploader.plan.nodes.exchange import EXCHANGES
 from mploader.plan.planner import plan
-from mploader.plan.skipping import bare, with_bare_ops
+from mploader.plan.skipping import bare
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.feed import Handover, ReadyChunk, Reopen, Skipping
 from mploader.runtime.exchange import Exchanges

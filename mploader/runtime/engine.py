@@ -13,7 +13,8 @@ from mploader.graph import Context, Position
 from mploader.graph.context import Execution
 from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.node import Node
-from mploader.plan.skipping import bare, with_bare_ops
+from mploader.graph.numbering import with_bare_ops
+from mploader.plan.skipping import bare
 from mploader.runtime.counters import Counters
 from mploader.runtime.delivery.feed import NO_SKIPPING, Feed, Skipping
 from mploader.runtime.delivery.inline import InlineFeed

@@ -32,11 +32,10 @@ from mploader.graph.measuring.chunk_sizing import Limits
 from mploader.graph.measuring.heartbeat import Heartbeat
 from mploader.graph.measuring.op_timing import OpClock, OpTimer
 from mploader.graph.node import MAX_LENGTH, Identity, Node, walk
-from mploader.graph.numbering import number_ops
+from mploader.graph.numbering import number_ops, with_bare_ops
 from mploader.graph.origins import Locations, locate, locations_of, remember_locations
 from mploader.io.remote.access import Access
 from mploader.plan.nodes.lanes import WholeLane
-from mploader.plan.skipping import bare, nodes_to_run, with_bare_ops
 from mploader.store.memory_cache import set_cache_keys
 from mploader_workers.protocol import Clone
 from mploader_workers.serialization.job import Part
@@ -134,6 +133,9 @@ class Program:
         cache_keys: dict[Identity, str],
         variables: list[Variable],
     ) -> None:
+        # Workers import this module, and planning would bring every op that it knows.
+        from mploader.plan.skipping import bare, nodes_to_run
+
         self.nodes: list[Any] = nodes_to_run(root)  # Inputs first, so pickling does not go deep.
         self._bare = bare(root)
         self._recursion_limit = sys.getrecursionlimit()

@@ -186,6 +186,21 @@ def test_memory_maps_go_by_path(tmp_path):
     assert read(Dataset.range(1).map(lambda _: view.base.filename), 1) == [str(tmp_path / "a.npy")]
 
 
+def test_a_worker_imports_neither_the_planner_nor_ops_that_it_does_not_run(tmp_path):
+    """Each would add to the time to the first batch, and to every worker's memory."""
+    source = """
+        import sys
+        from mploader import Dataset, Loader
+
+        for rows in Dataset.range(1), Dataset.range(2).filter(bool):
+            with Loader(rows.map(lambda _: " ".join(sys.modules)).batch(1), 1) as loader:
+                print(*next(iter(loader)))
+    """
+    imported = set(python(script(tmp_path, source)).stdout.split())
+    assert {"mploader.runtime.worker_program", "mploader.plan.nodes.blank"} <= imported
+    assert not imported & {"mploader.plan.skipping", "mploader.ops.zip", "mploader.io.files"}
+
+
 def test_a_script_with_no_main_guard_and_a_module_called_workers(tmp_path):
     script(tmp_path, "def triple(x):\n    return 3 * x", "workers.py")
     source = """

@@ -11,7 +11,7 @@ from mploader.graph.context import Notice
 from mploader.graph.measuring.chunk_sizing import CHUNK_ELEMENTS
 from mploader.graph.origins import FILLER, locate
 from mploader.graph.positions import Positions
-from mploader.plan.skipping import blanked
+from mploader.plan.nodes.blank import blanked
 from mploader.runtime.delivery.output import Output
 
 
