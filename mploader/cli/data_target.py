@@ -19,7 +19,7 @@ from mploader.io.globbing import files_under, find, is_no_match
 from mploader.sources.arrays.stored import ZARR_FILES
 from mploader.sources.formats.arrow.folders import STATE
 from mploader.sources.formats.images import kinds
-from mploader.sources.formats.mds.index import INDEX
+from mploader.sources.formats.mds import INDEX
 from mploader.store.format.folder import MANIFEST, Folder, part_name
 
 _MEDIA = VIDEO_EXTENSIONS + SOUND_EXTENSIONS

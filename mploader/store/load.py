@@ -15,7 +15,7 @@ from mploader.io.remote.retries import Changed
 from mploader.sources.arrays.stored import ZARR_FILES
 from mploader.sources.file_source import RowFiles
 from mploader.sources.formats.arrow.folders import SPLITS, STATE
-from mploader.sources.formats.mds.index import INDEX
+from mploader.sources.formats.mds import INDEX
 from mploader.store.format.classes import Classes, UndefinedClass, class_called
 from mploader.store.format.folder import MANIFEST, Folder, is_part
 from mploader.store.format.manifest import read_manifest

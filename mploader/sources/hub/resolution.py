@@ -12,7 +12,7 @@ from glob import has_magic
 from typing import Any, NamedTuple
 
 from mploader.io.damage import Refusal, require
-from mploader.sources.formats.mds.index import INDEX
+from mploader.sources.formats.mds import INDEX
 from mploader.sources.hub.features import Feature, described
 
 FORMATS = ("parquet", "arrow", "json", "csv", "text", "webdataset")

@@ -22,10 +22,10 @@ from mploader.io.remote.file_system import FileSystem, Options
 from mploader.io.remote.services import Entry
 from mploader.io.web_paths import is_on_web
 from mploader.sources.formats.column_names import column_indices
+from mploader.sources.formats.mds import INDEX
 from mploader.sources.formats.mds.encodings import PICKLE, decoder_of
 from mploader.sources.formats.mds.shard import Columns, Shard
 
-INDEX = "index.json"
 _VERSION = 2
 _COMPRESSIONS = {"zstd": "zstd", "gz": "gzip", "bz2": "bz2"}
 
